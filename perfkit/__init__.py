@@ -1,0 +1,67 @@
+"""Measure vision models, understand the figure, and make it better.
+
+Names are imported on first use, so that `import perfkit` loads no runtime, pandas or matplotlib.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Importing OpenVINO sends a usage event unless this is set first.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+if TYPE_CHECKING:
+    from perfkit.bench.single import benchmark as benchmark
+    from perfkit.bench.startup import compile_times as compile_times
+    from perfkit.bench.sweeping import sweep as sweep
+    from perfkit.config import Config as Config
+    from perfkit.errors import PerfkitError as PerfkitError
+    from perfkit.errors import PerfkitWarning as PerfkitWarning
+    from perfkit.hardware import devices as devices
+    from perfkit.models.loading import load_model as load_model
+    from perfkit.models.model import Model as Model
+    from perfkit.pipeline.running import run_video as run_video
+    from perfkit.pipeline.running import stream as stream
+    from perfkit.reporting.page import report as report
+    from perfkit.results.predictions import Detections as Detections
+    from perfkit.results.run import Run as Run
+    from perfkit.results.runs import Runs as Runs
+    from perfkit.results.saved import load_run as load_run
+    from perfkit.tasks.task import Task as Task
+    from perfkit.video.previews import preview as preview
+    from perfkit.video.sources import SAMPLE_VIDEO as SAMPLE_VIDEO
+
+_HOMES = {
+    "Config": "config",
+    "Detections": "results.predictions",
+    "Model": "models.model",
+    "PerfkitError": "errors",
+    "PerfkitWarning": "errors",
+    "Run": "results.run",
+    "Runs": "results.runs",
+    "SAMPLE_VIDEO": "video.sources",
+    "Task": "tasks.task",
+    "benchmark": "bench.single",
+    "compile_times": "bench.startup",
+    "devices": "hardware",
+    "load_model": "models.loading",
+    "load_run": "results.saved",
+    "preview": "video.previews",
+    "report": "reporting.page",
+    "run_video": "pipeline.running",
+    "stream": "pipeline.running",
+    "sweep": "bench.sweeping",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'perfkit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"perfkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

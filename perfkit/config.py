@@ -1,0 +1,190 @@
+"""The settings of one run."""
+
+import dataclasses
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from perfkit.errors import ConfigError, did_you_mean
+
+RUNTIMES = ("openvino",)
+HINTS = ("latency", "throughput", "cumulative_throughput")
+PRECISIONS = ("f32", "bf16", "f16")
+_SPELLINGS = {
+    "tput": "throughput",
+    "ctput": "cumulative_throughput",
+    "fp32": "f32",
+    "float32": "f32",
+    "fp16": "f16",
+    "float16": "f16",
+    "bfloat16": "bf16",
+}
+_MOST = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
+
+# Input names with their dimensions. The name is empty for "the only input".
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Config:
+    """What to ask of the runtime. A field left at `None` is chosen for you.
+
+    Values are normalised, so `Config(device="gpu") == Config(device="GPU")`.
+    """
+
+    runtime: str = "openvino"
+    device: str | None = None
+    hint: str | None = None
+    precision: str | None = None
+    shape: Any = None
+    batch: int | None = None
+    streams: int | None = None
+    threads: int | None = None
+    requests: int | None = None
+    cache: bool | str | os.PathLike[str] = True
+    properties: Any = ()
+
+    def __post_init__(self) -> None:
+        clean = {
+            "runtime": _choice("runtime", self.runtime or RUNTIMES[0], RUNTIMES),
+            "device": _device(self.device),
+            "hint": _choice("hint", self.hint, HINTS),
+            "precision": _choice("precision", self.precision, PRECISIONS),
+            "shape": parse_shapes(self.shape),
+            "cache": _cache(self.cache),
+            "properties": _properties(self.properties),
+            **{name: whole(name, getattr(self, name), most) for name, most in _MOST.items()},
+        }
+        for name, value in clean.items():
+            object.__setattr__(self, name, value)
+
+    def replace(self, **settings: Any) -> "Config":
+        """A copy with some settings changed."""
+        for name in settings:
+            if name not in FIELDS:
+                raise ConfigError(
+                    f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
+                    f"The settings are {', '.join(FIELDS)}."
+                )
+        return dataclasses.replace(self, **settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, which `Config(**...)` and `--config` read."""
+        shape = self.shape and {name: list(dims) for name, dims in self.shape}
+        return {**dataclasses.asdict(self), "shape": shape, "properties": dict(self.properties)}
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from the defaults."""
+        default = Config().to_dict()
+        return {name: value for name, value in self.to_dict().items() if value != default[name]}
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{k}={v!r}' for k, v in self.changed().items())})"
+
+
+FIELDS = tuple(field.name for field in dataclasses.fields(Config))
+
+
+def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]) -> Config:
+    """Combine a `config=` argument with keywords, which win."""
+    if isinstance(config, Mapping):
+        config = Config().replace(**config)
+    if not isinstance(config, Config | None):
+        raise ConfigError(f"config is {config!r}; expected a perfkit.Config or a dict.")
+    return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
+
+
+def whole(name: str, value: Any, most: float = math.inf) -> int | None:
+    """Check an optional count."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ConfigError(f"{name} is {value!r}; expected a whole number from 1 up.")
+    if int(value) > most:
+        raise ConfigError(f"{name} is {value}; expected at most {most:,}.")
+    return int(value)
+
+
+def duration(name: str, value: Any) -> float | None:
+    """Check an optional time in seconds."""
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ConfigError(f"{name} is {value!r}; expected a number of seconds above 0.")
+    return float(value)
+
+
+def parse_shapes(value: Any) -> Shapes | None:
+    """Read `(1, 3, 416, 416)`, `"1,3,416,416"`, `["ids=1,128", ...]` or a dict by input name."""
+    if value is None:
+        return None
+    try:
+        if isinstance(value, Mapping):
+            pairs = list(value.items())
+        elif isinstance(value, str):
+            pairs = [value.rpartition("=")[::2]]
+        elif all(isinstance(item, numbers.Number) for item in value):
+            pairs = [("", value)]
+        else:
+            pairs = [it.rpartition("=")[::2] if isinstance(it, str) else it for it in value]
+        shapes = {str(name).strip(): _dimensions(dims) for name, dims in pairs}
+        if len(shapes) != len(pairs) or not shapes:
+            raise ValueError("an input is given twice")
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"shape is {value!r}; expected whole numbers from 1 up, such as 1,3,416,416, "
+            "or name=1,128 once for each input."
+        ) from error
+    return tuple(sorted(shapes.items()))
+
+
+def _dimensions(dims: Any) -> tuple[int, ...]:
+    parts = re.split(r"\s*[,x×]\s*|\s+", dims.strip("[]() ")) if isinstance(dims, str) else dims
+    sizes = tuple(int(str(part)) for part in parts)
+    if not all(0 < size < 2**31 for size in sizes):
+        raise ValueError(sizes)
+    return sizes
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str | None:
+    if value is None:
+        return None
+    word = str(getattr(value, "name", value)).strip().lower().replace("-", "_")
+    word = _SPELLINGS.get(word, word)
+    if word not in choices:
+        raise ConfigError(f"{name} is {value!r}; expected one of {', '.join(choices)}.")
+    return word
+
+
+def _device(value: Any) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(f"device is {value!r}; expected a name such as CPU, GPU.1 or AUTO.")
+    return "".join(value.split()).upper()
+
+
+def _cache(value: Any) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str | os.PathLike) and os.fspath(value):
+        return os.fsdecode(value)
+    raise ConfigError(f"cache is {value!r}; expected True, False or a folder.")
+
+
+def _properties(value: Any) -> tuple[tuple[str, str | int | float | bool], ...]:
+    try:
+        pairs = dict(value or ())
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"properties is {value!r}; expected a dict by name.") from error
+    for name, setting in pairs.items():
+        if not isinstance(name, str) or not isinstance(setting, str | int | float):
+            raise ConfigError(
+                f"Property {name!r} is {setting!r}; expected a name with text, a number or a "
+                "boolean, such as {'ENABLE_CPU_PINNING': False}."
+            )
+    return tuple(sorted(pairs.items()))

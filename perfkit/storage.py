@@ -1,0 +1,134 @@
+"""Where perfkit keeps things, and how it reads and writes files without harming any."""
+
+import codecs
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from perfkit.errors import FileError, gist
+from perfkit.tables import size
+
+PathLike = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 256 * 2**20
+PACKAGE = Path(__file__).parent
+
+
+def home() -> Path:
+    """The folder for downloads and caches."""
+    chosen = os.environ.get("PERFKIT_HOME") or platformdirs.user_cache_dir("perfkit", False)
+    return absolute(chosen)
+
+
+def bundled(name: str) -> Path:
+    """`data` or `notebooks`: inside an installed package, or beside it in a checkout."""
+    return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
+
+
+def absolute(path: PathLike) -> Path:
+    """Links are not followed: a model's other files lie beside the link, not its target."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def read_text(path: PathLike, what: str) -> str:
+    """Read text however it was saved: UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    file = absolute(path)
+    try:
+        if file.stat().st_size > MAX_TEXT_BYTES:
+            raise FileError(
+                f"The {what} {path} is {size(file.stat().st_size)}; the limit is "
+                f"{size(MAX_TEXT_BYTES)}. Check that it is the right file."
+            )
+        data = file.read_bytes()
+    except OSError as error:
+        raise FileError(f"Cannot read the {what} {path}: {gist(error)}. Check the path.") from error
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif 0 in data[:200]:
+        encodings = ["utf-16-le" if data.index(0) % 2 else "utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        with contextlib.suppress(UnicodeDecodeError):
+            text = data.decode(encoding)
+            if "\0" not in text:
+                return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    raise FileError(f"The {what} {path} is not text. Check the path, or save it as UTF-8.")
+
+
+def check_output(path: PathLike, overwrite: bool, keep: Iterable[PathLike] = ()) -> Path:
+    """Refuse an output before any work is done. `keep` lists files that it must not be."""
+    target = absolute(path)
+    try:
+        for other in map(absolute, keep):
+            both = target.exists() and other.exists()
+            if target.samefile(other) if both else target.resolve() == other.resolve():
+                raise FileError(
+                    f"{path} is already an input or another output of this run. "
+                    "Choose another name."
+                )
+        if target.exists() and not target.is_file():
+            raise FileError(f"{path} is a folder or a device; expected the name of a file.")
+        if target.exists() and not overwrite:
+            raise FileError(
+                f"{path} exists. Choose another name, or pass --overwrite (overwrite=True)."
+            )
+        folder = next(parent for parent in target.parents if parent.exists())
+        probe = beside(folder / target.name)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise unwritable(target, error) from error
+    return target
+
+
+def unwritable(target: Path, error: Exception) -> FileError:
+    return FileError(
+        f"Cannot write {target}: {gist(error)}. Free some space, or choose another folder."
+    )
+
+
+def beside(target: Path) -> Path:
+    """A hidden name in the target's folder, so that the final rename is atomic."""
+    return target.with_name(f".{target.stem[:40]}-{secrets.token_hex(4)}{target.suffix}")
+
+
+def commit(draft: Path, target: Path) -> None:
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    draft.replace(target)
+
+
+@contextlib.contextmanager
+def writing(target: Path) -> Iterator[Path]:
+    """Yield a draft to write, which replaces `target` only if the block succeeds."""
+    draft = beside(target)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        commit(draft, target)
+    except OSError as error:
+        raise unwritable(target, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: PathLike, text: str, overwrite: bool) -> Path:
+    target = check_output(path, overwrite)
+    with writing(target) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+    return target
+
+
+def unused(path: Path) -> Path:
+    """`path`, or the first of `name-2`, `name-3`... that is free."""
+    candidate, count = path, 1
+    while candidate.exists():
+        count += 1
+        candidate = path.with_stem(f"{path.stem}-{count}")
+    return candidate

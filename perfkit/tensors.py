@@ -1,0 +1,63 @@
+"""Descriptions of a model's inputs and outputs, free of any runtime."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MAX_SIDE = 16_384
+MAX_INPUT_BYTES = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output. A dynamic dimension is -1; `shape` is `None` if the rank is unknown."""
+
+    name: str
+    shape: tuple[int, ...] | None
+    dtype: str
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.shape or ()
+
+    @property
+    def dynamic(self) -> bool:
+        return self.shape is None or -1 in self.shape
+
+    @property
+    def layout(self) -> str | None:
+        """`NCHW` or `NHWC` if this looks like a batch of grey or colour images."""
+        if len(self.dims) != 4 or self.dtype not in ("u8", "f16", "bf16", "f32", "f64"):
+            return None
+        for layout, channels, other in (("NCHW", 1, 3), ("NHWC", 3, 1)):
+            if self.dims[channels] in (1, 3) and self.dims[other] not in (1, 3):
+                return layout
+        return None
+
+    def size_of(self, axis: str) -> int:
+        """The size of an image's axis: `N`, `C`, `H` or `W`."""
+        return self.dims[(self.layout or "").index(axis)]
+
+    @property
+    def shape_text(self) -> str:
+        if self.shape is None:
+            return "[...]"
+        return "[" + ",".join("?" if size < 0 else str(size) for size in self.shape) + "]"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape_text} {self.dtype}"
+
+
+@dataclass(frozen=True)
+class PixelInput:
+    """Asks a runtime to take an image input as u8 NHWC and compile the rest into the model.
+
+    The model then receives `(pixel - mean) / scale`, in its own type and layout.
+    """
+
+    port: Port
+    mean: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1.0,)
