@@ -1,0 +1,1 @@
+"""What comes out: runs, predictions and device lists."""

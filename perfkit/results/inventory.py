@@ -1,0 +1,92 @@
+"""The devices of a machine, and the reasons for those that it lacks."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from perfkit.errors import DeviceError
+from perfkit.tables import Table, Tabular
+
+
+@dataclass(frozen=True, repr=False)
+class Device(Tabular):
+    """A device with every property, and `(name, value, meaning)` for the important ones."""
+
+    name: str
+    runtime: str
+    full_name: str
+    kind: str
+    precisions: tuple[str, ...]
+    properties: Mapping[str, Any]
+    explained: tuple[tuple[str, str, str], ...]
+
+    def tables(self) -> list[Table]:
+        title = f"{self.name}: {self.full_name}"
+        everything = f"All {len(self.properties)} properties of {self.name}"
+        return [
+            Table(title, self.explained, ("Property", "Value", "What it means")),
+            Table(everything, list(self.properties.items()), folded=True),
+        ]
+
+
+@dataclass(frozen=True)
+class Absence:
+    """One reason why no device of a kind is listed."""
+
+    device: str
+    cause: str
+    reason: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.advice}"
+
+
+@dataclass(frozen=True, repr=False)
+class Devices(Tabular):
+    """Iterate over it, or index it by position or name."""
+
+    present: tuple[Device, ...]
+    missing: tuple[Absence, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [device.name for device in self.present]
+
+    def __iter__(self) -> Iterator[Device]:
+        return iter(self.present)
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def __contains__(self, name: object) -> bool:
+        return any(name is device or _answers(device, name) for device in self.present)
+
+    def __getitem__(self, key: int | str) -> Device:
+        if isinstance(key, int):
+            return self.present[key]
+        for device in self.present:
+            if _answers(device, key):
+                return device
+        raise DeviceError(f"There is no {key} here. The devices are {', '.join(self.names)}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "devices": [dataclasses.asdict(device) for device in self.present],
+            "missing": [dataclasses.asdict(absence) for absence in self.missing],
+        }
+
+    def tables(self) -> list[Table]:
+        rows = [(d.name, d.kind, d.precisions, d.full_name) for d in self.present]
+        notes = [f"No {absence.device}: {absence}" for absence in self.missing]
+        if any(name.startswith("GPU") for name in self.names):
+            notes.append(
+                "Several GPUs are named GPU.0, GPU.1 and so on, with an integrated one first. "
+                "GPU alone means GPU.0."
+            )
+        return [Table("Devices", rows, ("Name", "Kind", "Precisions", "Full name"), notes)]
+
+
+def _answers(device: Device, name: object) -> bool:
+    return device.name.removesuffix(".0") == str(name).upper().removesuffix(".0")

@@ -1,0 +1,73 @@
+"""What a model found in one frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfkit.errors import ConfigError
+from perfkit.tables import Table, Tabular
+from perfkit.tensors import Array
+
+
+def name_classes(class_ids: Array, labels: Sequence[str]) -> tuple[str, ...]:
+    """Each class's name, or its number if it has none."""
+    return tuple(
+        (labels[i] if 0 <= i < len(labels) else "") or str(i) for i in class_ids.tolist()
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections(Tabular):
+    """Boxes as `[x0, y0, x1, y1]` in the pixels of the upright source frame."""
+
+    xyxy: Array
+    scores: Array
+    class_ids: Array
+    labels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        ids = np.asarray(self.class_ids, int).reshape(-1)
+        object.__setattr__(self, "class_ids", ids)
+        object.__setattr__(self, "xyxy", np.asarray(self.xyxy, float).reshape(-1, 4))
+        object.__setattr__(self, "scores", np.asarray(self.scores, float).reshape(-1))
+        object.__setattr__(self, "labels", tuple(self.labels) or name_classes(ids, ()))
+        if not len(self.xyxy) == len(self.scores) == len(ids) == len(self.labels):
+            raise ConfigError(
+                f"Detections has {len(self.xyxy)} boxes, {len(self.scores)} scores, {len(ids)} "
+                f"class ids and {len(self.labels)} labels; expected one of each for every box."
+            )
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = self.xyxy.round(2).tolist(), self.scores.round(4).tolist()
+        rows = zip(*columns, self.class_ids.tolist(), self.labels, strict=True)
+        keys = ("xyxy", "score", "class_id", "label")
+        return {"boxes": [dict(zip(keys, row, strict=True)) for row in rows]}
+
+    def tables(self) -> list[Table]:
+        rows = [
+            (box["label"], f"{box['score']:.2f}", *map(round, box["xyxy"]))
+            for box in self.to_dict()["boxes"]
+        ]
+        return [Table(f"Boxes: {len(self)}", rows, ("Label", "Score", "x0", "y0", "x1", "y1"))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classes(Tabular):
+    """The likeliest classes, best first."""
+
+    scores: Array
+    class_ids: Array
+    labels: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = zip(self.scores.round(4).tolist(), self.class_ids.tolist(), self.labels, strict=True)
+        return {"classes": [{"score": s, "class_id": i, "label": name} for s, i, name in rows]}
+
+    def tables(self) -> list[Table]:
+        rows = list(zip(self.labels, self.scores.tolist(), strict=True))
+        return [Table("Likeliest classes", rows, ("Label", "Score"))]

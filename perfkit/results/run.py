@@ -1,0 +1,215 @@
+"""One measurement: its raw samples, and every figure derived from them."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
+
+from perfkit import stats
+from perfkit.config import Config
+from perfkit.results import views
+from perfkit.results.samples import Percentiles, Samples
+from perfkit.storage import PathLike
+from perfkit.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+Status = Literal["ok", "interrupted", "error", "crashed", "timeout"]
+
+
+@dataclass(frozen=True)
+class Obtained:
+    """What the runtime really gave, which is not always what was asked. `None` is "not told"."""
+
+    device: str | None = None
+    execution_devices: tuple[str, ...] = ()
+    hint: str | None = None
+    precision: str | None = None
+    streams: int | None = None
+    threads: int | None = None
+    requests: int = 1
+    batch: int = 1
+    from_cache: bool | None = None
+    fell_back: bool = False
+    inputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class VideoRecord:
+    """What a video run adds. `stages` and `age` hold one span for each frame."""
+
+    source: str
+    width: int
+    height: int
+    task: str
+    frames: int
+    wall_s: float
+    stages: Mapping[str, Samples]
+    age: Samples
+    model_only: Samples | None = None
+    dropped: int = 0
+    found: Mapping[str, int] = field(default_factory=dict)
+    out: str | None = None
+    detections: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Tabular):
+    """An immutable measurement of a model, a callable or a video.
+
+    `rounds` holds the inferences: one entry, or one for each visit that a sweep paid this row.
+    """
+
+    name: str
+    config: Config
+    obtained: Obtained = Obtained()
+    rounds: tuple[Samples, ...] = ()
+    model_hash: str | None = None
+    read_s: float | None = None
+    compile_s: float | None = None
+    video: VideoRecord | None = None
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    status: Status = "ok"
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def frames(self) -> int:
+        """The frames behind `fps`."""
+        if self.video:
+            return self.video.frames
+        return sum(samples.count for samples in self.rounds) * self.obtained.batch
+
+    @property
+    def seconds(self) -> float:
+        """The wall time behind `fps`."""
+        return self.video.wall_s if self.video else sum(each.wall_s for each in self.rounds)
+
+    @property
+    def fps(self) -> float | None:
+        """Finished frames over wall time: end to end for a video, else steady and model-only."""
+        return self.frames / self.seconds if self.frames and self.seconds else None
+
+    @property
+    def model_fps(self) -> float | None:
+        """FPS of the model alone. A video run measures it briefly once its output is closed."""
+        if not self.video:
+            return self.fps
+        rate = self.video.model_only and self.video.model_only.rate
+        return rate * self.obtained.batch if rate else None
+
+    @cached_property
+    def fps_interval(self) -> stats.Interval | None:
+        """95% interval: across rounds if there are several, else across blocks of this run."""
+        if self.fps is None:
+            return None
+        rates = [samples.rate for samples in self.rounds if samples.rate]
+        if len(rates) < 2:
+            group = self.obtained.requests * (self.obtained.batch if self.video else 1)
+            rates = stats.block_rates(*self.rounds[0].curve, group)
+        return stats.interval(self.fps, rates)
+
+    @property
+    def stable(self) -> bool:
+        """Whether the interval lies within 5% of `fps`."""
+        return self.fps is not None and stats.settled(self.fps, self.fps_interval)
+
+    @cached_property
+    def latency_ms(self) -> Percentiles:
+        """From handing a request its input to having its output, in steady state."""
+        return Percentiles.of(self.rounds)
+
+    @property
+    def age_ms(self) -> Percentiles | None:
+        """For a video: from starting to decode a frame to being done with it."""
+        return Percentiles.of([self.video.age]) if self.video else None
+
+    @property
+    def first_inference_ms(self) -> float | None:
+        durations = self.rounds[0].durations_ms if self.rounds else ()
+        return float(durations[0]) if len(durations) else None
+
+    @property
+    def warmup_s(self) -> float | None:
+        """The time between the first inference and steady state."""
+        if not self.rounds or self.rounds[0].warmup < 2 or self.video:
+            return None
+        first = self.rounds[0]
+        return float(first.end_ns[: first.warmup].max() - first.end_ns[0]) / 1e9
+
+    @property
+    def from_cache(self) -> bool | None:
+        return self.obtained.from_cache
+
+    @property
+    def execution_devices(self) -> tuple[str, ...]:
+        return self.obtained.execution_devices
+
+    @property
+    def stages(self) -> Mapping[str, Mapping[str, float | None]]:
+        """For a video: each stage's `mean_ms` a frame, `p50_ms`, `p99_ms` and `total_s`."""
+        figures = {}
+        for name, samples in self.video.stages.items() if self.video else ():
+            spread = Percentiles.of([samples])
+            total = samples.busy_s / (self.obtained.batch if name == "infer" else 1)
+            figures[name] = {
+                "mean_ms": 1e3 * total / max(self.frames, 1),
+                "p50_ms": spread.p50,
+                "p99_ms": spread.p99,
+                "total_s": total,
+            }
+        return MappingProxyType(figures)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures as plain data, as `--json` prints them."""
+        summary = {
+            "name": self.name,
+            "status": self.status,
+            "error": self.error,
+            "fps": self.fps,
+            "fps_interval": self.fps_interval,
+            "model_fps": self.model_fps,
+            "stable": self.stable,
+            "frames": self.frames,
+            "latency_ms": dataclasses.asdict(self.latency_ms),
+            "read_s": self.read_s,
+            "compile_s": self.compile_s,
+            "first_inference_ms": self.first_inference_ms,
+            "warmup_s": self.warmup_s,
+            **dataclasses.asdict(self.obtained),
+            "notes": self.notes,
+        }
+        if self.video and self.age_ms:
+            summary |= {
+                "dropped": self.video.dropped,
+                "age_ms": dataclasses.asdict(self.age_ms),
+                "stages": dict(self.stages),
+                "found": dict(self.video.found),
+                "video": self.video.out,
+                "detections": self.video.detections,
+            }
+        return summary
+
+    def tables(self) -> list[Table]:
+        return views.run_tables(self)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each raw sample, warm-up included and marked."""
+        return views.samples_frame(self)
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw `latency`, `distribution`, `timeline` or, the default for a video, `stages`."""
+        from perfkit import plots
+
+        return plots.draw_run(self, kind, ax)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write versioned JSON that `load_run` reads back equal."""
+        from perfkit.results import saved
+
+        return saved.save(self, path, overwrite)

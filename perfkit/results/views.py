@@ -1,0 +1,152 @@
+"""Runs as tables and data frames."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from perfkit.tables import Table, cell, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from perfkit.results.run import Run
+    from perfkit.results.runs import Runs
+    from perfkit.results.samples import Percentiles
+
+
+def run_tables(run: "Run") -> list[Table]:
+    if not run.rounds:
+        return [Table(f"{run.name}: {run.status}", notes=_notes(run))]
+    video, got = run.video, run.obtained
+    fps = number(run.fps) + (f"  (95% interval {_interval(run)})" if run.fps_interval else "")
+    rows: list[tuple[str, Any]] = [(f"{_fps_name(run)} FPS", fps)]
+    if video and run.model_fps:
+        rows.append(("Model-only FPS", f"{number(run.model_fps)}  (a short measurement)"))
+    rows.append((f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms)))
+    if video and run.age_ms:
+        rows.append(("Age of a result", _ms(run.age_ms)))
+    rows.append(("Measured", f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+    if got.device:
+        rows += [("Ran on", _ran_on(run)), ("Settings obtained", _settings(run))]
+    rows.append(("Before steady state", _startup(run)))
+    if video:
+        found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
+        rows += [("Task", video.task), ("Found, over all frames", found)]
+    title = f"{run.name} on {video.source}, {video.width}×{video.height}" if video else run.name
+    tables = [Table(title, [row for row in rows if row[1]], notes=_notes(run))]
+    if video:
+        header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
+        stages = [(name, *figures.values()) for name, figures in run.stages.items()]
+        tables.append(Table("Time by stage (stages overlap)", stages, header))
+    return tables
+
+
+def runs_table(runs: "Runs") -> Table:
+    rows, notes = [], []
+    for label, run in zip(runs.labels, runs, strict=True):
+        got, latency = run.obtained, run.latency_ms
+        figures = [run.fps, _interval(run), latency.p50, latency.p99]
+        if run.fps is None:
+            figures[0] = run.status
+        settings = [got.execution_devices, got.precision, got.streams, got.requests]
+        rows.append([label, *figures, *(settings if run.rounds else [None] * 4)])
+        notes += [(note, label) for note in _notes(run)]
+    merged = []
+    for note in dict.fromkeys(note for note, _ in notes):
+        labels = [label for other, label in notes if other == note]
+        merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
+    header = ("Run", "FPS", "95% interval", "p50 ms", "p99 ms")
+    header += ("Ran on", "Precision", "Streams", "Requests")
+    names = ", ".join(dict.fromkeys(run.name for run in runs))
+    kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.rounds)
+    detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
+    title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
+    return Table(title, rows, header, merged)
+
+
+def samples_frame(run: "Run") -> "pd.DataFrame":
+    import pandas as pd
+
+    parts = [
+        pd.DataFrame(
+            {
+                "round": index,
+                "start_s": samples.start_ns / 1e9,
+                "end_s": samples.end_ns / 1e9,
+                "latency_ms": samples.durations_ms,
+                "request": samples.lane,
+                "warmup": np.arange(len(samples.lane)) < samples.warmup,
+            }
+        )
+        for index, samples in enumerate(run.rounds)
+    ]
+    frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    for name, samples in run.video.stages.items() if run.video else ():
+        frame[f"{name}_ms"] = samples.durations_ms
+    return frame
+
+
+def runs_frame(runs: "Runs") -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = []
+    for label, run in zip(runs.labels, runs, strict=True):
+        row = {"label": label, **run.summary()}
+        row["fps_low"], row["fps_high"] = row.pop("fps_interval") or (None, None)
+        row |= {f"{name}_ms": value for name, value in row.pop("latency_ms").items()}
+        if not run.rounds:  # Nothing was obtained, so the row is known by what it asked for.
+            row |= {key: value for key, value in run.config.to_dict().items() if key in row}
+        rows.append(
+            {k: cell(v) if isinstance(v, tuple) else v for k, v in row.items() if type(v) is not dict}
+        )
+    return pd.DataFrame(rows)
+
+
+def _fps_name(run: "Run") -> str:
+    return "End-to-end" if run.video else "Model-only" if run.model_hash else "Callable"
+
+
+def _interval(run: "Run") -> str | None:
+    return " to ".join(map(number, run.fps_interval)) if run.fps_interval else None
+
+
+def _ms(spread: "Percentiles") -> str:
+    known = [f"{name} {number(value, 'ms')}" for name, value in vars(spread).items() if value]
+    withheld = [name for name, value in vars(spread).items() if value is None]
+    return ", ".join(known) + (f"  (too few samples for {cell(withheld)})" if withheld else "")
+
+
+def _ran_on(run: "Run") -> str:
+    names = run.environment.get("devices", {})
+    ran = ", ".join(f"{d} ({names[d]})" if d in names else d for d in run.execution_devices)
+    device = run.obtained.device
+    return ran if run.execution_devices == (device,) else f"{ran}, through {device}"
+
+
+def _settings(run: "Run") -> str:
+    got = run.obtained
+    counts = {name: getattr(got, name) for name in ("streams", "threads", "requests", "batch")}
+    words = [got.hint and got.hint.upper(), got.precision]
+    return cell([*filter(None, words), *(f"{k} {v}" for k, v in counts.items() if v)])
+
+
+def _startup(run: "Run") -> str:
+    cached = " (from the cache)" if run.from_cache else ""
+    steps = (
+        ("read", run.read_s, "s"),
+        ("compile", run.compile_s, f"s{cached}"),
+        ("first inference", run.first_inference_ms, "ms"),
+        ("warm-up", run.warmup_s, "s"),
+    )
+    return ", ".join(f"{name} {number(v, unit)}" for name, v, unit in steps if v is not None)
+
+
+def _notes(run: "Run") -> list[str]:
+    notes = [*filter(None, [run.error]), *run.notes]
+    if run.status == "interrupted":
+        notes.append("Stopped early; the figures cover what had finished.")
+    elif run.fps and not run.stable and not run.video:
+        notes.append(
+            "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."
+        )
+    return notes
