@@ -1,0 +1,63 @@
+"""Raw outputs: splitting a batch into frames, and telling whether two results agree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from perfkit.errors import ModelError
+from perfkit.tasks.detection import ssd_rows
+from perfkit.tensors import Array
+
+NAN_WARNING = (
+    "The model's outputs hold NaN, so its results cannot be trusted. If the precision is f16 or "
+    "bf16, try precision f32; otherwise check the inputs and their scale."
+)
+
+
+def split(outputs: Sequence[Array], batch: int) -> list[list[Array]]:
+    """Each frame's outputs, shaped as for a batch of 1."""
+    if batch == 1:
+        return [list(outputs)]
+
+    def part(output: Array, index: int) -> Array:
+        if output.shape[:1] == (batch,):
+            return output[index : index + 1]
+        if _is_ssd(output):  # One list for the whole batch, with the frame's index in each row.
+            rows = ssd_rows(output)
+            return rows[rows[:, 0] == index][None, None]
+        raise ModelError(
+            f"At batch {batch}, the model gives an output of shape {list(output.shape)}, which is "
+            "not one result for each frame. Use batch 1, or export it with a dynamic batch."
+        )
+
+    return [[part(output, index) for output in outputs] for index in range(batch)]
+
+
+def has_nan(outputs: Sequence[Array]) -> bool:
+    floats = (ssd_rows(out) if _is_ssd(out) else out for out in outputs if out.dtype.kind == "f")
+    return any(np.isnan(values).any() for values in floats)
+
+
+def difference(found: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The largest distance between two frames' outputs, as a share of the expected length."""
+    worst = 0.0
+    for a, b in zip(map(_comparable, found), map(_comparable, expected), strict=True):
+        if a.shape != b.shape:
+            return np.inf
+        worst = max(worst, float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-6))
+    return worst
+
+
+def _is_ssd(output: Array) -> bool:
+    return output.ndim == 4 and output.shape[:2] == (1, 1) and output.shape[3] == 7
+
+
+def _comparable(output: Array) -> Array:
+    # In a ranked list of boxes, rounding swaps near-ties. The best scores stay put.
+    if _is_ssd(output):
+        scores = ssd_rows(output)[:, 2]
+    elif output.ndim == 3 and output.shape[2] == 6:
+        scores = output[0, :, 4]
+    else:
+        return np.nan_to_num(output.astype(np.float32)).astype(float).ravel()
+    return np.sort(np.concatenate([np.nan_to_num(scores), np.zeros(20)]))[-20:]

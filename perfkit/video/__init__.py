@@ -1,0 +1,1 @@
+"""Frames in and out: decoding, colour, drawing and encoding."""

@@ -1,0 +1,79 @@
+"""A decoded frame, and the cheap way from it to a model's input."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+
+from perfkit.tensors import Array
+from perfkit.video import colors
+from perfkit.video.colors import Encoding
+
+Box = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frame:
+    """An upright picture, kept as the decoder made it: Y, U and V planes, or one BGR array.
+
+    The planes may be the decoder's reference pictures, so nothing may write to them.
+    """
+
+    planes: tuple[Array, ...]
+    encoding: Encoding = Encoding()  # noqa: RUF009 - immutable
+    index: int = 0
+    start: Fraction = Fraction(0)
+    duration: Fraction = Fraction(1, 25)
+    pixel_aspect: Fraction = Fraction(1)
+
+    @property
+    def width(self) -> int:
+        return self.planes[0].shape[1]
+
+    @property
+    def height(self) -> int:
+        return self.planes[0].shape[0]
+
+    @property
+    def time(self) -> float:
+        """Seconds since the first frame."""
+        return float(self.start)
+
+    def __repr__(self) -> str:
+        return f"Frame({self.index}, {self.width}×{self.height}, at {self.time:.3f} s)"
+
+    def to_rgb(self) -> Array:
+        return self.resized(self.width, self.height, "rgb")
+
+    def to_bgr(self) -> Array:
+        return self.resized(self.width, self.height, "bgr")
+
+    def resized(self, width: int, height: int, color: str, crop: Box | None = None) -> Array:
+        """A new `(height, width, channels)` u8 array in `rgb`, `bgr` or `gray`.
+
+        Planes are resized first and converted after, so the cost follows the size asked for
+        and not the size of the frame.
+        """
+        planes = self.planes if crop is None else [self._cut(p, crop) for p in self.planes]
+        small = [cv2.resize(plane, (width, height)) for plane in planes]
+        if len(small) == 3:
+            order = "rgb" if color == "rgb" else "bgr"
+            image = cv2.transform(cv2.merge(small), colors.from_yuv(self.encoding, order))
+        else:
+            image = cv2.cvtColor(small[0], cv2.COLOR_BGR2RGB) if color == "rgb" else small[0]
+        return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[..., None] if color == "gray" else image
+
+    def _cut(self, plane: Array, box: Box) -> Array:
+        across, down = plane.shape[1] / self.width, plane.shape[0] / self.height
+        x, y = int(box[0] * across), int(box[1] * down)
+        return plane[y : max(y + 1, round(box[3] * down)), x : max(x + 1, round(box[2] * across))]
+
+
+def planes_of(frame: av.VideoFrame) -> tuple[Array, ...]:
+    """Views, not copies, of an 8-bit planar frame."""
+    return tuple(
+        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]  # type: ignore[call-overload]
+        for plane in frame.planes[:3]
+    )
