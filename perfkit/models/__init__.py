@@ -1,0 +1,1 @@
+"""Models: finding, fetching, reading, reshaping and saving them."""

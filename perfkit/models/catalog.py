@@ -1,0 +1,116 @@
+"""The models that perfkit knows by name, each pinned to a revision and a checksum."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfkit import storage
+from perfkit.models import downloads, files, graphs
+
+DETECTOR = "detr-resnet-50"
+CLASSIFIER = "resnet-18"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`sources` maps each file's address to its SHA-256, the model's own file first."""
+
+    task: str
+    credit: str
+    sources: Mapping[str, str]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    size: tuple[int, int] | None = None  # Width and height, for a model that leaves them open.
+
+
+def _super_resolution(repo: str, commit: str, file: str, sha256: str) -> Entry:
+    address = f"https://raw.githubusercontent.com/{repo}/{commit}/{file}"
+    return Entry("super-resolution", f"{repo}, Apache-2.0", {address: sha256}, size=(232, 155))
+
+
+_SSDLITE = (
+    "hf:katuni4ka/ssdlite_mobilenet_v2_fp16/ssdlite_mobilenet_v2_fp16.{}"
+    "@0a2b9ed3ae647216fe0e6147b4560f0dd3db456a"
+)
+
+CATALOG = {
+    DETECTOR: Entry(
+        "detr",
+        "facebook/detr-resnet-50, Apache-2.0",
+        {
+            "hf:facebook/detr-resnet-50/model.safetensors@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b":
+                "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
+        },
+        {"threshold": 0.8},
+    ),
+    CLASSIFIER: Entry(
+        "classification",
+        "timm/resnet18.a1_in1k, Apache-2.0",
+        {
+            "hf:timm/resnet18.a1_in1k/model.safetensors@491b427b45c94c7fb0e78b5474cc919aff584bbf":
+                "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        },
+    ),
+    "ssdlite-mobilenet-v2": Entry(
+        "ssd",
+        "TensorFlow's model, as IR in katuni4ka/ssdlite_mobilenet_v2_fp16",
+        {
+            _SSDLITE.format("xml"):
+                "7e3e2a9acb7c780c75943da982740c372a37459d790d270a98635f3a7663147a",
+            _SSDLITE.format("bin"):
+                "e9ae61499b401144f6fa3bc08785d55bdfbb8ab706b58c870755830cc04663d3",
+        },
+        {"labels": "coco-91"},
+    ),
+    "yolox-nano": Entry(
+        "yolox",
+        "Megvii-BaseDetection/YOLOX, Apache-2.0",
+        {
+            "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/yolox_nano.onnx":
+                "c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d",
+        },
+    ),
+    "espcn-x4": _super_resolution(
+        "fannymonori/TF-ESPCN",
+        "5c628eca82028161a53e1265cc3a5b571ab8625f",
+        "export/ESPCN_x4.pb",
+        "e403f06309229cf36009cd8fb0da032ba7643fae9f15cf94fe562e8edf8fef47",
+    ),
+    "fsrcnn-x4": _super_resolution(
+        "Saafke/FSRCNN_Tensorflow",
+        "6a4812c4ef1c4f5947d79beafa32a05a6eb4a94d",
+        "models/FSRCNN_x4.pb",
+        "5c68d18db561aed8ead4ffedf1b897ea615baaf60ebf6c35f8e641f8fa4a21bf",
+    ),
+    "lapsrn-x4": _super_resolution(
+        "fannymonori/TF-LapSRN",
+        "fc51c90af1b5801a357abc919160d7ff4f24b997",
+        "export/LapSRN_x4.pb",
+        "d3e95c93cafae5ce5a8ed57ce9abf07f2de58da8c5d6d656b766774969835ee2",
+    ),
+}  # fmt: skip
+
+
+def fetch(name: str) -> Path:
+    """The model's file, downloaded and built if this is the first time."""
+    folder = storage.home() / "models" / name
+    built = folder / f"{name}-v{graphs.VERSION}.onnx"
+    checksum = built.with_suffix(".sha256")
+    if built.is_file() and checksum.is_file() and checksum.read_text() == files.sha256(built):
+        return built
+    path, *_ = (
+        downloads.fetch(source, folder / source.partition("@")[0].rpartition("/")[2], sha256)
+        for source, sha256 in CATALOG[name].sources.items()
+    )
+    if path.suffix != ".safetensors":
+        return path
+    from safetensors.numpy import load_file
+
+    from perfkit.models.graphs.detr import detr_resnet50
+    from perfkit.models.graphs.resnet import resnet18
+
+    build = {DETECTOR: detr_resnet50, CLASSIFIER: resnet18}[name]
+    with storage.writing(built) as draft:
+        draft.write_bytes(build(load_file(path)).SerializeToString())
+    storage.write_text(checksum, files.sha256(built), overwrite=True)
+    return built

@@ -1,0 +1,78 @@
+"""Inputs for a benchmark: generated, the user's arrays, or frames of a video."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from perfkit.errors import ConfigError, FileError, gist
+from perfkit.models.model import Model
+from perfkit.tasks.fitting import View
+from perfkit.tensors import Array
+from perfkit.video.sources import Source
+
+
+def generate(buffers: Sequence[Array], seed: int) -> list[Array]:
+    """Random values that are safe in any model: pixels, floats in 0–1, and ids or masks of 1."""
+    random = np.random.default_rng(seed)
+
+    def values(buffer: Array) -> Array:
+        if buffer.dtype == np.uint8 and buffer.ndim > 2:
+            return random.integers(0, 256, buffer.shape, np.uint8)
+        if buffer.dtype.kind == "f":
+            return np.asarray(random.random(buffer.shape, np.float32))
+        # 1 indexes any table of two or more rows, masks nothing out and divides safely.
+        return np.ones(buffer.shape, buffer.dtype)
+
+    return [values(buffer) for buffer in buffers]
+
+
+def is_footage(inputs: Any) -> bool:
+    return isinstance(inputs, str | os.PathLike) and Path(inputs).suffix not in (".npy", ".npz")
+
+
+def frame_size(footage: Any) -> tuple[int, int]:
+    with Source(footage) as source:
+        frame = next(source.frames())
+    return frame.width, frame.height
+
+
+def frames(model: Model, footage: Any, count: int) -> list[Array]:
+    """Up to `count` frames, each fitted to the model's input."""
+    task, port = model.require_task(), model.inputs[0]
+    size = port.size_of("W"), port.size_of("H")
+    with Source(footage) as source:
+        return [task.prepare(View.of(f, *size, task.resize)) for f in source.frames(count)]
+
+
+def arrays(model: Model, inputs: Any) -> dict[str, Array]:
+    """The user's arrays by input name, from an array, a list, a dict, or a .npy or .npz file."""
+    names = [port.name for port in model.inputs]
+    if isinstance(inputs, str | os.PathLike):
+        try:
+            loaded = np.load(inputs, allow_pickle=False)
+            inputs = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except Exception as error:  # numpy, zipfile and zlib each have their own.
+            raise FileError(f"Cannot read arrays from {inputs}: {gist(error)}.") from error
+    if not isinstance(inputs, Mapping):
+        values = inputs if isinstance(inputs, list | tuple) else [inputs]
+        keys = names if len(values) == len(names) else range(len(values))
+        inputs = dict(zip(keys, values, strict=True))
+    if set(inputs) != set(names):
+        raise ConfigError(
+            f"inputs has {len(inputs)} array(s) ({', '.join(map(str, inputs))}), but {model.name} "
+            f"takes {', '.join(map(str, model.inputs))}. Give one for each, in order or by name."
+        )
+    return {name: np.asarray(inputs[name]) for name in names}
+
+
+def check_arrays(given: Mapping[str, Array], buffers: Sequence[Array]) -> list[Array]:
+    for (name, array), buffer in zip(given.items(), buffers, strict=True):
+        if array.shape != buffer.shape or not np.can_cast(array.dtype, buffer.dtype, "same_kind"):
+            raise ConfigError(
+                f"The array for {name} is {array.dtype} {list(array.shape)}; expected "
+                f"{buffer.dtype} {list(buffer.shape)}. Convert it, or pass shape= to match it."
+            )
+    return list(given.values())

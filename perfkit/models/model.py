@@ -1,0 +1,187 @@
+"""A model: its files, its inputs and outputs, and its task."""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from perfkit import storage, tables
+from perfkit.config import Config
+from perfkit.errors import FileError, ModelError, gist
+from perfkit.models import files, reading, shapes
+from perfkit.tables import Table, Tabular
+from perfkit.tasks import guessing
+from perfkit.tasks.images import SuperResolution
+from perfkit.tasks.task import Task, checked
+from perfkit.tensors import Port
+
+
+@dataclass(frozen=True, repr=False)
+class Model(Tabular):
+    """Made by `load_model`. It is immutable and holds no weights, so it is cheap to pass around."""
+
+    name: str
+    source: str  # A catalog name, an hf: reference, or the name of a file without its folder.
+    files: tuple[Path, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    parameters: int = field(compare=False)
+    _metadata: Mapping[str, str] = field(compare=False)
+    _task: Task | str | None = None
+    _task_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    _usual_size: tuple[int, int] | None = None
+    batch: int | None = None  # As asked for in `reshape`.
+
+    @property
+    def path(self) -> Path:
+        """The file to give OpenVINO. It does not hold a `reshape`; `save` writes one that does."""
+        return self.files[0]
+
+    @property
+    def hash(self) -> str:
+        """A SHA-256 of what all the model's files hold now."""
+        return files.content_hash(self.files)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    @property
+    def task(self) -> Task | None:
+        """How frames become results, or `None` if perfkit cannot tell."""
+        with contextlib.suppress(ModelError):
+            return self.require_task()
+        return None
+
+    def require_task(self) -> Task:
+        """The task, or an error that says why there is none and what to choose from."""
+        return self._found_task
+
+    @cached_property
+    def _found_task(self) -> Task:
+        if any(port.dynamic for port in self.inputs):
+            return self.fixed(Config(), frame_size=(64, 64)).require_task()
+        if len(self.inputs) != 1 or not self.inputs[0].layout:
+            raise ModelError(
+                f"{self.name} takes {', '.join(map(str, self.inputs))}; a video needs a model "
+                "with one image input. It can still be benchmarked."
+            )
+        task = self._task
+        if not isinstance(task, Task):
+            task = guessing.guess(self.inputs[0], self.outputs, self._metadata, task)
+        task = task.replace()
+        vars(task).update(self._task_settings)
+        return task
+
+    def with_task(self, task: Task | type[Task] | str | None = None, **settings: Any) -> "Model":
+        """A copy with another task, or with some of its settings overridden."""
+        chosen = task() if isinstance(task, type) and issubclass(task, Task) else task
+        kept = self._task_settings
+        if isinstance(chosen, Task):
+            kept = {}
+        elif chosen is not None:
+            chosen = guessing.check_name(chosen)
+        settings = {**kept, **checked(settings)}
+        return dataclasses.replace(self, _task=chosen or self._task, _task_settings=settings)
+
+    def reshape(self, shape: Any = None, *, batch: int | None = None) -> "Model":
+        """A copy with other input shapes (see `Config.shape`), another batch size, or both."""
+        asked = Config(shape=shape, batch=batch)
+        inputs = shapes.wanted(self.name, self.inputs, asked.shape, asked.batch)
+        if inputs == self.inputs:
+            return self
+        graph = reading.read(self.path)
+        reading.reshape(graph, inputs, self.name)
+        outputs = reading.ports(graph.outputs, "output")
+        return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
+
+    def fixed(self, config: Config, frame_size: tuple[int, int] | None = None) -> "Model":
+        """The model as a run needs it: at the config's shape and batch, with nothing left open.
+
+        A super-resolution model whose size is open takes `frame_size`, the width and height.
+        """
+        model = self.reshape(config.shape, batch=config.batch)
+        if not any(port.dynamic for port in model.inputs):
+            return model
+        size = frame_size or self._usual_size
+        sized = model._at_size(*size) if size else None
+        if sized and (self._usual_size or isinstance(sized.task, SuperResolution)):
+            return sized
+        example = model._at_size(224, 224)
+        raise shapes.left_open(self.name, model.inputs, example.inputs if example else None)
+
+    def _at_size(self, width: int, height: int) -> "Model | None":
+        """At this image size, in whichever layout the graph accepts."""
+        dims = self.inputs[0].dims
+        if len(self.inputs) != 1 or len(dims) != 4:
+            return None
+        layouts = [(3, height, width), (height, width, 3), (1, height, width), (height, width, 1)]
+        for shape in layouts:
+            if all(old in (-1, new) for old, new in zip(dims[1:], shape, strict=True)):
+                with contextlib.suppress(ModelError):
+                    return self.reshape((dims[0], *shape))
+        return None
+
+    def to_openvino(self) -> ov.Model:
+        """A new `ov.Model` at this model's shapes, for your own OpenVINO code."""
+        graph = reading.read(self.path)
+        reading.reshape(graph, self.inputs, self.name)
+        return graph
+
+    def save(self, path: storage.PathLike, fp16: bool = True, overwrite: bool = False) -> Path:
+        """Write OpenVINO IR: `path`, which ends in .xml, and its .bin."""
+        if Path(path).suffix != ".xml":
+            raise FileError(f"Cannot save IR as {path}: expected a name that ends in .xml.")
+        xml = storage.check_output(path, overwrite, keep=self.files)
+        weights = storage.check_output(xml.with_suffix(".bin"), overwrite, keep=self.files)
+        graph = self.to_openvino()
+        if task := self.task:
+            graph.set_rt_info(json.dumps(_describe(task)), ["perfkit", "task"])
+        try:
+            xml.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".saving-", dir=xml.parent) as folder:
+                ov.save_model(graph, Path(folder, "model.xml"), compress_to_fp16=fp16)
+                storage.commit(Path(folder, "model.bin"), weights)
+                storage.commit(Path(folder, "model.xml"), xml)
+        except (OSError, RuntimeError) as error:
+            raise FileError(f"Cannot write {xml}: {gist(error)}. Check the free space.") from error
+        return xml
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "path": str(self.path),
+            "hash": self.hash,
+            "size_bytes": self.size_bytes,
+            "parameters": self.parameters,
+            "inputs": [dataclasses.asdict(port) for port in self.inputs],
+            "outputs": [dataclasses.asdict(port) for port in self.outputs],
+            "task": self.task and self.task.name,
+        }
+
+    def tables(self) -> list[Table]:
+        rows: list[Sequence[Any]] = [("Input", port) for port in self.inputs]
+        rows += [("Output", port) for port in self.outputs]
+        millions = tables.number(self.parameters / 1e6)
+        rows.append(("Size", f"{tables.size(self.size_bytes)}, {millions} million parameters"))
+        rows.append(("Files", [file.name for file in self.files]))
+        try:
+            rows.append(("Task", repr(self.require_task())))
+        except ModelError as error:
+            rows.append(("Task", f"None. {error}"))
+        return [Table(self.name, rows)]
+
+
+def _describe(task: Task) -> dict[str, Any]:
+    """A built-in task as plain data, so that a saved model draws the same boxes."""
+    if type(task) is not guessing.KINDS.get(task.name):
+        return {}
+    names = ("color", "mean", "scale", "resize", "labels", "threshold")
+    return {"task": task.name, **{name: getattr(task, name) for name in names}}
