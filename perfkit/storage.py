@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 import platformdirs
 
@@ -123,6 +124,17 @@ def write_text(path: PathLike, text: str, overwrite: bool) -> Path:
     with writing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace", newline="\n")
     return target
+
+
+def link(target: Path, folder: Path, quoted: bool = False) -> str:
+    """The address of a file, from a page in `folder`."""
+    try:
+        relative = Path(os.path.relpath(target, folder)).as_posix()
+    except ValueError:  # Another Windows drive.
+        relative = target.name
+    if relative.startswith("../../"):  # It would spell out the user's folders.
+        relative = target.name
+    return relative if quoted else quote(relative)
 
 
 def unused(path: Path) -> Path:

@@ -15,7 +15,7 @@ def number(value: float | None, unit: str = "") -> str:
     """Three significant digits, which is as much as timing noise supports."""
     if value is None:
         return "–"
-    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    decimals = max(0, 2 - math.floor(math.log10(float(f"{abs(value):.3g}")))) if value else 0
     return f"{value:,.{decimals}f} {unit}".rstrip()
 
 

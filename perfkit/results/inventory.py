@@ -79,7 +79,10 @@ class Devices(Tabular):
 
     def tables(self) -> list[Table]:
         rows = [(d.name, d.kind, d.precisions, d.full_name) for d in self.present]
-        notes = [f"No {absence.device}: {absence}" for absence in self.missing]
+        notes = [
+            f"No {kind} is listed. " + " ".join(str(a) for a in self.missing if a.device == kind)
+            for kind in dict.fromkeys(absence.device for absence in self.missing)
+        ]
         if any(name.startswith("GPU") for name in self.names):
             notes.append(
                 "Several GPUs are named GPU.0, GPU.1 and so on, with an integrated one first. "

@@ -13,9 +13,7 @@ from perfkit.tensors import Array
 
 def name_classes(class_ids: Array, labels: Sequence[str]) -> tuple[str, ...]:
     """Each class's name, or its number if it has none."""
-    return tuple(
-        (labels[i] if 0 <= i < len(labels) else "") or str(i) for i in class_ids.tolist()
-    )
+    return tuple((labels[i] if 0 <= i < len(labels) else "") or str(i) for i in class_ids.tolist())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

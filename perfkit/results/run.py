@@ -69,6 +69,7 @@ class Run(Tabular):
     config: Config
     obtained: Obtained = Obtained()
     rounds: tuple[Samples, ...] = ()
+    model_source: str | None = None
     model_hash: str | None = None
     read_s: float | None = None
     compile_s: float | None = None
@@ -100,7 +101,7 @@ class Run(Tabular):
         """FPS of the model alone. A video run measures it briefly once its output is closed."""
         if not self.video:
             return self.fps
-        rate = self.video.model_only and self.video.model_only.rate
+        rate = self.video.model_only.rate if self.video.model_only else None
         return rate * self.obtained.batch if rate else None
 
     @cached_property
@@ -131,8 +132,8 @@ class Run(Tabular):
 
     @property
     def first_inference_ms(self) -> float | None:
-        durations = self.rounds[0].durations_ms if self.rounds else ()
-        return float(durations[0]) if len(durations) else None
+        measured = self.rounds and len(self.rounds[0].lane)
+        return float(self.rounds[0].durations_ms[0]) if measured else None
 
     @property
     def warmup_s(self) -> float | None:

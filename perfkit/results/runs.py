@@ -9,7 +9,7 @@ from perfkit.errors import ConfigError
 from perfkit.results import views
 from perfkit.results.run import Run
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular, cell
+from perfkit.tables import Table, Tabular, cell, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,8 +61,39 @@ class Runs(Tabular, Sequence[Run]):
             for i, label in enumerate(labels)
         ]
 
+    @property
+    def verdict(self) -> str:
+        """Which run has the most FPS, if its interval lies clear of the next one's."""
+        ranked = sorted(
+            (
+                (run.fps, label, run)
+                for label, run in zip(self.labels, self, strict=True)
+                if run.fps
+            ),
+            key=lambda row: -row[0],
+        )
+        if len(ranked) < 2:
+            return (
+                f"{ranked[0][1]}: {number(ranked[0][0])} FPS" if ranked else "Nothing was measured"
+            )
+        (top, first, a), (next_best, second, b) = ranked[:2]
+        if a.fps_interval and b.fps_interval and a.fps_interval[0] > b.fps_interval[1]:
+            return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”"
+        return f"Too close to call: “{first}” and “{second}”"
+
+    @property
+    def best_tradeoffs(self) -> list[bool]:
+        """For each run, whether no other of its kind has both more FPS and less median latency."""
+        points = [(run.fps or 0, run.latency_ms.p50 or 0, views.kind(run)) for run in self]
+        return [
+            bool(fps and ms) and not any(f > fps and 0 < m < ms and k == kind for f, m, k in points)
+            for fps, ms, kind in points
+        ]
+
     def tables(self) -> list[Table]:
-        return [views.runs_table(self)]
+        measured = [run for run in self if run.environment]
+        machine = [views.machine_table(run, folded=True, settings=False) for run in measured[:1]]
+        return [views.runs_table(self), *machine]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each run."""

@@ -1,10 +1,11 @@
 """Runs as tables and data frames."""
 
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from perfkit.tables import Table, cell, number
+from perfkit.tables import Table, cell, number, size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ def run_tables(run: "Run") -> list[Table]:
     fps = number(run.fps) + (f"  (95% interval {_interval(run)})" if run.fps_interval else "")
     rows: list[tuple[str, Any]] = [(f"{_fps_name(run)} FPS", fps)]
     if video and run.model_fps:
-        rows.append(("Model-only FPS", f"{number(run.model_fps)}  (a short measurement)"))
+        rows.append(("Model-only FPS", f"{number(run.model_fps)}  (rough: timed briefly, after)"))
     rows.append((f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms)))
     if video and run.age_ms:
         rows.append(("Age of a result", _ms(run.age_ms)))
@@ -38,7 +39,44 @@ def run_tables(run: "Run") -> list[Table]:
         header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
         stages = [(name, *figures.values()) for name, figures in run.stages.items()]
         tables.append(Table("Time by stage (stages overlap)", stages, header))
-    return tables
+    return [*tables, machine_table(run, folded=True)]
+
+
+def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Table:
+    """What it takes to repeat a run."""
+    facts = dict(run.environment)
+    if isinstance(facts.get("memory_bytes"), int):
+        facts["memory"] = size(facts.pop("memory_bytes"))
+    facts = {key: "not available" if value is None else value for key, value in facts.items()}
+    facts["cpu_quota"] = run.environment.get("cpu_quota") or "none"
+    rows = [("command", command(run)), ("model hash", run.model_hash)]
+    rows += [("inputs", cell(run.obtained.inputs))]
+    rows = rows * settings + [(key.replace("_", " "), value) for key, value in facts.items()]
+    title = "Machine, versions and settings" if settings else "Machine and versions"
+    return Table(title, [row for row in rows if row[1]], folded=folded)
+
+
+def command(run: "Run") -> str | None:
+    """The command line with this run's model and config."""
+    if not run.model_source:
+        return None
+    words = ["perfkit", "bench", run.model_source]
+    if run.video:
+        words = ["perfkit", "video", run.video.source, "--model", run.model_source]
+        words += ["--out", "annotated.mp4"] * bool(run.video.out)
+    for name, value in run.config.changed().items():
+        if name == "shape":
+            for port, dims in value.items():
+                words += ["--shape", f"{port}={','.join(map(str, dims))}".lstrip("=")]
+        elif name == "properties":
+            for key, setting in value.items():
+                text = ("NO", "YES")[setting] if isinstance(setting, bool) else setting
+                words += ["--property", f"{key}={text}"]
+        elif name != "cache":
+            words += [f"--{name}", str(value)]
+        elif not value:
+            words.append("--no-cache")
+    return shlex.join(words)
 
 
 def runs_table(runs: "Runs") -> Table:
@@ -51,12 +89,12 @@ def runs_table(runs: "Runs") -> Table:
         settings = [got.execution_devices, got.precision, got.streams, got.requests]
         rows.append([label, *figures, *(settings if run.rounds else [None] * 4)])
         notes += [(note, label) for note in _notes(run)]
-    merged = []
+    merged = [f"{runs.verdict}."] if sum(bool(run.fps) for run in runs) > 1 else []
     for note in dict.fromkeys(note for note, _ in notes):
         labels = [label for other, label in notes if other == note]
         merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
-    header = ("Run", "FPS", "95% interval", "p50 ms", "p99 ms")
-    header += ("Ran on", "Precision", "Streams", "Requests")
+    header = ["Run", "FPS", "95% interval", "p50 ms", "p99 ms"]
+    header += ["Ran on", "Precision", "Streams", "Requests"]
     names = ", ".join(dict.fromkeys(run.name for run in runs))
     kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.rounds)
     detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
@@ -97,9 +135,18 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
         if not run.rounds:  # Nothing was obtained, so the row is known by what it asked for.
             row |= {key: value for key, value in run.config.to_dict().items() if key in row}
         rows.append(
-            {k: cell(v) if isinstance(v, tuple) else v for k, v in row.items() if type(v) is not dict}
+            {
+                k: cell(v) if isinstance(v, tuple) else v
+                for k, v in row.items()
+                if type(v) is not dict
+            }
         )
     return pd.DataFrame(rows)
+
+
+def kind(run: "Run") -> tuple[str | None, str | None]:
+    """Runs of one kind do the same work, so that the faster can stand in for the slower."""
+    return run.model_hash, run.video.source if run.video else None
 
 
 def _fps_name(run: "Run") -> str:
@@ -113,7 +160,8 @@ def _interval(run: "Run") -> str | None:
 def _ms(spread: "Percentiles") -> str:
     known = [f"{name} {number(value, 'ms')}" for name, value in vars(spread).items() if value]
     withheld = [name for name, value in vars(spread).items() if value is None]
-    return ", ".join(known) + (f"  (too few samples for {cell(withheld)})" if withheld else "")
+    missing = f"  (too few samples for {cell(withheld)})" if withheld else ""
+    return (", ".join(known) + missing).strip()
 
 
 def _ran_on(run: "Run") -> str:
@@ -145,6 +193,11 @@ def _notes(run: "Run") -> list[str]:
     notes = [*filter(None, [run.error]), *run.notes]
     if run.status == "interrupted":
         notes.append("Stopped early; the figures cover what had finished.")
+    elif run.fps and run.model_fps and run.model_fps < run.fps:
+        notes.append(
+            "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
+            "between the two measurements. Read them as equal, with the model as the limit."
+        )
     elif run.fps and not run.stable and not run.video:
         notes.append(
             "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."

@@ -1,0 +1,1 @@
+"""Benchmarks of a model alone, or of any callable."""

@@ -1,0 +1,128 @@
+"""Opening a session, with reading and compiling timed apart and any batch checked."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfkit import hardware, runtimes
+from perfkit.bench.loops import Clock
+from perfkit.config import Config
+from perfkit.errors import ModelError, PerfkitWarning
+from perfkit.models import inputs
+from perfkit.models.model import Model
+from perfkit.results.run import Run
+from perfkit.runtimes.session import Session
+from perfkit.tasks import outputs
+from perfkit.tensors import Array, PixelInput
+
+BATCH_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A session, with what is known about it before it runs."""
+
+    session: Session
+    model: Model
+    config: Config
+    batch: int
+    read_s: float
+    compile_s: float
+
+    def run(self, notes: Sequence[str] = (), **measured: Any) -> Run:
+        """The record of what was measured in this session, which must still be open."""
+        obtained = dataclasses.replace(self.session.obtained(), batch=self.batch)
+        environment = hardware.environment(self.session.device_names())
+        return Run(
+            name=self.model.name,
+            config=self.config,
+            obtained=obtained,
+            model_source=self.model.source,
+            model_hash=self.model.hash,
+            read_s=self.read_s,
+            compile_s=self.compile_s,
+            environment=environment,
+            notes=(*self.session.notes, *notes, *hardware.caveats(environment)),
+            **measured,
+        )
+
+
+def open_session(model: Model, config: Config, as_pixels: bool, clock: Clock) -> Opened:
+    """Compile a model whose shapes are fixed. With `as_pixels`, image inputs take u8 NHWC."""
+    runtime = runtimes.adapter(config.runtime)
+    runtime.check(config)
+    pixels = _pixel_inputs(model) if as_pixels else []
+    start = clock()
+    graph = runtime.read(model, pixels)
+    read = clock()
+    session = runtime.compile(graph, model, pixels, config)
+    return Opened(session, model, config, _batch(model, config), read - start, clock() - read)
+
+
+def check_batch(opened: Opened, as_pixels: bool) -> None:
+    """Refuse a batch that does not give each frame the result that it gets alone.
+
+    It runs in sessions of its own, so that the first inference being timed is really the first.
+    """
+    if opened.batch == 1:
+        return
+    obtained = opened.session.obtained()
+    config = opened.config.replace(device=obtained.device)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PerfkitWarning)  # The real session has said it all.
+        gap = _batch_gap(opened, config, as_pixels)
+        if gap > BATCH_TOLERANCE and obtained.precision != "f32":
+            # Rounding differs between kernels. Only a difference in f32 is the graph's fault.
+            gap = _batch_gap(opened, config.replace(device="CPU", precision="f32"), as_pixels)
+    if gap > BATCH_TOLERANCE:
+        raise ModelError(
+            f"At batch {opened.batch}, {opened.model.name} does not give each frame the result "
+            "that it gets alone. Use batch 1, or export the model with a dynamic batch."
+        )
+
+
+def _batch_gap(opened: Opened, config: Config, as_pixels: bool) -> float:
+    batch = opened.batch
+    with open_session(opened.model, config, as_pixels, float).session as session:
+        values = inputs.generate(session.inputs(0), seed=0)
+        stacked = [value for value in values if value.ndim > 1 and len(value) == batch]
+        for value in stacked:  # Noise looks all alike to a model, so the frames differ in level.
+            for index in range(batch):
+                value[index] = value[index] * ((index + 1) / batch)
+
+        def alone(index: int, copies: int) -> list[Array]:
+            return [v[[index] * copies] if any(v is s for s in stacked) else v for v in values]
+
+        together = outputs.split(_infer(session, values), batch)
+        chosen = np.unique(np.linspace(0, batch - 1, 4).round().astype(int))
+        try:
+            single = opened.model.reshape(batch=1)
+        except ModelError:  # Its batch is built in: compare with a batch of the one frame.
+            apart = [outputs.split(_infer(session, alone(i, batch)), batch)[0] for i in chosen]
+        else:
+            one = config.replace(batch=None, shape=None)
+            with open_session(single, one, as_pixels, float).session as other:
+                apart = [_infer(other, alone(i, 1)) for i in chosen]
+    return max(outputs.difference(together[i], own) for i, own in zip(chosen, apart, strict=True))
+
+
+def _infer(session: Session, values: Sequence[Array]) -> list[Array]:
+    session.fill(0, values)
+    session.infer()
+    return session.outputs(0)
+
+
+def _pixel_inputs(model: Model) -> list[PixelInput]:
+    if task := model.task:
+        return [task.pixel_input(model.inputs[0])]
+    return [PixelInput(port) for port in model.inputs if port.layout]
+
+
+def _batch(model: Model, config: Config) -> int:
+    """Frames an inference. The first dimension of anything but an image may not be a batch."""
+    images = [port for port in model.inputs if port.layout]
+    return config.batch or (images[0].dims[0] if images else model.batch or 1)

@@ -1,0 +1,47 @@
+"""How long work reports on itself."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` counts frames of a video, seconds of a benchmark, or visits of a sweep."""
+
+    phase: str
+    done: float = 0
+    total: float | None = None
+    fps: float | None = None
+    jpeg: bytes | None = None  # The latest annotated frame, if a preview was asked for.
+
+
+Listener = Callable[[Progress], None]
+
+
+@contextlib.contextmanager
+def listening(progress: bool | Listener) -> Iterator[Listener]:
+    """A listener for a `progress=` argument: the caller's own, a bar on stderr, or silence."""
+    if not isinstance(progress, bool):
+        yield progress
+        return
+    if not progress:
+        yield lambda _: None
+        return
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    shape = "{desc} {bar:20} {elapsed}{postfix}"
+    # A log gets a line now and then; a screen gets a bar that clears itself.
+    pause = 0.5 if live else 10
+    with tqdm(bar_format=shape, leave=False, mininterval=pause, miniters=0, delay=pause) as bar:
+
+        def show(update: Progress) -> None:
+            bar.total = update.total and max(update.total, update.done)
+            bar.set_description_str(update.phase, refresh=False)
+            bar.set_postfix_str(f"{update.fps:.1f} FPS" if update.fps else "", refresh=False)
+            bar.n = update.done
+            bar.update(0)
+
+        yield show

@@ -1,0 +1,5 @@
+"""The OpenVINO adapter."""
+
+from perfkit.runtimes.openvino.compiling import OpenVINO
+
+RUNTIME = OpenVINO()

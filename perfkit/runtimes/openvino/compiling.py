@@ -1,0 +1,138 @@
+"""From a model and a config to a compiled model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import openvino as ov
+from openvino.preprocess import PrePostProcessor
+
+from perfkit.config import Config
+from perfkit.errors import ConfigError, DeviceError, gist, warn
+from perfkit.models import reading
+from perfkit.models.model import Model
+from perfkit.results.inventory import Devices
+from perfkit.runtimes import cache
+from perfkit.runtimes.openvino import listing, targets
+from perfkit.runtimes.openvino.requests import OpenVINOSession
+from perfkit.runtimes.openvino.targets import Target
+from perfkit.runtimes.session import Runtime, Session
+from perfkit.tensors import PixelInput
+
+_PROPERTIES = {
+    "precision": "INFERENCE_PRECISION_HINT",
+    "streams": "NUM_STREAMS",
+    "threads": "INFERENCE_NUM_THREADS",
+}
+
+
+class OpenVINO(Runtime):
+    def devices(self) -> Devices:
+        return listing.devices()
+
+    def check(self, config: Config) -> None:
+        for target in _candidates(config):
+            listing.read_property(target.members[0], "FULL_DEVICE_NAME")
+
+    def read(self, model: Model, pixels: Sequence[PixelInput]) -> ov.Model:
+        steps = PrePostProcessor(model.to_openvino())
+        by_port = {pixel.port: pixel for pixel in pixels}
+        for index, port in enumerate(model.inputs):
+            if port in by_port:
+                _take_pixels(steps.input(index), by_port[port])
+            elif port.dtype == "bf16":  # numpy has no such type.
+                steps.input(index).tensor().set_element_type(ov.Type.f32)
+        for index, port in enumerate(model.outputs):
+            if port.dtype in ("bf16", "f16"):
+                steps.output(index).tensor().set_element_type(ov.Type.f32)
+        return steps.build()
+
+    def compile(
+        self, graph: ov.Model, model: Model, pixels: Sequence[PixelInput], config: Config
+    ) -> Session:
+        notes: list[str] = []
+        content = (ov.get_version(), model.hash, model.inputs, tuple(pixels))
+
+        def attempt(target: Target, fell_back: bool) -> Session:
+            properties = _properties(config, target)
+            key = (*content, target.device, properties)
+            note = lambda text: notes.append(warn(text))  # noqa: E731
+            try:
+                with cache.entry(config.cache, key, model.size_bytes, note) as folder:
+                    cached = {"CACHE_DIR": str(folder)} if folder else {}
+                    compiled = reading.core().compile_model(
+                        graph, target.device, properties | cached
+                    )
+                return OpenVINOSession(compiled, target, config, notes, fell_back)
+            except RuntimeError as error:
+                advice = "Update its driver, or use the CPU"
+                if target.members == ("CPU",) or config.properties:
+                    advice = "Try the default settings, or a smaller batch or shape"
+                raise DeviceError(
+                    f"{target.device} could not compile {model.name}: {gist(error)}. {advice}."
+                ) from error
+
+        *preferred, last = _candidates(config)
+        for index, target in enumerate(preferred):
+            try:
+                return attempt(target, index > 0)
+            except DeviceError as error:
+                notes.append(warn(f"{error} perfkit went on to the next device."))
+        if last.dropped:
+            absent = ", ".join(last.dropped)
+            notes.append(warn(f"There is no {absent} here, so {config.device} is {last.device}."))
+        return attempt(last, bool(preferred or last.dropped))
+
+
+def _candidates(config: Config) -> list[Target]:
+    """The targets to try, in order."""
+    if config.device == "CPU" or (config.device is None and config.threads):
+        return [Target("CPU", None, ("CPU",))]  # Without loading any other device's driver.
+    present = reading.core().available_devices
+    if config.device or config.hint == "cumulative_throughput":
+        return [targets.resolve(config.device or "AUTO", present)]
+    names = [name for name in present if name.startswith("GPU")] + ["CPU"]
+    return [Target(name, None, (name,)) for name in names]
+
+
+def _properties(config: Config, target: Target) -> dict[str, Any]:
+    properties: dict[str, Any] = {"PERFORMANCE_HINT": (config.hint or "latency").upper()}
+    if config.requests and target.mode != "BATCH":
+        # Otherwise the hint may plan streams and batches that so few requests never fill.
+        properties["PERFORMANCE_HINT_NUM_REQUESTS"] = str(config.requests)
+    if target.mode == "AUTO":
+        # Otherwise the CPU serves while the accelerator compiles, and a run mixes the two.
+        properties["ENABLE_STARTUP_FALLBACK"] = False
+    by_device: dict[str, dict[str, str]] = {}
+    for setting, name in _PROPERTIES.items():
+        if (value := getattr(config, setting)) is None:
+            continue
+        takers = [
+            member
+            for member in target.members
+            if name in listing.read_property(member, "SUPPORTED_PROPERTIES", default=())
+        ]
+        if not takers:
+            raise ConfigError(f"{target.device} has no setting for {setting}. Leave it out.")
+        for member in takers:
+            by_device.setdefault(member, {})[name] = str(value)
+    if target.mode in (None, "BATCH"):
+        properties |= by_device.get(target.members[0], {})
+    elif by_device:
+        properties["DEVICE_PROPERTIES"] = by_device
+    raw = {name: v if isinstance(v, bool) else str(v) for name, v in config.properties}
+    if "CACHE_DIR" in raw:
+        raise ConfigError("Give the cache's folder as cache=, not as the property CACHE_DIR.")
+    return properties | raw
+
+
+def _take_pixels(steps: Any, pixel: PixelInput) -> None:
+    steps.tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+    steps.model().set_layout(ov.Layout(pixel.port.layout))
+    shifted, scaled = any(pixel.mean), any(value != 1 for value in pixel.scale)
+    if shifted or scaled:
+        steps.preprocess().convert_element_type(ov.Type.f32)
+    channels = pixel.port.size_of("C")
+    if shifted:
+        steps.preprocess().mean(list(pixel.mean) * (channels // len(pixel.mean)))
+    if scaled:
+        steps.preprocess().scale(list(pixel.scale) * (channels // len(pixel.scale)))

@@ -1,0 +1,92 @@
+"""What every runtime's adapter provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from perfkit.config import Config
+from perfkit.models.model import Model
+from perfkit.results.inventory import Devices
+from perfkit.results.run import Obtained
+from perfkit.tensors import Array, PixelInput
+
+
+class Session(ABC):
+    """A compiled model with a pool of requests, numbered from 0. One thread drives it."""
+
+    requests: int
+    notes: list[str]
+
+    @abstractmethod
+    def obtained(self) -> Obtained:
+        """What the runtime says that it is using now."""
+
+    @abstractmethod
+    def device_names(self) -> dict[str, str]:
+        """The full name of each device in use."""
+
+    @abstractmethod
+    def inputs(self, request: int) -> list[Array]:
+        """The request's own input buffers. Write to them only while it is idle."""
+
+    @abstractmethod
+    def outputs(self, request: int) -> list[Array]:
+        """Copies of the request's latest outputs."""
+
+    @abstractmethod
+    def infer(self) -> None:
+        """Run request 0 and block until it is done. Nothing else may be in flight."""
+
+    @abstractmethod
+    def on_done(self, callback: Callable[[Any], None]) -> None:
+        """Have each submitted token passed to `callback`, on any thread and in any order.
+
+        The request stays busy until the callback returns. A request that fails calls nothing,
+        and its error comes from a later `acquire` or `wait`.
+        """
+
+    @abstractmethod
+    def acquire(self) -> int:
+        """Block until a request is idle. The next `submit` starts that one."""
+
+    @abstractmethod
+    def submit(self, token: Any) -> None:
+        """Start the acquired request."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Block until nothing is in flight."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let the requests in flight finish, and free the device."""
+
+    def fill(self, request: int, values: Sequence[Array]) -> None:
+        for buffer, value in zip(self.inputs(request), values, strict=True):
+            buffer[...] = value
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Runtime(ABC):
+    """Reading and compiling are separate calls, so that their caller can time them apart."""
+
+    @abstractmethod
+    def devices(self) -> Devices: ...
+
+    @abstractmethod
+    def check(self, config: Config) -> None:
+        """Load the drivers that the config needs, and refuse it if its device is absent."""
+
+    @abstractmethod
+    def read(self, model: Model, pixels: Sequence[PixelInput]) -> Any:
+        """The graph to compile, with the conversion of `pixels` built in."""
+
+    @abstractmethod
+    def compile(
+        self, graph: Any, model: Model, pixels: Sequence[PixelInput], config: Config
+    ) -> Session: ...
