@@ -1,0 +1,47 @@
+"""The `perfkit` command. Commands import what they need when they run, so `--help` is quick."""
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import perfkit
+from perfkit.cli import course, inspecting, measuring
+from perfkit.errors import PerfkitError, PerfkitWarning
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(perfkit.__version__, prog_name="perfkit")
+def commands() -> None:
+    """Measure vision models, understand the figure, and make it better.
+
+    New here? Run `perfkit demo`, then `perfkit lab`.
+    """
+
+
+for command in (*course.COMMANDS, *inspecting.COMMANDS, *measuring.COMMANDS):
+    commands.add_command(command)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+def main() -> None:
+    warnings.simplefilter("default", PerfkitWarning)
+    warnings.showwarning = _show_warning
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Finish the files, as on Ctrl-C.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        sys.exit(commands.main(prog_name="perfkit", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except PerfkitError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(2)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)

@@ -1,0 +1,125 @@
+"""`lab` and `demo`: where a newcomer starts."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [JUPYTER OPTIONS]")
+def lab(words: tuple[str, ...]) -> int:
+    """Open the course in JupyterLab.
+
+    A checkout opens its own notebooks. With DIR, or in an installed copy, the chapters that DIR
+    lacks are first copied there. Other options, such as --no-browser, go to JupyterLab.
+    """
+    chosen = words[0] if words and not words[0].startswith("-") else None
+    folder, first = _course(chosen)
+    command = [
+        *(sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"),
+        f"--LabApp.default_url=/lab/tree/{first}",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        *(["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+        *words[chosen is not None :],
+    ]
+    if os.name != "nt":
+        os.execv(sys.executable, command)
+    signal.signal(signal.SIGINT, lambda *_: None)  # JupyterLab gets Ctrl-C too, and handles it.
+    return subprocess.call(command)
+
+
+def _course(chosen: str | None) -> tuple[Path, str]:
+    """The folder to open, and the name of the first chapter."""
+    from perfkit import storage
+
+    original = storage.bundled("notebooks")
+    chapters = sorted(original.glob("[0-9]*.ipynb"))
+    installed = original.parent == storage.PACKAGE
+    folder = storage.absolute(chosen or ("perfkit-course" if installed else original))
+    for chapter in chapters:
+        if not (folder / chapter.name).exists():
+            with storage.writing(folder / chapter.name) as draft:
+                draft.write_bytes(chapter.read_bytes())
+    return folder, chapters[0].name
+
+
+@click.command()
+@click.option("--out", metavar="DIR", help="Default: a new folder, perfkit-demo.")
+@click.option("--video", help="Your own video. Default: the sample clip.")
+@click.option("--model", help="Your own model. Default: resnet-18, then detr-resnet-50.")
+@click.option("--device", help="Default: a GPU, else the CPU.")
+@click.option("--seconds", type=float, help="How long to measure each hint.")
+@click.option("--max-frames", type=int, help="Take only this many frames.")
+@options.overwrite_option
+@options.json_option
+def demo(
+    out: str | None,
+    video: str | None,
+    model: str | None,
+    device: str | None,
+    seconds: float | None,
+    max_frames: int | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Do the main job once: devices, hints, the cache, and detection on video."""
+    from perfkit import storage
+    from perfkit.models.catalog import CLASSIFIER, DETECTOR
+    from perfkit.video.sources import Source
+
+    source = pk.SAMPLE_VIDEO if video is None else video
+    folder = Path("perfkit-demo")
+    folder = Path(out) if out else folder if overwrite else storage.unused(folder)
+    names = {"video": "annotated.mp4", "detections": "detections.jsonl", "report": "report.html"}
+    paths = {k: storage.check_output(folder / v, overwrite, [source]) for k, v in names.items()}
+    with Source(source) as opened:
+        next(opened.frames())
+
+    def step(heading: str, work: Any) -> Any:
+        click.echo(f"\n== {heading}", err=as_json)
+        with options.stdout_kept_clean():
+            result = work()
+        click.echo(result, err=as_json)
+        runs = result if isinstance(result, pk.Runs) else [result]
+        if any(getattr(run, "status", None) == "interrupted" for run in runs):
+            raise KeyboardInterrupt
+        return result
+
+    found = step("1 of 5: what can this machine run on?", pk.devices)
+    detector = step("2 of 5: the model (downloaded once)", lambda: pk.load_model(model or DETECTOR))
+    launches = step(
+        "3 of 5: what does the compile cache save?",
+        lambda: pk.compile_times(detector, device=device, hint="throughput", rounds=1),
+    )
+    hints = step(
+        "4 of 5: latency or throughput?",
+        lambda: pk.sweep(
+            model or CLASSIFIER, device=device, hint=["latency", "throughput"], seconds=seconds,
+            progress=True,
+        ),
+    )  # fmt: skip
+    run = step(
+        "5 of 5: detecting objects in the video",
+        lambda: pk.run_video(
+            source, detector, device=device, out=paths["video"], detections=paths["detections"],
+            max_frames=max_frames, overwrite=overwrite, progress=True,
+        ),
+    )  # fmt: skip
+    pk.report(
+        [run, hints, launches, found], paths["report"], title="perfkit demo", overwrite=overwrite
+    )
+    written = "".join(f"\n{name:<11} {path}" for name, path in paths.items())
+    text = f"{written}\n\nOpen the report in a browser. For the course, run `perfkit lab`."
+    options.show(as_json, {name: str(path) for name, path in paths.items()}, text)
+
+
+COMMANDS = (lab, demo)

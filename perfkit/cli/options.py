@@ -1,0 +1,109 @@
+"""Options that several commands share, and how a command prints its result."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from perfkit.config import HINTS, PRECISIONS, Config
+from perfkit.errors import ConfigError
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def config_options(multiple: bool = False) -> Decorator:
+    def option(name: str, kind: type, text: str) -> Decorator:
+        return click.option(f"--{name}", type=kind, multiple=multiple, help=text)
+
+    return together(
+        option("runtime", str, "openvino."),
+        option("device", str, "Such as CPU, GPU.1 or AUTO:GPU,CPU. Default: a GPU, else the CPU."),
+        option("hint", str, f"{', '.join(HINTS)}."),
+        option("precision", str, f"{', '.join(PRECISIONS)}. Default: the device's own."),
+        option("batch", int, "Frames in each inference."),
+        option("streams", int, "Shares of the device that work side by side."),
+        option("threads", int, "CPU threads for inference."),
+        option("requests", int, "Inferences in flight."),
+        shape_option,
+        click.option("--cache/--no-cache", default=None, help="Reuse compiles. Default: yes."),
+        click.option(
+            "--property", "properties", multiple=True, metavar="NAME=VALUE",
+            help="A raw property of the runtime.",
+        ),
+        click.option("--config", metavar="FILE", help="A Config as JSON. Other options win."),
+    )  # fmt: skip
+
+
+shape_option = click.option(
+    "--shape", multiple=True, help="Such as 1,3,416,416, or name=1,128 once for each input."
+)
+task_options = together(
+    click.option("--task", help="Such as ssd, yolov8 or classification. Default: guessed."),
+    click.option("--color", help="The order that the model expects: rgb, bgr or gray."),
+    click.option("--mean", help="Subtracted from 0-255 pixels: one number, or three."),
+    click.option("--scale", help="Pixels are then divided by it: 255 gives 0-1."),
+    click.option("--resize", help="stretch, letterbox, letterbox-top-left or crop."),
+    click.option("--labels", help="A file of class names, or coco-80, coco-91 or imagenet."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+result_options = together(
+    click.option("--save", metavar="FILE", help="Save the whole run as JSON."),
+    overwrite_option,
+    json_option,
+)
+
+
+def keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as keywords for the Python API."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if "config" in given:
+        given["config"] = _read_config(given["config"])
+    if "properties" in given:
+        if not all("=" in pair for pair in given["properties"]):
+            raise ConfigError("--property expects NAME=VALUE, such as ENABLE_CPU_PINNING=NO.")
+        earlier = dict(given["config"].properties) if "config" in given else {}
+        given["properties"] = earlier | dict(pair.split("=", 1) for pair in given["properties"])
+    return given
+
+
+def _read_config(path: str) -> Config:
+    from perfkit import storage
+
+    try:
+        return Config().replace(**json.loads(storage.read_text(path, "config file")))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(
+            f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
+        ) from error
+
+
+@contextlib.contextmanager
+def stdout_kept_clean() -> Iterator[None]:
+    """Send to stderr whatever libraries print meanwhile, native ones included."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def show(as_json: bool, data: Any, text: object) -> None:
+    click.echo(json.dumps(data, indent=2) if as_json else str(text))

@@ -1,0 +1,1 @@
+"""Video through a model: decode, prepare, infer, read the outputs, draw and encode."""

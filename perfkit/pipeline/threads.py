@@ -1,0 +1,97 @@
+"""Stages on their own threads, joined by bounded queues."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
+
+POLL_S = 0.05
+_END = object()
+
+
+class Stopped(Exception):
+    """Unwinds a stage when the pipeline is stopping."""
+
+
+class Crew:
+    """The threads of one pipeline. The first error in any of them stops all, and is kept."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self._stopping = False
+        self._threads: list[tuple[threading.Thread, threading.Event, float | None]] = []
+
+    def start(
+        self, name: str, work: Callable[[], None], patience: float | None = None
+    ) -> threading.Event:
+        """Run `work` on a thread. Closing waits for it, or for `patience` seconds at most."""
+        finished = threading.Event()
+
+        def run() -> None:
+            try:
+                work()
+            except Stopped:
+                pass
+            except BaseException as error:
+                self.error = self.error or error
+                self._stopping = True
+            finally:
+                finished.set()
+
+        thread = threading.Thread(target=run, name=f"perfkit-{name}", daemon=True)
+        self._threads.append((thread, finished, patience))
+        thread.start()
+        return finished
+
+    def ahead(
+        self, name: str, items: Iterable[T], depth: int, patience: float | None = None
+    ) -> Iterator[T]:
+        """Produce `items` on a thread of their own, at most `depth` ahead of their consumer."""
+        waiting: queue.Queue[Any] = queue.Queue(depth)
+
+        def produce() -> None:
+            for item in items:
+                self._retry(waiting.put, item)
+            self._retry(waiting.put, _END)
+
+        def consume() -> Iterator[T]:
+            while (item := self._retry(waiting.get)) is not _END:
+                yield item
+
+        self.start(name, produce, patience)
+        return consume()
+
+    def wait_for(self, event: threading.Event) -> None:
+        while not event.wait(POLL_S):
+            self.check()
+
+    def check(self) -> None:
+        if self._stopping:
+            raise Stopped
+
+    def _retry(self, action: Callable[..., Any], *args: Any) -> Any:
+        while True:
+            self.check()
+            try:
+                return action(*args, timeout=POLL_S)
+            except (queue.Empty, queue.Full):
+                continue
+
+    def close(self) -> None:
+        """Stop every thread."""
+        self._stopping = True
+        began = time.monotonic()
+        for thread, finished, patience in self._threads:
+            if finished.wait(patience and max(0, began + patience - time.monotonic())):
+                thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self.close()
+        if self.error and (error is None or isinstance(error, Stopped)):
+            raise self.error from self.error.__cause__

@@ -1,0 +1,46 @@
+"""Results in, matplotlib `Axes` out. Reach these through `.plot()`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from perfkit.errors import ConfigError
+from perfkit.plots import one_run, side_by_side
+from perfkit.plots.side_by_side import launches
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+
+__all__ = ["draw_run", "draw_runs", "launches"]
+
+Kinds = Mapping[str, Callable[[Any, Axes | None], Axes]]
+
+_OF_A_RUN: Kinds = {
+    "latency": one_run.latency,
+    "distribution": lambda run, ax: side_by_side.distribution(Runs([run]), ax),
+    "timeline": one_run.timeline,
+    "stages": one_run.stages,
+}
+_OF_RUNS: Kinds = {
+    "fps": side_by_side.fps,
+    "tradeoff": side_by_side.tradeoff,
+    "distribution": side_by_side.distribution,
+}
+
+
+def draw_run(run: Run, kind: str | None, ax: Axes | None) -> Axes:
+    if not run.rounds or not len(run.rounds[0].lane):
+        raise ConfigError(f"{run.name} has no samples to plot. {run.error or ''}".strip())
+    return _pick(_OF_A_RUN, kind or ("stages" if run.video else "latency"))(run, ax)
+
+
+def draw_runs(runs: Runs, kind: str | None, ax: Axes | None) -> Axes:
+    if not any(run.fps for run in runs):
+        raise ConfigError("None of these runs has a figure to plot. Their table says why.")
+    return _pick(_OF_RUNS, kind or "fps")(runs, ax)
+
+
+def _pick(kinds: Kinds, kind: str) -> Callable[[Any, Axes | None], Axes]:
+    if kind not in kinds:
+        raise ConfigError(f"There is no plot {kind!r} here; expected one of {', '.join(kinds)}.")
+    return kinds[kind]

@@ -1,0 +1,100 @@
+"""Pictures of a single run."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from perfkit.errors import ConfigError
+from perfkit.plots import look
+from perfkit.results.run import Run
+from perfkit.tables import number
+
+MOST_POINTS = 20_000
+
+
+def latency(run: Run, ax: Axes | None) -> Axes:
+    """Every inference in time order, with the first and the rest of the warm-up marked."""
+    p50, first = run.latency_ms.p50, run.first_inference_ms
+    title = f"The first inference took {number(first, 'ms')}"
+    title += f"; the steady median is {number(p50, 'ms')}" if p50 else ""
+    span = "seconds measured, rounds end to end" if len(run.rounds) > 1 else "seconds"
+    ax = look.axes(ax, title, span, "latency (ms)")
+    offsets = np.cumsum([0, *(samples.end_ns.max(initial=0) for samples in run.rounds)])
+    parts = list(zip(run.rounds, offsets, strict=False))
+    x = np.concatenate([(samples.start_ns + offset) / 1e9 for samples, offset in parts])
+    y = np.concatenate([samples.durations_ms for samples in run.rounds])
+    warm = np.concatenate([np.arange(len(s.lane)) < s.warmup for s in run.rounds])
+    # Thinning keeps the slowest of each stretch as well, so that no spike is lost.
+    step = -(-len(y) // MOST_POINTS)
+    whole = y[: len(y) // step * step].reshape(-1, step)
+    shown = np.zeros(len(y), bool)
+    shown[::step] = shown[whole.argmax(axis=1) + np.arange(len(whole)) * step] = True
+    handles: list[Any] = [
+        ax.scatter(x[0], y[0], 60, look.RED, marker="D", zorder=3, clip_on=False),
+        ax.scatter(x[warm & shown], y[warm & shown], 16, look.ORANGE, marker="^", linewidths=0),
+        ax.scatter(x[~warm & shown], y[~warm & shown], 9, look.BLUE, alpha=0.6, linewidths=0),
+    ]
+    if p50:
+        handles.append(ax.axhline(p50, color=look.INK, linewidth=1, linestyle="--"))
+    if y.min() > 0 and y.max() > 10 * np.median(y):
+        look.logarithmic(ax, "y")
+    else:
+        ax.set_ylim(0, 1.08 * y.max() or 1)
+    look.legend(ax, handles, ["first inference", "warm-up", "steady", "median"][: len(handles)])
+    return ax
+
+
+def timeline(run: Run, ax: Axes | None) -> Axes:
+    """A short stretch of steady state: one row for each request, and for each stage of a video."""
+    infer = run.rounds[0]
+    start = min(infer.warmup + (len(infer.lane) - infer.warmup) // 3, len(infer.lane) - 1)
+    count = min(64, max(8, 4 * run.obtained.requests * (run.obtained.batch if run.video else 1)))
+    chosen = slice(start, start + count)
+    t0, t1 = infer.start_ns[start], infer.end_ns[chosen].max()
+    lanes = []
+    for name, samples in (run.video.stages if run.video else {"infer": infer}).items():
+        inside = (samples.end_ns > t0) & (samples.start_ns < t1)
+        for lane in np.unique(samples.lane)[:16]:
+            label = f"request {lane}" if name == "infer" else name
+            lanes.append((label, samples, np.flatnonzero(inside & (samples.lane == lane))))
+    overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
+    busy = overlap.clip(0).sum() / max(t1 - t0, 1) / (run.obtained.batch if run.video else 1)
+    title = f"On average, {busy:.1f} of {run.obtained.requests} request(s) were in flight"
+    across = "milliseconds (a colour follows one frame)" if run.video else "milliseconds"
+    ax = look.axes(ax, title, across, height=1.3 + 0.3 * len(lanes))
+    for row, (_, samples, indices) in enumerate(lanes):
+        ax.barh(
+            row,
+            # A hairline, so that the shortest stages can be seen at all.
+            np.maximum(samples.durations_ms[indices], (t1 - t0) / 1e6 / 250),
+            0.72,
+            (samples.start_ns[indices] - t0) / 1e6,
+            color=[look.COLORS[i % len(look.COLORS)] for i in indices],
+            edgecolor="white",
+            linewidth=0.4,
+        )
+    look.rows(ax, [label for label, _, _ in lanes])
+    ax.set_xlim(0, max(t1 - t0, 1) / 1e6)
+    return ax
+
+
+def stages(run: Run, ax: Axes | None) -> Axes:
+    """What each stage costs a frame, against the time between finished frames."""
+    if not run.video or not run.fps:
+        raise ConfigError("Only a video run has stages. Make one with run_video.")
+    requests = run.obtained.requests
+    costs = {name: figures["mean_ms"] or 0.0 for name, figures in run.stages.items()}
+    costs["infer"] /= requests  # Requests run side by side; every other stage is one thread.
+    slowest = max(costs, key=lambda name: costs[name])
+    title = f"The slowest stage is {slowest}, at {number(costs[slowest], 'ms')} a frame"
+    ax = look.axes(ax, title, "milliseconds a frame", height=1.6 + 0.3 * len(costs))
+    colors = [look.ORANGE if name == slowest else look.BLUE for name in costs]
+    bars = ax.barh(range(len(costs)), list(costs.values()), 0.66, color=colors)
+    ax.bar_label(bars, list(map(number, costs.values())), padding=3, color=look.INK, fontsize=9)
+    shared = f"infer ÷ {requests} requests" if requests > 1 else "infer"
+    look.rows(ax, [shared if name == "infer" else name for name in costs])
+    pace = ax.axvline(1e3 / run.fps, color=look.MUTED, linewidth=1.2, linestyle="--", zorder=0.9)
+    ax.set_xlim(0, 1.12 * max(*costs.values(), 1e3 / run.fps))
+    look.legend(ax, [pace], [f"time between frames at {number(run.fps)} FPS"])
+    return ax
