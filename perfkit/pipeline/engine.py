@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import threading
+import queue
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,8 +59,7 @@ class _Batch:
     request: int
     start: float
     end: float = 0.0
-    outputs: list[Array] = field(default_factory=list)
-    done: threading.Event = field(default_factory=threading.Event)
+    outputs: "queue.SimpleQueue[list[Array]]" = field(default_factory=queue.SimpleQueue)
 
 
 def open_source(source: SourceLike) -> Source:
@@ -120,8 +119,7 @@ class Engine:
 
         def finished(batch: _Batch) -> None:
             batch.end = clock()
-            batch.outputs = session.outputs(batch.request)  # The next inference overwrites them.
-            batch.done.set()
+            batch.outputs.put(session.outputs(batch.request))  # Before the next overwrites them.
 
         session.on_done(finished)
         while group := list(itertools.islice(jobs, self.opened.batch)):
@@ -129,7 +127,7 @@ class Engine:
             (buffer,) = session.inputs(request)
             for place, job in enumerate(group):
                 buffer[place], job.pixels = job.pixels, None
-            buffer[len(group) :] = 0
+            buffer[len(group) :] = 0  # The last batch may be short.
             batch = _Batch(group, request, clock())
             session.submit(batch)
             yield batch
@@ -138,17 +136,16 @@ class Engine:
     def _decoded(self, crew: Crew, batches: Iterable[_Batch]) -> Iterator[Job]:
         clock = self._clock
         for count, batch in enumerate(batches):
-            crew.wait_for(batch.done)
+            raw = crew.take(batch.outputs)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
-            if count % 16 == 0 and not self.notes and outputs.has_nan(batch.outputs):
+            if count % 16 == 0 and not self.notes and outputs.has_nan(raw):
                 self.notes.append(warn(outputs.NAN_WARNING))
-            parts = outputs.split(batch.outputs, self.opened.batch)
+            parts = outputs.split(raw, self.opened.batch)
             for job, own in zip(batch.jobs, parts, strict=False):
                 job.value = self.task.decode(own, job.view)
                 job.request = batch.request
                 job.spans |= {"infer": (batch.start, batch.end), "postprocess": (start, clock())}
                 yield job
                 start = clock()
-            # The runtime keeps its last token until the request is used again.
-            batch.jobs, batch.outputs = [], []
+            batch.jobs = []  # The runtime keeps its last token until the request is used again.

@@ -50,35 +50,34 @@ class Crew:
         self, name: str, items: Iterable[T], depth: int, patience: float | None = None
     ) -> Iterator[T]:
         """Produce `items` on a thread of their own, at most `depth` ahead of their consumer."""
-        waiting: queue.Queue[Any] = queue.Queue(depth)
+        # Two SimpleQueues, which are written in C, cost a fraction of one bounded Queue.
+        waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        room: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(depth):
+            room.put(None)
 
         def produce() -> None:
             for item in items:
-                self._retry(waiting.put, item)
-            self._retry(waiting.put, _END)
+                self.take(room)
+                waiting.put(item)
+            waiting.put(_END)
 
         def consume() -> Iterator[T]:
-            while (item := self._retry(waiting.get)) is not _END:
+            while (item := self.take(waiting)) is not _END:
+                room.put(None)
                 yield item
 
         self.start(name, produce, patience)
         return consume()
 
-    def wait_for(self, event: threading.Event) -> None:
-        while not event.wait(POLL_S):
-            self.check()
-
-    def check(self) -> None:
-        if self._stopping:
-            raise Stopped
-
-    def _retry(self, action: Callable[..., Any], *args: Any) -> Any:
-        while True:
-            self.check()
+    def take(self, source: "queue.SimpleQueue[T]") -> T:
+        """Wait for an item, unless the pipeline stops first."""
+        while not self._stopping:
             try:
-                return action(*args, timeout=POLL_S)
-            except (queue.Empty, queue.Full):
+                return source.get(timeout=POLL_S)
+            except queue.Empty:
                 continue
+        raise Stopped
 
     def close(self) -> None:
         """Stop every thread."""

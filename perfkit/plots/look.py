@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
@@ -26,12 +27,15 @@ def plain(text: str, width: int = 80) -> str:
 
 def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) -> Axes:
     """Axes on an opaque white card, which reads the same on a light or a dark page."""
+    ours = ax is None or ax.figure.get_label() == "perfkit"
     if ax is None:
         from matplotlib import pyplot
 
         _, ax = pyplot.subplots(figsize=(WIDTH, height), layout="constrained", facecolor="white")
-    elif ax.figure.get_label() == "perfkit" and isinstance(ax.figure, Figure):
+    elif ours and isinstance(ax.figure, Figure):
         ax.figure.set_figheight(height)
+    if engine := ax.figure.get_layout_engine() if ours else None:
+        engine.set(w_pad=0.14, h_pad=0.12)  # type: ignore[call-arg]
     ax.set_facecolor("white")
     ax.set_title(plain(title, 72), loc="left", color=INK, fontsize=11, fontweight="bold")
     ax.set_xlabel(x, color=INK)
@@ -62,8 +66,6 @@ def logarithmic(ax: Axes, axis: str) -> None:
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], columns: int = 4) -> None:
     """Under the plot, where it covers no data."""
-    from matplotlib.transforms import offset_copy
-
     below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
     ax.legend(
         handles,

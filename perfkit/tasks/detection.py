@@ -16,6 +16,8 @@ from perfkit.tensors import Array, Port
 # Corners, scores and class ids of the candidates that pass the threshold.
 Candidates = tuple[Array, Array, Array]
 
+_NOTHING = Detections(np.empty(0), np.empty(0), np.empty(0))
+
 
 class Detection(Task):
     """Shared by all layouts: suppress overlaps, move boxes onto the frame, and name them."""
@@ -43,6 +45,8 @@ class Detection(Task):
 
     def decode(self, outputs: list[Array], view: View) -> Detections:
         xyxy, scores, ids = self.candidates(outputs, view)
+        if not len(scores):
+            return _NOTHING
         real = np.isfinite(xyxy).all(axis=1) & np.isfinite(scores) & np.isfinite(ids)
         xyxy, scores, ids = xyxy[real], scores[real], ids[real].astype(np.int32)
         order: Array

@@ -18,7 +18,8 @@ from perfkit.video.frames import Frame
 from perfkit.video.sources import IMAGE_SUFFIXES, STILLS_RATE, Source
 
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
-FAST = {"preset": "ultrafast", "crf": "23"}
+# A constant quantiser skips the analysis pass that CRF makes of every frame, even at ultrafast.
+FAST = {"preset": "ultrafast", "qp": "23"}
 
 
 def check_suffix(path: Path, source: Source) -> None:

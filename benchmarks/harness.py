@@ -1,0 +1,85 @@
+"""What the benchmarks share: their inputs, interleaved rounds, and ratios with intervals."""
+
+import argparse
+import json
+import math
+import random
+import statistics
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+
+import perfkit as pk
+from perfkit import stats
+
+HERE = Path(__file__).parent
+FIXTURES = HERE.parents[1] / "shared" / "fixtures"
+
+
+def arguments(description, rounds, **extra):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default=str(FIXTURES / "models" / "person-detection-0200.xml"))
+    parser.add_argument("--video", default=str(FIXTURES / "videos/one-by-one-person-detection.mp4"))
+    parser.add_argument("--rounds", type=int, default=rounds)
+    for name, default in extra.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    options = parser.parse_args()
+    try:
+        pk.load_model(options.model)
+    except pk.PerfkitError as error:
+        parser.error(f"{error} docs/performance.md says where the default model comes from.")
+    cpu = pk.devices()["CPU"]
+    print(
+        f"{cpu.full_name}, {cpu.properties['INFERENCE_PRECISION_HINT']}, {Path(options.model).name}"
+    )
+    return options
+
+
+def interleave(candidates, rounds):
+    """Each candidate's figure in each round. The order is shuffled, so drift falls on all alike."""
+    figures = {name: [] for name in candidates}
+    for _ in range(rounds):
+        for name in random.sample(list(candidates), len(candidates)):
+            figures[name].append(candidates[name]())
+    return figures
+
+
+def ratio(label, ours, theirs, target=None):
+    """Print the geometric mean of the ratios within rounds, with its 95% interval."""
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    centre = statistics.geometric_mean(ratios)
+    low, high = stats.interval(centre, ratios) or (math.nan, math.nan)
+    verdict = f"  target {target}: {'met' if centre >= target else 'MISSED'}" if target else ""
+    medians = f"{statistics.median(ours):.1f} against {statistics.median(theirs):.1f} FPS"
+    print(f"{label:<44} {centre:.2f}x ({low:.2f} to {high:.2f})  {medians}{verdict}", flush=True)
+
+
+def python(*words):
+    """Run Python in a fresh process, and return what it prints."""
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def perfkit(*words):
+    return json.loads(python("-m", "perfkit", *words, "--device", "CPU", "--json"))
+
+
+def make_clip(source, path, size, frames):
+    """`frames` frames of the source at this size as H.264, starting over if it runs out."""
+    with av.open(str(path), "w") as out:
+        stream = out.add_stream("libx264", 10, {"preset": "veryfast", "crf": "23"})
+        stream.width, stream.height = size
+        count = 0
+        while count < frames:
+            with av.open(source) as clip:
+                for frame, _ in zip(clip.decode(video=0), range(frames - count), strict=False):
+                    if not count:
+                        stream.codec_context.colorspace = frame.colorspace
+                    frame.pts, frame.time_base, frame.pict_type = count, Fraction(1, 10), 0
+                    out.mux(stream.encode(frame))
+                    count += 1
+        out.mux(stream.encode(None))
+    return path
