@@ -1,5 +1,7 @@
 """`stream` and `run_video`."""
 
+import atexit
+import contextlib
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -38,13 +40,14 @@ def stream(
     The arguments are those of `run_video`. Leaving the loop stops the pipeline.
     """
     limits = whole("max_frames", max_frames), duration("seconds", seconds)
-    with open_source(source) as opened:
-        engine = Engine(
-            opened.frames(*limits), *load_with(model, config, settings), time.perf_counter
-        )
-        with engine.opened.session, Crew() as crew:
-            for job in engine.jobs(crew):
-                yield Result(job.view.frame, job.value)
+    with contextlib.ExitStack() as stack:
+        # A loop left half-way must stop before Python freezes its threads on the way out.
+        stack.callback(atexit.unregister, atexit.register(stack.close))
+        frames = stack.enter_context(open_source(source)).frames(*limits)
+        engine = Engine(frames, *load_with(model, config, settings), time.perf_counter)
+        stack.enter_context(engine.opened.session)
+        for job in engine.jobs(stack.enter_context(Crew())):
+            yield Result(job.view.frame, job.value)
 
 
 def run_video(

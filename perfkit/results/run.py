@@ -38,6 +38,10 @@ class Obtained:
     fell_back: bool = False
     inputs: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if min(self.requests, self.batch) < 1:
+            raise ValueError(f"requests is {self.requests} and batch is {self.batch}")
+
 
 @dataclass(frozen=True)
 class VideoRecord:

@@ -78,6 +78,8 @@ def _recognise(
             f"This is a YOLO {undrawn} model. perfkit can benchmark it, but draws only boxes, "
             f"classes and enlarged images. Use a detection export, {_OWN}."
         )
+    if "ssd" in fitting and ranks == [4]:
+        return ["ssd"]
     for name in ("yolov4", "tensorflow", "classification"):
         if name in fitting:
             return [name]
@@ -85,8 +87,6 @@ def _recognise(
         named = "logit" in "".join(port.name.lower() for port in outputs)
         # Every softmax DETR has at most 100 queries; the sigmoid ones have 300 or more.
         return ["detr"] if named and 0 < shapes[0][1] < 300 else ["detr", "detr-sigmoid"]
-    if "ssd" in fitting and ranks == [4]:
-        return ["ssd"]
     if "super-resolution" in fitting:
         sizes = [s[2:] if s[1] in (1, 3) else s[1:3] for s in shapes]
         return ["super-resolution"] * any(h > height and h * width == w * height for h, w in sizes)

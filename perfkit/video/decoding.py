@@ -3,6 +3,7 @@
 import re
 import struct
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
@@ -70,6 +71,9 @@ class Decoder:
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
         self._untimed = bool(raw)
+        # AVI times its packets and not its pictures, which B-frames put in another order.
+        reordered = self._container.format.name == "avi" and self._stream.has_b_frames
+        self._packet_times: deque[int | None] = deque(maxlen=64 if reordered else 0)
 
     def _video_stream(self) -> av.VideoStream:
         container = self._container
@@ -109,6 +113,8 @@ class Decoder:
             if count == 0:
                 turn = _orientation(decoded)
             stamp = None if self._untimed else decoded.best_effort_timestamp
+            if self._packet_times:
+                stamp = self._packet_times.popleft()
             due = start + step
             if stamp is not None:
                 at = stamp * self.time_base
@@ -133,6 +139,7 @@ class Decoder:
             for packet in self._demuxed():
                 if packet.size:
                     self._packets += 1
+                    self._packet_times.append(packet.dts)
                     self._damaged += packet.is_corrupt
                     yield from self._decode(packet)
         except (av.FFmpegError, OSError):

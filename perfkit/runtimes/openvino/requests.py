@@ -77,6 +77,13 @@ class OpenVINOSession(Session):
             asked, got = getattr(self._config, name), getattr(obtained, name)
             if asked and got and asked != got and len(devices) == 1:
                 self._note(f"Asked for {name} {asked}, but {devices[0]} gave {got}.")
+        if obtained.precision in ("bf16", "f16") and devices == ("CPU",):
+            native = listing.read_property("CPU", "OPTIMIZATION_CAPABILITIES", default=())
+            if {"bf16": "BF16", "f16": "FP16"}[obtained.precision] not in native:
+                self._note(
+                    f"This CPU has no {obtained.precision} instructions, so OpenVINO emulates "
+                    "them, which is usually slower than f32."
+                )
         return obtained
 
     def _note_fallback(self, devices: tuple[str, ...]) -> bool:

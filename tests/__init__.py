@@ -1,0 +1,1 @@
+import perfkit  # noqa: F401 - turns telemetry off before any test imports OpenVINO

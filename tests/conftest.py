@@ -1,0 +1,102 @@
+import http.server
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import openvino as ov
+import pytest
+
+from perfkit import storage
+from tests import makers
+
+FIXTURES = Path(__file__).parents[2] / "shared" / "fixtures"
+USERS_HOME = storage.home()
+
+os.environ["MPLBACKEND"] = "agg"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Each test starts with empty caches."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PERFKIT_HOME", str(folder))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def catalog_home(monkeypatch):
+    """The user's own home, so that the default models are downloaded only once."""
+    monkeypatch.setenv("PERFKIT_HOME", str(USERS_HOME))
+
+
+@pytest.fixture
+def fixtures():
+    if not FIXTURES.is_dir():
+        pytest.skip("needs other people's models and videos, which are not in the repository")
+    return FIXTURES
+
+
+@pytest.fixture
+def spotter(tmp_path):
+    ov.save_model(makers.spotter(), tmp_path / "spotter.xml", compress_to_fp16=False)
+    return tmp_path / "spotter.xml"
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return makers.write_video(tmp_path / "clip.mp4", makers.moving(20))
+
+
+@pytest.fixture
+def server():
+    """A local web server. `pages` maps a path to its body, or to a function of the handler."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            web.requests.append(self.path)
+            page = web.pages.get(self.path.partition("?")[0])
+            if callable(page):
+                return page(self)
+            self.send_response(404 if page is None else 200)
+            self.send_header("Content-Length", str(len(page or b"")))
+            self.send_header("ETag", '"tag"')
+            self.send_header("X-Repo-Commit", "c" * 40)
+            self.end_headers()
+            return self.command == "GET" and self.wfile.write(page or b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    web = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    web.pages, web.requests, web.url = {}, [], f"http://127.0.0.1:{web.server_port}"
+    threading.Thread(target=web.serve_forever, args=(0.02,), daemon=True).start()
+    yield web
+    web.shutdown()
+    web.server_close()
+
+
+@pytest.fixture
+def need():
+    """Skip where a system package is missing, except in CI, which installs them all."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return check
+
+
+@pytest.fixture
+def browser(need):
+    from playwright.sync_api import sync_playwright
+
+    need(shutil.which("chromium"), "chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        opened = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        yield opened
+        opened.close()

@@ -1,0 +1,43 @@
+"""start.py's decisions. CI runs it for real, from a clean clone."""
+
+import sys
+
+import pytest
+
+import start
+
+
+@pytest.fixture
+def launcher(tmp_path, monkeypatch):
+    for name in ("requirements.txt", "pyproject.toml"):
+        (tmp_path / name).write_text("")
+    (tmp_path / ".venv").mkdir()
+    calls = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(start, "ROOT", tmp_path)
+    monkeypatch.setattr(start, "VENV", tmp_path / ".venv")
+    monkeypatch.setattr(start, "succeeds", lambda *words, **_: not calls.append(words))
+    monkeypatch.setattr(start, "hand_over", lambda words: words)
+    return lambda: [words[-1].rpartition("[")[2] for words in calls if "install" in words]
+
+
+def test_installs_once_and_again_when_requirements_change(launcher, tmp_path):
+    assert start.main([]) == ["perfkit", "lab"]
+    assert start.main(["bench", "a b"]) == ["perfkit", "bench", "a b"]
+    assert launcher() == ["course]"]
+    (tmp_path / "requirements.txt").write_text("numpy")
+    assert start.main(["test", "-q"]) == ["pytest", "-q"]
+    assert launcher() == ["course]", "course]", "dev]"]
+
+
+def test_a_failed_install_is_explained_and_not_remembered(launcher, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(start, "succeeds", lambda *words, **_: "install" not in words)
+    assert start.main(["demo"]) == 2
+    assert "pip could not install" in capsys.readouterr().err
+    assert not list((tmp_path / ".venv").iterdir())
+
+
+def test_an_old_python_is_told_so(launcher, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "version_info", (3, 9, 0))
+    assert start.main([]) == 2
+    assert "3.11 or later" in capsys.readouterr().err
