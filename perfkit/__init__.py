@@ -13,10 +13,13 @@ __version__ = "0.1.0"
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 if TYPE_CHECKING:
+    from perfkit.bench.profiling import profile as profile
     from perfkit.bench.single import benchmark as benchmark
     from perfkit.bench.startup import compile_times as compile_times
     from perfkit.bench.sweeping import sweep as sweep
+    from perfkit.comparison.comparing import compare as compare
     from perfkit.config import Config as Config
+    from perfkit.diagnosis.diagnosing import diagnose as diagnose
     from perfkit.errors import PerfkitError as PerfkitError
     from perfkit.errors import PerfkitWarning as PerfkitWarning
     from perfkit.hardware import devices as devices
@@ -29,9 +32,14 @@ if TYPE_CHECKING:
     from perfkit.results.run import Run as Run
     from perfkit.results.runs import Runs as Runs
     from perfkit.results.saved import load_run as load_run
+    from perfkit.results.trace import Trace as Trace
+    from perfkit.results.trace import load_trace as load_trace
     from perfkit.tasks.task import Task as Task
+    from perfkit.tuning.search import tune as tune
     from perfkit.video.previews import preview as preview
     from perfkit.video.sources import SAMPLE_VIDEO as SAMPLE_VIDEO
+    from perfkit.widgets.choosing import choose as choose
+    from perfkit.widgets.explorer import explore as explore
 
 _HOMES = {
     "Config": "config",
@@ -43,16 +51,24 @@ _HOMES = {
     "Runs": "results.runs",
     "SAMPLE_VIDEO": "video.sources",
     "Task": "tasks.task",
+    "Trace": "results.trace",
     "benchmark": "bench.single",
+    "choose": "widgets.choosing",
+    "compare": "comparison.comparing",
     "compile_times": "bench.startup",
     "devices": "hardware",
+    "diagnose": "diagnosis.diagnosing",
+    "explore": "widgets.explorer",
     "load_model": "models.loading",
     "load_run": "results.saved",
+    "load_trace": "results.trace",
     "preview": "video.previews",
+    "profile": "bench.profiling",
     "report": "reporting.page",
     "run_video": "pipeline.running",
     "stream": "pipeline.running",
     "sweep": "bench.sweeping",
+    "tune": "tuning.search",
 }
 __all__ = list(_HOMES)
 

@@ -13,7 +13,7 @@ from perfkit.errors import ConfigError, did_you_mean
 
 RUNTIMES = ("openvino",)
 HINTS = ("latency", "throughput", "cumulative_throughput")
-PRECISIONS = ("f32", "bf16", "f16")
+PRECISIONS = ("f32", "bf16", "f16", "int8")
 _SPELLINGS = {
     "tput": "throughput",
     "ctput": "cumulative_throughput",
@@ -22,6 +22,7 @@ _SPELLINGS = {
     "fp16": "f16",
     "float16": "f16",
     "bfloat16": "bf16",
+    "i8": "int8",
 }
 _MOST = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
 

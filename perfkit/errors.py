@@ -1,6 +1,7 @@
 """The errors that a user can mend. Each says what was found, what was expected, and what to try."""
 
 import difflib
+import importlib.util
 import re
 import warnings
 from collections.abc import Iterable
@@ -34,6 +35,10 @@ class FileError(PerfkitError):
     """An output cannot be written, or a saved file cannot be read back."""
 
 
+class MissingPackage(PerfkitError):
+    """An optional package is not installed."""
+
+
 class PerfkitWarning(UserWarning):
     """The work goes on, but not quite as asked."""
 
@@ -42,6 +47,17 @@ def warn(message: str) -> str:
     """Warn, and return the message so that the caller can keep it with the result."""
     warnings.warn(message, PerfkitWarning, stacklevel=2)
     return message
+
+
+def installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def require(module: str, purpose: str, package: str | None = None) -> None:
+    """Refuse, with the install command, a feature whose optional package is absent."""
+    if not installed(module):
+        command = f'pip install "{package or module}"'
+        raise MissingPackage(f"{purpose} needs {module}, which is not installed. Run: {command}")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import sys
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -45,17 +46,27 @@ def usable_cores() -> int:
     return min(visible_cores(), math.ceil(cpu_quota() or visible_cores()))
 
 
-def environment(device_names: dict[str, str]) -> dict[str, Any]:
-    """What it takes to repeat a run. No host or user name is recorded."""
+def codec_threads() -> int:
+    """The most for a decoder or an encoder. More than eight would only hold more frames."""
+    return min(8, usable_cores())
+
+
+@cache
+def _versions() -> dict[str, str]:
     versions = {"perfkit": perfkit.__version__}
     for package in ("openvino", "numpy", "av", "opencv-python-headless", "opencv-python"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    return versions
+
+
+def environment(device_names: dict[str, str]) -> dict[str, Any]:
+    """What it takes to repeat a run. No host or user name is recorded."""
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        "versions": versions,
+        "versions": dict(_versions()),
         "devices": device_names,
         "cores": visible_cores(),
         "physical_cores": psutil.cpu_count(logical=False),

@@ -37,6 +37,17 @@ def interval(centre: float, rates: Sequence[float]) -> Interval | None:
     return centre / factor, centre * factor
 
 
+def geometric_mean(values: Sequence[float]) -> float:
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, Interval | None]:
+    """Ours over theirs, with a 95% interval, from rates that were measured in the same rounds."""
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    centre = geometric_mean(ratios)
+    return centre, interval(centre, ratios)
+
+
 def settled(centre: float, bounds: Interval | None) -> bool:
     return bounds is not None and bounds[1] <= centre * (1 + SETTLED_WITHIN)
 

@@ -40,6 +40,12 @@ def cell(value: Any) -> str:
     return str(value)
 
 
+def spreadsheet_text(value: Any) -> Any:
+    """A value for a CSV file, in which a name such as =SUM(A1) must not become a formula."""
+    formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if formula else value
+
+
 @dataclass(frozen=True)
 class Table:
     """Rows under a title, with notes below. A `folded` table opens on a click."""

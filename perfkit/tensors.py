@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -61,3 +62,10 @@ class PixelInput:
     port: Port
     mean: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
+
+    def apply(self, pixels: Array) -> Array:
+        """What the model itself receives for one `(height, width, channels)` picture."""
+        values = (pixels - np.array(self.mean, np.float32)) / np.array(self.scale, np.float32)
+        values = np.broadcast_to(values, (self.port.dims[0], *values.shape[-3:]))
+        values = values.transpose(0, 3, 1, 2) if self.port.layout == "NCHW" else values
+        return np.ascontiguousarray(values, np.uint8 if self.port.dtype == "u8" else np.float32)

@@ -92,11 +92,8 @@ def need():
 
 @pytest.fixture
 def browser(need):
-    from playwright.sync_api import sync_playwright
+    from scripts import lab_driver
 
     need(shutil.which("chromium"), "chromium on PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright:
-        opened = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+    with lab_driver.chromium() as opened:
         yield opened
-        opened.close()

@@ -36,6 +36,8 @@ class Opened:
     def run(self, notes: Sequence[str] = (), **measured: Any) -> Run:
         """The record of what was measured in this session, which must still be open."""
         obtained = dataclasses.replace(self.session.obtained(), batch=self.batch)
+        if self.model.quantized:
+            obtained = dataclasses.replace(obtained, precision="int8")
         environment = hardware.environment(self.session.device_names())
         return Run(
             name=self.model.name,
@@ -46,20 +48,22 @@ class Opened:
             read_s=self.read_s,
             compile_s=self.compile_s,
             environment=environment,
-            notes=(*self.session.notes, *notes, *hardware.caveats(environment)),
+            notes=(*self.model.notes, *self.session.notes, *notes, *hardware.caveats(environment)),
             **measured,
         )
 
 
-def open_session(model: Model, config: Config, as_pixels: bool, clock: Clock) -> Opened:
+def open_session(
+    model: Model, config: Config, as_pixels: bool, clock: Clock, layers: bool = False
+) -> Opened:
     """Compile a model whose shapes are fixed. With `as_pixels`, image inputs take u8 NHWC."""
     runtime = runtimes.adapter(config.runtime)
     runtime.check(config)
-    pixels = _pixel_inputs(model) if as_pixels else []
+    pixels = pixel_inputs(model) if as_pixels else []
     start = clock()
-    graph = runtime.read(model, pixels)
+    graph = runtime.read(model, pixels, config)
     read = clock()
-    session = runtime.compile(graph, model, pixels, config)
+    session = runtime.compile(graph, model, pixels, config, layers)
     return Opened(session, model, config, _batch(model, config), read - start, clock() - read)
 
 
@@ -75,10 +79,12 @@ def check_batch(opened: Opened, as_pixels: bool) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PerfkitWarning)  # The real session has said it all.
         gap = _batch_gap(opened, config, as_pixels)
-        if gap > BATCH_TOLERANCE and obtained.precision != "f32":
-            # Rounding differs between kernels. Only a difference in f32 is the graph's fault.
+        # Rounding differs between kernels. Only a difference in f32 is the graph's fault, and
+        # a quantised graph has no f32 to fall back on.
+        tolerance = BATCH_TOLERANCE * (5 if opened.model.quantized else 1)
+        if gap > tolerance and obtained.precision != "f32":
             gap = _batch_gap(opened, config.replace(device="CPU", precision="f32"), as_pixels)
-    if gap > BATCH_TOLERANCE:
+    if gap > tolerance:
         raise ModelError(
             f"At batch {opened.batch}, {opened.model.name} does not give each frame the result "
             "that it gets alone. Use batch 1, or export the model with a dynamic batch."
@@ -116,7 +122,7 @@ def _infer(session: Session, values: Sequence[Array]) -> list[Array]:
     return session.outputs(0)
 
 
-def _pixel_inputs(model: Model) -> list[PixelInput]:
+def pixel_inputs(model: Model) -> list[PixelInput]:
     if task := model.task:
         return [task.pixel_input(model.inputs[0])]
     return [PixelInput(port) for port in model.inputs if port.layout]

@@ -7,21 +7,19 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from perfkit import hardware
-from perfkit.bench import loops
+from perfkit.bench import loops, profiling
+from perfkit.bench.filling import open_filled
 from perfkit.bench.loops import Clock, Loop
-from perfkit.bench.opening import Opened, check_batch, open_session
 from perfkit.config import Config, duration, whole
 from perfkit.errors import ConfigError, warn
-from perfkit.models import inputs as model_inputs
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.models.model import Model
+from perfkit.monitor import Monitor
 from perfkit.progress import Listener, Progress, listening
 from perfkit.results.run import Run, Status
+from perfkit.results.samples import Samples
 from perfkit.tasks import outputs
-from perfkit.tensors import Array
 
 
 def benchmark(
@@ -31,6 +29,8 @@ def benchmark(
     inputs: Any = None,
     seconds: float | None = None,
     max_frames: int | None = None,
+    monitor: bool = False,
+    profile: bool = False,
     progress: bool | Listener = False,
     clock: Clock = time.perf_counter,
     **settings: Any,
@@ -39,21 +39,30 @@ def benchmark(
 
     `settings` are the fields of `Config` and the task's overrides. `inputs` is a video or image,
     or the model's own arrays; by default they are generated. It stops when the FPS has settled,
-    unless `seconds` or `max_frames` is given. Ctrl-C returns what had finished.
+    unless `seconds` or `max_frames` is given. With `monitor`, the machine's sensors are read
+    meanwhile. Ctrl-C returns what had finished.
     """
     seconds, max_frames = duration("seconds", seconds), whole("max_frames", max_frames)
     with listening(progress) as tell:
         if callable(model):
-            _check_callable(model, {"config": config, "inputs": inputs, **settings})
-            loop = loops.BlockingLoop(model, clock)
-            status = _drive(loop, clock, seconds, max_frames, tell)
-            name = getattr(getattr(model, "func", model), "__name__", type(model).__name__)
-            environment = hardware.environment({})
-            run = Run(name, Config(), rounds=(loop.recorder.samples(),), environment=environment)
-            notes = tuple(hardware.caveats(environment))
-            return dataclasses.replace(run, status=status, notes=notes)
+            check_callable(
+                model, {"config": config, "inputs": inputs, "profile": profile or None, **settings}
+            )
+            with Monitor(monitor) as watching:
+                loop = loops.BlockingLoop(model, clock)
+                status = _drive(loop, clock, seconds, max_frames, tell)
+            run = callable_run(model, loop.recorder.samples())
+            readings = watching.readings(loop.recorder.origin)
+            return dataclasses.replace(run, status=status, readings=readings)
         loaded, asked = load_with(model, config, settings)
-        return measure(loaded, asked, inputs, seconds, max_frames, progress=tell, clock=clock)
+        run = measure(
+            loaded, asked, inputs, seconds, max_frames, monitor=monitor, progress=tell, clock=clock
+        )
+        if not profile or run.status != "ok":
+            return run
+        return dataclasses.replace(
+            run, profile=profiling.profile(loaded, config=asked, inputs=inputs)
+        )
 
 
 def measure(
@@ -65,21 +74,13 @@ def measure(
     *,
     verify: bool = True,
     first_only: bool = False,
+    monitor: bool = False,
     progress: Listener = lambda _: None,
     clock: Clock = time.perf_counter,
 ) -> Run:
     """`benchmark`, for arguments that are already checked."""
-    progress(Progress("Compiling"))
-    footage = model_inputs.is_footage(inputs)
-    arrays = None if inputs is None or footage else model_inputs.arrays(model, inputs)
-    if arrays and config.shape is None and not config.batch:
-        model = model.reshape({name: array.shape for name, array in arrays.items()})
-    model = model.fixed(config, model_inputs.frame_size(inputs) if footage else None)
-    opened = open_session(model, config, arrays is None, clock)
-    with opened.session as session:
-        if verify:
-            check_batch(opened, arrays is None)
-        _fill(opened, inputs if footage else None, arrays)
+    opened = open_filled(model, config, inputs, verify, progress, clock)
+    with opened.session as session, Monitor(monitor) as watching:
         loop = loops.loop_for(session, clock)
         status: Status = "ok"
         if first_only:
@@ -90,22 +91,8 @@ def measure(
         samples = loop.recorder.samples()
         broken = len(samples.lane) and outputs.has_nan(session.outputs(int(samples.lane[-1])))
         notes = [warn(outputs.NAN_WARNING)] if broken else []
-        return opened.run(notes, rounds=(samples,), status=status)
-
-
-def _fill(opened: Opened, footage: Any, arrays: dict[str, Array] | None) -> None:
-    """Give each request its inputs, once."""
-    session, batch = opened.session, opened.batch
-    frames = footage and model_inputs.frames(opened.model, footage, session.requests * batch)
-    for request in range(session.requests):
-        buffers = session.inputs(request)
-        if frames:
-            values = [np.stack([frames[(request * batch + i) % len(frames)] for i in range(batch)])]
-        elif arrays:
-            values = model_inputs.check_arrays(arrays, buffers)
-        else:
-            values = model_inputs.generate(buffers, seed=request)
-        session.fill(request, values)
+        readings = watching.readings(loop.recorder.origin)
+        return opened.run(notes, rounds=(samples,), status=status, readings=readings)
 
 
 def _drive(
@@ -130,7 +117,14 @@ def _drive(
     return "ok"
 
 
-def _check_callable(function: Callable[..., object], settings: dict[str, Any]) -> None:
+def callable_run(function: Callable[[], object], samples: Samples) -> Run:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    environment = hardware.environment({})
+    notes = tuple(hardware.caveats(environment))
+    return Run(name, Config(), rounds=(samples,), environment=environment, notes=notes)
+
+
+def check_callable(function: Callable[..., object], settings: dict[str, Any]) -> None:
     if given := [name for name, value in settings.items() if value is not None]:
         raise ConfigError(
             f"{', '.join(given)} cannot apply to a callable, which is timed as it is. Leave "

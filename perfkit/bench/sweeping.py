@@ -5,6 +5,7 @@ import itertools
 import math
 import numbers
 import random
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -77,12 +78,13 @@ def sweep(
             for index, asked in enumerate(configs):
                 if (row := rows.get(index, Run(loaded.name, asked))).status == "ok":
                     rows[index] = dataclasses.replace(row, status="interrupted")
-    return Runs(rows[index] for index in range(len(configs)))
+    series = secrets.token_hex(8)
+    return Runs(dataclasses.replace(rows[index], series=series) for index in range(len(configs)))
 
 
 def _grid(config: Any, settings: Mapping[str, Any]) -> list[Config]:
-    axes = {"config": _choices("config", config)}
-    axes |= {name: _choices(name, value) for name, value in settings.items()}
+    axes = {"config": choices("config", config)}
+    axes |= {name: choices(name, value) for name, value in settings.items()}
     if (count := math.prod(map(len, axes.values()))) > MAX_CONFIGS:
         raise ConfigError(
             f"This sweep has {count:,} or more configurations; the limit is {MAX_CONFIGS:,}. "
@@ -94,28 +96,28 @@ def _grid(config: Any, settings: Mapping[str, Any]) -> list[Config]:
     ]
 
 
-def _choices(name: str, value: Any) -> list[Any]:
+def choices(name: str, value: Any) -> list[Any]:
+    """A setting's values, whether it was given one or several."""
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         return [value]
-    choices = list(itertools.islice(value, MAX_CONFIGS + 1))
-    if not choices:
+    values = list(itertools.islice(value, MAX_CONFIGS + 1))
+    if not values:
         raise ConfigError(f"{name} is empty, which leaves nothing to measure. Give a value.")
     if name == "shape":  # One shape is itself a list: of sizes, or of differently named inputs.
-        named = {c.partition("=")[0] for c in choices if isinstance(c, str) and "=" in c}
-        if isinstance(choices[0], numbers.Number) or len(named) == len(choices):
-            return [choices]
-    return choices
+        named = {c.partition("=")[0] for c in values if isinstance(c, str) and "=" in c}
+        if isinstance(values[0], numbers.Number) or len(named) == len(values):
+            return [values]
+    return values
 
 
 def _joined(earlier: Run, later: Run) -> Run:
-    notes = list(dict.fromkeys(earlier.notes + later.notes))
     if (later.execution_devices, later.model_hash) != (
         earlier.execution_devices,
         earlier.model_hash,
     ):
         error = "The device in use or the model's files changed between rounds. Sweep again."
         return dataclasses.replace(earlier, status="error", error=error)
-    return dataclasses.replace(earlier, rounds=earlier.rounds + later.rounds, notes=tuple(notes))
+    return earlier.joined(later)
 
 
 def _status(error: PerfkitError) -> Status:

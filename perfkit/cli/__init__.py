@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import perfkit
-from perfkit.cli import course, inspecting, measuring
+from perfkit.cli import course, inspecting, measuring, questions
 from perfkit.errors import PerfkitError, PerfkitWarning
 
 
@@ -21,7 +21,7 @@ def commands() -> None:
     """
 
 
-for command in (*course.COMMANDS, *inspecting.COMMANDS, *measuring.COMMANDS):
+for command in (*course.COMMANDS, *inspecting.COMMANDS, *measuring.COMMANDS, *questions.COMMANDS):
     commands.add_command(command)
 
 

@@ -26,6 +26,8 @@ def lab(words: tuple[str, ...]) -> int:
     command = [
         *(sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"),
         f"--LabApp.default_url=/lab/tree/{first}",
+        # An uploaded model travels as one message, and the default limit is 10 MiB.
+        f"--ServerApp.tornado_settings={ {'websocket_max_message_size': 2**30} }",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         *(["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),

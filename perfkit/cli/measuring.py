@@ -1,6 +1,5 @@
 """`bench`, `sweep` and `video`."""
 
-import os
 from typing import Any
 
 import click
@@ -14,6 +13,7 @@ _inputs_option = click.option(
     metavar="FILE",
     help="A video, an image, or .npy or .npz arrays. Default: generated.",
 )
+_monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")
 
 
 @click.command()
@@ -23,15 +23,22 @@ _inputs_option = click.option(
 @_inputs_option
 @click.option("--seconds", type=float, help="Measure for this long. Default: until it settles.")
 @click.option("--max-frames", type=int, help="Measure this many frames.")
+@_monitor_option
+@click.option(
+    "--profile/--no-profile", default=None, help="Then time each layer. Default: if saving."
+)
 @options.result_options
-def bench(model: str, save: str | None, overwrite: bool, as_json: bool, **given: Any) -> int:
+def bench(
+    model: str, save: str | None, overwrite: bool, as_json: bool, profile: bool | None, **given: Any
+) -> int:
     """Measure a model alone.
 
     MODEL is a catalog name, a file, or hf:owner/repo/file.
     """
     with options.stdout_kept_clean():
-        _check_save(save, overwrite, model, given)
-        run = pk.benchmark(model, progress=True, **options.keywords(given))
+        options.check_files(save, overwrite, model, given)
+        layers = bool(save) if profile is None else profile
+        run = pk.benchmark(model, profile=layers, progress=True, **options.keywords(given))
     return _finish(run, run.summary(), save, overwrite, as_json)
 
 
@@ -50,7 +57,7 @@ def sweep(model: str, save: str | None, overwrite: bool, as_json: bool, **given:
     Repeat an option to vary it: --hint latency --hint throughput.
     """
     with options.stdout_kept_clean():
-        _check_save(save, overwrite, model, given)
+        options.check_files(save, overwrite, model, given)
         runs = pk.sweep(model, progress=True, **options.keywords(given))
     code = _finish(runs, {"runs": [run.summary() for run in runs]}, save, overwrite, as_json)
     if not code and not any(run.fps for run in runs):
@@ -70,6 +77,7 @@ def sweep(model: str, save: str | None, overwrite: bool, as_json: bool, **given:
 @click.option("--seconds", type=float, help="Take only this much of the source.")
 @click.option("--max-frames", type=int, help="Take only this many frames.")
 @click.option("--model-only/--no-model-only", default=True, help="Then time the model alone.")
+@_monitor_option
 @options.result_options
 def video(
     source: str | None, model: str, save: str | None, overwrite: bool, as_json: bool, **given: Any
@@ -80,27 +88,13 @@ def video(
     """
     with options.stdout_kept_clean():
         chosen = pk.SAMPLE_VIDEO if source is None else source
-        _check_save(save, overwrite, model, {**given, "source": chosen})
+        options.check_files(save, overwrite, model, {**given, "source": chosen})
         keywords = options.keywords(given)
         run = pk.run_video(chosen, model, overwrite=overwrite, progress=True, **keywords)
     code = _finish(run, run.summary(), save, overwrite, as_json)
     for path in filter(None, (run.video.out, run.video.detections) if run.video else ()):
         click.echo(f"Wrote {path}", err=True)
     return code
-
-
-def _check_save(save: str | None, overwrite: bool, model: str, given: dict[str, Any]) -> None:
-    """Refuse, before any work, an output that exists or that is one of the command's inputs."""
-    from perfkit import storage
-
-    reads = [given[key] for key in ("source", "inputs", "labels", "config") if given.get(key)]
-    writes = [given[key] for key in ("out", "detections") if given.get(key)]
-    if save and os.path.exists(model):
-        reads += pk.load_model(model).files
-    for path in writes:
-        storage.check_output(path, overwrite, keep=reads)
-    if save:
-        storage.check_output(save, overwrite, keep=reads + writes)
 
 
 def _finish(result: Any, data: Any, save: str | None, overwrite: bool, as_json: bool) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import perfkit as pk
 from perfkit.config import HINTS, PRECISIONS, Config
 from perfkit.errors import ConfigError
 
@@ -89,6 +90,20 @@ def _read_config(path: str) -> Config:
         raise ConfigError(
             f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
         ) from error
+
+
+def check_files(save: str | None, overwrite: bool, model: str, given: dict[str, Any]) -> None:
+    """Refuse, before any work, an output that exists or that is one of the command's inputs."""
+    from perfkit import storage
+
+    reads = [given[key] for key in ("source", "inputs", "labels", "config") if given.get(key)]
+    writes = [given[key] for key in ("out", "weights", "code", "detections") if given.get(key)]
+    if (save or given.get("code") or given.get("weights")) and os.path.exists(model):
+        reads += pk.load_model(model).files
+    for path in writes:
+        storage.check_output(path, overwrite, keep=reads)
+    if save:
+        storage.check_output(save, overwrite, keep=reads + writes)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Inputs for a benchmark: generated, the user's arrays, or frames of a video."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,8 +11,12 @@ import numpy as np
 from perfkit.errors import ConfigError, FileError, gist
 from perfkit.models.model import Model
 from perfkit.tasks.fitting import View
+from perfkit.tasks.task import Task
 from perfkit.tensors import Array
 from perfkit.video.sources import Source
+
+SPREAD_FRAMES = 96
+SPREAD_REACH = 1500  # Frames further in than this would take too long to decode.
 
 
 def generate(buffers: Sequence[Array], seed: int) -> list[Array]:
@@ -45,6 +50,27 @@ def frames(model: Model, footage: Any, count: int) -> list[Array]:
     size = port.size_of("W"), port.size_of("H")
     with Source(footage) as source:
         return [task.prepare(View.of(f, *size, task.resize)) for f in source.frames(count)]
+
+
+def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
+    """Fitted frames from all over a video: some to calibrate on, and others to check with.
+
+    The two take alternate stretches, since neighbouring frames are nearly the same picture.
+    """
+    port = model.inputs[0]
+    task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
+    size = port.size_of("W"), port.size_of("H")
+    with Source(footage, threads=2) as source:
+        length = min(source.expected or SPREAD_FRAMES, SPREAD_REACH)
+        step = max(1, length // SPREAD_FRAMES)
+        chosen = itertools.islice(source.frames(step * SPREAD_FRAMES), 0, None, step)
+        fitted = [np.atleast_3d(task.prepare(View.of(f, *size, task.resize))) for f in chosen]
+        source.notes.clear()  # Whoever runs the video reports its damage.
+    stretch = -(-len(fitted) // 8)
+    return (
+        [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 0],
+        [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 1],
+    )
 
 
 def arrays(model: Model, inputs: Any) -> dict[str, Array]:

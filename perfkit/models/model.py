@@ -38,6 +38,7 @@ class Model(Tabular):
     _task_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     _usual_size: tuple[int, int] | None = None
     batch: int | None = None  # As asked for in `reshape`.
+    notes: tuple[str, ...] = field(default=(), compare=False)  # Every run of it repeats these.
 
     @property
     def path(self) -> Path:
@@ -52,6 +53,11 @@ class Model(Tabular):
     @property
     def size_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.files)
+
+    @property
+    def quantized(self) -> bool:
+        """Whether the graph computes in INT8."""
+        return "quantized" in self._metadata
 
     @property
     def task(self) -> Task | None:
@@ -102,12 +108,14 @@ class Model(Tabular):
         outputs = reading.ports(graph.outputs, "output")
         return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
 
-    def fixed(self, config: Config, frame_size: tuple[int, int] | None = None) -> "Model":
+    def fixed(
+        self, config: Config | None = None, frame_size: tuple[int, int] | None = None
+    ) -> "Model":
         """The model as a run needs it: at the config's shape and batch, with nothing left open.
 
         A super-resolution model whose size is open takes `frame_size`, the width and height.
         """
-        model = self.reshape(config.shape, batch=config.batch)
+        model = self.reshape(config.shape, batch=config.batch) if config else self
         if not any(port.dynamic for port in model.inputs):
             return model
         size = frame_size or self._usual_size
@@ -116,6 +124,11 @@ class Model(Tabular):
             return sized
         example = model._at_size(224, 224)
         raise shapes.left_open(self.name, model.inputs, example.inputs if example else None)
+
+    def example(self) -> "Model":
+        """At some ordinary size, for when any will do."""
+        sized = self._at_size(224, 224)
+        return sized or self.reshape({port.name: shapes.example_of(port) for port in self.inputs})
 
     def _at_size(self, width: int, height: int) -> "Model | None":
         """At this image size, in whichever layout the graph accepts."""
@@ -153,6 +166,10 @@ class Model(Tabular):
         except (OSError, RuntimeError) as error:
             raise FileError(f"Cannot write {xml}: {gist(error)}. Check the free space.") from error
         return xml
+
+    def stored_at(self, xml: Path) -> "Model":
+        """The same model, read from an IR that `save` wrote."""
+        return dataclasses.replace(self, files=(xml, xml.with_suffix(".bin")))
 
     def to_dict(self) -> dict[str, Any]:
         return {

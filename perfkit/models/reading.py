@@ -67,6 +67,8 @@ def parameter_count(graph: ov.Model) -> int:
 def metadata(graph: ov.Model, path: Path) -> Mapping[str, str]:
     """What the exporter noted about the task and the class names."""
     found = {"graph": graph.get_friendly_name()}
+    if any(op.get_type_name() == "FakeQuantize" for op in graph.get_ops()):
+        found["quantized"] = "int8"
     for section in ("framework", "model_info"):
         for key in ("task", "names", "labels", "id2label"):
             with contextlib.suppress(RuntimeError):

@@ -45,7 +45,7 @@ def left_open(model: str, inputs: Sequence[Port], example: Sequence[Port] | None
     """The error for dimensions that only the user can settle. `example` is known to work."""
     unsettled = [port for port in inputs if port.dynamic]
     named = len(inputs) > 1
-    texts = [f"{port.name}=" * named + _example(port) for port in example or unsettled]
+    texts = [f"{port.name}=" * named + example_of(port) for port in example or unsettled]
     return ModelError(
         f"{model} leaves the size of {', '.join(map(str, unsettled))} open. Give it, as in "
         f"{' '.join(f'--shape {text}' for text in texts)} "
@@ -60,7 +60,7 @@ def input_bytes(inputs: Sequence[Port]) -> int:
     return sum(math.prod(port.dims) * width(port.dtype) for port in inputs if not port.dynamic)
 
 
-def _example(port: Port) -> str:
+def example_of(port: Port) -> str:
     dims = port.dims or (1, -1, -1, -1)
     usual = (1, 3, 224, 224) if len(dims) == 4 else (128,) * len(dims)
     if port.layout == "NHWC":

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import hardware
+from perfkit import hardware, quantize
 from perfkit.bench.loops import Clock
 from perfkit.bench.opening import Opened, check_batch, open_session
 from perfkit.config import Config
 from perfkit.errors import ConfigError, warn
 from perfkit.models.model import Model
 from perfkit.pipeline.threads import Crew
+from perfkit.progress import Listener, Progress
 from perfkit.tasks import outputs
 from perfkit.tasks.fitting import View
 from perfkit.tasks.task import Task
@@ -63,21 +64,31 @@ class _Batch:
 
 
 def open_source(source: SourceLike) -> Source:
-    # Each decoder thread holds frames of its own, and a few keep up with any model.
-    return Source(source, threads=min(8, max(2, hardware.usable_cores() // 2)))
+    return Source(source, threads=hardware.codec_threads())
 
 
 class Engine:
     """A compiled model beside an open source. `jobs` may be called once."""
 
-    def __init__(self, frames: Iterator[Frame], model: Model, config: Config, clock: Clock) -> None:
+    def __init__(
+        self,
+        source: Source,
+        frames: Iterator[Frame],
+        model: Model,
+        config: Config,
+        clock: Clock,
+        tell: Listener = lambda _: None,
+    ) -> None:
         self._clock = clock
         # The first frame is read before compiling: it can set the model's size, or be unreadable.
         start = clock()
         self.first = next(frames)
         self._first_s = clock() - start
         self._frames = frames
-        model = model.fixed(config, (self.first.width, self.first.height))
+        size = (self.first.width, self.first.height)
+        model.fixed(config, size).require_task()
+        model = quantize.as_asked(model, config, source.again, size, tell)
+        tell(Progress("Compiling"))
         self.task: Task = model.require_task()
         self.notes: list[str] = []
         self.opened: Opened = open_session(
@@ -86,6 +97,8 @@ class Engine:
         with contextlib.ExitStack() as on_error:
             on_error.enter_context(self.opened.session)
             check_batch(self.opened, True)
+            if self.opened.config.hint != "latency" and not config.requests:
+                self.opened.session.add_spares()
             on_error.pop_all()
         self.began = 0.0
 

@@ -40,7 +40,7 @@ class Outputs:
         self._broken: set[str] = set()
         if "video" in self.paths:
             encoding.check_suffix(self.paths["video"], source)
-            threads = min(8, hardware.usable_cores())
+            threads = hardware.codec_threads()
             self._encoder = encoding.Encoder(self._drafts["video"], source, threads)
 
     @contextlib.contextmanager

@@ -12,6 +12,7 @@ from perfkit.bench.loops import Clock
 from perfkit.config import Config, duration, whole
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.loading import ModelLike, load_with
+from perfkit.monitor import Monitor
 from perfkit.pipeline.engine import Engine, Result, open_source
 from perfkit.pipeline.finishing import Finisher
 from perfkit.pipeline.outputs import Outputs
@@ -43,8 +44,9 @@ def stream(
     with contextlib.ExitStack() as stack:
         # A loop left half-way must stop before Python freezes its threads on the way out.
         stack.callback(atexit.unregister, atexit.register(stack.close))
-        frames = stack.enter_context(open_source(source)).frames(*limits)
-        engine = Engine(frames, *load_with(model, config, settings), time.perf_counter)
+        opened = stack.enter_context(open_source(source))
+        loaded, asked = load_with(model, config, settings)
+        engine = Engine(opened, opened.frames(*limits), loaded, asked, time.perf_counter)
         stack.enter_context(engine.opened.session)
         for job in engine.jobs(stack.enter_context(Crew())):
             yield Result(job.view.frame, job.value)
@@ -62,6 +64,7 @@ def run_video(
     seconds: float | None = None,
     max_frames: int | None = None,
     model_only: bool = True,
+    monitor: bool = False,
     progress: bool | Listener = False,
     previews: bool = False,
     clock: Clock = time.perf_counter,
@@ -72,7 +75,8 @@ def run_video(
     `out` is the annotated video and `detections` a JSON Lines file. `seconds` and `max_frames`
     take only the start of the source. `settings` are the fields of `Config` and the task's
     overrides. With `model_only`, the model is then timed alone for a moment, for comparison.
-    With `previews`, a `progress` function also gets pictures. Ctrl-C returns what had finished.
+    With `previews`, a `progress` function also gets pictures. With `monitor`, the machine's sensors
+    are read meanwhile. Ctrl-C returns what had finished.
     """
     limits = whole("max_frames", max_frames), duration("seconds", seconds)
     whole("out_height", out_height, MAX_SIDE)
@@ -80,15 +84,14 @@ def run_video(
         Outputs(opened, opened.files, out, detections, overwrite)  # Refuse before any download.
         loaded, asked = load_with(model, config, settings)
         outputs = Outputs(opened, [*opened.files, *loaded.files], out, detections, overwrite)
-        tell(Progress("Compiling"))
-        engine = Engine(opened.frames(*limits), loaded, asked, clock)
+        engine = Engine(opened, opened.frames(*limits), loaded, asked, clock, tell)
         total = min(filter(None, (opened.expected, max_frames)), default=None)
         with engine.opened.session:
             finisher = Finisher(engine, outputs, out_height, clock)
-            complete = False
+            complete, watching = False, Monitor(monitor)
             try:
                 outputs.open()
-                with Crew() as crew:
+                with watching, Crew() as crew:
                     jobs = engine.jobs(crew)
                     finished = crew.start("finish", lambda: finisher.consume(jobs))
                     while not finished.wait(TELL_EVERY_S):
@@ -127,6 +130,7 @@ def run_video(
                 [*opened.notes, *engine.notes],
                 rounds=(stages["infer"],),
                 video=record,
+                readings=watching.readings(engine.began),
                 status="ok" if complete else "interrupted",
             )
 

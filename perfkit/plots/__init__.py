@@ -6,12 +6,14 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from perfkit.errors import ConfigError
-from perfkit.plots import one_run, side_by_side
+from perfkit.plots import flows, one_run, side_by_side
+from perfkit.plots.charts import chart
 from perfkit.plots.side_by_side import launches
+from perfkit.results.flow import Flow
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 
-__all__ = ["draw_run", "draw_runs", "launches"]
+__all__ = ["chart", "draw_flow", "draw_run", "draw_runs", "launches"]
 
 Kinds = Mapping[str, Callable[[Any, Axes | None], Axes]]
 
@@ -20,6 +22,7 @@ _OF_A_RUN: Kinds = {
     "distribution": lambda run, ax: side_by_side.distribution(Runs([run]), ax),
     "timeline": one_run.timeline,
     "stages": one_run.stages,
+    "monitor": one_run.monitor,
 }
 _OF_RUNS: Kinds = {
     "fps": side_by_side.fps,
@@ -38,6 +41,10 @@ def draw_runs(runs: Runs, kind: str | None, ax: Axes | None) -> Axes:
     if not any(run.fps for run in runs):
         raise ConfigError("None of these runs has a figure to plot. Their table says why.")
     return _pick(_OF_RUNS, kind or "fps")(runs, ax)
+
+
+def draw_flow(flow: Flow, kind: str | None, ax: Axes | None) -> Axes:
+    return _pick({"graph": flows.graph, "timeline": flows.timeline}, kind or "graph")(flow, ax)
 
 
 def _pick(kinds: Kinds, kind: str) -> Callable[[Any, Axes | None], Axes]:

@@ -4,6 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -36,6 +37,10 @@ def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) 
         ax.figure.set_figheight(height)
     if engine := ax.figure.get_layout_engine() if ours else None:
         engine.set(w_pad=0.14, h_pad=0.12)  # type: ignore[call-arg]
+    return style(ax, title, x, y)
+
+
+def style(ax: Axes, title: str, x: str, y: str) -> Axes:
     ax.set_facecolor("white")
     ax.set_title(plain(title, 72), loc="left", color=INK, fontsize=11, fontweight="bold")
     ax.set_xlabel(x, color=INK)
@@ -53,6 +58,20 @@ def rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.set_yticks(range(len(labels)), [plain(label, 34) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
+
+
+def beside(ax: Axes, words: str, x: float, y: float) -> None:
+    """Write just to the right of a point."""
+    ax.annotate(words, (x, y), (5, 0), textcoords="offset points", va="center", color=INK, size=9)
+
+
+def spans(ax: Axes, row: int, items: Sequence[tuple[Any, float, float]], reach: float) -> None:
+    """One row of a timeline, from each item's number, start and length."""
+    for number, start, length in items:
+        # At least a hairline, so that the shortest stages can be seen at all.
+        width, color = max(length, reach / 250), COLORS[number % len(COLORS)]
+        ax.barh(row, width, 0.72, start, color=color, edgecolor="white", linewidth=0.4)
+    ax.set_xlim(0, reach)
 
 
 def logarithmic(ax: Axes, axis: str) -> None:

@@ -1,12 +1,15 @@
 """Pictures of a single run."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from perfkit.errors import ConfigError
 from perfkit.plots import look
+from perfkit.results.readings import SENSORS
 from perfkit.results.run import Run
 from perfkit.tables import number
 
@@ -64,18 +67,9 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
     across = "milliseconds (a colour follows one frame)" if run.video else "milliseconds"
     ax = look.axes(ax, title, across, height=1.3 + 0.3 * len(lanes))
     for row, (_, samples, indices) in enumerate(lanes):
-        ax.barh(
-            row,
-            # A hairline, so that the shortest stages can be seen at all.
-            np.maximum(samples.durations_ms[indices], (t1 - t0) / 1e6 / 250),
-            0.72,
-            (samples.start_ns[indices] - t0) / 1e6,
-            color=[look.COLORS[i % len(look.COLORS)] for i in indices],
-            edgecolor="white",
-            linewidth=0.4,
-        )
+        starts, lengths = (samples.start_ns - t0) / 1e6, samples.durations_ms
+        look.spans(ax, row, [(i, starts[i], lengths[i]) for i in indices], max(t1 - t0, 1) / 1e6)
     look.rows(ax, [label for label, _, _ in lanes])
-    ax.set_xlim(0, max(t1 - t0, 1) / 1e6)
     return ax
 
 
@@ -97,4 +91,36 @@ def stages(run: Run, ax: Axes | None) -> Axes:
     pace = ax.axvline(1e3 / run.fps, color=look.MUTED, linewidth=1.2, linestyle="--", zorder=0.9)
     ax.set_xlim(0, 1.12 * max(*costs.values(), 1e3 / run.fps))
     look.legend(ax, [pace], [f"time between frames at {number(run.fps)} FPS"])
+    return ax
+
+
+def monitor(run: Run, ax: Axes | None) -> Axes:
+    """The latency, and under it each sensor that could be read, on the same time axis."""
+    if run.readings is None:
+        raise ConfigError("This run has no sensor readings. Measure it with monitor=True.")
+    readings = run.readings
+    panels: dict[str, list[str]] = {}
+    for sensor, (_, unit) in SENSORS.items():
+        if any(readings.known(sensor)):
+            panels.setdefault(unit, []).append(sensor)
+    ax = latency(run, ax)
+    if legend := ax.get_legend():
+        legend.remove()
+    figure, place, across = ax.figure, ax.get_subplotspec(), ax.get_xlabel()
+    if not panels or place is None:
+        return ax
+    if isinstance(figure, Figure) and len(figure.axes) == 1:
+        figure.set_figheight(3 + 1.2 * len(panels))
+    grid = place.subgridspec(1 + len(panels), 1, height_ratios=[2] + [1] * len(panels))
+    ax.set_subplotspec(grid[0])
+    above = ax
+    for row, (unit, sensors) in enumerate(panels.items(), start=1):
+        above.set_xlabel("")
+        above.tick_params(labelbottom=False)
+        above = look.style(figure.add_subplot(grid[row], sharex=ax), "", across, unit)
+        for sensor, color, line in zip(sensors, look.COLORS, itertools.cycle(("-", "--", ":"))):
+            values = np.array(readings.values[sensor], float)
+            above.plot(readings.time_s, values, line, color=color, label=SENSORS[sensor][0])
+        above.set_ylim(0, 1.7 * max(max(readings.known(sensor)) for sensor in sensors))
+        above.legend(loc="upper left", ncols=3, frameon=False, fontsize=8, labelcolor=look.INK)
     return ax

@@ -27,9 +27,7 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
         if run.fps_interval:
             ax.errorbar(value, row, xerr=[[value - low], [high - value]], color=look.INK, capsize=3)
         text = number(value) + " end to end" * bool(run.video) if value else run.status
-        ax.annotate(
-            text, (high, row), (6, 0), textcoords="offset points", va="center", color=look.INK
-        )
+        look.beside(ax, text, high, row)
         reach = max(reach, high)
     look.rows(ax, labels)
     ax.set_xlim(0, reach * (1.32 if any(run.video for run in runs) else 1.15))

@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,20 @@ from matplotlib.axes import Axes
 
 import perfkit
 from perfkit import storage
+from perfkit.comparison.verdicts import Comparison
+from perfkit.diagnosis.findings import Diagnosis, Finding
 from perfkit.errors import ConfigError, VideoError
 from perfkit.plots import look
 from perfkit.reporting.privacy import scrub
 from perfkit.results.inventory import Devices
 from perfkit.results.launches import Launches
+from perfkit.results.layers import Profile
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.saved import load_run
+from perfkit.results.trace import Trace
 from perfkit.tables import Table, Tabular
+from perfkit.tuning.outcome import Tuning
 from perfkit.video.encoding import CONTAINERS
 from perfkit.video.previews import preview
 
@@ -39,10 +45,14 @@ def report(
     if not listed:
         raise ConfigError("There is nothing to report. Pass runs, or paths of runs or notebooks.")
     sources = [item for item in listed if isinstance(item, str | os.PathLike)]
+    target = check_target(path, overwrite, sources)
+    return storage.write_text(target, render(listed, target.parent, title), overwrite)
+
+
+def check_target(path: storage.PathLike, overwrite: bool, sources: Iterable[Any] = ()) -> Path:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"Cannot write a report as {path}: expected a name that ends in .html.")
-    target = storage.check_output(path, overwrite, keep=sources)
-    return storage.write_text(target, render(listed, target.parent, title), overwrite)
+    return storage.check_output(path, overwrite, keep=sources)
 
 
 def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
@@ -56,7 +66,7 @@ def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
             sections.append({"heading": None, "blocks": [Markup(body)]})
             style = notebooks.code_style()
         else:
-            sections.append(_section(item, folder))
+            sections.append(section(item, folder))
     own_heading = headings[0] if headings and sections[0]["heading"] is None else None
     loader = jinja2.PackageLoader("perfkit.reporting", ".")
     page = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
@@ -99,7 +109,7 @@ def _loaded(item: Any) -> Any:
     return item
 
 
-def _section(item: Tabular, folder: Path) -> dict[str, Any]:
+def section(item: Tabular, folder: Path) -> dict[str, Any]:
     blocks = [Markup(item._repr_html_())]
     heading = type(item).__name__
     if isinstance(item, Run):
@@ -108,19 +118,41 @@ def _section(item: Tabular, folder: Path) -> dict[str, Any]:
     elif isinstance(item, Runs):
         heading, blocks = "Side by side", blocks + _comparison(item, folder)
     elif isinstance(item, Launches):
-        heading, blocks = "The compile cache", [*blocks, _figure(item.plot)]
+        heading, blocks = "The compile cache", [*blocks, figure(item.plot)]
     elif isinstance(item, Devices):
         heading = "This machine"
         blocks += [_fold(f"{d.name} in detail", [Markup(d._repr_html_())]) for d in item]
+    elif isinstance(item, Diagnosis):
+        heading, blocks = "Why it is not faster", _diagnosis(item)
+    elif isinstance(item, Trace):
+        blocks += [figure(partial(item.plot, kind)) for kind in ("graph", "timeline")]
+    elif isinstance(item, Comparison | Profile | Finding):
+        if getattr(item, "picture", True):
+            blocks.append(figure(lambda ax: item.plot(ax=ax)))
+    elif isinstance(item, Tuning):
+        heading, blocks = (
+            "The fastest configuration",
+            [*blocks, figure(lambda ax: item.plot(ax=ax))],
+        )
+        blocks.append(_fold("Plain code", [Markup("<pre>{}</pre>").format(item.code())]))
     return {"heading": heading, "blocks": blocks}
+
+
+def _diagnosis(diagnosis: Diagnosis) -> list[Markup]:
+    """Each finding with its picture under it."""
+    blocks = [Markup(table.to_html()) for table in diagnosis.tables()]
+    for place, finding in enumerate(diagnosis.findings, start=1):
+        if finding.picture:
+            blocks[place] += figure(finding.plot)
+    return blocks
 
 
 def _comparison(runs: Runs, folder: Path) -> list[Markup]:
     blocks = []
     if any(run.fps for run in runs):
-        blocks.append(_figure(lambda ax: runs.plot("fps", ax)))
+        blocks.append(figure(lambda ax: runs.plot("fps", ax)))
     if sum(bool(run.latency_ms.p50) for run in runs) > 1:
-        blocks.append(_figure(lambda ax: runs.plot("tradeoff", ax)))
+        blocks.append(figure(lambda ax: runs.plot("tradeoff", ax)))
     for index, (label, run) in enumerate(zip(runs.labels, runs, strict=True)):
         details = _run(run, folder) if index < MOST_DETAILED else [Markup(run._repr_html_())]
         blocks.append(_fold(f"{label} in detail", details, opened=bool(run.video)))
@@ -132,8 +164,11 @@ def _run(run: Run, folder: Path) -> list[Markup]:
     if run.video and run.video.out:
         blocks.insert(0, _player(Path(run.video.out), folder))
     if any(samples.count for samples in run.rounds):
-        kinds = ("stages", "timeline", "latency") if run.video else ("latency", "distribution")
-        blocks += [_figure(lambda ax, kind=kind: run.plot(kind, ax)) for kind in kinds]  # type: ignore[misc]
+        kinds: tuple[str, ...] = ("latency", "distribution")
+        kinds = ("stages", "timeline", "latency") if run.video else kinds
+        if run.readings:
+            kinds = tuple("monitor" if kind == "latency" else kind for kind in kinds)
+        blocks += [figure(partial(run.plot, kind)) for kind in kinds]
     return blocks
 
 
@@ -150,7 +185,7 @@ def _player(video: Path, folder: Path) -> Markup:
     return Markup(Table("", notes=[f"The video {video.name} is no longer there."]).to_html())
 
 
-def _figure(draw: Callable[[Axes], Axes]) -> Markup:
+def figure(draw: Callable[[Axes], Axes]) -> Markup:
     titles: list[str] = []
     picture = look.png(lambda ax: titles.append(draw(ax).get_title("left")))
     return _image("png", picture, titles[0])

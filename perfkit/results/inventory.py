@@ -20,6 +20,10 @@ class Device(Tabular):
     precisions: tuple[str, ...]
     properties: Mapping[str, Any]
     explained: tuple[tuple[str, str, str], ...]
+    choices: Mapping[str, tuple[Any, ...]]  # The settings that it has, with their values.
+
+    def answers_to(self, name: object) -> bool:
+        return self.name.removesuffix(".0") == str(name).upper().removesuffix(".0")
 
     def tables(self) -> list[Table]:
         title = f"{self.name}: {self.full_name}"
@@ -61,13 +65,13 @@ class Devices(Tabular):
         return len(self.present)
 
     def __contains__(self, name: object) -> bool:
-        return any(name is device or _answers(device, name) for device in self.present)
+        return any(name is device or device.answers_to(name) for device in self.present)
 
     def __getitem__(self, key: int | str) -> Device:
         if isinstance(key, int):
             return self.present[key]
         for device in self.present:
-            if _answers(device, key):
+            if device.answers_to(key):
                 return device
         raise DeviceError(f"There is no {key} here. The devices are {', '.join(self.names)}.")
 
@@ -89,7 +93,3 @@ class Devices(Tabular):
                 "GPU alone means GPU.0."
             )
         return [Table("Devices", rows, ("Name", "Kind", "Precisions", "Full name"), notes)]
-
-
-def _answers(device: Device, name: object) -> bool:
-    return device.name.removesuffix(".0") == str(name).upper().removesuffix(".0")

@@ -69,3 +69,25 @@ class Classes(Tabular):
     def tables(self) -> list[Table]:
         rows = list(zip(self.labels, self.scores.tolist(), strict=True))
         return [Table("Likeliest classes", rows, ("Label", "Score"))]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How closely results follow f32's: a share from 0 to 1, or decibels for `PSNR`.
+
+    `value` is `None` if there was nothing to compare, as with frames that hold no boxes. `strict`
+    is top-1 for classes, and for boxes allows no slack around the score threshold.
+    """
+
+    value: float | None
+    measure: str
+    frames: int
+    strict: float | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "no boxes to compare"
+        if self.measure == "PSNR":
+            return f"{self.value:.1f} dB"
+        name = "strict" if self.measure == "matched boxes" else "top-1"
+        return f"{self.value:.1%}" + ("" if self.strict is None else f" ({name} {self.strict:.0%})")

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.results import views
+from perfkit.results.layers import Profile
+from perfkit.results.readings import SENSORS, Readings
 from perfkit.results.samples import Percentiles, Samples
+from perfkit.results.trace import Trace, of_spans
 from perfkit.storage import PathLike
 from perfkit.tables import Table, Tabular
 
@@ -35,7 +38,9 @@ class Obtained:
     requests: int = 1
     batch: int = 1
     from_cache: bool | None = None
+    cache_miss: str | None = None  # Why it did not come from the cache.
     fell_back: bool = False
+    emulated: bool = False  # The device has no instructions for this precision.
     inputs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -82,6 +87,9 @@ class Run(Tabular):
     status: Status = "ok"
     error: str | None = None
     notes: tuple[str, ...] = ()
+    readings: Readings | None = None
+    profile: Profile | None = None
+    series: str | None = None  # Runs that share one took turns, round for round.
 
     @property
     def frames(self) -> int:
@@ -170,6 +178,29 @@ class Run(Tabular):
             }
         return MappingProxyType(figures)
 
+    @property
+    def trace(self) -> Trace:
+        """Each frame's stages. Other than for a video, there is only the stage `infer`."""
+        stages = (
+            self.video.stages if self.video else dict(zip(["infer"], self.rounds, strict=False))
+        )
+        return of_spans(
+            [
+                (frame, name, start / 1e9, end / 1e9)
+                for name, samples in stages.items()
+                for frame, (start, end) in enumerate(
+                    zip(samples.start_ns.tolist(), samples.end_ns.tolist(), strict=True)
+                )
+            ]
+        )
+
+    def joined(self, later: "Run") -> "Run":
+        """With the rounds of a later visit added. Of two visits to a video, the later is kept."""
+        if self.video:
+            return later
+        notes = tuple(dict.fromkeys(self.notes + later.notes))
+        return dataclasses.replace(self, rounds=self.rounds + later.rounds, notes=notes)
+
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
         summary = {
@@ -189,6 +220,10 @@ class Run(Tabular):
             **dataclasses.asdict(self.obtained),
             "notes": self.notes,
         }
+        if self.profile:
+            summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
+        if self.readings:
+            summary["sensors"] = {name: self.readings.mean(name) for name in SENSORS}
         if self.video and self.age_ms:
             summary |= {
                 "dropped": self.video.dropped,
@@ -208,7 +243,7 @@ class Run(Tabular):
         return views.samples_frame(self)
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw `latency`, `distribution`, `timeline` or, the default for a video, `stages`."""
+        """Draw `latency`, `distribution`, `timeline`, `monitor` or, for a video, `stages`."""
         from perfkit import plots
 
         return plots.draw_run(self, kind, ax)

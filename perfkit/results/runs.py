@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from perfkit import storage
 from perfkit.config import FIELDS
 from perfkit.errors import ConfigError
 from perfkit.results import views
 from perfkit.results.run import Run
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular, cell, number
+from perfkit.tables import Table, Tabular, cell, number, spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,6 +99,11 @@ class Runs(Tabular, Sequence[Run]):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each run."""
         return views.runs_frame(self)
+
+    def to_csv(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write `to_frame` for a spreadsheet, in which a name such as =SUM(A1) stays text."""
+        table = self.to_frame().map(spreadsheet_text).to_csv(index=False, lineterminator="\n")
+        return storage.write_text(path, "\ufeff" + table, overwrite)  # Excel needs the BOM.
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `fps` (the default), `tradeoff` or `distribution`."""

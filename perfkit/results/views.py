@@ -39,6 +39,8 @@ def run_tables(run: "Run") -> list[Table]:
         header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
         stages = [(name, *figures.values()) for name, figures in run.stages.items()]
         tables.append(Table("Time by stage (stages overlap)", stages, header))
+    tables += run.profile.tables() if run.profile else []
+    tables += [run.readings.table()] if run.readings else []
     return [*tables, machine_table(run, folded=True)]
 
 
@@ -138,7 +140,7 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
             {
                 k: cell(v) if isinstance(v, tuple) else v
                 for k, v in row.items()
-                if type(v) is not dict
+                if type(v) not in (dict, list)
             }
         )
     return pd.DataFrame(rows)
@@ -146,7 +148,7 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
 
 def kind(run: "Run") -> tuple[str | None, str | None]:
     """Runs of one kind do the same work, so that the faster can stand in for the slower."""
-    return run.model_hash, run.video.source if run.video else None
+    return run.name, run.video.source if run.video else None
 
 
 def _fps_name(run: "Run") -> str:

@@ -11,7 +11,8 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
@@ -20,24 +21,39 @@ from perfkit import storage
 from perfkit.errors import gist
 
 MAX_BYTES = 4 * 2**30
-_MANIFEST = "manifest.json"
+_MANIFEST, _KEY = "manifest.json", "key.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The folder to compile into, if any, and the reason to give should the compile not hit."""
+
+    folder: Path | None
+    miss: str
 
 
 @contextlib.contextmanager
 def entry(
-    cache: object, key: object, size_bytes: int, note: Callable[[str], None]
-) -> Iterator[Path | None]:
-    """Yield the folder to compile into, locked and verified, or `None` to compile without one."""
+    cache: object,
+    name: str,
+    key: Mapping[str, object],
+    size_bytes: int,
+    note: Callable[[str], None],
+) -> Iterator[Entry]:
+    """Yield the entry for `key`, locked and verified. The key's names say what each part is."""
     if not cache:
-        yield None
+        yield Entry(None, "the cache is off")
         return
+    parts = {part: _digest(value) for part, value in {"": name, **key}.items()}
     root = storage.home() / "compiled" if cache is True else storage.absolute(str(cache))
-    folder = root / f"perfkit-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    folder = root / f"perfkit-{_digest(key)}"
+    miss = "this device or driver did not take back what it had compiled"
     with contextlib.ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
             stack.enter_context(filelock.FileLock(folder.with_suffix(".lock")))
             if not _intact(folder):
+                miss = "its entry was damaged" if folder.exists() else _why_absent(root, parts)
                 shutil.rmtree(folder, ignore_errors=True)
                 # FP16 weights double when they are compiled for f32.
                 if shutil.disk_usage(root).free < 3 * size_bytes + 2**25:
@@ -45,14 +61,32 @@ def entry(
                 folder.mkdir()
         except OSError as error:
             note(f"Compiled without the cache, since {root} cannot be used: {gist(error)}.")
-            usable = False
+            usable, miss = False, f"its folder cannot be used: {gist(error)}"
         else:
             usable = True
-        yield folder if usable else None
+        yield Entry(folder if usable else None, miss)
         if usable:
             with contextlib.suppress(OSError):  # An unsealed entry is only compiled again.
+                if not (folder / _KEY).exists():
+                    (folder / _KEY).write_text(json.dumps(parts))
                 _seal(folder)
                 _trim(root, folder)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def _why_absent(root: Path, parts: Mapping[str, str]) -> str:
+    """What sets this compile apart from the most similar one of a model with the same name."""
+    changes = []
+    for file in root.glob(f"perfkit-*/{_KEY}"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            if (other := json.loads(file.read_text()))[""] == parts[""]:
+                changes.append([part for part in parts if other[part] != parts[part]])
+    if changed := min(changes, key=len, default=None):
+        return f"{' and '.join(changed)} changed since it was last compiled"
+    return "it had not been compiled into this folder before"
 
 
 def _files(folder: Path) -> dict[str, os.stat_result]:

@@ -7,7 +7,8 @@ from typing import Any, Self
 from perfkit.config import Config
 from perfkit.models.model import Model
 from perfkit.results.inventory import Devices
-from perfkit.results.run import Obtained
+from perfkit.results.layers import Layer
+from perfkit.results.run import Obtained, Run
 from perfkit.tensors import Array, PixelInput
 
 
@@ -38,6 +39,14 @@ class Session(ABC):
         """Run request 0 and block until it is done. Nothing else may be in flight."""
 
     @abstractmethod
+    def infer_on(self, values: Sequence[Array]) -> None:
+        """As `infer`, on these arrays. For a model whose shapes were left open."""
+
+    @abstractmethod
+    def layers(self) -> list[Layer]:
+        """The layers of the latest `infer`, if the model was compiled to record them."""
+
+    @abstractmethod
     def on_done(self, callback: Callable[[Any], None]) -> None:
         """Have each submitted token passed to `callback`, on any thread and in any order.
 
@@ -61,6 +70,9 @@ class Session(ABC):
     def close(self) -> None:
         """Let the requests in flight finish, and free the device."""
 
+    def add_spares(self) -> None:  # noqa: B027 - optional
+        """Before first use: add requests that wait in line, so that no stream waits for Python."""
+
     def fill(self, request: int, values: Sequence[Array]) -> None:
         for buffer, value in zip(self.inputs(request), values, strict=True):
             buffer[...] = value
@@ -83,10 +95,15 @@ class Runtime(ABC):
         """Load the drivers that the config needs, and refuse it if its device is absent."""
 
     @abstractmethod
-    def read(self, model: Model, pixels: Sequence[PixelInput]) -> Any:
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> Any:
         """The graph to compile, with the conversion of `pixels` built in."""
 
     @abstractmethod
     def compile(
-        self, graph: Any, model: Model, pixels: Sequence[PixelInput], config: Config
-    ) -> Session: ...
+        self, graph: Any, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+    ) -> Session:
+        """With `layers`, the session records each layer's time."""
+
+    @abstractmethod
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        """A program that repeats the run's configuration without perfkit."""

@@ -33,6 +33,11 @@ def check_size(width: int, height: int, name: str) -> None:
         )
 
 
+def threads_for(width: int, height: int, most: int) -> int:
+    """A codec's threads. Below 720p, handing frames between them is much of their work."""
+    return most if width * height >= 1280 * 720 else -(-most // 2)
+
+
 def open_container(address: str) -> InputContainer:
     return av.open(address, timeout=_TIMEOUT_S, metadata_errors="replace")
 
@@ -58,7 +63,7 @@ class Decoder:
             self._container.close()
             raise
         self._stream.thread_type = "AUTO"
-        self._stream.thread_count = threads
+        self._stream.thread_count = threads_for(self._stream.width, self._stream.height, threads)
         self._reformatter = VideoReformatter()
         self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
         self._damaged = 0

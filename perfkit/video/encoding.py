@@ -12,7 +12,7 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange
 
 from perfkit.errors import FileError, gist
-from perfkit.video.decoding import open_container
+from perfkit.video.decoding import open_container, threads_for
 from perfkit.video.drawing import Canvas
 from perfkit.video.frames import Frame
 from perfkit.video.sources import IMAGE_SUFFIXES, STILLS_RATE, Source
@@ -77,7 +77,8 @@ class Encoder:
         codec.time_base = self._stream.time_base = self._time_base
         codec.colorspace, codec.color_range = canvas.encoding.matrix, ColorRange.MPEG
         codec.sample_aspect_ratio = frame.pixel_aspect
-        codec.thread_type, codec.thread_count = "FRAME", self._threads  # type: ignore[assignment]
+        codec.thread_type = "FRAME"
+        codec.thread_count = threads_for(canvas.width, canvas.height, self._threads)
         if self._wants_sound and decoder and decoder.has_audio and self._source.address:
             try:
                 self._sound = _Sound(self._source.address, decoder.first_timestamp, self._container)

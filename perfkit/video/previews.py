@@ -3,6 +3,7 @@
 import base64
 import html
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from perfkit import storage
 from perfkit.config import duration, whole
 from perfkit.video.drawing import Canvas
 from perfkit.video.encoding import Encoder
+from perfkit.video.frames import Frame
 from perfkit.video.sources import Source
 
 
@@ -55,17 +57,31 @@ def preview(video: storage.PathLike, seconds: float = 10, height: int = 432) -> 
         "maxrate": f"{kilobits}k",
         "bufsize": f"{2 * kilobits}k",
     }
-    with tempfile.TemporaryDirectory() as folder, Source(video) as source:
+    with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "preview.mp4")
-        encoder, canvas = Encoder(file, source, 0, options, sound=False), None
+        last, shown = shrink(video, file, height, options, seconds=length)
+        _, poster = cv2.imencode(".jpg", last.to_bgr(), [cv2.IMWRITE_JPEG_QUALITY, 70])
+        return Preview(storage.absolute(video), file.read_bytes(), poster.tobytes(), shown)
+
+
+def shrink(
+    video: storage.PathLike,
+    file: Path,
+    height: int,
+    options: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+) -> tuple[Frame, float]:
+    """Copy a video's start at no more than `height`. Returns its last picture and its seconds."""
+    with Source(video) as source:
+        encoder = Encoder(file, source, 0, options or {"preset": "veryfast"}, sound=False)
+        canvas = None
         try:
-            for frame in source.frames(seconds=length):
+            for frame in source.frames(max_frames, seconds):
                 canvas = canvas or Canvas(frame, min(height, frame.height))
                 canvas.show(frame)
                 encoder.write(canvas, frame)
         finally:
             encoder.close()
-        assert canvas is not None
-        _, poster = cv2.imencode(".jpg", canvas.to_frame().to_bgr(), [cv2.IMWRITE_JPEG_QUALITY, 70])
-        shown = float(frame.start + frame.duration)
-        return Preview(storage.absolute(video), file.read_bytes(), poster.tobytes(), shown)
+    assert canvas is not None
+    return canvas.to_frame(), float(frame.start + frame.duration)

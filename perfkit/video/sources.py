@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sized
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,8 @@ class Source:
 
     def __init__(self, source: SourceLike, threads: int = 1) -> None:
         self.name = "arrays"
+        # What opens this source a second time. An iterator can be read only once.
+        self.again = source if isinstance(source, str | os.PathLike | Sized) else None
         self.files: list[Path] = []
         self.notes: list[str] = []
         self.address: str | None = None

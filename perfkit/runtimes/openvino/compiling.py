@@ -11,8 +11,9 @@ from perfkit.errors import ConfigError, DeviceError, gist, warn
 from perfkit.models import reading
 from perfkit.models.model import Model
 from perfkit.results.inventory import Devices
+from perfkit.results.run import Run
 from perfkit.runtimes import cache
-from perfkit.runtimes.openvino import listing, targets
+from perfkit.runtimes.openvino import code, listing, pixel_steps, targets
 from perfkit.runtimes.openvino.requests import OpenVINOSession
 from perfkit.runtimes.openvino.targets import Target
 from perfkit.runtimes.session import Runtime, Session
@@ -33,12 +34,13 @@ class OpenVINO(Runtime):
         for target in _candidates(config):
             listing.read_property(target.members[0], "FULL_DEVICE_NAME")
 
-    def read(self, model: Model, pixels: Sequence[PixelInput]) -> ov.Model:
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> ov.Model:
+        on_cpu = _candidates(config)[0].members == ("CPU",)
         steps = PrePostProcessor(model.to_openvino())
         by_port = {pixel.port: pixel for pixel in pixels}
         for index, port in enumerate(model.inputs):
             if port in by_port:
-                _take_pixels(steps.input(index), by_port[port])
+                pixel_steps.take_pixels(steps.input(index), by_port[port], on_cpu)
             elif port.dtype == "bf16":  # numpy has no such type.
                 steps.input(index).tensor().set_element_type(ov.Type.f32)
         for index, port in enumerate(model.outputs):
@@ -47,22 +49,36 @@ class OpenVINO(Runtime):
         return steps.build()
 
     def compile(
-        self, graph: ov.Model, model: Model, pixels: Sequence[PixelInput], config: Config
+        self,
+        graph: ov.Model,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
     ) -> Session:
         notes: list[str] = []
-        content = (ov.get_version(), model.hash, model.inputs, tuple(pixels))
+        content = {
+            "OpenVINO's version": ov.get_version(),
+            "the weights": model.hash,
+            "the input's shape": model.inputs,
+            "the preprocessing": tuple(pixels),
+        }
 
         def attempt(target: Target, fell_back: bool) -> Session:
             properties = _properties(config, target)
-            key = (*content, target.device, properties)
+            properties |= {"PERF_COUNT": True} if layers else {}
+            key = {**content, "the device": target.device, "the settings": properties}
             note = lambda text: notes.append(warn(text))  # noqa: E731
             try:
-                with cache.entry(config.cache, key, model.size_bytes, note) as folder:
-                    cached = {"CACHE_DIR": str(folder)} if folder else {}
+                with cache.entry(config.cache, model.name, key, model.size_bytes, note) as entry:
+                    cached = {"CACHE_DIR": str(entry.folder)} if entry.folder else {}
                     compiled = reading.core().compile_model(
                         graph, target.device, properties | cached
                     )
-                return OpenVINOSession(compiled, target, config, notes, fell_back)
+                session = OpenVINOSession(compiled, target, config, notes, fell_back, entry.miss)
+                if layers and target.mode == "HETERO":
+                    session.place_layers(graph)
+                return session
             except RuntimeError as error:
                 advice = "Update its driver, or use the CPU"
                 if target.members == ("CPU",) or config.properties:
@@ -81,6 +97,12 @@ class OpenVINO(Runtime):
             absent = ", ".join(last.dropped)
             notes.append(warn(f"There is no {absent} here, so {config.device} is {last.device}."))
         return attempt(last, bool(preferred or last.dropped))
+
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        target = _candidates(run.config.replace(device=run.obtained.device))[0]
+        return code.program(
+            model, pixels, run, _properties(run.config, target), target.members == ("CPU",)
+        )
 
 
 def _candidates(config: Config) -> list[Target]:
@@ -104,7 +126,8 @@ def _properties(config: Config, target: Target) -> dict[str, Any]:
         properties["ENABLE_STARTUP_FALLBACK"] = False
     by_device: dict[str, dict[str, str]] = {}
     for setting, name in _PROPERTIES.items():
-        if (value := getattr(config, setting)) is None:
+        # INT8 lies in the model. Its few other layers keep the device's own precision.
+        if (value := getattr(config, setting)) in (None, "int8"):
             continue
         takers = [
             member
@@ -123,16 +146,3 @@ def _properties(config: Config, target: Target) -> dict[str, Any]:
     if "CACHE_DIR" in raw:
         raise ConfigError("Give the cache's folder as cache=, not as the property CACHE_DIR.")
     return properties | raw
-
-
-def _take_pixels(steps: Any, pixel: PixelInput) -> None:
-    steps.tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
-    steps.model().set_layout(ov.Layout(pixel.port.layout))
-    shifted, scaled = any(pixel.mean), any(value != 1 for value in pixel.scale)
-    if shifted or scaled:
-        steps.preprocess().convert_element_type(ov.Type.f32)
-    channels = pixel.port.size_of("C")
-    if shifted:
-        steps.preprocess().mean(list(pixel.mean) * (channels // len(pixel.mean)))
-    if scaled:
-        steps.preprocess().scale(list(pixel.scale) * (channels // len(pixel.scale)))

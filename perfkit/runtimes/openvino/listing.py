@@ -82,12 +82,24 @@ def _describe(name: str) -> Device:
     family = name.partition(".")[0]
     placement = str(read_property(name, "DEVICE_TYPE", default="")).lower()
     capabilities = read_property(name, "OPTIMIZATION_CAPABILITIES", default=())
+    precisions = tuple(short for long, short in _PRECISIONS.items() if long in capabilities)
+    choices: dict[str, tuple[Any, ...]] = {
+        "hint": ("latency", "throughput"),
+        "precision": precisions if "INFERENCE_PRECISION_HINT" in listed else (),
+        "cache": (True, False) if "EXPORT_IMPORT" in capabilities else (False,),
+    }
+    if "NUM_STREAMS" in listed and family != "NPU":  # The NPU lists it, and cannot set it.
+        most = read_property(name, "RANGE_FOR_STREAMS", default=(1, 1))[1]
+        choices["streams"] = tuple(range(1, most + 1))
+        if "INFERENCE_NUM_THREADS" in listed:
+            choices["threads"] = choices["streams"]
     return Device(
         name=name,
         runtime="openvino",
         full_name=str(read_property(name, "FULL_DEVICE_NAME", default=name)).strip(),
         kind=f"{placement} GPU".strip() if family == "GPU" else family,
-        precisions=tuple(short for long, short in _PRECISIONS.items() if long in capabilities),
+        precisions=precisions,
+        choices=choices,
         properties=properties,
         explained=tuple(
             (key, shown(key), text) for key, text in _MEANINGS.items() if key in listed

@@ -1,7 +1,8 @@
 """A compiled model and its `AsyncInferQueue`."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import openvino as ov
@@ -9,6 +10,7 @@ import openvino as ov
 from perfkit.config import Config
 from perfkit.errors import ConfigError, DeviceError, gist, warn
 from perfkit.models import reading, shapes
+from perfkit.results.layers import Layer
 from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import listing
 from perfkit.runtimes.openvino.targets import Target, same_device
@@ -25,9 +27,10 @@ class OpenVINOSession(Session):
         config: Config,
         notes: list[str],
         fell_back: bool,
+        miss: str,
     ) -> None:
         self._compiled, self._target, self._config = compiled, target, config
-        self.notes, self._fell_back = notes, fell_back
+        self.notes, self._fell_back, self._miss = notes, fell_back, miss
         self._ports = reading.ports(compiled.inputs, "input")
         self.requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
         if (total := self.requests * shapes.input_bytes(self._ports)) > MAX_INPUT_BYTES:
@@ -35,9 +38,25 @@ class OpenVINOSession(Session):
                 f"{self.requests} requests would take {size(total)} of inputs; the limit is "
                 f"{size(MAX_INPUT_BYTES)}. Use fewer requests, or a smaller batch."
             )
-        self._queue = ov.AsyncInferQueue(compiled, self.requests)
-        self._pool = [self._queue[index] for index in range(self.requests)]
+        self._precisions: dict[str, str] | None = None
+        self._placed: dict[str, str] = {}
+        self._make_requests()
         self.obtained()
+
+    def _make_requests(self) -> None:
+        self._queue = ov.AsyncInferQueue(self._compiled, self.requests)
+        self._pool = [self._queue[index] for index in range(self.requests)]
+        # Wrapping a tensor costs more than copying a small one, so each is wrapped once.
+        self._inputs = [[tensor.data for tensor in r.input_tensors] for r in self._pool]
+        self._outputs: dict[int, list[Array]] = {}
+        ends = reading.ports(self._compiled.outputs, "output")
+        self._outputs_stay = self._target.device == "CPU" and not any(p.dynamic for p in ends)
+
+    def add_spares(self) -> None:
+        # On other devices, the optimal number already allows for this.
+        if self._devices() == ("CPU",) and self._target.mode != "BATCH":
+            self.requests += min(self.requests, 4)
+            self._make_requests()
 
     def _read(self, name: str) -> Any:
         try:
@@ -70,12 +89,13 @@ class OpenVINOSession(Session):
             threads=counts[1] or None,
             requests=self.requests,
             from_cache=bool(self._read("LOADED_FROM_CACHE")),
+            cache_miss=None if self._read("LOADED_FROM_CACHE") else self._miss,
             fell_back=self._note_fallback(devices) or self._fell_back,
             inputs=tuple(map(str, self._ports)),
         )
         for name in ("precision", "streams", "threads"):
             asked, got = getattr(self._config, name), getattr(obtained, name)
-            if asked and got and asked != got and len(devices) == 1:
+            if asked not in (None, "int8") and got and asked != got and len(devices) == 1:
                 self._note(f"Asked for {name} {asked}, but {devices[0]} gave {got}.")
         if obtained.precision in ("bf16", "f16") and devices == ("CPU",):
             native = listing.read_property("CPU", "OPTIMIZATION_CAPABILITIES", default=())
@@ -84,6 +104,7 @@ class OpenVINOSession(Session):
                     f"This CPU has no {obtained.precision} instructions, so OpenVINO emulates "
                     "them, which is usually slower than f32."
                 )
+                return dataclasses.replace(obtained, emulated=True)
         return obtained
 
     def _note_fallback(self, devices: tuple[str, ...]) -> bool:
@@ -113,13 +134,45 @@ class OpenVINOSession(Session):
         }
 
     def inputs(self, request: int) -> list[Array]:
-        return [tensor.data for tensor in self._pool[request].input_tensors]
+        return self._inputs[request]
 
     def outputs(self, request: int) -> list[Array]:
-        return [tensor.data.copy() for tensor in self._pool[request].output_tensors]
+        if not self._outputs_stay or request not in self._outputs:
+            self._outputs[request] = [tensor.data for tensor in self._pool[request].output_tensors]
+        return [array.copy() for array in self._outputs[request]]
 
     def infer(self) -> None:
         self._call(self._pool[0].infer, share_outputs=True)
+
+    def infer_on(self, values: Sequence[Array]) -> None:
+        self._call(self._pool[0].infer, inputs=list(values), share_outputs=True)
+
+    def layers(self) -> list[Layer]:
+        if self._precisions is None:
+            self._precisions = {}
+            with contextlib.suppress(RuntimeError):
+                for op in self._compiled.get_runtime_model().get_ops():
+                    if "runtimePrecision" in op.rt_info:
+                        self._precisions[op.friendly_name] = op.rt_info["runtimePrecision"].astype(
+                            str
+                        )
+        devices = self._devices()
+        return [
+            Layer(
+                name=info.node_name,
+                kind=info.node_type,
+                ms=info.real_time.total_seconds() * 1e3,
+                device=devices[0] if len(devices) == 1 else self._placed.get(info.node_name),
+                precision=self._precisions.get(info.node_name),
+                kernel=info.exec_type,
+            )
+            for info in self._pool[0].profiling_info
+            if info.status == ov.ProfilingInfo.Status.EXECUTED
+        ]
+
+    def place_layers(self, graph: ov.Model) -> None:
+        """Learn which device HETERO gave each layer. Its profile does not say."""
+        self._placed = dict(reading.core().query_model(graph, self._target.device))
 
     def on_done(self, callback: Callable[[Any], None]) -> None:
         self._queue.set_callback(lambda _, token: callback(token))
@@ -149,3 +202,4 @@ class OpenVINOSession(Session):
                 request.wait()
         # The callback may refer to this session from C++, where the collector cannot see it.
         self._pool, self._queue, self._compiled = [], None, None
+        self._inputs, self._outputs = [], {}

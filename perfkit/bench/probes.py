@@ -1,0 +1,138 @@
+"""Timing single calls: after a pause, step by step, and on a shape that is new."""
+
+import dataclasses
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfkit.bench import turns
+from perfkit.bench.filling import open_filled
+from perfkit.bench.loops import Clock
+from perfkit.bench.opening import open_session
+from perfkit.config import Config
+from perfkit.models import inputs
+from perfkit.models.model import Model
+from perfkit.results.run import Run
+
+Steps = Sequence[Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A pause of `gap_s`, during which a call is made every `warm_s`, if that is given."""
+
+    gap_s: float
+    warm_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The seconds of each step of a call: in a tight loop just before a pause, and just after."""
+
+    pause: Pause
+    tight: tuple[float, ...]
+    after: tuple[float, ...]
+
+    @property
+    def ratio(self) -> float:
+        return sum(self.after) / max(sum(self.tight), 1e-9)
+
+
+def after_pauses(
+    steps: Steps,
+    pauses: Sequence[Pause],
+    clock: Clock = time.perf_counter,
+    sleep: Callable[[float], None] = time.sleep,
+) -> list[Probe]:
+    """One probe for each pause, in shuffled order. Each has its own baseline, so drift cancels."""
+
+    def call() -> tuple[float, ...]:
+        marks = [clock()]
+        for step in steps:
+            step()
+            marks.append(clock())
+        return tuple(np.diff(marks).tolist())
+
+    probes = []
+    for pause in random.sample(list(pauses), len(pauses)):
+        call()  # This one may still feel the last pause.
+        began, tight = clock(), [call()]
+        while clock() - began < 0.1 and len(tight) < 50:
+            tight.append(call())
+        until = clock() + pause.gap_s
+        while pause.warm_s is not None and clock() + pause.warm_s < until:
+            sleep(pause.warm_s)
+            call()
+        if (left := until - clock()) > 0:
+            sleep(left)
+        usual = tuple(statistics.median(times) for times in zip(*tight, strict=True))
+        probes.append(Probe(pause, usual, call()))
+    return probes
+
+
+def _blocking(config: Config) -> Config:
+    return config.replace(hint="latency", streams=None, requests=1)
+
+
+def with_steps(model: Model, config: Config, data: Any, use: Callable[..., Any], *args: Any) -> Any:
+    """Call `use` with a blocking inference as three steps: copy in, compute, and copy out."""
+    opened = open_filled(model, _blocking(config), data, False, lambda _: None, time.perf_counter)
+    with opened.session as session:
+        values = [buffer.copy() for buffer in session.inputs(0)]
+        return use(
+            (lambda: session.fill(0, values), session.infer, lambda: session.outputs(0)), *args
+        )
+
+
+def with_and_without_copies(steps: Steps, seconds: float) -> list[Run]:
+    """Turns of a call that copies its inputs and outputs, and of one that uses them in place."""
+    takers = [turns.of_callable(call, {}) for call in (lambda: [s() for s in steps], steps[1])]
+    return turns.alternate(takers, seconds, lambda _: None)
+
+
+def on_new_shapes(
+    models: Sequence[Model], config: Config, clock: Clock = time.perf_counter
+) -> list[tuple[float, float, float]]:
+    """For one model at several shapes: the seconds of the first call on each but the first shape,
+    of a later call on it, and of a call on a static model that is large enough for all."""
+
+    def merged(pick: Callable[[tuple[int, ...]], int]) -> Model:
+        ports = [
+            dataclasses.replace(
+                same[0], shape=tuple(map(pick, zip(*(p.dims for p in same), strict=True)))
+            )
+            for same in zip(*(model.inputs for model in models), strict=True)
+        ]
+        return dataclasses.replace(models[0], inputs=tuple(ports))
+
+    def timed(session: Any, values: Any) -> float:
+        start = clock()
+        session.infer_on(values)
+        return clock() - start
+
+    def generated(model: Model) -> Any:
+        kinds = {"boolean": "bool", "bf16": "float32", "u8": "uint8"}
+        return inputs.generate(
+            [
+                np.empty(p.dims, kinds.get(p.dtype) or f"{p.dtype[0]}{int(p.dtype[1:]) // 8}")
+                for p in model.inputs
+            ],
+            seed=0,
+        )
+
+    config = _blocking(config).replace(shape=None, batch=None)
+    largest, loose = merged(max), merged(lambda sizes: sizes[0] if len(set(sizes)) == 1 else -1)
+    with (
+        open_session(loose, config, False, clock).session as dynamic,
+        open_session(largest, config, False, clock).session as static,
+    ):
+        padded, rows = generated(largest), []
+        for values in map(generated, models):
+            new, *later = (timed(dynamic, values) for _ in range(3))
+            rows.append((new, min(later), min(timed(static, padded) for _ in range(2))))
+    return rows[1:]

@@ -1,0 +1,142 @@
+"""`tune`, `diagnose` and `compare`."""
+
+import dataclasses
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+from perfkit.errors import ConfigError, PerfkitError
+
+_report_option = click.option("--report", metavar="FILE", help="Also write a page with pictures.")
+
+
+@click.command()
+@click.argument("model")
+@click.option("--video", help="Footage to calibrate and check on. Default: the sample clip.")
+@click.option("--goal", help="latency, throughput (the default) or end-to-end.")
+@click.option("--max-latency-ms", type=float, help="A limit on a request's p99.")
+@click.option("--budget", type=float, metavar="SECONDS", help="Of measuring. Default: 60.")
+@click.option("--min-agreement", type=float, help="With f32. Default: 0.95, or 35 dB for images.")
+@options.config_options(multiple=True)
+@options.task_options
+@click.option("--out", metavar="FILE", help="Save the winner's model, such as fast.xml.")
+@click.option("--code", metavar="FILE", help="Write a plain OpenVINO program for the winner.")
+@options.result_options
+def tune(
+    model: str, save: str | None, overwrite: bool, as_json: bool, code: str | None, **given: Any
+) -> int:
+    """Search for the fastest configuration that agrees with f32.
+
+    An option given once is held. Repeat it to limit the search to those values.
+    """
+    from perfkit import storage
+
+    with options.stdout_kept_clean():
+        out = given.pop("out")
+        if out and not out.endswith(".xml"):
+            raise PerfkitError(f"Cannot save IR as {out}: expected a name that ends in .xml.")
+        files = {"out": out, "weights": out and out[:-3] + "bin", "code": code}
+        options.check_files(save, overwrite, model, {**given, **files, "source": given["video"]})
+        keywords = options.keywords(given)
+        if "runtime" in keywords:
+            keywords["runtime"] = keywords["runtime"][-1]
+        result = pk.tune(model, **keywords)
+        if out:
+            path = result.model.save(out, fp16=False, overwrite=overwrite)
+            result = dataclasses.replace(result, model=result.model.stored_at(path))
+    options.show(as_json, result.summary(), f"{result}\n\nThe model is {result.model.path}")
+    if code:
+        click.echo(f"Wrote {storage.write_text(code, result.code(), overwrite)}", err=True)
+    if save:
+        click.echo(f"Wrote {result.runs.save(save, overwrite)}", err=True)
+    return 130 if result.status == "interrupted" else 0
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("video", required=False)
+@click.option("--cause", "causes", multiple=True, help="Check only this. May be repeated.")
+@options.config_options()
+@click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
+@options.task_options
+@click.option("--seconds", type=float, help="The main run's length. Default: 8.")
+@_report_option
+@options.overwrite_option
+@options.json_option
+def diagnose(subject: str, report: str | None, overwrite: bool, as_json: bool, **given: Any) -> int:
+    """Find out why it is slow.
+
+    SUBJECT is a model, a saved run (.json), or a .csv of frame,stage,start_s,end_s.
+    """
+    with options.stdout_kept_clean():
+        _check_report(report, overwrite)
+        result = pk.diagnose(subject, progress=True, **options.keywords(given))
+    _finish(result, report, overwrite, as_json)
+    return 130 if result.status == "interrupted" else 0
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
+@click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
+@options.config_options()
+@options.task_options
+@click.option("--seconds", type=float, help="For two models: the time in all. Default: 12.")
+@_report_option
+@options.overwrite_option
+@options.json_option
+def compare(
+    a: str, b: str, fail_if_slower: str | None, report: str | None, overwrite: bool, as_json: bool,
+    **given: Any,
+) -> int:  # fmt: skip
+    """Is B faster than A, and what differs?
+
+    Each is a saved run, or a folder of saved runs of one thing. Or give two models, to time now.
+    """
+    loss, given["noise"] = (
+        _share("--fail-if-slower", fail_if_slower),
+        _share("--noise", given["noise"]),
+    )
+    with options.stdout_kept_clean():
+        _check_report(report, overwrite)
+        result = pk.compare(a, b, progress=True, **options.keywords(given))
+    _finish(result, report, overwrite, as_json)
+    if loss is None or result.ratio > 1 - loss:
+        return 0
+    if result.verdict != "slower":
+        click.echo(
+            "warning: B looks slower, but that may be noise. Give three runs a side.", err=True
+        )
+    return int(result.verdict == "slower")
+
+
+def _share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    # Without its sign, 0.1 could be a tenth or a thousandth.
+    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
+        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
+    return value / 100
+
+
+def _check_report(report: str | None, overwrite: bool) -> None:
+    if report:
+        from perfkit.reporting.page import check_target
+
+        check_target(report, overwrite)
+
+
+def _finish(result: Any, report: str | None, overwrite: bool, as_json: bool) -> None:
+    options.show(as_json, result.summary(), result)
+    if report:
+        click.echo(f"Wrote {pk.report(result, report, overwrite=overwrite)}", err=True)
+
+
+COMMANDS = (tune, diagnose, compare)

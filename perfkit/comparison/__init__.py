@@ -1,0 +1,1 @@
+"""Is one thing faster than another, and what differs between them?"""

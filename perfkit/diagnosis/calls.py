@@ -1,0 +1,163 @@
+"""Rules about single calls: `idle`, `transfer` and `reshape`."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from perfkit import stats
+from perfkit.bench.probes import Pause, Probe
+from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
+from perfkit.results.charts import Chart
+from perfkit.tables import number
+from perfkit.tensors import Array
+
+GAPS_S = (0.0, 0.02, 0.1, 0.5, 2.0)
+SLOWER = 1 / (1 - LEAST_COST)
+LEAST_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.
+
+_KEEP_WARM = (
+    "If a late answer matters more than power, run a dummy inference while you wait. Otherwise "
+    "try the system's performance power plan, and report latency at your real pace."
+)
+
+
+def plan(repeats: int) -> list[Pause]:
+    return [Pause(gap) for gap in GAPS_S for _ in range(repeats if gap < 1 else -(-repeats // 2))]
+
+
+def _at(probes: Sequence[Probe], gap: float) -> list[Probe]:
+    return [probe for probe in probes if probe.pause == Pause(gap)]
+
+
+def _slowdown(probes: Sequence[Probe]) -> float:
+    return statistics.median(probe.ratio for probe in probes)
+
+
+def suspect(probes: Sequence[Probe]) -> Pause | None:
+    """The shortest gap that shows most of a penalty, with how often to call to stay clear of it."""
+    ratios = [_slowdown(_at(probes, gap)) for gap in GAPS_S]
+    for index in range(1, len(GAPS_S)):
+        longer = [probe for probe in probes if probe.pause.gap_s >= GAPS_S[index]]
+        if min(ratios[index], _slowdown(longer)) >= max(SLOWER, 1 + (max(ratios[1:]) - 1) / 2):
+            clean = [g for g, r in zip(GAPS_S[:index], ratios, strict=False) if r < 1.08]
+            return Pause(GAPS_S[index], max(clean, default=0.0))
+    return None
+
+
+def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
+    """`again` repeats the suspect gap, both idle and kept warm. It decides, being fresh data."""
+    tight = statistics.median(sum(probe.tight) for probe in probes)
+    typical = {gap: 1e3 * tight * _slowdown(_at(probes, gap)) for gap in GAPS_S}
+    each = sorted(probes, key=lambda probe: probe.pause.gap_s)
+    series = {
+        "one call": ([f"{p.pause.gap_s:g}" for p in each], [1e3 * tight * p.ratio for p in each]),
+        "median": ([f"{gap:g}" for gap in GAPS_S], list(typical.values())),
+    }  # fmt: skip
+    cold = [probe for probe in again if probe.pause.warm_s is None]
+    warm = [probe for probe in again if probe.pause.warm_s is not None]
+    shown = cold or _at(probes, GAPS_S[-1])
+    gap, ratio = shown[0].pause.gap_s, _slowdown(shown)
+    evidence = (
+        f"A call takes {number(1e3 * tight, 'ms')} in a tight loop, and "
+        f"{number(1e3 * tight * ratio, 'ms')} after a pause of {gap:g} s."
+    )
+    title = f"After a pause of {gap:g} s, a call takes {ratio:.2f}× as long"
+    chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
+    slower = sum(probe.ratio > 1.08 for probe in cold) >= 0.8 * len(cold)
+    if not cold or ratio < SLOWER or not slower or tight * (ratio - 1) < LEAST_EXTRA_S:
+        noise = " That did not hold up as a pattern." * (ratio >= SLOWER)
+        return Finding("idle", "clear", evidence + noise, picture=chart)
+    every = warm[0].pause.warm_s or 0.0
+    remedy = (
+        f"a dummy call {f'every {every:g} s' if every else 'without a break'}, which keeps the "
+        f"device busy {tight / (tight + every):.0%} of the time,"
+    )
+    finding = Finding("idle", "found", evidence, _KEEP_WARM, cost=1 - 1 / ratio, picture=chart)
+    return finding.tried(
+        remedy, *stats.paired_ratio([p.ratio for p in cold], [p.ratio for p in warm])
+    )
+
+
+def idle_in(times: Array) -> Finding:
+    """From the pauses that a recorded loop happened to make. `times` has each start and end."""
+    gaps = (times[1:, 0] - np.maximum.accumulate(times[:-1, 1]))[:-1]
+    lengths = np.diff(times)[1:, 0]
+    long = gaps > max(0.015, 5 * np.percentile(gaps, 20)) if len(gaps) else gaps.astype(bool)
+    # Each call after a pause is held against the very next one, if that came without one.
+    pairs = np.flatnonzero(long[:-1] & ~long[1:] & (lengths[1:-1] > 0) & (lengths[:-2] > 0))
+    if len(pairs) < 5:
+        return unchecked("idle", "The record has too few calls both with and without a pause.")
+    after, tight = lengths[pairs], lengths[pairs + 1]
+    ratio, bounds = stats.paired_ratio(after.tolist(), tight.tolist())
+    evidence = (
+        f"After {len(pairs)} pauses, a call took about {number(1e3 * np.median(after), 'ms')}, "
+        f"and the next one {number(1e3 * np.median(tight), 'ms')}."
+    )
+    step = -(-len(gaps) // 2000)
+    series = {"": (gaps.clip(0)[::step].tolist(), (1e3 * lengths[:-1:step]).tolist())}
+    title = f"After a pause, a call takes {ratio:.2f}× as long"
+    chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
+    if ratio < SLOWER or not bounds or bounds[0] < 1.05 or np.median(after - tight) < LEAST_EXTRA_S:
+        return Finding("idle", "clear", evidence, picture=chart)
+    return Finding(
+        "idle", "found", evidence, _KEEP_WARM, cost=1 - 1 / ratio, gain=ratio, picture=chart
+    )
+
+
+def transfer(probes: Sequence[Probe]) -> Finding:
+    """Each probe has three steps: copy in, compute, and copy out."""
+    tight = np.median([probe.tight for probe in probes], axis=0) * 1e3
+    by_gap = (
+        np.array([np.median([p.after for p in _at(probes, gap)], axis=0) for gap in GAPS_S]) * 1e3
+    )
+    copy_in, compute, copy_out = tight
+    cost = float((copy_in + copy_out) / tight.sum())
+    evidence = (
+        f"In a loop: copy in {number(copy_in, 'ms')}, compute {number(compute, 'ms')}, copy out "
+        f"{number(copy_out, 'ms')}. After a pause of {GAPS_S[-1]:g} s: "
+        f"{', '.join(number(value) for value in by_gap[-1])} ms."
+    )
+    names, gaps = ("copy in", "compute", "copy out"), [f"{gap:g}" for gap in GAPS_S]
+    series = {name: (gaps, by_gap[:, index].tolist()) for index, name in enumerate(names)}
+    title = f"Copies take {cost:.0%} of a call in a tight loop"
+    chart = Chart("lines", title, "pause before the call (s)", "milliseconds", series)
+    finding = Finding("transfer", "clear", evidence, picture=chart)
+    if cost < LEAST_COST or copy_in + copy_out < 1e3 * LEAST_EXTRA_S:
+        return finding
+    stage, advice = "copy in", "Write into the request's own input tensor, and send u8, not floats."
+    if copy_out > copy_in:
+        stage = "copy out"
+        advice = (
+            "Read the request's output tensor in place (share_outputs=True), or make the output "
+            "smaller inside the model, as with an argmax."
+        )
+    return dataclasses.replace(finding, status="found", advice=advice, stage=stage, cost=cost)
+
+
+def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
+    """For each shape: the seconds of its first call, of a later one, and of a static model's."""
+    new, later, static = (list(column) for column in zip(*rows, strict=True))
+    ratio = statistics.median(a / b for a, b in zip(new, later, strict=True))
+    usual = [1e3 * statistics.median(column) for column in (new, later, static)]
+    evidence = (
+        f"Over {len(rows)} shapes, the first call on each took about {number(usual[0], 'ms')}, "
+        f"and a later one {number(usual[1], 'ms')}. Static: {number(usual[2], 'ms')}."
+    )
+    names, shapes = (
+        ("first call on a shape", "a later call", "static, padded"),
+        range(1, len(rows) + 1),
+    )
+    series = {
+        name: (shapes, [1e3 * value for value in column])
+        for name, column in zip(names, (new, later, static), strict=True)
+    }
+    chart = Chart(
+        "lines", f"A new shape costs {ratio:.2f}× a known one", "shape", "latency (ms)", series
+    )
+    if ratio < SLOWER or usual[0] - usual[1] < 1e3 * LEAST_EXTRA_S:
+        return Finding("reshape", "clear", evidence, picture=chart)
+    advice = "Resize or pad to one static shape, or to a few that are each warmed up at the start."
+    finding = Finding("reshape", "found", evidence, advice, cost=1 - 1 / ratio, picture=chart)
+    return finding.tried("one static shape, the largest,", *stats.paired_ratio(new, static))

@@ -1,0 +1,138 @@
+"""Rules about keeping a device fed, and choosing it: `starved`, `serial` and `device`."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from perfkit import stats
+from perfkit.comparison.verdicts import round_rates
+from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
+from perfkit.results.charts import Chart
+from perfkit.results.flow import INFER, UNTRACED, Flow
+from perfkit.results.run import Run
+from perfkit.tables import number
+
+# On a CPU the other stages take cores from the model without ever leaving it idle. Some of that
+# is the price of any video; this much of it is a finding.
+SHARED_CORES_COST = 0.4
+HUNGRY_BELOW = 0.75
+
+_ADVICE = {
+    "decode": "Decode on a thread of its own, or in hardware, or use a smaller stream.",
+    "preprocess": "Resize before any other step, and compile the scaling into the model.",
+    "postprocess": "Filter by score first, and replace Python loops with array operations.",
+    "draw": "Draw on a smaller picture (out_height), or less.",
+    "encode": "Write a smaller video (out_height), or none.",
+    UNTRACED: "Wrap more of the loop in stages, to see what this is. If it waits for a camera, "
+    "the source is the limit and nothing is wrong.",
+}
+
+
+def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) -> Finding:
+    """For a video `run`, `model_fps` was measured. For a trace, it is the rate while inferring."""
+    flow = flow.without_start()
+    stages = {stage.name: stage for stage in flow.stages}
+    infer = stages.pop(INFER)
+    fps = (run and run.fps) or flow.fps
+    ceiling = model_fps or infer.rate
+    if not fps or not ceiling or flow.frames < 3:
+        return unchecked("starved", "It takes a few frames that last some time.")
+    cost, blame = max(0.0, 1 - fps / ceiling), flow.idle_blame()
+    hungry = True
+    if run and model_fps:
+        in_flight = infer.mean_ms / 1e3 * fps / run.obtained.batch
+        hungry = in_flight < HUNGRY_BELOW * run.obtained.requests or infer.busy < 1 - LEAST_COST
+    if infer.busy > 0.9 and stages:  # The model is slowed or half fed, and never quite idle.
+        blame = {s.name: s.mean_ms for s in sorted(stages.values(), key=lambda s: -s.mean_ms)}
+    limiter = next(iter(blame))
+    evidence = f"The model alone could do {number(ceiling)} FPS, and the whole does {number(fps)}."
+    chart = _waterfall(ceiling, min(fps, ceiling), blame)
+    if cost < (LEAST_COST if hungry else SHARED_CORES_COST):
+        evidence += f" An inference is in flight {infer.busy:.0%} of the time."
+        return Finding("starved", "clear", evidence, picture=chart)
+    if stage := stages.get(limiter):
+        own, others = stage.busy, [s.busy for s in stages.values() if s is not stage]
+        evidence += f" {limiter} takes {number(stage.mean_ms, 'ms')} a frame"
+    else:
+        own, others = blame[limiter] / flow.wall_s, [s.busy for s in stages.values()]
+        evidence += f" {own:.0%} of the time passes outside every stage"
+    idle = f", and no inference is in flight {1 - infer.busy:.0%} of the time."
+    evidence += (
+        idle
+        if infer.busy <= 0.9
+        else ", on cores that the model could have used."
+        if not hungry
+        else "."
+    )
+    # With that stage free, the rest of the time remains, and no other stage gets any faster.
+    most = 1 / max(1 - own, 1 - cost, *others, 1e-6)
+    advice = _ADVICE.get(limiter, f"Make {limiter} cheaper.")
+    order = list(flow.times)
+    if not run and stage:
+        if sum(s.busy for s in flow.stages) < 1.05:
+            overlapped = 1 / max(s.busy for s in flow.stages)
+            advice += f" The stages take turns: a thread for each could give {overlapped:.1f}×."
+        if limiter in order[order.index(INFER) + 1 :][:1] and infer.busy < 0.25:
+            advice += (
+                f" If the device is asynchronous, {limiter} may only be waiting for it: give the "
+                "trace a wait= hook."
+            )
+    return Finding("starved", "found", evidence, advice, limiter, cost, gain=most, picture=chart)
+
+
+def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:
+    """The time lost on each frame, shared out by `blame` and added on one stage after another."""
+    lost, whole = 1 / fps - 1 / ceiling, sum(blame.values()) or 1.0
+    labels, values, frame_s = ["the model alone"], [ceiling], 1 / ceiling
+    for name, weight in reversed(list(blame.items())):
+        frame_s += lost * weight / whole
+        if 1 / frame_s < 0.998 * values[-1]:
+            labels.append(name)
+            values.append(1 / frame_s)
+    title = f"From {number(ceiling)} FPS for the model alone, down to {number(fps)}"
+    series = {"": ([*labels, "the application"], [*values, fps])}
+    return Chart("waterfall", title, "frames a second", "", series, next(iter(blame)))
+
+
+def serial_of(run: Run) -> Finding:
+    """From a run alone, which can show only whether there was room for more."""
+    got = run.obtained
+    if not got.device:
+        return unchecked("serial", "perfkit cannot know whether this may be called twice at once.")
+    if got.requests > 1 or got.batch > 1:
+        return Finding("serial", "clear", f"{got.requests} request(s) of batch {got.batch} ran.")
+    sensor = "cpu_own" if got.execution_devices == ("CPU",) else "gpu_busy"
+    used = run.readings and run.readings.mean(sensor)
+    if (
+        used is None
+        and sensor == "cpu_own"
+        and got.threads
+        and run.environment.get("physical_cores")
+    ):
+        facts = run.environment
+        cores = min(facts["physical_cores"], facts.get("cores") or 1, facts.get("cpu_quota") or 1e9)
+        used = 100 * got.threads / cores
+    if not used:
+        return unchecked("serial", "One request ran at a time. Diagnose the model to try more.")
+    evidence = f"One request ran at a time, and used about {min(used, 100):.0f}% of the device."
+    if used > 75:
+        return Finding("serial", "clear", evidence)
+    advice = "Use the THROUGHPUT hint, and keep several requests in flight with AsyncInferQueue."
+    chart = Chart.bars(evidence, "% of the device", {"used": used, "idle": 100 - used}, "idle")
+    return Finding(
+        "serial", "found", evidence, advice, cost=1 - used / 100, gain=100 / used, picture=chart
+    )
+
+
+def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> Finding:
+    """For `serial` and `device`, whose only proof is that something else is faster."""
+    name, best = max(others.items(), key=lambda pair: pair[1].fps or 0)
+    gain, bounds = stats.paired_ratio(round_rates(best), round_rates(now))
+    rates = {"as it is": now.fps or 0.0, **{key: run.fps or 0.0 for key, run in others.items()}}
+    evidence = "; ".join(f"{key}: {number(fps)} FPS" for key, fps in rates.items()) + "."
+    chart = Chart.bars(f"{name}: {gain:.2f}× the FPS", "frames a second, model only", rates, name)
+    finding = Finding(cause, "clear", evidence[0].upper() + evidence[1:], picture=chart)
+    finding = finding.tried(name, gain, bounds)
+    if finding.verdict == "confirmed" and 1 - 1 / gain >= LEAST_COST:
+        advice = advice.format(name)
+        return dataclasses.replace(finding, status="found", advice=advice, cost=1 - 1 / gain)
+    return finding

@@ -1,0 +1,58 @@
+"""Diagnosing what was recorded earlier. Nothing can be run again, so no remedy is tried."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from perfkit.diagnosis import calls, feeding, machine, startup
+from perfkit.diagnosis.findings import Finding
+from perfkit.errors import ConfigError
+from perfkit.results.flow import INFER, Flow
+from perfkit.results.run import Run
+
+
+def of_trace(flow: Flow) -> list[Finding]:
+    if INFER not in flow.times:
+        raise ConfigError(
+            f"The trace has the stages {', '.join(flow.times)}, and none is called infer. Give "
+            "that name to the stage that runs the model."
+        )
+    times = flow.times[INFER]
+    lengths = np.diff(times)[:, 0]
+    drifts = [_drift_of(flow, name) for name in flow.times]
+    return [
+        startup.warmup(lengths, wall_s=flow.wall_s),
+        feeding.starved(flow),
+        calls.idle_in(times),
+        max(drifts, key=lambda f: (f.found, f.cost or 0, f.stage == INFER)),
+    ]
+
+
+def _drift_of(flow: Flow, name: str) -> Finding:
+    """One stage's drift, at its cost to a whole frame."""
+    lengths = 1e3 * np.diff(flow.times[name])[1:, 0]
+    finding = machine.drift(lengths)
+    if not finding.found or not finding.cost:
+        return finding if name != INFER else dataclasses.replace(finding, stage=INFER)
+    late = machine.levels(lengths)[-2:].mean() * len(lengths) / flow.frames
+    cost = finding.cost * min(1.0, late * (flow.fps or 0) / 1e3)
+    status: Any = "found" if cost >= 0.1 else "clear"
+    return dataclasses.replace(finding, stage=name, cost=cost, gain=1 / (1 - cost), status=status)
+
+
+def of_run(run: Run) -> list[Finding]:
+    if not run.rounds or not len(run.rounds[0].lane):
+        raise ConfigError(f"{run.name} holds no samples to diagnose. {run.error or ''}".strip())
+    samples = run.rounds[0]
+    checks = [
+        startup.warmup(samples.durations_ms / 1e3, startup.steps_of(run)),
+        startup.cold_compile(run, 1 / run.fps if run.fps else 0),
+        feeding.serial_of(run),
+        machine.drift(samples.durations_ms[samples.warmup :], run),
+        machine.fallback(run, run.profile),
+        machine.contention(run),
+    ]
+    if run.video:
+        checks.append(feeding.starved(run.trace.flow, run, run.model_fps))
+    return checks

@@ -1,0 +1,35 @@
+"""What sets some runs apart, other than their speed."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from perfkit.results.run import Run
+from perfkit.tables import size
+
+Difference = tuple[str, tuple[Any, ...]]
+
+
+def differences(runs: Sequence[Run]) -> list[Difference]:
+    """Each fact on which the runs differ, with its value in each."""
+    known = [_facts(run) for run in runs]
+    names = dict.fromkeys(name for facts in known for name in facts)
+    rows = [(name, tuple(facts.get(name) for facts in known)) for name in names]
+    return [(name, values) for name, values in rows if any(v != values[0] for v in values)]
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    machine = dict(run.environment)
+    machine.pop("time", None)
+    facts = {f"{name} version": v for name, v in dict(machine.pop("versions", {})).items()}
+    facts |= {f"{name} driver": v for name, v in dict(machine.pop("drivers", {})).items()}
+    if isinstance(memory := machine.pop("memory_bytes", None), int):
+        machine["memory"] = size(memory)
+    machine["hardware"] = list(dict(machine.pop("devices", {})).values()) or None
+    facts |= machine
+    facts |= {"model": run.name, "model hash": run.model_hash and run.model_hash[:12]}
+    facts |= {"runtime": run.config.runtime, "properties": dict(run.config.properties) or None}
+    obtained = dataclasses.asdict(run.obtained)
+    facts |= {name: value for name, value in obtained.items() if "cache" not in name}
+    facts["measured"] = f"{run.video.source}, end to end" if run.video else "the model alone"
+    return {name.replace("_", " "): value for name, value in facts.items()}

@@ -1,0 +1,135 @@
+"""When each stage of a loop worked on each frame."""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from perfkit.config import whole
+from perfkit.errors import ConfigError
+from perfkit.results import trace_files
+from perfkit.results.flow import Flow, Span
+from perfkit.storage import PathLike
+from perfkit.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MAX_SPANS = 200_000
+
+
+class _Current(threading.local):
+    frame: int | None = None
+
+
+class Trace(Tabular):
+    """Times the stages of your own loop, from any number of threads.
+
+    `wait` is called before a stage's end is read. Pass `torch.cuda.synchronize` or its like for a
+    device that works on after the call returns. Only the latest `max_spans` stages are kept.
+    """
+
+    def __init__(
+        self,
+        wait: Callable[[], object] | None = None,
+        max_spans: int = MAX_SPANS,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        # Appending to a deque and advancing a count are atomic, so no lock is needed.
+        self._spans: deque[Span] = deque(maxlen=whole("max_spans", max_spans))
+        self._wait, self._clock = wait, clock
+        self._current, self._frames = _Current(), itertools.count()
+        self._calls: dict[str, itertools.count[int]] = {}
+
+    def frame(self, number: int | None = None) -> "_Frame":
+        """A block whose stages, on this thread, belong to one frame: the next, or `number`."""
+        return _Frame(self._current, next(self._frames) if number is None else number)
+
+    def stage(
+        self, name: str, frame: int | None = None, wait: Callable[[], object] | None = None
+    ) -> "_Stage":
+        """A block to time. Call the model's stage `infer`; other names are yours to choose."""
+        return _Stage(self, name, frame, wait or self._wait)
+
+    def add(self, name: str, start: float, end: float, frame: int | None = None) -> None:
+        """Record a stage that you timed yourself, such as in a callback, on the trace's clock."""
+        if not end >= start:
+            raise ConfigError(f"The stage {name} starts at {start} and ends at {end}, before that.")
+        if frame is None and (frame := self._current.frame) is None:
+            frame = next(self._calls.get(name) or self._calls.setdefault(name, itertools.count()))
+        self._spans.append((frame, name, start, end))
+
+    @property
+    def flow(self) -> Flow:
+        """The figures, worked out from the spans so far."""
+        return Flow(self._spans.copy())
+
+    @property
+    def fps(self) -> float | None:
+        return self.flow.fps if self._spans else None
+
+    def tables(self) -> list[Table]:
+        if not self._spans:
+            return [Table("An empty trace")]
+        full = len(self._spans) == self._spans.maxlen
+        return [self.flow.table([f"Only the latest {len(self._spans):,} spans are kept."] * full)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each span."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self._spans.copy()), columns=list(trace_files.COLUMNS))
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the `graph` of stages (the default) or a `timeline`."""
+        from perfkit import plots
+
+        return plots.draw_flow(self.flow, kind, ax)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write a .csv that `load_trace` reads, or a .json timeline for ui.perfetto.dev."""
+        return trace_files.write(self.flow, path, overwrite)
+
+
+class _Frame:
+    __slots__ = ("_before", "_current", "_number")
+
+    def __init__(self, current: _Current, number: int) -> None:
+        self._current, self._number = current, number
+
+    def __enter__(self) -> int:
+        self._before, self._current.frame = self._current.frame, self._number
+        return self._number
+
+    def __exit__(self, *_: object) -> None:
+        self._current.frame = self._before
+
+
+class _Stage:
+    __slots__ = ("_frame", "_name", "_start", "_trace", "_wait")
+
+    def __init__(self, trace: Trace, name: str, frame: int | None, wait: Any) -> None:
+        self._trace, self._name, self._frame, self._wait = trace, name, frame, wait
+
+    def __enter__(self) -> None:
+        self._start = self._trace._clock()
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self._wait and kind is None:
+            self._wait()
+        self._trace.add(self._name, self._start, self._trace._clock(), self._frame)
+
+
+def of_spans(spans: list[Span]) -> Trace:
+    trace = Trace(max_spans=max(MAX_SPANS, len(spans) + 1))
+    trace._spans.extend(spans)
+    return trace
+
+
+def load_trace(path: PathLike) -> Trace:
+    """Read a CSV of `frame,stage,start_s,end_s`, which a program in any language can write."""
+    return of_spans(trace_files.read(path))

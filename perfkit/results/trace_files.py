@@ -1,0 +1,117 @@
+"""Traces on disk: the stage CSV, and the JSON timeline that Perfetto and Chrome open."""
+
+import csv
+import io
+import json
+import math
+import re
+from pathlib import Path
+
+from perfkit import storage, tables
+from perfkit.errors import FileError
+from perfkit.results.flow import INFER, Flow, Span
+
+COLUMNS = ("frame", "stage", "start_s", "end_s")
+_EXPECTED = f"Expected the columns {','.join(COLUMNS)}, with times in seconds."
+
+
+def write(flow: Flow, path: storage.PathLike, overwrite: bool) -> Path:
+    writers = {".csv": _csv, ".json": _timeline}
+    if (suffix := Path(path).suffix.lower()) not in writers:
+        raise FileError(f"Cannot save a trace as {path}: expected a name ending in .csv or .json.")
+    return storage.write_text(path, writers[suffix](flow), overwrite)
+
+
+def _csv(flow: Flow) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for frame, name, *times in flow.spans:
+        stamps = (f"{moment - flow.origin:.9f}" for moment in times)
+        writer.writerow([frame, tables.spreadsheet_text(name), *stamps])
+    return "\ufeff" + text.getvalue()
+
+
+def _timeline(flow: Flow) -> str:
+    lanes, order = flow.lanes(), list(flow.times)
+    rows = sorted(
+        {(order.index(str(s[1])), lane) for s, lane in zip(flow.spans, lanes, strict=True)}
+    )
+    tracks = {(order[stage], lane): number for number, (stage, lane) in enumerate(rows, start=1)}
+    events: list[dict[str, object]] = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
+        for (name, _), track in tracks.items()
+    ]
+    for (frame, name, start, end), lane in zip(flow.spans, lanes, strict=True):
+        # Whole nanoseconds, so that rounding cannot make neighbours overlap.
+        begins, ends = (round(1e9 * (moment - flow.origin)) for moment in (start, end))
+        place = {"pid": 1, "tid": tracks[str(name), lane], "args": {"frame": frame}}
+        events.append(
+            {"ph": "X", "name": name, "ts": begins / 1e3, "dur": (ends - begins) / 1e3, **place}
+        )
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}, default=str)
+
+
+def read(path: storage.PathLike) -> list[Span]:
+    lines = storage.read_text(path, "trace").splitlines(keepends=True)
+    for start, line in enumerate(lines[:20]):  # A title, or Excel's "sep=", may stand above.
+        for separator in ",;\t|":
+            names = [_heading(name) for name in line.split(separator)]
+            if set(COLUMNS) <= set(names):
+                places = [names.index(name) for name in COLUMNS]
+                return _rows(path, lines[start + 1 :], start + 1, separator, places, len(names))
+    raise FileError(f"{path} has no heading row that names a trace's columns. {_EXPECTED}")
+
+
+def _heading(name: str) -> str:
+    return re.sub(r"[^a-z]+", "_", name.lower()).strip("_")
+
+
+def _rows(
+    path: object, lines: list[str], above: int, separator: str, places: list[int], width: int
+) -> list[Span]:
+    spans: list[Span] = []
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if not "".join(row).strip():
+                continue
+            if len(row) <= max(places) or "".join(row[width:]).strip():
+                raise ValueError(f"it has {len(row)} values, and the heading has {width}")
+            frame, name, start, end = (row[place].strip() for place in places)
+            if _heading(frame) == "frame":  # Two files were joined.
+                continue
+            name = re.sub(r"^'(?=\s*[=+@-])", "", name)
+            name = INFER if name.lower() == INFER else name
+            span = (_count(frame), name, _number(start), _number(end))
+            if not name or span[3] < span[2]:
+                raise ValueError("the stage ends before it starts" if name else "it has no stage")
+            spans.append(span)
+    except (ValueError, csv.Error) as error:
+        raise FileError(
+            f"Line {above + reader.line_num} of {path}: {error}. {_EXPECTED}"
+        ) from error
+    if not spans:
+        raise FileError(f"{path} has a heading and no rows. {_EXPECTED}")
+    return spans
+
+
+def _count(text: str) -> int:
+    digits = re.sub(r"[.,'’\s](?=\d{3}(?!\d))|[.,]0{1,2}$", "", text)
+    if not re.fullmatch(r"-?\d{1,18}", digits):
+        raise ValueError(f"the frame {text[:40]!r} is not a whole number")
+    return int(digits)
+
+
+def _number(text: str) -> float:
+    """A number as a spreadsheet in any country shows it: 1234.5, 1,234.5, 1234,5 or 1.234,5."""
+    plain = re.sub(r"[\s'’]", "", text).replace("−", "-")
+    if plain.rfind(",") > plain.rfind(".") and plain.count(",") == 1:
+        plain = plain.replace(".", "").replace(",", ".")
+    try:
+        value = float(plain.replace(",", ""))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or abs(value) > 1e12:
+        raise ValueError(f"{text[:40]!r} is not a number of seconds")
+    return value

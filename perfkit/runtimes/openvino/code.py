@@ -1,0 +1,68 @@
+"""A run's configuration as a program that needs only OpenVINO and numpy."""
+
+import pprint
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from perfkit.models import reading
+from perfkit.models.model import Model
+from perfkit.results.run import Run
+from perfkit.runtimes.openvino import pixel_steps
+from perfkit.tensors import PixelInput
+
+_MEASURE = """
+# One entry for each input. Put your own data here.
+inputs = [np.ones(port.shape, port.element_type.to_dtype()) for port in compiled.inputs]
+results = {{}}
+
+
+def keep(request, index):  # Requests finish in any order, and their tensors are reused.
+    results[index] = [tensor.data.copy() for tensor in request.output_tensors]
+
+
+queue = ov.AsyncInferQueue(compiled, {requests})
+queue.set_callback(keep)
+for count in ({requests}, {count}):  # The first pass is warm-up.
+    start = time.perf_counter()
+    for index in range(count):
+        queue.start_async(inputs, index % {requests})
+    queue.wait_all()
+print(f"{{{frames} / (time.perf_counter() - start):.1f}} FPS")
+"""
+
+
+def program(
+    model: Model, pixels: Sequence[PixelInput], run: Run, properties: dict[str, Any], on_cpu: bool
+) -> str:
+    path = model.path
+    if path.is_relative_to(Path.home()):  # The code gets shared; the user's name need not be.
+        path = "~" / path.relative_to(Path.home())
+    lines = ["import time", "from pathlib import Path", "", "import numpy as np"]
+    lines += ["import openvino as ov", "", "core = ov.Core()"]
+    lines += [f"path = Path({path.as_posix()!r})", "model = core.read_model(path.expanduser())"]
+    if reading.ports(reading.read(model.path).inputs, "input") != model.inputs:
+        lines.append(f"model.reshape({ {i: list(p.dims) for i, p in enumerate(model.inputs)} })")
+    if pixels:
+        lines += ["", *_preprocessing(model, pixels, on_cpu)]
+    got = run.obtained
+    settings = pprint.pformat(properties, width=80, sort_dicts=False).replace("\n", "\n" + " " * 11)
+    lines += ["", f"settings = {settings}"]
+    if run.config.cache:
+        lines.append("settings['CACHE_DIR'] = 'model_cache'  # Empty it when the weights change.")
+    lines.append(f"compiled = core.compile_model(model, {got.device!r}, settings)")
+    count = got.requests * max(2, round(2 * (run.model_fps or 0) / got.batch / got.requests))
+    frames = "count" if got.batch == 1 else f"{got.batch} * count"
+    return "\n".join([*lines, _MEASURE.format(requests=got.requests, count=count, frames=frames)])
+
+
+def _preprocessing(model: Model, pixels: Sequence[PixelInput], on_cpu: bool) -> list[str]:
+    lines = ["steps = ov.preprocess.PrePostProcessor(model)"]
+    if model.task and model.task.color.isalpha():
+        order = model.task.color.upper()
+        lines.insert(
+            0, f"# The model will take {order} pixels as uint8 [batch, height, width, channels]."
+        )
+    for pixel in pixels:
+        lines += pixel_steps.source(f"steps.input({model.inputs.index(pixel.port)})", pixel, on_cpu)
+    return [*lines, "model = steps.build()"]

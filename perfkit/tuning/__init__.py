@@ -1,0 +1,1 @@
+"""The search for a faster configuration that gives the same answers."""

@@ -1,0 +1,181 @@
+"""What `tune` returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perfkit import runtimes, stats
+from perfkit.bench.opening import pixel_inputs
+from perfkit.config import Config
+from perfkit.models.model import Model
+from perfkit.results.predictions import Agreement
+from perfkit.results.runs import Runs
+from perfkit.tables import Table, Tabular, cell, number
+from perfkit.tuning.space import SEARCHED
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+    from perfkit.tuning.search import Search
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Tabular):
+    """`best` is the config to use and `model` the model to use it with.
+
+    `speedup` and its 95% `interval` come from a fresh measurement against the plain hint; they
+    are 1 and `None` if the answer is to keep the default. `agreement` is `None` for f32 itself.
+    """
+
+    goal: str
+    verdict: str
+    best: Config
+    model: Model
+    speedup: float
+    interval: stats.Interval | None
+    agreement: Agreement | None
+    runs: Runs
+    outcomes: tuple[tuple[Agreement | None, str], ...]  # One for each of `runs`.
+    untried: tuple[tuple[Config, str], ...]
+    seconds: Mapping[str, float]
+    status: str
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, search: "Search", model: Model, seconds: Mapping[str, float]) -> "Tuning":
+        winner, default = search.winner, search.default
+        _, ratio, bounds = (
+            search.final if search.final and winner is not default else (0, 1.0, None)
+        )
+        if default.eligible:
+            default.outcome = "the default"
+        if winner.eligible:
+            winner.outcome = "the default, kept" if winner is default else "the winner"
+        measured = [trial for trial in search.trials if trial.run]
+        why = "stopped first" if search.interrupted else "no time left in the budget"
+        notes = [*search.notes, *model.notes]
+        if checked := next((t.agreement for t in search.trials if t.agreement), None):
+            least = f"{search.threshold:.0%}" if search.threshold <= 1 else f"{search.threshold} dB"
+            notes.append(
+                f"Agreement is {checked.measure} against f32, on {checked.frames} inputs that were "
+                f"not used to calibrate; {least} was required. It is not accuracy."
+            )
+        return cls(
+            goal=search.goal,
+            verdict=_verdict(search),
+            best=winner.config,
+            model=model,
+            speedup=ratio,
+            interval=bounds,
+            agreement=winner.agreement,
+            runs=Runs(dataclasses.replace(t.run, config=t.config) for t in measured if t.run),
+            outcomes=tuple((trial.agreement, trial.outcome) for trial in measured),
+            untried=tuple(
+                (
+                    t.config,
+                    (t.outcome or why) + (f": {t.agreement}" if t.outcome and t.agreement else ""),
+                )
+                for t in search.trials
+                if not t.run
+            ),
+            seconds=seconds,
+            status="interrupted" if search.interrupted else "ok",
+            notes=tuple(notes),
+        )
+
+    def code(self) -> str:
+        """A program that runs the winner with OpenVINO alone."""
+        model = self.model.fixed(self.best)
+        run = next(run for run in self.runs if run.config == self.best)
+        return runtimes.adapter(self.best.runtime).code(model, pixel_inputs(model), run)
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        rows = zip(self.runs, self.outcomes, strict=True)
+        return {
+            "goal": self.goal,
+            "status": self.status,
+            "verdict": self.verdict,
+            "best": self.best.to_dict(),
+            "model": str(self.model.path),
+            "speedup": self.speedup,
+            "interval": self.interval,
+            "agreement": self.agreement.value if self.agreement else 1.0,
+            "agreement_detail": self.agreement and dataclasses.asdict(self.agreement),
+            "trials": [
+                {"config": run.config.to_dict(), **run.summary(), "outcome": outcome}
+                | {"agreement": agreement and agreement.value}
+                for run, (agreement, outcome) in rows
+            ],
+            "untried": [{"config": c.to_dict(), "reason": reason} for c, reason in self.untried],
+            "seconds": dict(self.seconds),
+            "notes": self.notes,
+        }
+
+    def tables(self) -> list[Table]:
+        spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
+        answer = [("Answer", self.verdict), ("Config", self.best), ("Model", self.model.path.name)]
+        answer += [("Agreement with f32", self.agreement or "it is f32"), ("Time", spent)]
+        rows = [
+            (
+                _label(run.config),
+                run.fps,
+                run.latency_ms.p50,
+                run.latency_ms.p99,
+                agreement,
+                outcome,
+            )
+            for run, (agreement, outcome) in zip(self.runs, self.outcomes, strict=True)
+        ]
+        header = ("Candidate", "FPS", "p50 ms", "p99 ms", "Agreement", "Outcome")
+        drift = "Rows were measured at different times. Only the outcomes compare like with like."
+        tables = [
+            Table(f"Tuning {self.model.name} for {self.goal}", answer, notes=self.notes),
+            Table("Measured", rows, header, [drift]),
+        ]
+        left = [(_label(config), reason) for config, reason in self.untried]
+        return tables + [Table("Not measured", left, ("Candidate", "Why"))] * bool(left)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each candidate that was measured."""
+        agreements: list[Any] = [found and found.value for found, _ in self.outcomes]
+        outcomes = [outcome for _, outcome in self.outcomes]
+        return self.runs.to_frame().assign(agreement=agreements, outcome=outcomes)
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the candidates: `tradeoff` (the default), `fps` or `distribution`."""
+        timed = any(run.latency_ms.p50 for run in self.runs)
+        return self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+
+
+def _label(config: Config) -> str:
+    words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
+    return cell([v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()])
+
+
+def _verdict(search: "Search") -> str:
+    winner, default, limit = search.winner, search.default, search.limit_ms
+    measured = ""
+    if search.final:
+        leader, ratio, bounds = search.final
+        span = f" (95% interval {bounds[0]:.2f} to {bounds[1]:.2f})" if bounds else ""
+        gain = "as quick as" if search.goal == "latency" else "the FPS of"
+        measured = f"{_label(leader.config)} gave {ratio:.2f}× {gain} the plain hint{span}"
+    if not winner.eligible:
+        return f"No candidate counts, not even the default: it {default.outcome}."
+    if limit and not search.track.within_limit(winner):
+        return (
+            f"Nothing stayed under {limit:g} ms. The config below came to "
+            f"{number(winner.tail_ms, 'ms')}; try a smaller model or shape."
+        )
+    if winner is default:
+        if search.interrupted:
+            return "Keep the default for now: the search was stopped before anything was confirmed."
+        return f"Keep the default: nothing was surely better. {measured}".rstrip(". ") + "."
+    if not default.eligible:
+        return f"The default {default.outcome}. {measured}."
+    if limit and not search.track.within_limit(default):
+        return f"The default is over {limit:g} ms. Under that limit, {measured}."
+    return f"{measured}."

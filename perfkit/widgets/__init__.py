@@ -1,0 +1,1 @@
+"""Clicks into calls. Nothing here measures."""

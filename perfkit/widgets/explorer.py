@@ -1,0 +1,200 @@
+"""`explore`: settings, buttons, a live preview and the runs so far."""
+
+import dataclasses
+import html
+from base64 import b64encode
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as w
+
+from perfkit import hardware, storage
+from perfkit.errors import PerfkitError, gist
+from perfkit.models.catalog import DETECTOR
+from perfkit.models.loading import ModelLike, load_model
+from perfkit.progress import Progress
+from perfkit.reporting import page
+from perfkit.reporting.privacy import scrub
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+from perfkit.tables import Table, number
+from perfkit.widgets import controls, jobs
+from perfkit.widgets.board import STYLE, Board
+from perfkit.widgets.controls import text
+from perfkit.widgets.form import Form
+
+MOST_LINKED_BYTES = 20 * 2**20
+
+
+class Explorer:
+    """Shows as a widget. `runs` holds what it has measured."""
+
+    def __init__(self, form: Form, folder: Path) -> None:
+        self._form, self._folder, self._board = form, folder, Board()
+        self._runner = jobs.Runner(self._show)
+        self._answers: list[Any] = []
+        self._status = w.HTML("Choose the settings, and press Run.").add_class("perfkit-status")
+        self._bar = w.FloatProgress(max=1, layout=w.Layout(width="160px", display="none"))
+        self._preview = w.Image(format="jpeg", layout=w.Layout(display="none", max_width="480px"))
+        self._saved = w.HTML()
+        self._buttons: dict[str, w.Button] = {}
+        actions = [
+            self._button("Run", "Measure these settings", partial(self._start, jobs.measure)),
+            self._button("Stop", "End the work in progress", self._stop),
+            self._button("Tune", "Search for faster settings", partial(self._start, jobs.tune)),
+            self._button(
+                "Why?", "Look for what holds it back", partial(self._start, jobs.diagnose)
+            ),
+        ]
+        exports = [
+            self._button(name, f"Save every run as {file}", partial(self._export, file))
+            for name, file in (
+                ("CSV", "runs.csv"),
+                ("JSON", "runs.json"),
+                ("Report", "report.html"),
+            )
+        ]
+        self._buttons["Run"].button_style = "primary"
+        self._set_busy(False)
+        self._board.box.children += (controls.row(w.Label("Export"), *exports, self._saved),)
+        parts = [form.box, controls.row(*actions, self._bar), self._status, self._preview]
+        style = w.HTML(STYLE, layout=w.Layout(display="none"))
+        self._box = w.VBox([style, *parts, self._board.box]).add_class("perfkit-explorer")
+
+    @property
+    def runs(self) -> Runs:
+        return self._board.runs
+
+    def close(self) -> None:
+        """Stop the worker process, and take the widget off the page."""
+        self._runner.close()
+        self._box.close()
+
+    def _button(self, name: str, tooltip: str, action: Callable[[], None]) -> w.Button:
+        def clicked(_: Any) -> None:
+            try:
+                action()
+            except Exception as error:  # From a callback, it would vanish into JupyterLab's log.
+                self._fail(error)
+
+        button = w.Button(description=name, tooltip=tooltip, layout=w.Layout(width="84px"))
+        button.on_click(clicked)
+        self._buttons[name] = button
+        return button
+
+    def _fail(self, error: Exception) -> None:
+        own = isinstance(error, PerfkitError)
+        words = str(error) if own else f"{type(error).__name__}: {gist(error)}"
+        self._status.value = text(words, "perfkit-error")
+
+    def _set_busy(self, busy: bool) -> None:
+        self._board.pause(busy)
+        self._bar.value, self._bar.layout.display = 0, None if busy else "none"
+        for name, button in self._buttons.items():
+            button.disabled = busy != (name == "Stop")
+
+    def _start(self, job: Callable[..., Any]) -> None:
+        if self._buttons["Run"].disabled:  # A second click was already on its way.
+            return
+        order = self._form.order()
+        if order.mode == "save" and job is jobs.measure:
+            order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
+        self._set_busy(True)
+        self._status.value, self._preview.layout.display = "Starting…", "none"
+        self._runner.start(job, order, partial(self._finish, order))
+
+    def _stop(self) -> None:
+        if self._runner.busy:
+            self._status.value = "Stopping…"
+            self._runner.stop()
+
+    def _show(self, update: Progress) -> None:
+        self._bar.value = update.done / update.total if update.total else 0
+        speed = f", at {number(update.fps)} FPS" if update.fps else ""
+        self._status.value = text(f"{update.phase}{speed}…")
+        if update.jpeg:
+            self._preview.value, self._preview.layout.display = update.jpeg, None
+
+    def _finish(self, order: jobs.Order, result: Any) -> None:
+        try:
+            if result is None or isinstance(result, Exception):
+                for draft in (
+                    self._folder.glob(f".{order.out.stem}-????????.mp4") if order.out else ()
+                ):
+                    draft.unlink()
+            if result is None:
+                self._status.value = "Stopped."
+            elif isinstance(result, Exception):
+                self._fail(result)
+            else:
+                self._take(*(result if isinstance(result, tuple) else (None, result)))
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._set_busy(False)
+
+    def _take(self, answer: Any, entry: jobs.Entry) -> None:
+        board, run = self._board, entry.run
+        board.add(entry)
+        words = [f"Run {len(board.entries)}: {number(run.fps)} FPS.", *run.notes]
+        if answer is not None:
+            self._answers.append(answer)
+            blocks = page.section(answer, self._folder)["blocks"]
+            board.panes["Answer"].value = "".join(map(str, blocks))
+            board.tabs.selected_index = list(board.panes).index("Answer")
+            words = [answer.verdict]
+        self._status.value = text(" ".join(words))
+
+    def _export(self, name: str) -> None:
+        path, runs = storage.unused(self._folder / name), self.runs
+        if path.suffix == ".html":
+            page.report([runs, *self._answers], path)
+        else:
+            (runs.to_csv if path.suffix == ".csv" else runs.save)(path)
+        self._saved.value = text(f"Wrote {storage.link(path, Path.cwd(), quoted=True)}")
+        if path.stat().st_size <= MOST_LINKED_BYTES:  # The kernel may be on another machine.
+            data = "data:application/octet-stream;base64," + b64encode(path.read_bytes()).decode()
+            link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'
+            self._saved.value += f" ({link})"
+
+    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
+        """The widget, and what stands in for it where there is no kernel."""
+        order, board = self._form.order(), self._board
+        rows = [
+            ("Model", Path(self._form.model.field.value).name),
+            ("Video", Path(order.video).name),
+        ]
+        rows += [(name.title(), str(value)) for name, value in order.config.changed().items()]
+        tables = [Table("The explorer (controls and buttons, once this cell runs)", rows)]
+        tables += [board.still()] * bool(board.entries)
+        still = "".join(table.to_html() for table in tables)
+        still += board.picture() if board.entries else ""
+        plain = "\n".join(table.to_text() for table in tables)
+        return self._box._repr_mimebundle_(**keywords) | {
+            "text/html": scrub(still),
+            "text/plain": plain,
+        }
+
+
+def explore(
+    model: ModelLike = DETECTOR,
+    video: storage.PathLike | None = None,
+    *,
+    device: str | None = None,
+    runs: Iterable[Run] = (),
+    folder: storage.PathLike = "output",
+) -> Explorer:
+    """Try settings by hand. Measuring happens in a worker process, so the kernel stays free.
+
+    `runs` are earlier results to start the table with. Exports and videos go to `folder`.
+    """
+    explorer = Explorer(Form(model, video, device, hardware.devices()), storage.absolute(folder))
+    if earlier := [run for run in Runs([runs] if isinstance(runs, Run) else runs) if run.fps]:
+        loaded, unknown = load_model(model), "# This run was made elsewhere. Run it here again."
+        for run in earlier:
+            own = run.model_hash == loaded.hash
+            explorer._board.add(jobs.entry(loaded, run, None) if own else jobs.Entry(run, unknown))
+        explorer._board.redraw()
+    return explorer

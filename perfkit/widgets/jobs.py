@@ -1,0 +1,140 @@
+"""What the explorer's buttons ask of the worker process, and the thread that waits for it."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import perfkit as pk
+from perfkit import runtimes
+from perfkit.bench.filling import settle
+from perfkit.bench.opening import pixel_inputs
+from perfkit.config import Config
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress
+from perfkit.results.run import Run
+from perfkit.worker import Worker
+
+SHOW_EVERY_S = 0.45
+
+
+@dataclass(frozen=True)
+class Order:
+    """The state of the form when a button was pressed."""
+
+    model: Any
+    video: str
+    mode: str
+    config: Config
+    seconds: float
+    frames: int
+    out: Path | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the table."""
+
+    run: Run
+    code: str
+
+
+def entry(model: Model, run: Run, video: str | None) -> Entry:
+    footage = video if model.task else None
+    settled, _ = settle(model, run.config, footage, lambda _: None)
+    return Entry(
+        run, runtimes.adapter(run.config.runtime).code(settled, pixel_inputs(settled), run)
+    )
+
+
+def _loaded(order: Order, progress: Listener) -> tuple[Model, str | None]:
+    progress(Progress("Loading the model (a catalog model is downloaded once)"))
+    model = pk.load_model(order.model)
+    return model, order.video if order.mode != "model" or model.task else None
+
+
+def measure(order: Order, progress: Listener) -> Entry:
+    model, video = _loaded(order, progress)
+    if order.mode == "model":
+        run = pk.benchmark(
+            model, config=order.config, inputs=video, seconds=order.seconds, progress=progress
+        )
+    else:
+        run = pk.run_video(
+            order.video, model, config=order.config, out=order.out, max_frames=order.frames,
+            progress=progress, previews=True,
+        )  # fmt: skip
+    return entry(model, run, video)
+
+
+def tune(order: Order, progress: Listener) -> tuple[Any, Entry]:
+    model, video = _loaded(order, progress)
+    goal = "throughput" if order.mode == "model" else "end-to-end"
+    goal = "latency" if order.config.hint == "latency" else goal
+    config = Config(order.config.runtime, cache=order.config.cache)
+    result = pk.tune(
+        model, video, goal, budget=15 * order.seconds, config=config, progress=progress
+    )
+    return result, Entry(next(r for r in result.runs if r.config == result.best), result.code())
+
+
+def diagnose(order: Order, progress: Listener) -> tuple[Any, Entry]:
+    model, _ = _loaded(order, progress)
+    video = None if order.mode == "model" else order.video
+    result = pk.diagnose(
+        model, video, config=order.config, seconds=2 * order.seconds, progress=progress
+    )
+    assert result.run
+    return result, entry(model, result.run, video)
+
+
+class Runner:
+    """Runs one job at a time, off the kernel's thread."""
+
+    def __init__(self, show: Listener) -> None:
+        self._show, self._worker = show, Worker()
+        self._thread: threading.Thread | None = None
+        self._stopping = False
+        self._shown: tuple[float, Progress] = (0.0, Progress(""))
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def start(self, job: Callable[..., Any], order: Order, done: Callable[[Any], None]) -> None:
+        """`done` gets the job's result, or its error, or `None` if it was stopped."""
+
+        def run() -> None:
+            try:
+                result = self._worker.call(job, order, progress=self._heard)
+            except Exception as error:
+                result = None if self._stopping else error
+            done(result)
+
+        self._stopping = False
+        self._thread = threading.Thread(target=run, name="perfkit-explorer", daemon=True)
+        self._thread.start()
+
+    def _heard(self, update: Progress) -> None:
+        if self._stopping:  # Stop came before there was a process to kill.
+            self._worker.kill()
+        elif update.phase != self._shown[1].phase or time.monotonic() > self._shown[0]:
+            self._shown = time.monotonic() + SHOW_EVERY_S, dataclasses.replace(update, jpeg=None)
+            self._show(update)
+
+    def stop(self) -> None:
+        if self.busy:
+            self._stopping = True
+            self._worker.kill()
+
+    def wait(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def close(self) -> None:
+        self.stop()
+        self.wait()
+        self._worker.close()

@@ -1,0 +1,69 @@
+"""A real JupyterLab, started as `perfkit lab` starts it, for a browser to drive."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import psutil
+from playwright.sync_api import sync_playwright
+
+
+@contextlib.contextmanager
+def chromium():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        yield browser
+        browser.close()
+
+
+@contextlib.contextmanager
+def jupyterlab(folder):
+    """Yield what the server says of itself: `url`, `token`, `hostname` and so on."""
+    state = Path(folder, ".state")
+    names = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    env = {**os.environ, **{name: str(state / name) for name in names}}
+    env.pop("MPLBACKEND", None)
+    port = f"--port={20_000 + secrets.randbelow(10_000)}"
+    command = [sys.executable, "-m", "perfkit", "lab", folder, "--no-browser", port]
+    state.mkdir(parents=True)
+    with (state / "log").open("w") as log:
+        server = psutil.Popen(command, env=env, stdout=log, stderr=subprocess.STDOUT)
+    try:
+        while "Control-C" not in (said := (state / "log").read_text()):
+            assert server.poll() is None, said
+            time.sleep(0.1)
+        yield json.loads(next(state.glob("*/jpserver-*.json")).read_text())
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [*server.children(recursive=True), server]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        server.wait()
+
+
+def run_cells(browser, server, folder, *cells):
+    """Open a new notebook with these cells, run the first, and return the page."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=cells, metadata=kernel), Path(folder, "try.ipynb")
+    )
+    page = browser.new_page(viewport={"width": 1400, "height": 1500})
+    page.set_default_timeout(120_000)
+    page.goto(f"{server['url']}lab/tree/try.ipynb?token={server['token']}&reset")
+    page.get_by_text("| Idle").wait_for()
+    run_cell(page, 0)
+    return page
+
+
+def run_cell(page, index):
+    page.locator(".jp-Notebook:visible .jp-Cell .cm-content").nth(index).click()
+    page.keyboard.press("Control+Enter")

@@ -1,0 +1,230 @@
+"""The rules, on made-up samples. No clock is read."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import perfkit as pk
+from perfkit.bench.probes import Pause, after_pauses
+from perfkit.diagnosis import calls, feeding, machine, startup
+from perfkit.results.layers import Layer, Profile
+from perfkit.results.readings import Readings
+from tests import makers
+
+
+def noise(count, seed=0, spread=0.05):
+    return np.random.default_rng(seed).lognormal(0, spread, count)
+
+
+def loop(frames=60, pause=0.0, **stages_ms):
+    """A serial loop. A stage's cost is a number, or a function of the frame."""
+    trace, now, jitter = pk.Trace(), 0.0, iter(noise(frames * len(stages_ms)))
+    for frame in range(frames):
+        now += pause(frame) if callable(pause) else pause
+        for name, ms in stages_ms.items():
+            length = (ms(frame) if callable(ms) else ms) * next(jitter) / 1e3
+            trace.add(name, now, now + length, frame)
+            now += length
+    return trace
+
+
+def causes(subject):
+    return [finding.cause for finding in pk.diagnose(subject).findings]
+
+
+def changed(run, obtained=(), sensors=(), cores=4, quota=None, **fields):
+    readings = Readings(
+        tuple(range(8)), {k: tuple(np.resize(v, 8).tolist()) for k, v in dict(sensors).items()}
+    )
+    return dataclasses.replace(
+        run,
+        obtained=dataclasses.replace(run.obtained, **{"threads": cores, **dict(obtained)}),
+        environment={"cores": cores, "physical_cores": cores, "cpu_quota": quota},
+        readings=readings if sensors else None,
+        **fields,
+    )
+
+
+HEALTHY = makers.run_of(10 * noise(300), warmup=5)
+
+
+def test_a_healthy_run_lists_what_was_checked():
+    diagnosis = pk.diagnose(changed(HEALTHY, sensors={"cpu_own": 98, "cpu_others": 1}))
+    assert diagnosis.findings == [] and "Nothing found" in repr(diagnosis)
+    assert diagnosis["contention"].status == "clear" and diagnosis["idle"].status == "not checked"
+    assert len(diagnosis.summary()["checked"]) == 11
+    assert causes(loop(decode=1, infer=20)) == []
+
+
+def test_the_starving_stage_is_named_with_a_waterfall_and_a_bound():
+    (finding,) = pk.diagnose(loop(decode=20, resize=275, infer=5)).findings
+    assert (finding.cause, finding.stage, finding.verdict) == ("starved", "resize", "untested")
+    assert (finding.cost, finding.gain) == pytest.approx((295 / 300, 12), rel=0.03)
+    labels, fps = finding.picture.series[""]
+    assert labels == ["the model alone", "decode", "resize", "the application"]
+    assert fps == pytest.approx([200, 40, 3.33, 3.33], rel=0.03)
+
+
+def test_overlapping_stages_blame_the_one_that_sets_the_pace():
+    trace = pk.Trace()
+    for frame in range(50):
+        for name, offset, length in (
+            ("decode", 0, 0.04),
+            ("infer", 0.04, 0.01),
+            ("draw", 0.05, 0.03),
+        ):
+            trace.add(name, 0.04 * frame + offset, 0.04 * frame + offset + length, frame)
+    (finding,) = pk.diagnose(trace).findings
+    assert finding.stage == "decode" and finding.gain == pytest.approx(4 / 3, rel=0.06)
+
+
+def test_time_outside_every_stage_and_a_nested_stage_are_blamed_rightly():
+    assert pk.diagnose(loop(pause=0.05, infer=10)).findings[0].stage == "between stages"
+    trace = loop(prepare=50, infer=10)
+    for frame, name, start, end in trace.flow.spans:
+        if name == "prepare":
+            trace.add("resize", start + 0.001, end - 0.001, frame)
+    assert pk.diagnose(trace).findings[0].stage == "resize"
+
+
+def test_a_slow_first_call_is_warmup_and_nothing_else():
+    diagnosis = pk.diagnose(loop(decode=0.1, infer=lambda frame: 10 if frame else 10_000))
+    assert [f.cause for f in diagnosis] == ["warmup"] and diagnosis["warmup"].cost > 0.9
+    said = startup.break_even({"CPU": 0.2, "GPU": 10.01}, {"CPU": 25, "GPU": 200})
+    assert said == "GPU starts 9.81 s later than CPU, and wins after 281 frames."
+
+
+def test_findings_are_ordered_by_cost():
+    def first(ms):
+        return lambda frame: 10 if frame else ms
+
+    assert causes(loop(decode=5, infer=first(9000))) == ["warmup", "starved"]
+    assert causes(loop(decode=90, infer=first(300))) == ["starved", "warmup"]
+
+
+def test_a_cache_that_cannot_work_is_found_and_a_first_miss_is_not():
+    miss = {"from_cache": False, "cache_miss": "the weights changed"}
+    first = changed(HEALTHY, miss, compile_s=5.0)
+    assert causes(first) == [] and "weights changed" in pk.diagnose(first)["cold-compile"].evidence
+    off = dataclasses.replace(first, config=pk.Config(cache=False))
+    assert causes(off) == ["cold-compile"]
+    for cached_s, verdict in ((0.5, "confirmed"), (4.99, "refuted")):
+        cached = changed(HEALTHY, {"from_cache": True}, compile_s=cached_s)
+        finding = startup.cold_compile(off, 0.01, cached)
+        assert (finding.verdict, finding.found) == (verdict, verdict == "confirmed")
+
+
+def test_serial_and_device_need_a_sure_gain():
+    assert causes(changed(HEALTHY, {"threads": 1})) == ["serial"]
+
+    def rounds(ms, seed):
+        return makers.run_of(*([ms * jitter] * 5 for jitter in noise(10, seed)))
+
+    gpu, cpu = rounds(1000 / 326, 1), rounds(1000 / 421, 2)
+    finding = feeding.better_of("device", gpu, {"CPU at batch 1": cpu}, "Use {}.")
+    assert (finding.found, finding.verdict, finding.advice) == (
+        True,
+        "confirmed",
+        "Use CPU at batch 1.",
+    )
+    finding = feeding.better_of("device", cpu, {"GPU at batch 1": gpu}, "Use {}.")
+    assert (finding.found, finding.verdict) == (False, "refuted")
+
+
+def test_drift_is_a_trend_and_not_a_jump_or_a_wander():
+    rising = 10 * np.linspace(1, 1.5, 300) * noise(300)
+    assert causes(makers.run_of(rising)) == ["drift"]
+    jump = makers.run_of(np.repeat([10, 15], 150) * noise(300))
+    assert causes(jump) == []
+    hot = pk.diagnose(changed(jump, sensors={"cpu_mhz": [3000] * 4 + [2000] * 4}))["drift"]
+    assert hot.found and "clock fell" in hot.advice
+    assert "clock" not in pk.diagnose(makers.run_of(rising))["drift"].advice
+    waves = (10 + 3 * np.sin(np.arange(300) / 15 + phase) for phase in range(12))
+    assert not any(machine.drift(wave).found for wave in waves)
+    slowing = pk.diagnose(loop(200, track=lambda frame: 1 + frame / 10, infer=100))["drift"]
+    assert (slowing.found, slowing.stage) == (True, "track")
+
+
+@pytest.mark.parametrize(
+    ("facts", "evidence"),
+    [
+        ({"sensors": {"cpu_own": 50, "cpu_others": 49}}, "others 49%"),
+        ({"quota": 1.0}, "quota allows 1 cores"),
+        ({"sensors": {"cpu_own": 99, "threads_ready": 16}}, "16 threads"),
+        ({"sensors": {"cpu_own": 25, "cpu_others": 70}, "obtained": {"threads": 1}}, None),
+        ({"sensors": {"cpu_own": 50, "cpu_others": 20}}, None),
+    ],
+)
+def test_contention(facts, evidence):
+    finding = machine.contention(changed(HEALTHY, **facts))
+    assert finding.found == bool(evidence) and (evidence or "") in finding.evidence
+
+
+def test_fallback():
+    def layers(kernel, precision="f32"):
+        return Profile(
+            (
+                Layer("a", "Convolution", 8, "CPU", precision, kernel),
+                Layer("b", "NMS", 2, kernel="ref"),
+            )
+        )
+
+    assert causes(changed(HEALTHY, profile=layers("jit_avx2_f32"))) == []
+    for run in (
+        changed(HEALTHY, {"fell_back": True}),
+        changed(HEALTHY, {"emulated": True}),
+        changed(HEALTHY, config=pk.Config(precision="f16")),
+        changed(HEALTHY, profile=layers("ref_any_f32")),
+        changed(HEALTHY, {"precision": "int8"}, profile=layers("jit_avx2_f32")),
+    ):
+        assert causes(run) == ["fallback"]
+
+
+class Sleepy:
+    """A device, and its clock. It takes `penalty` times as long once it has idled for 0.3 s."""
+
+    def __init__(self, penalty, copy_s=0.0):
+        self.now = self.busy = 0.0
+        self.penalty, self.copy_s = penalty, copy_s
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def compute(self):
+        self.now += 0.01 * (self.penalty if self.now - self.busy > 0.3 else 1)
+        self.busy = self.now
+
+    def probe(self, pauses):
+        steps = (lambda: None, self.compute, lambda: self.sleep(self.copy_s))
+        return after_pauses(steps, pauses, lambda: self.now, self.sleep)
+
+
+def test_an_idle_penalty_is_found_with_what_keeping_warm_gains_and_costs():
+    device = Sleepy(1.5)
+    probes = device.probe(calls.plan(4))
+    assert [p.pause for p in probes] != calls.plan(4)
+    pause = calls.suspect(probes)
+    assert pause == Pause(0.5, 0.1)
+    finding = calls.idle(probes, device.probe([Pause(0.5), pause] * 4))
+    assert (finding.verdict, finding.gain) == ("confirmed", pytest.approx(1.5))
+    assert "busy 9%" in finding.result and not calls.transfer(probes).found
+    assert not calls.idle(probes, Sleepy(1).probe([Pause(0.5), pause] * 4)).found
+    assert calls.suspect(Sleepy(1.05).probe(calls.plan(4))) is None
+
+
+def test_an_idle_penalty_shows_in_a_trace_that_pauses():
+    def pause(frame):
+        return 0.5 * (frame % 4 == 0)
+
+    assert "idle" in causes(loop(pause=pause, infer=lambda frame: 20 if pause(frame) else 10))
+    assert pk.diagnose(loop(pause=pause, infer=10))["idle"].status == "clear"
+
+
+def test_transfer_and_reshape():
+    finding = calls.transfer(Sleepy(1, copy_s=0.03).probe(calls.plan(1)))
+    assert (finding.found, finding.stage, finding.cost) == (True, "copy out", pytest.approx(0.75))
+    assert not calls.reshape([(0.0105, 0.01, 0.01)] * 5).found
+    for static, verdict in ((0.012, "confirmed"), (0.08, "refuted")):
+        finding = calls.reshape([(0.05, 0.01, static)] * 5)
+        assert (finding.found, finding.verdict) == (True, verdict)

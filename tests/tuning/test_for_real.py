@@ -1,0 +1,133 @@
+"""INT8, agreement and the tuner, with the real NNCF and OpenVINO."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+import pytest
+
+import perfkit as pk
+from perfkit import errors
+from perfkit.models import inputs
+from perfkit.results.predictions import Classes
+from perfkit.tasks.agreement import agreement
+from perfkit.tasks.detection import SSD
+from perfkit.tasks.images import SuperResolution
+from tests import makers
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    random, x = np.random.default_rng(0), makers.image((-1, 3, 32, 32))
+    y = x
+    for channels in (3, 16):
+        weights = np.float32(random.normal(0, 0.2, (16, channels, 3, 3)))
+        y = ops.relu(ops.convolution(y, weights, [1, 1], [1, 1], [1, 1], [1, 1]))
+    ov.save_model(ov.Model([ops.reduce_mean(y, [2, 3])], [x]), tmp_path / "tiny.xml")
+    return tmp_path / "tiny.xml"
+
+
+def test_int8_works_everywhere_and_is_cached_by_its_frames(classifier, clip, home):
+    with pytest.warns(pk.PerfkitWarning, match="sample clip"):
+        default = pk.benchmark(classifier, precision="int8", batch=2, max_frames=4, profile=True)
+    assert default.obtained.precision == "int8" and "8" in str(default.profile.by("precision"))
+    own = pk.run_video(clip, classifier, precision="int8")
+    assert "frames of clip.mp4" in own.notes[0] and own.model_hash != default.model_hash
+    made = {file: file.stat().st_mtime_ns for file in home.glob("models/int8/*.bin")}
+    (again,) = pk.sweep(classifier, precision="int8", inputs=clip, seconds=0.05, rounds=1)
+    assert again.model_hash == own.model_hash
+    assert len(made) == 2 and made == {file: file.stat().st_mtime_ns for file in made}
+
+
+def test_without_nncf_the_error_gives_the_command(classifier, monkeypatch):
+    monkeypatch.setattr(errors, "installed", lambda _: False)
+    with pytest.raises(pk.PerfkitError, match='pip install "nncf"'):
+        pk.benchmark(classifier, precision="int8")
+
+
+def test_no_frame_both_calibrates_and_checks(classifier, tmp_path):
+    greys = [np.full((32, 32, 3), 5 * level, np.uint8) for level in range(40)]
+    video = makers.write_video(tmp_path / "a.mkv", greys, "ffv1")
+    one, other = (
+        {int(f.mean()) for f in part} for part in inputs.spread(pk.load_model(classifier), video)
+    )
+    assert len(one) == len(other) == 20 and not one & other
+
+
+def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, clip, tmp_path):
+    files = ("--out", tmp_path / "fast.xml", "--code", tmp_path / "fast.py")
+    words = ("--video", clip, "--budget", 2, "--precision", "int8", "--device", "CPU", "--batch", 2)
+    result = makers.cli("tune", classifier, *words, *files, "--json")
+    assert result.returncode == 0, result.stderr
+    tuned = json.loads(result.stdout)
+    assert tuned["agreement"] >= 0.95 and tuned["speedup"] >= 1
+    (tmp_path / "best.json").write_text(json.dumps(tuned["best"]))
+    words = ("--config", tmp_path / "best.json", "--max-frames", 4, "--json")
+    again = json.loads(makers.cli("bench", tuned["model"], *words).stdout)
+    assert (again["precision"], again["batch"]) == ("int8", 2)
+
+    # With perfkit barred, the program must give perfkit's own answer for its input of ones.
+    code = (tmp_path / "fast.py").read_text()
+    program = f"import sys; sys.modules['perfkit'] = None\n{code}\nprint(results[0][0][0].tolist())"
+    lines = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).splitlines()
+    task = pk.load_model(classifier).task
+    raw = makers.Raw(mean=task.mean, scale=task.scale)
+    (ours,) = pk.stream(np.ones((32, 32, 3), np.uint8), tuned["model"], task=raw, device="CPU")
+    assert b"FPS" in lines[0] and json.loads(lines[1]) == pytest.approx(
+        ours.value, rel=0.02, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("goal", ["latency", "end-to-end"])
+def test_the_other_goals_run(classifier, clip, goal):
+    result = pk.tune(classifier, clip, goal, budget=1.5, precision="f32", progress=False)
+    assert all(bool(run.video) == (goal == "end-to-end") for run in result.runs)
+    assert len(result.to_frame()) == len(result.runs) > 1 and result.plot().get_title("left")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"goal": "fast"}, "latency, throughput, end-to-end"),
+        ({"budget": 0}, "budget"),
+        ({"min_agreement": 95}, "from 0 to 1"),
+        ({"max_latency_ms": -1}, "above 0"),
+        ({"video": "missing.mp4"}, "missing.mp4"),
+        ({"device": "GPU.7"}, "no GPU.7"),
+    ],
+)
+def test_bad_input_is_named(classifier, settings, message):
+    with pytest.raises(pk.PerfkitError, match=message):
+        pk.tune(classifier, **settings)
+
+
+def boxes(*rows):
+    return pk.Detections([[x, 0, x + 10, 10] for x, _, _ in rows], *np.reshape(rows, (-1, 3)).T[1:])
+
+
+def test_boxes_match_by_place_and_class_once_each():
+    truth = boxes((0, 0.9, 1), (50, 0.9, 1))
+    for found, share in (
+        (boxes((1, 0.8, 1), (51, 0.6, 1)), 1),
+        (boxes((0, 0.9, 1), (50, 0.9, 2)), 0.5),
+        (boxes((0, 0.9, 1), (1, 0.9, 1)), 0.5),
+        (boxes(), 0),
+    ):
+        assert agreement([found], [truth], SSD()).value == share
+    near = agreement([boxes((0, 0.49, 1))], [boxes((0, 0.51, 1))], SSD())
+    assert (near.value, near.strict) == (1, 0)
+    assert agreement([boxes()], [boxes()], SSD()).value is None
+
+
+def test_classes_images_and_raw_outputs():
+    def top(*ids):
+        return Classes(np.ones(5), np.array(ids), ())
+
+    found = agreement([top(2, 1, 3, 4, 5), top(6, 2, 3, 4, 5)], [top(1, 2, 3, 4, 5)] * 2, None)
+    assert (found.value, found.strict) == (0.5, 0)
+    dark = np.zeros((4, 4, 3), np.uint8)
+    assert agreement([dark], [dark + 1], SuperResolution()).value == pytest.approx(48.13, abs=0.01)
+    assert agreement([[np.full(3, 1.01)], [np.full(3, 2)]], [[np.ones(3)]] * 2, None).value == 0.5
