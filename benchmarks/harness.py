@@ -47,14 +47,17 @@ def interleave(candidates, rounds):
     return figures
 
 
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
 def ratio(label, ours, theirs, target=None):
     """Print the geometric mean of the ratios within rounds, with its 95% interval."""
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    centre = statistics.geometric_mean(ratios)
-    low, high = stats.interval(centre, ratios) or (math.nan, math.nan)
-    verdict = f"  target {target}: {'met' if centre >= target else 'MISSED'}" if target else ""
+    centre, bounds = stats.paired_ratio(ours, theirs)
+    low, high = bounds or (math.nan, math.nan)
+    goal = f"  target {target}: {verdict(centre >= target)}" if target else ""
     medians = f"{statistics.median(ours):.1f} against {statistics.median(theirs):.1f} FPS"
-    print(f"{label:<44} {centre:.2f}x ({low:.2f} to {high:.2f})  {medians}{verdict}", flush=True)
+    print(f"{label:<44} {centre:.2f}x ({low:.2f} to {high:.2f})  {medians}{goal}", flush=True)
 
 
 def python(*words):

@@ -34,7 +34,7 @@ def main():
             peak_mib(options, clips[0])  # Both are then measured with a filled compile cache.
             candidates = {clip: lambda clip=clip: peak_mib(options, clip) for clip in clips}
             short, long = map(max, harness.interleave(candidates, options.rounds).values())
-            verdict = "met" if max(short, long) < 400 and long <= 1.1 * short else "MISSED"
+            verdict = harness.verdict(max(short, long) < 400 and long <= 1.1 * short)
             print(
                 f"{size[0]}x{size[1]}: {short:.0f} MiB for {options.frames} frames, "
                 f"{long:.0f} MiB for ten times as many ({long / short - 1:+.1%})  {verdict}"

@@ -28,7 +28,7 @@ def main():
         candidates = {"ours": lambda h=hint: ours(h), "theirs": lambda h=hint: theirs(h)}
         figures = harness.interleave(candidates, options.rounds)
         harness.ratio(f"{hint}: bench / benchmark_app", *figures.values(), target=0.95)
-    verdict = "met" if max(waits) <= 10 else "MISSED"
+    verdict = harness.verdict(max(waits) <= 10)
     print(f"From launch to answer: {min(waits):.1f} to {max(waits):.1f} s  target 10: {verdict}")
 
 

@@ -1,45 +1,122 @@
-"""Video in, annotated video out: perfkit beside the tutorial's way and a plain loop.
-
-The model-only FPS is measured in the same rounds. No pipeline can beat it, so its ratio to the
-tutorial's way is a ceiling for perfkit's.
+"""A video through a detector: perfkit beside the tutorial's way, a plain loop, FFmpeg, and the
+limit that the processor sets. All run on the CPU, at its own precision, and infer every frame.
 """
 
+import json
+import re
+import statistics
+import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import harness
+import numpy as np
+
+import perfkit as pk
+from perfkit import hardware
+from perfkit.tasks.agreement import match_boxes
+from perfkit.video.encoding import FAST
+
+TARGETS = {"the tutorial's way": 1.8, "FFmpeg": 1.15, "the limit": 0.9}
 
 
-def compare(options, clip, folder, label):
-    def peer(way):
-        words = (harness.HERE / "peers.py", way, options.model, clip, folder / "peer.mp4")
-        return float(harness.python(*words))
+class Ways:
+    """Each way returns its FPS, and leaves its boxes in `boxes`."""
 
-    def ours():
-        words = ("--model", options.model, "--out", folder / "ours.mp4", "--overwrite")
-        run = harness.perfkit("video", clip, *words, "--no-model-only")
-        assert run["frames"] == options.frames
-        return run["fps"]
+    def __init__(self, options, clip, out):
+        self.options, self.clip, self.out = options, clip, out
+        self.model = pk.load_model(options.model)
+        self.boxes, self.costs = {}, []
 
-    def alone():
-        words = ("--hint", "throughput", "--seconds", 3, "--inputs", clip)
-        return harness.perfkit("bench", options.model, *words)["fps"]
+    def perfkit(self):
+        lines = self.clip.with_suffix(".jsonl")
+        words = ["--model", self.options.model, "--overwrite", "--no-model-only"]
+        words += ["--out", self.out] if self.out else []
+        if "perfkit" not in self.boxes:
+            harness.perfkit("video", self.clip, *words, "--detections", lines)
+            found = [json.loads(line)["boxes"] for line in lines.read_text().splitlines()]
+            self.boxes["perfkit"] = [[box["xyxy"] for box in boxes] for boxes in found]
+        return harness.perfkit("video", self.clip, *words)["fps"]
 
-    candidates = {"ours": ours, "alone": alone}
-    candidates |= {way: lambda way=way: peer(way) for way in ("tutorial", "loop")}
+    def peer(self, way):
+        words = [way, self.model.task.name, self.model.path, self.clip, *filter(None, [self.out])]
+        result = json.loads(harness.python(harness.HERE / "peers.py", *words))
+        self.boxes[way] = result["boxes"]
+        return result["fps"]
+
+    def ffmpeg(self):
+        if "ffmpeg" not in self.boxes:
+            log = "".join(self._ffmpeg(",showinfo", ["-f", "null", "-"]))
+            regions = r"region: \((\d+), (\d+)\) -> \((\d+), (\d+)\)"
+            parts = re.split(r"\] n: *\d+ pts", log)[1:]
+            self.boxes["ffmpeg"] = [np.array(re.findall(regions, part), float) for part in parts]
+        draw, write = "", ["-f", "null", "-"]
+        if self.out:
+            draw = ",drawbox=box_source=side_data_detection_bboxes"
+            x264 = [word for name, value in FAST.items() for word in (f"-{name}", value)]
+            write = ["-c:v", "libx264", *x264, "-y", self.out]
+        # It announces its output when the first frame is through, so compiling is left out.
+        for line in self._ffmpeg(draw, write):
+            if line.startswith("Output #0"):
+                start = time.perf_counter()
+        return self.options.frames / (time.perf_counter() - start)
+
+    def _ffmpeg(self, filters, output):
+        ports = f"input={self.model.inputs[0].name}:output={self.model.outputs[0].name}"
+        detect = f"dnn_detect=dnn_backend=openvino:model={self.model.path}:{ports}"
+        command = [self.options.ffmpeg, "-nostdin", "-nostats", "-i", self.clip]
+        command += ["-vf", f"{detect}:layout=nchw:scale=1{filters}", *output]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            yield from process.stderr
+        assert process.returncode == 0, "This FFmpeg needs dnn_detect, as conda-forge's has."
+
+    def limit(self):
+        cost = json.loads(harness.python(harness.HERE / "limit.py", self.options.model, self.clip))
+        self.costs.append(cost)
+        total = cost["decode"] + cost["infer"] + cost["encode"] * bool(self.out)
+        return hardware.usable_cores() / total
+
+    def agreement(self, way):
+        """The share of all boxes that have a partner on the same frame."""
+        pairs = list(zip(self.boxes["perfkit"], self.boxes[way], strict=True))
+        assert len(pairs) == self.options.frames
+        matched = sum(match_boxes(np.reshape(a, (-1, 4)), np.reshape(b, (-1, 4))) for a, b in pairs)
+        return 2 * matched / sum(len(a) + len(b) for a, b in pairs)
+
+
+def compare(options, clip, out, label):
+    ways = Ways(options, clip, out)
+    candidates = {
+        "perfkit": ways.perfkit,
+        "the tutorial's way": lambda: ways.peer("tutorial"),
+        "a plain loop": lambda: ways.peer("loop"),
+        "FFmpeg": ways.ffmpeg,
+        "the limit": ways.limit,
+    }
+    if ways.model.task.name != "ssd" or not options.ffmpeg:  # dnn_detect reads no YOLOX or DETR.
+        del candidates["FFmpeg"]
     fps = harness.interleave(candidates, options.rounds)
-    harness.ratio(f"{label}: perfkit / the tutorial's way", fps["ours"], fps["tutorial"], 1.4)
-    harness.ratio(f"{label}: perfkit / a plain loop", fps["ours"], fps["loop"])
-    harness.ratio(f"{label}: model only / the tutorial's way", fps["alone"], fps["tutorial"])
+    print(f"{label}, {'with' if out else 'without'} an output video")
+    for name in list(candidates)[1:]:
+        target = TARGETS.get(name) if out and ways.model.task.name == "ssd" else None
+        harness.ratio(f"  perfkit / {name}", fps["perfkit"], fps[name], target)
+    harness.ratio("  the limit / the tutorial's way", fps["the limit"], fps["the tutorial's way"])
+    costs = {k: statistics.median(cost[k] for cost in ways.costs) for k in ways.costs[0]}
+    print("  CPU ms a frame:", ", ".join(f"{k} {1e3 * v:.2f}" for k, v in costs.items()))
+    shares = (f"{way} {ways.agreement(way):.1%}" for way in ways.boxes if way != "perfkit")
+    print("  Boxes that agree with perfkit's:", ", ".join(shares), flush=True)
 
 
 def main():
-    options = harness.arguments(__doc__, rounds=8, frames=600, sizes="768x432,1920x1080")
+    extra = {"frames": 600, "sizes": "768x432,1920x1080", "outputs": "with,without", "ffmpeg": ""}
+    options = harness.arguments(__doc__, rounds=6, **extra)
     with tempfile.TemporaryDirectory() as name:
         for label in options.sizes.split(","):
             size = tuple(map(int, label.split("x")))
             clip = harness.make_clip(options.video, Path(name, "in.mp4"), size, options.frames)
-            compare(options, clip, Path(name), label)
+            for output in options.outputs.split(","):
+                compare(options, clip, Path(name, "out.mp4") if output == "with" else None, label)
 
 
 if __name__ == "__main__":
