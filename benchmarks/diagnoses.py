@@ -15,6 +15,8 @@ import perfkit as pk
 
 SHARES = (0.1, 0.22, 0.35, 0.6)
 RESNET = "resnet-18"
+# The streams that the hint plans when it is not told that only one request will come.
+UNTOLD = {"PERFORMANCE_HINT_NUM_REQUESTS": 0}
 
 
 def cases(detector):
@@ -30,7 +32,7 @@ def cases(detector):
     yield from (("cold-compile", planting.cold_compile, m, "") for m in (RESNET, detector))
     for model, settings in (
         (detector, {"hint": "latency"}),
-        (RESNET, {"hint": "throughput", "streams": 2, "requests": 1}),
+        (RESNET, {"hint": "throughput", "requests": 1, "properties": UNTOLD}),
         (detector, {"hint": "latency", "threads": 1}),
     ):
         yield "serial", planting.misconfigured("serial"), model, settings

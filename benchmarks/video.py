@@ -14,7 +14,7 @@ import harness
 import numpy as np
 
 import perfkit as pk
-from perfkit import hardware
+from perfkit import processor
 from perfkit.tasks.agreement import match_boxes
 from perfkit.video.encoding import FAST
 
@@ -75,7 +75,7 @@ class Ways:
         cost = json.loads(harness.python(harness.HERE / "limit.py", self.options.model, self.clip))
         self.costs.append(cost)
         total = cost["decode"] + cost["infer"] + cost["encode"] * bool(self.out)
-        return hardware.usable_cores() / total
+        return processor.usable_cores() / total
 
     def agreement(self, way):
         """The share of all boxes that have a partner on the same frame."""

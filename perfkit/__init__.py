@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from perfkit.comparison.comparing import compare as compare
     from perfkit.config import Config as Config
     from perfkit.diagnosis.diagnosing import diagnose as diagnose
+    from perfkit.environments.measuring import versions as versions
     from perfkit.errors import PerfkitError as PerfkitError
     from perfkit.errors import PerfkitWarning as PerfkitWarning
     from perfkit.hardware import devices as devices
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from perfkit.pipeline.running import run_video as run_video
     from perfkit.pipeline.running import stream as stream
     from perfkit.reporting.page import report as report
+    from perfkit.results.logs import import_log as import_log
     from perfkit.results.predictions import Detections as Detections
     from perfkit.results.run import Run as Run
     from perfkit.results.runs import Runs as Runs
@@ -59,6 +61,7 @@ _HOMES = {
     "devices": "hardware",
     "diagnose": "diagnosis.diagnosing",
     "explore": "widgets.explorer",
+    "import_log": "results.logs",
     "load_model": "models.loading",
     "load_run": "results.saved",
     "load_trace": "results.trace",
@@ -69,6 +72,7 @@ _HOMES = {
     "stream": "pipeline.running",
     "sweep": "bench.sweeping",
     "tune": "tuning.search",
+    "versions": "environments.measuring",
 }
 __all__ = list(_HOMES)
 

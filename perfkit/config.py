@@ -11,7 +11,7 @@ from typing import Any
 
 from perfkit.errors import ConfigError, did_you_mean
 
-RUNTIMES = ("openvino",)
+RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
 HINTS = ("latency", "throughput", "cumulative_throughput")
 PRECISIONS = ("f32", "bf16", "f16", "int8")
 _SPELLINGS = {
@@ -23,6 +23,9 @@ _SPELLINGS = {
     "float16": "f16",
     "bfloat16": "bf16",
     "i8": "int8",
+    "ort": "onnxruntime",
+    "cv2": "opencv",
+    "pytorch": "torch",
 }
 _MOST = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
 

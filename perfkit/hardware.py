@@ -3,74 +3,68 @@
 import contextlib
 import datetime
 import math
-import os
 import platform
-import sys
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 import perfkit
-from perfkit import runtimes
-from perfkit.config import RUNTIMES
+from perfkit import processor, runtimes
+from perfkit.config import Config
 from perfkit.results.inventory import Devices
 
+_PACKAGES = (
+    *(
+        "openvino",
+        "numpy",
+        "av",
+        "opencv-python-headless",
+        "opencv-python",
+        "opencv-contrib-python",
+    ),
+    *("onnxruntime", "onnxruntime-gpu", "torch"),
+)
 
-def devices() -> Devices:
-    """Every device with its properties, and the reason if there is no GPU or NPU."""
-    found = [runtimes.adapter(name).devices() for name in RUNTIMES]
+
+def devices(runtime: str = "openvino") -> Devices:
+    """A runtime's devices with their properties, and the reason if there is no GPU or NPU.
+
+    `all` lists the devices of every runtime that is installed.
+    """
+    names = runtimes.installed() if runtime == "all" else [Config(runtime).runtime]
+    found = [runtimes.adapter(name).devices() for name in names]
     return Devices(
         tuple(device for each in found for device in each.present),
         tuple(absence for each in found for absence in each.missing),
     )
 
 
-def cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> float | None:
-    """The cores' worth of time that a container may use, if it is limited."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # "max" means no limit.
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-            if int(quota) > 0:
-                return int(quota) / int(period)
-    return None
-
-
-def visible_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def usable_cores() -> int:
-    return min(visible_cores(), math.ceil(cpu_quota() or visible_cores()))
-
-
-def codec_threads() -> int:
-    """The most for a decoder or an encoder. More than eight would only hold more frames."""
-    return min(8, usable_cores())
-
-
 @cache
 def _versions() -> dict[str, str]:
     versions = {"perfkit": perfkit.__version__}
-    for package in ("openvino", "numpy", "av", "opencv-python-headless", "opencv-python"):
+    for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
 
 
-def environment(device_names: dict[str, str]) -> dict[str, Any]:
+def environment(
+    device_names: Mapping[str, str], drivers: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     """What it takes to repeat a run. No host or user name is recorded."""
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         "versions": dict(_versions()),
-        "devices": device_names,
-        "cores": visible_cores(),
+        "devices": dict(device_names),
+        "drivers": dict(drivers or {}),
+        "cores": processor.visible_cores(),
         "physical_cores": psutil.cpu_count(logical=False),
-        "cpu_quota": cpu_quota(),
+        "cpu_quota": processor.cpu_quota(),
         "memory_bytes": psutil.virtual_memory().total,
         "power": _power(),
     }

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from perfkit import storage
+from perfkit import runtimes, storage
 from perfkit.config import Config
 from perfkit.errors import ConfigError, ModelError, PerfkitError, gist, require, warn
 from perfkit.models import inputs
@@ -33,6 +33,7 @@ def as_asked(
 
     INT8 is calibrated on `data`: footage, arrays by input name, or `None` for the sample clip.
     """
+    runtimes.adapter(config.runtime).check(config)  # Before the work of quantising.
     if config.precision == "int8" and not model.quantized:
         model = int8(model.fixed(config.replace(batch=None), frame_size), data, tell)
     return model.fixed(config, frame_size)

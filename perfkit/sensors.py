@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from perfkit import hardware
+from perfkit import processor
 
 Values = dict[str, float]
 
@@ -55,7 +55,7 @@ class Load:
         now, before = self._counters(), self._last
         self._last = now
         since = {key: value - before[key] for key, value in now.items() if key in before}
-        whole = since["wall"] * hardware.visible_cores() / 100
+        whole = since["wall"] * processor.visible_cores() / 100
         values = {"cpu_own": since["own"] / whole}
         if since.get("busy"):  # Some sandboxes show counters that never move.
             values["cpu_others"] = max(0.0, since["busy"] - since["own"]) / whole

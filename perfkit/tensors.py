@@ -38,6 +38,12 @@ class Port:
                 return layout
         return None
 
+    @property
+    def numpy_type(self) -> str:
+        kinds = {"f": "float", "i": "int", "u": "uint"}
+        others = {"boolean": "bool", "bf16": "float32"}
+        return others.get(self.dtype) or kinds.get(self.dtype[0], "") + self.dtype[1:]
+
     def size_of(self, axis: str) -> int:
         """The size of an image's axis: `N`, `C`, `H` or `W`."""
         return self.dims[(self.layout or "").index(axis)]
@@ -64,8 +70,13 @@ class PixelInput:
     scale: tuple[float, ...] = (1.0,)
 
     def apply(self, pixels: Array) -> Array:
-        """What the model itself receives for one `(height, width, channels)` picture."""
-        values = (pixels - np.array(self.mean, np.float32)) / np.array(self.scale, np.float32)
-        values = np.broadcast_to(values, (self.port.dims[0], *values.shape[-3:]))
-        values = values.transpose(0, 3, 1, 2) if self.port.layout == "NCHW" else values
-        return np.ascontiguousarray(values, np.uint8 if self.port.dtype == "u8" else np.float32)
+        """What the model itself receives for a `(height, width, channels)` picture, or a batch."""
+        pixels = np.broadcast_to(pixels, (self.port.dims[0], *pixels.shape[-3:]))
+        planar = self.port.layout == "NCHW"
+        values = (pixels.transpose(0, 3, 1, 2) if planar else pixels).astype(np.float32, order="C")
+        axes = (-1, 1, 1) if planar else (-1,)
+        if any(self.mean):
+            values -= np.array(self.mean, np.float32).reshape(axes)
+        if any(scale != 1 for scale in self.scale):
+            values /= np.array(self.scale, np.float32).reshape(axes)
+        return values.astype(np.uint8) if self.port.dtype == "u8" else values

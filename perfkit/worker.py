@@ -94,7 +94,7 @@ class Worker:
             except queue.Empty:
                 continue
             if message is None:
-                raise WorkerCrashed(self._cause_of_death())
+                raise WorkerCrashed(cause_of_death(self._process.wait(), self._log))
             kind, value = pickle.loads(message)
             if kind == "warning":
                 warn(value)
@@ -106,17 +106,6 @@ class Worker:
             f"No answer within the time limit of {timeout:g} s, so it was stopped. "
             "Raise timeout, or try a smaller shape or batch."
         )
-
-    def _cause_of_death(self) -> str:
-        assert self._process
-        code = self._process.wait()
-        names = {-number.value: number.name for number in signal.Signals}
-        how = names.get(code, f"exit code {code}")
-        if how == "SIGKILL":
-            how += ", which usually means that it ran out of memory"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
-        last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return f"The worker process crashed ({how}). {''.join(last)}".strip()
 
     def kill(self) -> None:
         """From any thread: end the call in progress, which raises `WorkerCrashed`."""
@@ -138,6 +127,17 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def cause_of_death(code: int, log: IO[bytes]) -> str:
+    """From a process's exit code, and the last line that it wrote to stderr."""
+    names = {-number.value: number.name for number in signal.Signals}
+    how = names.get(code, f"exit code {code}")
+    if how == "SIGKILL":
+        how += ", which usually means that it ran out of memory"
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
+    last = log.read().decode(errors="replace").strip().splitlines()[-1:]
+    return f"The worker process crashed ({how}). {''.join(last)}".strip()
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import perfkit as pk
-from perfkit import hardware, storage, tables
+from perfkit import processor, storage, tables
 
 
 def python(code, **env):
@@ -85,11 +85,11 @@ def test_cpu_quota(tmp_path, files, cores):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
-    assert hardware.cpu_quota(tmp_path) == cores
+    assert processor.cpu_quota(tmp_path) == cores
 
 
 def test_a_quota_below_the_cores_is_recorded_and_reported(monkeypatch):
-    monkeypatch.setattr(hardware, "cpu_quota", lambda: 0.5)
+    monkeypatch.setattr(processor, "cpu_quota", lambda: 0.5)
     run = pk.benchmark(lambda: None, max_frames=5)
     assert run.environment["cpu_quota"] == 0.5
     assert "quota allows 0.5" in repr(run)

@@ -38,7 +38,7 @@ class Opened:
         obtained = dataclasses.replace(self.session.obtained(), batch=self.batch)
         if self.model.quantized:
             obtained = dataclasses.replace(obtained, precision="int8")
-        environment = hardware.environment(self.session.device_names())
+        environment = hardware.environment(self.session.device_names(), self.session.drivers())
         return Run(
             name=self.model.name,
             config=self.config,

@@ -83,10 +83,7 @@ def with_steps(model: Model, config: Config, data: Any, use: Callable[..., Any],
     """Call `use` with a blocking inference as three steps: copy in, compute, and copy out."""
     opened = open_filled(model, _blocking(config), data, False, lambda _: None, time.perf_counter)
     with opened.session as session:
-        values = [buffer.copy() for buffer in session.inputs(0)]
-        return use(
-            (lambda: session.fill(0, values), session.infer, lambda: session.outputs(0)), *args
-        )
+        return use(session.steps(), *args)
 
 
 def with_and_without_copies(steps: Steps, seconds: float) -> list[Run]:
@@ -116,14 +113,7 @@ def on_new_shapes(
         return clock() - start
 
     def generated(model: Model) -> Any:
-        kinds = {"boolean": "bool", "bf16": "float32", "u8": "uint8"}
-        return inputs.generate(
-            [
-                np.empty(p.dims, kinds.get(p.dtype) or f"{p.dtype[0]}{int(p.dtype[1:]) // 8}")
-                for p in model.inputs
-            ],
-            seed=0,
-        )
+        return inputs.generate([np.empty(p.dims, p.numpy_type) for p in model.inputs], seed=0)
 
     config = _blocking(config).replace(shape=None, batch=None)
     largest, loose = merged(max), merged(lambda sizes: sizes[0] if len(set(sizes)) == 1 else -1)

@@ -26,14 +26,15 @@ def profile(
         opened = open_filled(loaded, asked, inputs, False, lambda _: None, clock, layers=True)
     with opened.session as session:
         session.infer()
-        passes: list[list[Layer]] = []
-        until = clock() + ENOUGH_S
-        while len(passes) < LEAST_PASSES or (len(passes) < MOST_PASSES and clock() < until):
-            session.infer()
-            passes.append(session.layers())
-    times: dict[str, list[float]] = {}
-    for layer in (layer for layers in passes for layer in layers):
-        times.setdefault(layer.name, []).append(layer.ms)
+        start = clock()
+        session.infer()
+        passes = min(MOST_PASSES, max(LEAST_PASSES, round(ENOUGH_S / (clock() - start))))
+        seen: dict[str, list[Layer]] = {}
+        for layer in session.layers(passes):
+            seen.setdefault(layer.name, []).append(layer)
     return Profile(
-        tuple(dataclasses.replace(x, ms=statistics.median(times[x.name])) for x in passes[-1])
+        tuple(
+            dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
+            for same in seen.values()
+        )
     )

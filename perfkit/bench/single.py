@@ -13,7 +13,7 @@ from perfkit.bench.filling import open_filled
 from perfkit.bench.loops import Clock, Loop
 from perfkit.config import Config, duration, whole
 from perfkit.errors import ConfigError, warn
-from perfkit.models.loading import ModelLike, load_with
+from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.models.model import Model
 from perfkit.monitor import Monitor
 from perfkit.progress import Listener, Progress, listening
@@ -44,7 +44,7 @@ def benchmark(
     """
     seconds, max_frames = duration("seconds", seconds), whole("max_frames", max_frames)
     with listening(progress) as tell:
-        if callable(model):
+        if is_function(model):
             check_callable(
                 model, {"config": config, "inputs": inputs, "profile": profile or None, **settings}
             )

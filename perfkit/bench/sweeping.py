@@ -12,7 +12,7 @@ from typing import Any
 from perfkit.bench.single import measure
 from perfkit.config import FIELDS, Config, duration, merge, whole
 from perfkit.errors import ConfigError, PerfkitError
-from perfkit.models.loading import ModelLike, load_with
+from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.progress import Listener, Progress, listening
 from perfkit.results.run import Run, Status
 from perfkit.results.runs import Runs
@@ -43,7 +43,7 @@ def sweep(
     """
     seconds, rounds = duration("seconds", seconds), whole("rounds", rounds)
     duration("timeout", timeout)
-    if callable(model):
+    if is_function(model):
         raise ConfigError("A callable has no settings to sweep. Use benchmark(function).")
     configs = _grid(config, {name: settings.pop(name) for name in FIELDS if name in settings})
     loaded, _ = load_with(model, None, settings)
@@ -62,7 +62,7 @@ def sweep(
                 )
             except PerfkitError as error:
                 failed = earlier or Run(loaded.name, configs[index])
-                return dataclasses.replace(failed, status=_status(error), error=str(error))
+                return dataclasses.replace(failed, status=status_of(error), error=str(error))
             return _joined(earlier, run) if earlier else run
 
         try:
@@ -120,7 +120,7 @@ def _joined(earlier: Run, later: Run) -> Run:
     return earlier.joined(later)
 
 
-def _status(error: PerfkitError) -> Status:
+def status_of(error: PerfkitError) -> Status:
     if isinstance(error, WorkerCrashed):
         return "crashed"
     return "timeout" if isinstance(error, WorkerTimeout) else "error"

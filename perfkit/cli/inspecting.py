@@ -1,4 +1,4 @@
-"""`devices`, `models`, `convert` and `report`."""
+"""`devices`, `models`, `convert`, `import` and `report`."""
 
 from typing import Any
 
@@ -6,16 +6,18 @@ import click
 
 import perfkit as pk
 from perfkit.cli import options
+from perfkit.errors import PerfkitError
 from perfkit.tables import Table
 
 
 @click.command()
 @click.option("--all", "everything", is_flag=True, help="Show every property.")
+@click.option("--runtime", default="openvino", help="Another runtime's devices, or all.")
 @options.json_option
-def devices(everything: bool, as_json: bool) -> None:
+def devices(everything: bool, runtime: str, as_json: bool) -> None:
     """List the devices, and say why a GPU or NPU is missing."""
     with options.stdout_kept_clean():
-        found = pk.devices()
+        found = pk.devices(runtime)
     tables = [*found.tables(), *(table for device in found for table in device.tables())]
     text = "\n\n".join(table.to_text() for table in tables if everything or not table.folded)
     options.show(as_json, found.to_dict(), text)
@@ -72,4 +74,21 @@ def report(
     options.show(as_json, {"report": str(path)}, f"Wrote {path}")
 
 
-COMMANDS = (devices, models, convert, report)
+@click.command("import")
+@click.argument("log")
+@options.result_options
+def import_log(log: str, save: str | None, overwrite: bool, as_json: bool) -> None:
+    """Read a log of benchmark_app or trtexec as a run."""
+    options.check_files(save, overwrite, "", {"source": log})
+    found = pk.import_log(log)
+    runs = found if isinstance(found, pk.Runs) else [found]
+    if not any(run.fps for run in runs):
+        raise PerfkitError(f"{log} holds no result. {runs[0].error}")
+    last = next(run for run in reversed(runs) if run.fps).summary()
+    several = {"runs": [run.summary() for run in runs]} if len(runs) > 1 else {}
+    options.show(as_json, last | several, found)
+    if save:
+        click.echo(f"Wrote {found.save(save, overwrite)}", err=True)
+
+
+COMMANDS = (devices, models, convert, import_log, report)

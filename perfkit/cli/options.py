@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import perfkit as pk
-from perfkit.config import HINTS, PRECISIONS, Config
+from perfkit.config import HINTS, PRECISIONS, RUNTIMES, Config
 from perfkit.errors import ConfigError
 
 Decorator = Callable[[Any], Any]
@@ -30,7 +30,7 @@ def config_options(multiple: bool = False) -> Decorator:
         return click.option(f"--{name}", type=kind, multiple=multiple, help=text)
 
     return together(
-        option("runtime", str, "openvino."),
+        option("runtime", str, f"{', '.join(RUNTIMES)}. Default: openvino."),
         option("device", str, "Such as CPU, GPU.1 or AUTO:GPU,CPU. Default: a GPU, else the CPU."),
         option("hint", str, f"{', '.join(HINTS)}."),
         option("precision", str, f"{', '.join(PRECISIONS)}. Default: the device's own."),

@@ -1,4 +1,4 @@
-"""`tune`, `diagnose` and `compare`."""
+"""`tune`, `diagnose`, `compare` and `versions`."""
 
 import dataclasses
 from typing import Any
@@ -68,7 +68,7 @@ def tune(
 def diagnose(subject: str, report: str | None, overwrite: bool, as_json: bool, **given: Any) -> int:
     """Find out why it is slow.
 
-    SUBJECT is a model, a saved run (.json), or a .csv of frame,stage,start_s,end_s.
+    SUBJECT is a model, a saved run, a log, or a .csv of frame,stage,start_s,end_s.
     """
     with options.stdout_kept_clean():
         _check_report(report, overwrite)
@@ -94,7 +94,8 @@ def compare(
 ) -> int:  # fmt: skip
     """Is B faster than A, and what differs?
 
-    Each is a saved run, or a folder of saved runs of one thing. Or give two models, to time now.
+    Each is a saved run, a log, or a folder of saved runs of one thing. Or give two models, to
+    measure now in turns.
     """
     loss, given["noise"] = (
         _share("--fail-if-slower", fail_if_slower),
@@ -111,6 +112,38 @@ def compare(
             "warning: B looks slower, but that may be noise. Give three runs a side.", err=True
         )
     return int(result.verdict == "slower")
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("specs", nargs=-1, required=True)
+@click.option("--blame", is_flag=True, help="For a good and a bad one: find the package.")
+@options.config_options()
+@click.option("--seconds", type=float, help="The measuring for each. Default: 6.")
+@click.option("--timeout", type=float, help="Seconds to wait for an answer. Default: 120.")
+@_report_option
+@options.result_options
+def versions(
+    subject: str, specs: tuple[str, ...], report: str | None, save: str | None, overwrite: bool,
+    as_json: bool, **given: Any,
+) -> int:  # fmt: skip
+    """Measure a model, or script.py:function, in several environments.
+
+    Each of SPECS is requirements such as "openvino==2025.4.1 numpy<2", a requirements file, or the
+    path of a Python interpreter.
+    """
+    with options.stdout_kept_clean():
+        _check_report(report, overwrite)
+        options.check_files(save, overwrite, subject, given)
+        result = pk.versions(subject, specs, progress=True, **options.keywords(given))
+    _finish(result, report, overwrite, as_json)
+    if save:
+        click.echo(f"Wrote {result.runs.save(save, overwrite)}", err=True)
+    if any(run.status == "interrupted" for run in result.runs):
+        return 130
+    if not any(run.fps for run in result.runs):
+        raise PerfkitError(f"No environment could be measured. {result.runs[0].error}")
+    return 0
 
 
 def _share(option: str, text: str | None) -> float | None:
@@ -139,4 +172,4 @@ def _finish(result: Any, report: str | None, overwrite: bool, as_json: bool) -> 
         click.echo(f"Wrote {pk.report(result, report, overwrite=overwrite)}", err=True)
 
 
-COMMANDS = (tune, diagnose, compare)
+COMMANDS = (tune, diagnose, compare, versions)

@@ -16,13 +16,13 @@ from perfkit.comparison.verdicts import Comparison, judge
 from perfkit.config import Config, duration
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.models.inputs import is_footage, spread
-from perfkit.models.loading import ModelLike, load_with
+from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.models.model import Model
 from perfkit.progress import Listener, listening
+from perfkit.results.opening import is_record, open_record
 from perfkit.results.predictions import Agreement
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.results.saved import load_run
 from perfkit.tasks.agreement import agreement
 from perfkit.video.sources import SAMPLE_VIDEO
 
@@ -57,14 +57,14 @@ def compare(
         if any(value is not None for value in (model, inputs, *settings.values())):
             raise ConfigError("These runs are measured already, so no model or setting applies.")
         return judge(sides[0], sides[1], noise)
-    if any(sides) or callable(a) != callable(b):
+    if any(sides) or is_function(a) != is_function(b):
         raise ConfigError(
             "The two sides are of different kinds. Give two runs, two callables, or two of models "
             "and configs."
         )
     series, checked = secrets.token_hex(8), None
     with turns.Arena() as arena, listening(progress) as tell:
-        if callable(a):
+        if is_function(a):
             takers = [
                 turns.of_callable(side, {"model": model, "inputs": inputs, **settings})
                 for side in (a, b)
@@ -87,8 +87,9 @@ def _runs(side: Any) -> list[Run] | None:
     if isinstance(side, str | os.PathLike):
         if Path(side).is_dir() and (files := sorted(Path(side).glob("*.json"))):
             side = files
-        elif Path(side).suffix.lower() == ".json":
-            side = load_run(side)
+        elif is_record(side):
+            side = open_record(side)
+            side = side if isinstance(side, Run | Runs) else [side]
     if isinstance(side, str) or not isinstance(side, Run | Sequence):
         return None
     runs = [side] if isinstance(side, Run) else [

@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -134,6 +134,24 @@ def transfer(probes: Sequence[Probe]) -> Finding:
             "smaller inside the model, as with an argmax."
         )
     return dataclasses.replace(finding, status="found", advice=advice, stage=stage, cost=cost)
+
+
+def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
+    """trtexec overlaps copies with compute, so they cost latency, and FPS only if longer."""
+    copies = told.get("copy_in_ms", 0) + told.get("copy_out_ms", 0)
+    copies = copies or max(0.0, told.get("mean_ms", 0) - compute_ms)
+    cost = copies / (copies + compute_ms)
+    evidence = (
+        f"Copies take {number(copies, 'ms')} of a query's latency, and compute "
+        f"{number(compute_ms, 'ms')}."
+    )
+    chart = Chart.bars(evidence, "ms a query", {"copies": copies, "compute": compute_ms}, "copies")
+    if cost < LEAST_COST:
+        return Finding("transfer", "clear", evidence, picture=chart)
+    advice = "Send u8 and not floats, keep frames on the GPU, and overlap copies with compute."
+    return Finding(
+        "transfer", "found", evidence, advice, cost=cost, gain=1 / (1 - cost), picture=chart
+    )
 
 
 def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:

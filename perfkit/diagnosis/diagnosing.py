@@ -1,9 +1,7 @@
 """`diagnose`: working out what it was given, and which checks apply."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from perfkit.bench.filling import settle
@@ -16,13 +14,13 @@ from perfkit.diagnosis.findings import CAUSES, Diagnosis, Finding, check_cause, 
 from perfkit.diagnosis.of_model import OfModel
 from perfkit.errors import ConfigError, ModelError, PerfkitError
 from perfkit.models import inputs
-from perfkit.models.loading import load_with
+from perfkit.models.loading import is_function, load_with
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, listening
+from perfkit.results.opening import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.results.saved import load_run
-from perfkit.results.trace import Trace, load_trace
+from perfkit.results.trace import Trace
 from perfkit.storage import PathLike
 
 SECONDS = 8
@@ -44,9 +42,9 @@ def diagnose(
     """Find out why something is slow, and test the remedies that perfkit can apply.
 
     `subject` is a model, a callable without arguments, a `Run`, a `Trace`, or the path of a saved
-    run or a stage CSV. For a model, give the `video` and the settings that you run it with (the
-    hint is THROUGHPUT unless you say), and `shapes` if its input's size varies. `causes` limits
-    the checks. `seconds` is the length of the main run, 8 by default; all the rest scales with it.
+    run, a log or a stage CSV. For a model, give the `video` and the settings that you run it with
+    (the hint is THROUGHPUT unless you say), and `shapes` if its input's size varies. `causes`
+    limits the checks. `seconds` is the main run's length, 8 by default; the rest scales with it.
     """
     listed = [causes] if isinstance(causes, str) else causes or CAUSES
     wanted = list(dict.fromkeys(map(check_cause, listed)))
@@ -58,7 +56,7 @@ def diagnose(
             raise ConfigError(f"{', '.join(given)} cannot apply to what is already recorded.")
         return _of_record(record, wanted)
     with listening(progress) as tell:
-        if callable(subject):
+        if is_function(subject):
             check_callable(subject, for_models)
             return _carry_out(OfCallable(subject, length), wanted, "a callable", tell)
         if video is not None and not inputs.is_footage(video):
@@ -76,11 +74,8 @@ def diagnose(
 
 
 def _record(subject: Any) -> Run | Trace | None:
-    if isinstance(subject, str | os.PathLike):
-        suffix = Path(subject).suffix.lower()
-        if suffix in (".csv", ".tsv", ".txt"):
-            return load_trace(subject)
-        subject = load_run(subject) if suffix == ".json" else None
+    if is_record(subject):
+        subject = open_record(subject)
     if isinstance(subject, Runs):
         if len(subject) != 1:
             raise ConfigError(f"These are {len(subject)} runs. Diagnose one, such as runs[0].")

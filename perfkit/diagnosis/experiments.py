@@ -70,7 +70,7 @@ class Experiments(ABC):
     def drift_again(
         self, finding: Finding, levels: np.ndarray, later: np.ndarray, run: Run
     ) -> Finding:
-        stays = np.percentile(later, 10) >= max(1.15 * levels[:2].mean(), 0.95 * levels[-2:].mean())
+        stays = np.percentile(later, 10) >= machine.LEAST_RISE * levels.min()
         return finding if stays else passed(finding)
 
     def contention(self) -> Finding:

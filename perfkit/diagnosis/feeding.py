@@ -136,3 +136,19 @@ def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> F
         advice = advice.format(name)
         return dataclasses.replace(finding, status="found", advice=advice, cost=1 - 1 / gain)
     return finding
+
+
+def enqueue_bound(enqueue_ms: float, compute_ms: float) -> Finding:
+    """From a trtexec log. When the host is the limit, the GPU's time includes waiting for it."""
+    evidence = (
+        f"Enqueueing takes {number(enqueue_ms, 'ms')} on the host, for "
+        f"{number(compute_ms, 'ms')} of GPU compute."
+    )
+    chart = Chart.bars(
+        evidence, "ms a query", {"enqueue": enqueue_ms, "compute": compute_ms}, "enqueue"
+    )
+    if enqueue_ms < 0.8 * compute_ms:
+        return Finding("starved", "clear", evidence, picture=chart)
+    advice = "Replay the kernels as one CUDA graph (--useCudaGraph), or use a larger batch."
+    evidence += " The host cannot launch kernels as fast as the GPU runs them."
+    return Finding("starved", "found", evidence, advice, "enqueue", picture=chart)

@@ -13,15 +13,36 @@ from perfkit.results.run import Run
 from perfkit.tables import cell, number
 from perfkit.tensors import Array
 
-BLOCKS = 12
-LEAST_RISE = 1.2
-LEAST_ORDER = 0.7  # Kendall's tau. Noise wanders; drift keeps going one way.
-LARGEST_STEP = 0.6  # One jump is another job starting, unless a clock fell with it.
+BLOCKS = 24
+LEAST_RISE = 1 / (1 - LEAST_COST)
+LEAST_ORDER = 0.5  # Kendall's tau. Noise wanders; drift keeps going one way.
+JUMP = 0.05
 
 
 def levels(durations: Array) -> Array:
-    """The quick end of each of twelve stretches. Interference only ever adds time."""
-    return np.array([np.percentile(block, 20) for block in np.array_split(durations, BLOCKS)])
+    """The quick end of each stretch of the run. Interference only ever adds time."""
+    blocks = np.array_split(durations, min(BLOCKS, len(durations) // 3))
+    return np.array([np.percentile(block, 20) for block in blocks])
+
+
+def trend(level: Array) -> tuple[float, float]:
+    """The factor by which the levels grow from first to last, and how steadily: Kendall's tau.
+
+    Jumps are other jobs starting and stopping, so only levels between the same two are compared.
+    """
+    logs = np.log(level)
+    steps = np.diff(logs) - np.median(np.diff(logs))
+    jumps = np.abs(steps) > max(JUMP, 4 * np.median(np.abs(steps)))
+    stretch = np.concatenate([[0], jumps.cumsum()])
+    later, earlier = np.nonzero(np.tril(stretch[:, None] == stretch, -1))
+    if len(later) < 2 * len(level):
+        return 1.0, 0.0
+    slopes = (logs[later] - logs[earlier]) / (later - earlier)
+    return math.exp(np.median(slopes) * len(level)), float(np.sign(slopes).mean())
+
+
+def rise(level: Array) -> float:
+    return float(level[-2:].mean() / level[:2].mean())
 
 
 def drift(durations_ms: Array, run: Run | None = None) -> Finding:
@@ -29,25 +50,23 @@ def drift(durations_ms: Array, run: Run | None = None) -> Finding:
     if len(durations_ms) < 2 * BLOCKS or not durations_ms.min() > 0:
         return unchecked("drift", f"It takes {2 * BLOCKS} steady calls to see a trend.")
     level = levels(durations_ms)
-    early, late = level[:2].mean(), level[-2:].mean()
-    later, earlier = np.tril_indices(BLOCKS, -1)
-    order = np.sign(level[later] - level[earlier]).mean()
+    steady_rise, order = trend(level)
     moves = _moves(run.readings) if run and run.readings else {}
-    evidence = f"A quick call took {number(early, 'ms')} at first, and {number(late, 'ms')} later."
+    evidence = (
+        f"A quick call took {number(level[:2].mean(), 'ms')} at first, and "
+        f"{number(level[-2:].mean(), 'ms')} at last. Without jumps, that is {steady_rise:.2f}×."
+    )
     for sensor, (a, b) in moves.items():
         evidence += f" {SENSORS[sensor][0]}: {number(a)} to {number(b, SENSORS[sensor][1])}."
-    title = f"Latency went from {number(early)} to {number(late, 'ms')}"
-    series = {"": (range(1, BLOCKS + 1), level.tolist())}
-    chart = Chart("lines", title, "twelfth of the run", "quick calls' latency (ms)", series)
+    series = {"": (range(1, len(level) + 1), level.tolist())}
+    title = f"Without its jumps, the latency went to {steady_rise:.2f}× its start"
+    chart = Chart("lines", title, "stretch of the run", "quick calls' latency (ms)", series)
     finding = Finding("drift", "clear", evidence, picture=run if run and run.readings else chart)
-    slowed = [s for s, (a, b) in moves.items() if s.endswith("mhz") and b < 0.92 * a]
-    gradual = order >= LEAST_ORDER and np.diff(level).max() <= LARGEST_STEP * (late - early)
-    if late < LEAST_RISE * early:
+    # A jump counts too if a clock fell with it.
+    slowed = any(s.endswith("mhz") and b < 0.92 * a for s, (a, b) in moves.items())
+    grown = max(steady_rise if order >= LEAST_ORDER else 1, rise(level) if slowed else 1)
+    if grown < LEAST_RISE:
         return finding
-    if not gradual and not slowed:
-        return dataclasses.replace(
-            finding, evidence=f"{evidence} It wandered, with no steady trend."
-        )
     memory = moves.get("memory_mib", (0, 0))
     if slowed:
         advice = "The clock fell meanwhile. Improve the cooling, or raise the power limit."
@@ -55,7 +74,7 @@ def drift(durations_ms: Array, run: Run | None = None) -> Finding:
         advice = "Memory grew meanwhile. Look for results or tensors that are kept for ever."
     else:
         advice = "Look for work that grows with each frame, and for heat. No sensor showed which."
-    cost = float(1 - early / late)
+    cost = 1 - 1 / grown
     return dataclasses.replace(
         finding, status="found", advice=advice, cost=cost, gain=1 / (1 - cost)
     )

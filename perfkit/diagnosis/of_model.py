@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import hardware, stats
+from perfkit import hardware, runtimes, stats
 from perfkit.bench import probes, turns
 from perfkit.bench.probes import Pause, Probe
 from perfkit.bench.profiling import profile
@@ -49,7 +49,9 @@ class OfModel(Experiments):
     def _fresh(self, config: Config, **keywords: Any) -> Run:
         """Measure in a new process, which has loaded no library and no driver."""
         self._arena.worker.close()
-        self._import_s = self._arena.call(timeit.timeit, f"import {config.runtime}", number=1)
+        self._import_s = self._arena.call(
+            timeit.timeit, f"import {runtimes.module_of(config.runtime)}", number=1
+        )
         return self._arena.call(measure, self._model, config, self._video, verify=False, **keywords)
 
     def _race(self, *configs: Config) -> list[Run]:
@@ -75,9 +77,9 @@ class OfModel(Experiments):
     def _on_other_devices(self) -> tuple[dict[str, Run], list[str]]:
         """A launch on each other device that can run the model, and why the rest cannot."""
         launches, failures = {}, []
-        for device in hardware.devices():
+        for device in hardware.devices(self._config.runtime):
             used = any(device.answers_to(name) for name in self.run.execution_devices)
-            if device.runtime == self._config.runtime and not used:
+            if not used:
                 try:
                     launches[device.name] = self._fresh(
                         self._on(device.name), seconds=self.seconds / 8
@@ -163,7 +165,7 @@ class OfModel(Experiments):
         got = self.run.obtained
         if got.requests > 1 and got.requests >= (got.streams or 1):
             return feeding.serial_of(self.run)
-        wide = self._config.replace(hint="throughput", requests=None, streams=None)
+        wide = self._config.replace(hint="throughput", requests=None, streams=None, threads=None)
         remedies = {"async requests under the THROUGHPUT hint": wide}
         remedies |= self._working(
             {f"a batch of {4 * got.batch}": self._config.replace(batch=4 * got.batch)}
@@ -198,7 +200,7 @@ class OfModel(Experiments):
         if machine.drift(later, run).found:
             gain = float(levels[-2:].mean() / machine.levels(later)[:2].mean())
             return finding.tried("a new process", gain, None)
-        if "clock fell" in finding.advice and np.percentile(later, 20) > 1.15 * levels[:2].mean():
+        if super().drift_again(finding, levels, later, run).found:  # The machine itself slowed.
             return finding.tried(
                 "a new process", float(levels[-1] / np.percentile(later, 20)), None
             )

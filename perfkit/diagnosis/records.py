@@ -42,6 +42,8 @@ def _drift_of(flow: Flow, name: str) -> Finding:
 
 
 def of_run(run: Run) -> list[Finding]:
+    if run.origin != "perfkit" and run.fps:
+        return _of_log(run)
     if not run.rounds or not len(run.rounds[0].lane):
         raise ConfigError(f"{run.name} holds no samples to diagnose. {run.error or ''}".strip())
     samples = run.rounds[0]
@@ -55,4 +57,20 @@ def of_run(run: Run) -> list[Finding]:
     ]
     if run.video:
         checks.append(feeding.starved(run.trace.flow, run, run.model_fps))
+    return checks
+
+
+def _of_log(run: Run) -> list[Finding]:
+    told = run.reported
+    checks = [machine.drift(s.durations_ms[s.warmup :]) for s in run.rounds]
+    if run.first_inference_ms and run.latency_ms.p50:
+        # A first inference runs alone, and later ones may queue: this can miss, but not invent.
+        calls_s = np.array([run.first_inference_ms, *[run.latency_ms.p50] * 2]) / 1e3
+        checks.append(startup.warmup(calls_s, startup.steps_of(run)))
+    if "requests" in told:
+        checks.append(feeding.serial_of(run))
+    if compute := told.get("compute_ms"):
+        checks.append(calls.transfer_in_log(compute, told))
+        if enqueue := told.get("enqueue_ms"):
+            checks.append(feeding.enqueue_bound(enqueue, compute))
     return checks

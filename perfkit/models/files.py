@@ -13,13 +13,13 @@ SUFFIXES = (".xml", ".onnx", ".pb", ".tflite")
 
 _PYTORCH = (
     "a PyTorch checkpoint, which perfkit never unpickles. Export it with torch.onnx.export "
-    "(for Ultralytics: yolo export format=onnx), or pass openvino.convert_model(module)"
+    "(for Ultralytics: yolo export format=onnx), or load it yourself and pass the module"
 )
 _TENSORRT = "a TensorRT engine, which only TensorRT runs. Pass the ONNX file it was built from"
 _CAFFE = "a Caffe model, which OpenVINO no longer reads. Convert it to ONNX first"
 _KERAS = "a Keras model. Export it as TFLite or ONNX, or pass openvino.convert_model(model)"
 _ELSEWHERE = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".pkl", ".torchscript"), _PYTORCH),
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".pkl", ".torchscript", ".pt2"), _PYTORCH),
     **dict.fromkeys((".engine", ".trt", ".plan"), _TENSORRT),
     **dict.fromkeys((".caffemodel", ".prototxt"), _CAFFE),
     **dict.fromkeys((".h5", ".keras"), _KERAS),

@@ -5,15 +5,16 @@ import dataclasses
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import openvino as ov
 
 from perfkit import storage
 from perfkit.config import Config, merge
 from perfkit.errors import ConfigError, ModelError, did_you_mean
-from perfkit.models import catalog, downloads, files, reading, shapes
+from perfkit.models import catalog, downloads, files, modules, reading, shapes
 from perfkit.models.model import Model
 from perfkit.tasks.task import SETTINGS, Task
 
@@ -30,10 +31,13 @@ def load_model(
     task: Task | type[Task] | str | None = None,
     **task_settings: Any,
 ) -> Model:
-    """Load a catalog name, a file, `hf:owner/repo/file` or an `ov.Model`.
+    """Load a catalog name, a file, `hf:owner/repo/file`, an `ov.Model`, or a PyTorch module or
+    exported program. A module needs its `shape`.
 
     `task`, `color`, `mean`, `scale`, `resize`, `labels` and `threshold` override perfkit's guesses.
     """
+    if modules.is_one(model):
+        model = _of_module(model, shape)
     loaded = model if isinstance(model, Model) else _load(model)
     if shape is not None or batch is not None:
         loaded = loaded.reshape(shape, batch=batch)
@@ -46,7 +50,21 @@ def load_with(model: ModelLike, config: Any, settings: dict[str, Any]) -> tuple[
     """Share out a call's keywords between the config and the model's task."""
     for_task = {name: settings[name] for name in TASK_KEYWORDS if settings.get(name) is not None}
     merged = merge(config, {k: v for k, v in settings.items() if k not in TASK_KEYWORDS})
+    if modules.is_one(model):
+        model = _of_module(model, settings.get("shape") or merged.shape)
     return load_model(model, **for_task), merged
+
+
+def is_function(thing: object) -> TypeGuard[Callable[[], object]]:
+    """Whether it is a callable to time as it is. A PyTorch module can be called, but is a model."""
+    return callable(thing) and not modules.is_one(thing)
+
+
+def _of_module(module: Any, shape: Any) -> Model:
+    name = type(module).__name__
+    path, inputs, count = modules.keep(module, shape)
+    inputs = shapes.wanted(name, inputs, None, None)
+    return Model(name, name, (path,), inputs, modules.outputs_of(path, inputs, name), count, {})
 
 
 def _load(source: object) -> Model:
@@ -55,7 +73,7 @@ def _load(source: object) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise ModelError(
             f"The model is a {type(source).__name__}; expected a catalog name, a path, "
-            "hf:owner/repo/file or an openvino.Model."
+            "hf:owner/repo/file, an openvino.Model or a PyTorch module."
         )
     if isinstance(source, str) and source.startswith("hf:"):
         return _read(downloads.fetch_reference(source), source=source)

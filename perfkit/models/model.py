@@ -15,7 +15,7 @@ import openvino as ov
 from perfkit import storage, tables
 from perfkit.config import Config
 from perfkit.errors import FileError, ModelError, gist
-from perfkit.models import files, reading, shapes
+from perfkit.models import files, modules, reading, shapes
 from perfkit.tables import Table, Tabular
 from perfkit.tasks import guessing
 from perfkit.tasks.images import SuperResolution
@@ -103,9 +103,12 @@ class Model(Tabular):
         inputs = shapes.wanted(self.name, self.inputs, asked.shape, asked.batch)
         if inputs == self.inputs:
             return self
-        graph = reading.read(self.path)
-        reading.reshape(graph, inputs, self.name)
-        outputs = reading.ports(graph.outputs, "output")
+        if modules.holds_one(self.path):
+            outputs = modules.outputs_of(self.path, inputs, self.name)
+        else:
+            graph = reading.read(self.path)
+            reading.reshape(graph, inputs, self.name)
+            outputs = reading.ports(graph.outputs, "output")
         return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
 
     def fixed(
@@ -144,9 +147,15 @@ class Model(Tabular):
 
     def to_openvino(self) -> ov.Model:
         """A new `ov.Model` at this model's shapes, for your own OpenVINO code."""
-        graph = reading.read(self.path)
+        graph = reading.read(self.as_file().path)
         reading.reshape(graph, self.inputs, self.name)
         return graph
+
+    def as_file(self) -> "Model":
+        """The model in a file that OpenVINO reads. Only a PyTorch module has to be converted."""
+        if not modules.holds_one(self.path):
+            return self
+        return self.stored_at(modules.converted(self.path, self.inputs, self.name))
 
     def save(self, path: storage.PathLike, fp16: bool = True, overwrite: bool = False) -> Path:
         """Write OpenVINO IR: `path`, which ends in .xml, and its .bin."""

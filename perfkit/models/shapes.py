@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from perfkit.config import Shapes
-from perfkit.errors import ModelError
+from perfkit.errors import ConfigError, ModelError
 from perfkit.tables import size
 from perfkit.tensors import MAX_INPUT_BYTES, MAX_SIDE, Port
 
@@ -58,6 +58,14 @@ def input_bytes(inputs: Sequence[Port]) -> int:
         return max(1, int("".join(filter(str.isdigit, dtype))[:2] or 8) // 8)
 
     return sum(math.prod(port.dims) * width(port.dtype) for port in inputs if not port.dynamic)
+
+
+def check_requests(inputs: Sequence[Port], requests: int) -> None:
+    if (total := requests * input_bytes(inputs)) > MAX_INPUT_BYTES:
+        raise ConfigError(
+            f"{requests} requests would take {size(total)} of inputs; the limit is "
+            f"{size(MAX_INPUT_BYTES)}. Use fewer requests, or a smaller batch."
+        )
 
 
 def example_of(port: Port) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import hardware, quantize
+from perfkit import processor, quantize
 from perfkit.bench.loops import Clock
 from perfkit.bench.opening import Opened, check_batch, open_session
 from perfkit.config import Config
@@ -64,7 +64,7 @@ class _Batch:
 
 
 def open_source(source: SourceLike) -> Source:
-    return Source(source, threads=hardware.codec_threads())
+    return Source(source, threads=processor.codec_threads())
 
 
 class Engine:

@@ -9,7 +9,7 @@ from typing import IO, Any
 import av
 import numpy as np
 
-from perfkit import hardware, storage
+from perfkit import processor, storage
 from perfkit.errors import ConfigError, warn
 from perfkit.video import encoding
 from perfkit.video.drawing import Canvas
@@ -40,7 +40,7 @@ class Outputs:
         self._broken: set[str] = set()
         if "video" in self.paths:
             encoding.check_suffix(self.paths["video"], source)
-            threads = hardware.codec_threads()
+            threads = processor.codec_threads()
             self._encoder = encoding.Encoder(self._drafts["video"], source, threads)
 
     @contextlib.contextmanager

@@ -32,6 +32,8 @@ _OF_RUNS: Kinds = {
 
 
 def draw_run(run: Run, kind: str | None, ax: Axes | None) -> Axes:
+    if run.fps and not run.rounds and kind is None:  # A log has its figures, and no samples.
+        return side_by_side.fps(Runs([run]), ax)
     if not run.rounds or not len(run.rounds[0].lane):
         raise ConfigError(f"{run.name} has no samples to plot. {run.error or ''}".strip())
     return _pick(_OF_A_RUN, kind or ("stages" if run.video else "latency"))(run, ax)

@@ -15,15 +15,16 @@ import perfkit
 from perfkit import storage
 from perfkit.comparison.verdicts import Comparison
 from perfkit.diagnosis.findings import Diagnosis, Finding
+from perfkit.environments.outcome import Versions
 from perfkit.errors import ConfigError, VideoError
 from perfkit.plots import look
 from perfkit.reporting.privacy import scrub
 from perfkit.results.inventory import Devices
 from perfkit.results.launches import Launches
 from perfkit.results.layers import Profile
+from perfkit.results.opening import open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.results.saved import load_run
 from perfkit.results.trace import Trace
 from perfkit.tables import Table, Tabular
 from perfkit.tuning.outcome import Tuning
@@ -100,7 +101,9 @@ def _grouped(items: Iterable[Any]) -> Iterator[Any]:
 
 def _loaded(item: Any) -> Any:
     if isinstance(item, str | os.PathLike):
-        return storage.absolute(item) if Path(item).suffix.lower() == ".ipynb" else load_run(item)
+        return (
+            storage.absolute(item) if Path(item).suffix.lower() == ".ipynb" else open_record(item)
+        )
     if not isinstance(item, Tabular):
         raise ConfigError(
             f"A {type(item).__name__} cannot go in a report. Expected a perfkit result, or the "
@@ -126,6 +129,9 @@ def section(item: Tabular, folder: Path) -> dict[str, Any]:
         heading, blocks = "Why it is not faster", _diagnosis(item)
     elif isinstance(item, Trace):
         blocks += [figure(partial(item.plot, kind)) for kind in ("graph", "timeline")]
+    elif isinstance(item, Versions):
+        if any(run.fps for run in item.runs):
+            blocks.append(figure(item.plot))
     elif isinstance(item, Comparison | Profile | Finding):
         if getattr(item, "picture", True):
             blocks.append(figure(lambda ax: item.plot(ax=ax)))

@@ -28,7 +28,11 @@ def _facts(run: Run) -> dict[str, Any]:
     machine["hardware"] = list(dict(machine.pop("devices", {})).values()) or None
     facts |= machine
     facts |= {"model": run.name, "model hash": run.model_hash and run.model_hash[:12]}
-    facts |= {"runtime": run.config.runtime, "properties": dict(run.config.properties) or None}
+    facts["measured by"] = run.origin
+    facts |= {
+        "runtime": run.summary()["runtime"],
+        "properties": dict(run.config.properties) or None,
+    }
     obtained = dataclasses.asdict(run.obtained)
     facts |= {name: value for name, value in obtained.items() if "cache" not in name}
     facts["measured"] = f"{run.video.source}, end to end" if run.video else "the model alone"

@@ -1,6 +1,7 @@
 """The devices of a machine, and the reasons for those that it lacks."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,10 +24,13 @@ class Device(Tabular):
     choices: Mapping[str, tuple[Any, ...]]  # The settings that it has, with their values.
 
     def answers_to(self, name: object) -> bool:
-        return self.name.removesuffix(".0") == str(name).upper().removesuffix(".0")
+        ours, theirs = (re.sub(r"[.:]0$", "", each) for each in (self.name, str(name).upper()))
+        return ours == theirs
 
     def tables(self) -> list[Table]:
         title = f"{self.name}: {self.full_name}"
+        if not self.properties:  # Only OpenVINO describes its devices.
+            return [Table(title, list(self.choices.items()), ("Setting", "Values"))]
         everything = f"All {len(self.properties)} properties of {self.name}"
         return [
             Table(title, self.explained, ("Property", "Value", "What it means")),
@@ -82,7 +86,7 @@ class Devices(Tabular):
         }
 
     def tables(self) -> list[Table]:
-        rows = [(d.name, d.kind, d.precisions, d.full_name) for d in self.present]
+        rows = [(d.name, d.runtime, d.kind, d.precisions, d.full_name) for d in self.present]
         notes = [
             f"No {kind} is listed. " + " ".join(str(a) for a in self.missing if a.device == kind)
             for kind in dict.fromkeys(absence.device for absence in self.missing)
@@ -92,4 +96,6 @@ class Devices(Tabular):
                 "Several GPUs are named GPU.0, GPU.1 and so on, with an integrated one first. "
                 "GPU alone means GPU.0."
             )
-        return [Table("Devices", rows, ("Name", "Kind", "Precisions", "Full name"), notes)]
+        return [
+            Table("Devices", rows, ("Name", "Runtime", "Kind", "Precisions", "Full name"), notes)
+        ]

@@ -90,22 +90,29 @@ class Run(Tabular):
     readings: Readings | None = None
     profile: Profile | None = None
     series: str | None = None  # Runs that share one took turns, round for round.
+    origin: str = "perfkit"  # Or the tool whose log this was read from.
+    reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.
 
     @property
     def frames(self) -> int:
         """The frames behind `fps`."""
         if self.video:
             return self.video.frames
-        return sum(samples.count for samples in self.rounds) * self.obtained.batch
+        calls = sum(samples.count for samples in self.rounds) or int(self.reported.get("calls", 0))
+        return calls * self.obtained.batch
 
     @property
     def seconds(self) -> float:
         """The wall time behind `fps`."""
-        return self.video.wall_s if self.video else sum(each.wall_s for each in self.rounds)
+        if self.video:
+            return self.video.wall_s
+        return sum(each.wall_s for each in self.rounds) or self.reported.get("seconds", 0.0)
 
     @property
     def fps(self) -> float | None:
         """Finished frames over wall time: end to end for a video, else steady and model-only."""
+        if not self.rounds:
+            return self.reported.get("fps")
         return self.frames / self.seconds if self.frames and self.seconds else None
 
     @property
@@ -119,7 +126,7 @@ class Run(Tabular):
     @cached_property
     def fps_interval(self) -> stats.Interval | None:
         """95% interval: across rounds if there are several, else across blocks of this run."""
-        if self.fps is None:
+        if self.fps is None or not self.rounds:
             return None
         rates = [samples.rate for samples in self.rounds if samples.rate]
         if len(rates) < 2:
@@ -135,6 +142,8 @@ class Run(Tabular):
     @cached_property
     def latency_ms(self) -> Percentiles:
         """From handing a request its input to having its output, in steady state."""
+        if not self.rounds:
+            return Percentiles(*map(self.reported.get, ("p50", "p90", "p99")))
         return Percentiles.of(self.rounds)
 
     @property
@@ -144,6 +153,8 @@ class Run(Tabular):
 
     @property
     def first_inference_ms(self) -> float | None:
+        if self.origin != "perfkit":
+            return self.reported.get("first_inference_ms")
         measured = self.rounds and len(self.rounds[0].lane)
         return float(self.rounds[0].durations_ms[0]) if measured else None
 
@@ -220,6 +231,11 @@ class Run(Tabular):
             **dataclasses.asdict(self.obtained),
             "notes": self.notes,
         }
+        summary["runtime"] = "tensorrt" if self.origin == "trtexec" else self.config.runtime
+        if self.origin != "perfkit":
+            summary |= {name: None for name in ("batch", "requests") if name not in self.reported}
+            summary |= {"origin": self.origin, "reported": dict(self.reported)}
+            summary |= {"frames": self.frames or None, "stable": None, "fell_back": None}
         if self.profile:
             summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
         if self.readings:

@@ -63,6 +63,11 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         raise FileError(f"{path} is a damaged run ({error}). Save it again.") from error
 
 
+def run_from(fields: dict[str, Any]) -> Run:
+    """A run from its JSON form."""
+    return _build(Run, fields)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Config):
         return value.to_dict()

@@ -16,17 +16,25 @@ if TYPE_CHECKING:
 
 
 def run_tables(run: "Run") -> list[Table]:
-    if not run.rounds:
+    if not run.rounds and not run.fps:
         return [Table(f"{run.name}: {run.status}", notes=_notes(run))]
     video, got = run.video, run.obtained
     fps = number(run.fps) + (f"  (95% interval {_interval(run)})" if run.fps_interval else "")
     rows: list[tuple[str, Any]] = [(f"{_fps_name(run)} FPS", fps)]
     if video and run.model_fps:
         rows.append(("Model-only FPS", f"{number(run.model_fps)}  (rough: timed briefly, after)"))
-    rows.append((f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms)))
+    rows.append(
+        (f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms, run))
+    )
     if video and run.age_ms:
-        rows.append(("Age of a result", _ms(run.age_ms)))
-    rows.append(("Measured", f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+        rows.append(("Age of a result", _ms(run.age_ms, run)))
+    rows.append(("Measured", run.frames and f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+    if run.origin != "perfkit":
+        parts = ("enqueue", "copy_in", "compute", "copy_out")
+        means = {
+            p.replace("_", " "): run.reported[f"{p}_ms"] for p in parts if f"{p}_ms" in run.reported
+        }
+        rows += [("Read from", f"a log of {run.origin}"), ("Mean ms", means)]
     if got.device:
         rows += [("Ran on", _ran_on(run)), ("Settings obtained", _settings(run))]
     rows.append(("Before steady state", _startup(run)))
@@ -89,7 +97,7 @@ def runs_table(runs: "Runs") -> Table:
         if run.fps is None:
             figures[0] = run.status
         settings = [got.execution_devices, got.precision, got.streams, got.requests]
-        rows.append([label, *figures, *(settings if run.rounds else [None] * 4)])
+        rows.append([label, *figures, *(settings if run.rounds or run.fps else [None] * 4)])
         notes += [(note, label) for note in _notes(run)]
     merged = [f"{runs.verdict}."] if sum(bool(run.fps) for run in runs) > 1 else []
     for note in dict.fromkeys(note for note, _ in notes):
@@ -98,7 +106,7 @@ def runs_table(runs: "Runs") -> Table:
     header = ["Run", "FPS", "95% interval", "p50 ms", "p99 ms"]
     header += ["Ran on", "Precision", "Streams", "Requests"]
     names = ", ".join(dict.fromkeys(run.name for run in runs))
-    kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.rounds)
+    kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
     detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
     title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
     return Table(title, rows, header, merged)
@@ -134,7 +142,9 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
         row = {"label": label, **run.summary()}
         row["fps_low"], row["fps_high"] = row.pop("fps_interval") or (None, None)
         row |= {f"{name}_ms": value for name, value in row.pop("latency_ms").items()}
-        if not run.rounds:  # Nothing was obtained, so the row is known by what it asked for.
+        if (
+            not run.rounds and not run.fps
+        ):  # Nothing was obtained, so the row is known by what it asked for.
             row |= {key: value for key, value in run.config.to_dict().items() if key in row}
         rows.append(
             {
@@ -152,17 +162,18 @@ def kind(run: "Run") -> tuple[str | None, str | None]:
 
 
 def _fps_name(run: "Run") -> str:
-    return "End-to-end" if run.video else "Model-only" if run.model_hash else "Callable"
+    alone = run.model_hash or run.origin != "perfkit"
+    return "End-to-end" if run.video else "Model-only" if alone else "Callable"
 
 
 def _interval(run: "Run") -> str | None:
     return " to ".join(map(number, run.fps_interval)) if run.fps_interval else None
 
 
-def _ms(spread: "Percentiles") -> str:
+def _ms(spread: "Percentiles", run: "Run") -> str:
     known = [f"{name} {number(value, 'ms')}" for name, value in vars(spread).items() if value]
     withheld = [name for name, value in vars(spread).items() if value is None]
-    missing = f"  (too few samples for {cell(withheld)})" if withheld else ""
+    missing = f"  (too few samples for {cell(withheld)})" if withheld and run.rounds else ""
     return (", ".join(known) + missing).strip()
 
 
@@ -176,7 +187,13 @@ def _ran_on(run: "Run") -> str:
 def _settings(run: "Run") -> str:
     got = run.obtained
     counts = {name: getattr(got, name) for name in ("streams", "threads", "requests", "batch")}
-    words = [got.hint and got.hint.upper(), got.precision]
+    if run.origin != "perfkit":
+        counts |= {name: None for name in ("requests", "batch") if name not in run.reported}
+    words = [
+        run.config.runtime != "openvino" and run.config.runtime,
+        got.hint and got.hint.upper(),
+        got.precision,
+    ]
     return cell([*filter(None, words), *(f"{k} {v}" for k, v in counts.items() if v)])
 
 
@@ -200,7 +217,7 @@ def _notes(run: "Run") -> list[str]:
             "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
             "between the two measurements. Read them as equal, with the model as the limit."
         )
-    elif run.fps and not run.stable and not run.video:
+    elif run.fps and run.rounds and not run.stable and not run.video:
         notes.append(
             "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."
         )

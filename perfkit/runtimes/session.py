@@ -1,7 +1,7 @@
 """What every runtime's adapter provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from perfkit.config import Config
@@ -23,7 +23,7 @@ class Session(ABC):
         """What the runtime says that it is using now."""
 
     @abstractmethod
-    def device_names(self) -> dict[str, str]:
+    def device_names(self) -> Mapping[str, str]:
         """The full name of each device in use."""
 
     @abstractmethod
@@ -43,8 +43,8 @@ class Session(ABC):
         """As `infer`, on these arrays. For a model whose shapes were left open."""
 
     @abstractmethod
-    def layers(self) -> list[Layer]:
-        """The layers of the latest `infer`, if the model was compiled to record them."""
+    def layers(self, passes: int) -> list[Layer]:
+        """Infer `passes` times, and give each layer as the runtime's profiler saw it each time."""
 
     @abstractmethod
     def on_done(self, callback: Callable[[Any], None]) -> None:
@@ -72,6 +72,15 @@ class Session(ABC):
 
     def add_spares(self) -> None:  # noqa: B027 - optional
         """Before first use: add requests that wait in line, so that no stream waits for Python."""
+
+    def drivers(self) -> Mapping[str, str]:
+        """The version of each device's driver, where the runtime tells it."""
+        return {}
+
+    def steps(self) -> Sequence[Callable[[], object]]:
+        """A blocking inference on request 0 in three parts: copy in, compute, and copy out."""
+        values = [buffer.copy() for buffer in self.inputs(0)]
+        return lambda: self.fill(0, values), self.infer, lambda: self.outputs(0)
 
     def fill(self, request: int, values: Sequence[Array]) -> None:
         for buffer, value in zip(self.inputs(request), values, strict=True):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from perfkit import hardware, stats
+from perfkit import hardware, processor, stats
 from perfkit.bench.sweeping import choices
 from perfkit.bench.turns import Arena
 from perfkit.config import Config, duration
@@ -72,7 +72,7 @@ def tune(
         loaded.require_task()
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
     threshold = _threshold(min_agreement, default_threshold(loaded.task))
-    space = Space(base, allowed, hardware.devices(), goal, hardware.usable_cores())
+    space = Space(base, allowed, hardware.devices(base.runtime), goal, processor.usable_cores())
     turn_s = min(1.0, max(0.02, budget / TURNS_IN_A_BUDGET))
     with Arena() as arena, listening(progress) as tell:
         workshop = Workshop(loaded, footage, goal, turn_s, arena, tell)

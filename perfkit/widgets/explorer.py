@@ -10,13 +10,16 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit import hardware, storage
+from perfkit import hardware, runtimes, storage
 from perfkit.errors import PerfkitError, gist
+from perfkit.models import modules
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.loading import ModelLike, load_model
+from perfkit.models.model import Model
 from perfkit.progress import Progress
 from perfkit.reporting import page
 from perfkit.reporting.privacy import scrub
+from perfkit.results.inventory import Devices
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.tables import Table, number
@@ -190,7 +193,11 @@ def explore(
 
     `runs` are earlier results to start the table with. Exports and videos go to `folder`.
     """
-    explorer = Explorer(Form(model, video, device, hardware.devices()), storage.absolute(folder))
+    # PyTorch takes seconds to import, and can run nothing but its own modules.
+    own_file = not isinstance(model, Model) or not modules.holds_one(model.path)
+    names = [name for name in runtimes.installed() if name != "torch" or not own_file]
+    devices = Devices(tuple(each for name in names for each in hardware.devices(name)), ())
+    explorer = Explorer(Form(model, video, device, devices), storage.absolute(folder))
     if earlier := [run for run in Runs([runs] if isinstance(runs, Run) else runs) if run.fps]:
         loaded, unknown = load_model(model), "# This run was made elsewhere. Run it here again."
         for run in earlier:

@@ -2,12 +2,12 @@
 
 import pprint
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from perfkit.models import reading
 from perfkit.models.model import Model
 from perfkit.results.run import Run
+from perfkit.runtimes import programs
 from perfkit.runtimes.openvino import pixel_steps
 from perfkit.tensors import PixelInput
 
@@ -35,12 +35,10 @@ print(f"{{{frames} / (time.perf_counter() - start):.1f}} FPS")
 def program(
     model: Model, pixels: Sequence[PixelInput], run: Run, properties: dict[str, Any], on_cpu: bool
 ) -> str:
-    path = model.path
-    if path.is_relative_to(Path.home()):  # The code gets shared; the user's name need not be.
-        path = "~" / path.relative_to(Path.home())
+    model = model.as_file()
     lines = ["import time", "from pathlib import Path", "", "import numpy as np"]
     lines += ["import openvino as ov", "", "core = ov.Core()"]
-    lines += [f"path = Path({path.as_posix()!r})", "model = core.read_model(path.expanduser())"]
+    lines.append(f"model = core.read_model({programs.path(model)})")
     if reading.ports(reading.read(model.path).inputs, "input") != model.inputs:
         lines.append(f"model.reshape({ {i: list(p.dims) for i, p in enumerate(model.inputs)} })")
     if pixels:
@@ -51,7 +49,7 @@ def program(
     if run.config.cache:
         lines.append("settings['CACHE_DIR'] = 'model_cache'  # Empty it when the weights change.")
     lines.append(f"compiled = core.compile_model(model, {got.device!r}, settings)")
-    count = got.requests * max(2, round(2 * (run.model_fps or 0) / got.batch / got.requests))
+    count = got.requests * programs.calls(run, got.requests)
     frames = "count" if got.batch == 1 else f"{got.batch} * count"
     return "\n".join([*lines, _MEASURE.format(requests=got.requests, count=count, frames=frames)])
 

@@ -8,15 +8,14 @@ from typing import Any
 import openvino as ov
 
 from perfkit.config import Config
-from perfkit.errors import ConfigError, DeviceError, gist, warn
+from perfkit.errors import DeviceError, gist, warn
 from perfkit.models import reading, shapes
 from perfkit.results.layers import Layer
 from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import listing
 from perfkit.runtimes.openvino.targets import Target, same_device
 from perfkit.runtimes.session import Session
-from perfkit.tables import size
-from perfkit.tensors import MAX_INPUT_BYTES, Array
+from perfkit.tensors import Array
 
 
 class OpenVINOSession(Session):
@@ -33,12 +32,7 @@ class OpenVINOSession(Session):
         self.notes, self._fell_back, self._miss = notes, fell_back, miss
         self._ports = reading.ports(compiled.inputs, "input")
         self.requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
-        if (total := self.requests * shapes.input_bytes(self._ports)) > MAX_INPUT_BYTES:
-            raise ConfigError(
-                f"{self.requests} requests would take {size(total)} of inputs; the limit is "
-                f"{size(MAX_INPUT_BYTES)}. Use fewer requests, or a smaller batch."
-            )
-        self._precisions: dict[str, str] | None = None
+        shapes.check_requests(self._ports, self.requests)
         self._placed: dict[str, str] = {}
         self._make_requests()
         self.obtained()
@@ -147,28 +141,35 @@ class OpenVINOSession(Session):
     def infer_on(self, values: Sequence[Array]) -> None:
         self._call(self._pool[0].infer, inputs=list(values), share_outputs=True)
 
-    def layers(self) -> list[Layer]:
-        if self._precisions is None:
-            self._precisions = {}
-            with contextlib.suppress(RuntimeError):
-                for op in self._compiled.get_runtime_model().get_ops():
-                    if "runtimePrecision" in op.rt_info:
-                        self._precisions[op.friendly_name] = op.rt_info["runtimePrecision"].astype(
-                            str
-                        )
-        devices = self._devices()
-        return [
-            Layer(
-                name=info.node_name,
-                kind=info.node_type,
-                ms=info.real_time.total_seconds() * 1e3,
-                device=devices[0] if len(devices) == 1 else self._placed.get(info.node_name),
-                precision=self._precisions.get(info.node_name),
-                kernel=info.exec_type,
-            )
-            for info in self._pool[0].profiling_info
-            if info.status == ov.ProfilingInfo.Status.EXECUTED
-        ]
+    def layers(self, passes: int) -> list[Layer]:
+        precisions, devices, found = {}, self._devices(), []
+        with contextlib.suppress(RuntimeError):
+            for op in self._compiled.get_runtime_model().get_ops():
+                if "runtimePrecision" in op.rt_info:
+                    precisions[op.friendly_name] = op.rt_info["runtimePrecision"].astype(str)
+        for _ in range(passes):
+            self.infer()
+            found += [
+                Layer(
+                    name=info.node_name,
+                    kind=info.node_type,
+                    ms=info.real_time.total_seconds() * 1e3,
+                    device=devices[0] if len(devices) == 1 else self._placed.get(info.node_name),
+                    precision=precisions.get(info.node_name),
+                    kernel=info.exec_type,
+                )
+                for info in self._pool[0].profiling_info
+                if info.status == ov.ProfilingInfo.Status.EXECUTED
+            ]
+        return found
+
+    def drivers(self) -> dict[str, str]:
+        found = {
+            name: listing.read_property(name, f"{name[:3]}_DRIVER_VERSION", default="")
+            for name in self._devices()
+            if name != "CPU"
+        }
+        return {name: str(version) for name, version in found.items() if version}
 
     def place_layers(self, graph: ov.Model) -> None:
         """Learn which device HETERO gave each layer. Its profile does not say."""

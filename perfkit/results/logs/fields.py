@@ -1,0 +1,32 @@
+"""Picking values out of a log."""
+
+import math
+import re
+
+NUMBER = r"(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)"
+
+
+def word(text: str, *patterns: str) -> str | None:
+    """What the first pattern that matches captures."""
+    matches = (re.search(pattern, text, re.MULTILINE | re.IGNORECASE) for pattern in patterns)
+    return next((match[1].strip() for match in matches if match), None)
+
+
+def number(text: str, *patterns: str) -> float | None:
+    """As `word`, where `#` in a pattern stands for the number."""
+    found = word(text, *(pattern.replace("#", NUMBER) for pattern in patterns))
+    if found is not None and not math.isfinite(value := float(found.replace(",", "."))):
+        raise ValueError(f"{found[:20]} is no usable number")
+    return None if found is None else value
+
+
+def count(text: str, *patterns: str) -> int | None:
+    return int(number(text, *patterns) or 0) or None
+
+
+def known(**values: float | None) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def file_name(path: str | None) -> str | None:
+    return re.split(r"[/\\]", path.strip("\"'"))[-1] if path else None

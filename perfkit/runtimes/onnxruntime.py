@@ -1,0 +1,201 @@
+"""The ONNX Runtime adapter. Each execution provider that is installed is a device."""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from perfkit import processor, storage
+from perfkit.config import Config
+from perfkit.errors import DeviceError, gist, warn
+from perfkit.models import onnx_graphs
+from perfkit.models.model import Model
+from perfkit.results.inventory import Device, Devices
+from perfkit.results.layers import Layer
+from perfkit.results.run import Run
+from perfkit.runtimes import pooled, programs
+from perfkit.runtimes.session import Runtime, Session
+from perfkit.tensors import Array, PixelInput
+
+ort.disable_telemetry_events()
+
+_CPU = "CPUExecutionProvider"
+_ADVICE = 'For CUDA and TENSORRT: pip uninstall onnxruntime, then pip install "onnxruntime-gpu".'
+
+
+def _name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").upper()
+
+
+class OnnxRuntime(Runtime):
+    def devices(self) -> Devices:
+        # Azure's provider calls a web service for operators of its own, and runs no model.
+        return Devices(tuple(d for d in reversed(self._providers()) if d.name != "AZURE"), ())
+
+    def _providers(self) -> list[Device]:
+        return [
+            pooled.describe(
+                "onnxruntime", _name(provider), provider,
+                ("f32", "f16") if _name(provider) == "TENSORRT" else ("f32",), processor.cores(),
+            )
+            for provider in ort.get_available_providers()
+        ]  # fmt: skip
+
+    def _pick(self, config: Config) -> tuple[Device, int]:
+        name, _, index = (config.device or "").partition(":")
+        if name not in ("CUDA", "TENSORRT") or not index.isdecimal():
+            name, index = config.device or "", "0"
+        has = ("properties", "cache") if name == "TENSORRT" else ("properties",)
+        device = pooled.pick(config.replace(device=name or None), self._providers(), _ADVICE, has)
+        return device, int(index)
+
+    def check(self, config: Config) -> None:
+        self._pick(config)
+
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> bytes:
+        return onnx_graphs.prepared(model, pixels, "ONNX Runtime")
+
+    def compile(
+        self, graph: bytes, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+    ) -> Session:
+        device, index = self._pick(config)
+        try:
+            return _Session(graph, model, pixels, config, device, index, layers)
+        except Exception as error:
+            if not type(error).__module__.startswith(("onnxruntime", "builtins")):
+                raise
+            raise DeviceError(
+                f"ONNX Runtime could not load {model.name} on {device.name}: {gist(error)}. "
+                "Try the runtime openvino, or export the model again."
+            ) from error
+
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        device, index = self._pick(run.config.replace(device=run.obtained.device))
+        lines = [
+            "import onnxruntime as ort",
+            "def make_stream():",
+            "    options = ort.SessionOptions()",
+            f"    options.intra_op_num_threads = {programs.threads(run)}",
+            f"    providers = {_providers(device, index, run.config.replace(cache=False), model)}",
+            f"    session = ort.InferenceSession({programs.path(model)}, options, providers)",
+            f"    feed = dict(zip({[port.name for port in model.inputs]}, inputs))",
+            "    return lambda: session.run(None, feed)",
+        ]
+        return programs.pooled(model, run, lines)
+
+
+def _providers(device: Device, index: int, config: Config, model: Model) -> list[Any]:
+    options: dict[str, Any] = {"device_id": index} if index else {}
+    chain = [(device.full_name, options)] * (device.name != "CPU")
+    if device.name == "TENSORRT":
+        chain.append(("CUDAExecutionProvider", dict(options)))
+        options["trt_fp16_enable"] = config.precision == "f16"
+        if config.cache:  # TensorRT's own cache does not notice new weights.
+            root = storage.home() / "compiled" if config.cache is True else Path(config.cache)
+            folder = root / f"tensorrt-{ort.__version__}-{model.hash[:24]}-{config.batch}"
+            folder.mkdir(parents=True, exist_ok=True)
+            options |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
+    return [*chain, _CPU]
+
+
+class _Session(pooled.PooledSession):
+    def __init__(
+        self,
+        graph: bytes,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        device: Device,
+        index: int,
+        layers: bool,
+    ) -> None:
+        layout = pooled.Layout.of(config, device.name == "CPU", processor.cores())
+        super().__init__(pooled.taken_as(model, pixels), layout, device)
+        options = ort.SessionOptions()
+        options.log_severity_level = 4  # Its errors come as exceptions too.
+        options.intra_op_num_threads = layout.threads or 0
+        # Its threads otherwise spin on after a run, on cores that something else is waiting for.
+        entries = {
+            "session.force_spinning_stop": "1",
+            "session.record_ep_graph_assignment_info": "1",
+        }
+        for key, value in (entries | dict(config.properties)).items():
+            options.add_session_config_entry(
+                key, str(int(value) if isinstance(value, bool) else value)
+            )
+        self._folder = tempfile.TemporaryDirectory(prefix="perfkit-") if layers else None
+        if self._folder:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self._folder.name, "profile"))
+        providers = _providers(device, index, config, model)
+        # Calls to one session share its pool of threads, so streams with threads get one each.
+        count = layout.streams if (layout.threads or 1) > 1 else 1
+        self._sessions = [ort.InferenceSession(graph, options, providers) for _ in range(count)]
+        for session in self._sessions:
+            session.disable_fallback()
+        self._names = [port.name for port in self._sessions[0].get_inputs()]
+        self._note_placement()
+        if not self.facts.get("fell_back"):
+            self.facts["precision"] = config.precision or "f32"
+        if index:
+            self.device = dataclasses.replace(device, name=f"{device.name}:{index}")
+
+    def _note_placement(self) -> None:
+        session, wanted = self._sessions[0], self.device.name
+        if wanted == "CPU":
+            return
+        placed: dict[str, list[str]] = defaultdict(list)
+        with contextlib.suppress(AttributeError):  # Older versions tell only in a profile.
+            for part in session.get_provider_graph_assignment_info():
+                placed[_name(part.ep_name)] += [node.op_type for node in part.get_nodes()]
+        used = tuple(placed or map(_name, session.get_providers()[:1]))
+        self.facts |= {"execution_devices": used, "fell_back": wanted not in used}
+        if wanted not in used:
+            self.notes.append(
+                warn(f"{wanted} took no node of the model, which ran on {', '.join(used)}.")
+            )
+        elif left := placed.get("CPU"):
+            kinds = ", ".join(sorted(set(left)))
+            self.notes.append(
+                warn(f"{len(left)} node(s) fell back from {wanted} to the CPU: {kinds}.")
+            )
+
+    def run(self, stream: int, request: int, values: Sequence[Array]) -> Sequence[Array]:
+        session = self._sessions[stream % len(self._sessions)]
+        return session.run(None, dict(zip(self._names, values, strict=True)))
+
+    def layers(self, passes: int) -> list[Layer]:
+        for _ in range(passes):
+            self.infer()
+        events = json.loads(Path(self._sessions[0].end_profiling()).read_text(encoding="utf-8"))
+        return [
+            Layer(
+                name=event["name"].removesuffix("_kernel_time"),
+                kind=event["args"]["op_name"],
+                ms=event["dur"] / 1e3,
+                device=_name(event["args"].get("provider", "")) or None,
+                precision=_precision(event["args"].get("output_type_shape")),
+            )
+            for event in events
+            if event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
+        ]
+
+    def close(self) -> None:
+        super().close()
+        self._sessions = []
+        if self._folder:
+            self._folder.cleanup()
+
+
+def _precision(outputs: Any) -> str | None:
+    name = next(iter(outputs[0]), None) if outputs else None
+    return {"float": "f32", "float16": "f16"}.get(name or "", name)
+
+
+RUNTIME = OnnxRuntime()

@@ -1,0 +1,171 @@
+"""The adapter for OpenCV's DNN module."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from perfkit import processor
+from perfkit.config import Config
+from perfkit.errors import ModelError, gist, warn
+from perfkit.models import onnx_graphs
+from perfkit.models.model import Model
+from perfkit.results.inventory import Device, Devices
+from perfkit.results.layers import Layer
+from perfkit.results.run import Run
+from perfkit.runtimes import pooled, programs
+from perfkit.runtimes.session import Runtime, Session
+from perfkit.tensors import Array, PixelInput
+
+# Each device's backend, and its target for each precision.
+_TARGETS = {
+    "CPU": ("OPENCV", {"f32": "CPU"}),
+    "OPENCL": ("OPENCV", {"f32": "OPENCL", "f16": "OPENCL_FP16"}),
+    "CUDA": ("CUDA", {"f32": "CUDA", "f16": "CUDA_FP16"}),
+}
+_ADVICE = "CUDA takes a build of OpenCV of your own, and OPENCL a driver; see docs/runtimes.md."
+
+
+def _constant(kind: str, name: str) -> int:
+    return getattr(cv2.dnn, f"DNN_{kind}_{name}")
+
+
+class OpenCV(Runtime):
+    def devices(self) -> Devices:
+        return Devices(tuple(self._present(_TARGETS)), ())
+
+    def _present(self, names: Any) -> list[Device]:
+        found = []
+        for name in names:
+            backend, targets = _TARGETS[name]
+            offered = cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
+            if precisions := [p for p, t in targets.items() if _constant("TARGET", t) in offered]:
+                full_name = f"OpenCV {cv2.__version__}, {name}"
+                found.append(
+                    pooled.describe("opencv", name, full_name, precisions, processor.cores())
+                )
+        return found
+
+    def _pick(self, config: Config) -> Device:
+        return pooled.pick(config, self._present(_TARGETS), _ADVICE)
+
+    def check(self, config: Config) -> None:
+        self._pick(config)
+
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> bytes:
+        return onnx_graphs.prepared(model, (), "OpenCV DNN")
+
+    def compile(
+        self, graph: bytes, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+    ) -> Session:
+        try:
+            return _Session(graph, model, pixels, config, self._pick(config), layers)
+        except cv2.error as error:
+            raise ModelError(
+                f"OpenCV DNN cannot run {model.name}: {gist(error)}. It knows fewer operators than "
+                "the other runtimes; try onnxruntime."
+            ) from error
+
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        backend, targets = _TARGETS[run.obtained.device or "CPU"]
+        target = targets[run.config.precision or "f32"]
+        lines = [
+            "import cv2",
+            f"cv2.setNumThreads({programs.threads(run) or -1})",
+            "def make_stream():",
+            f"    net = cv2.dnn.readNetFromONNX({programs.path(model)})",
+            f"    net.setPreferableBackend(cv2.dnn.DNN_BACKEND_{backend})",
+            f"    net.setPreferableTarget(cv2.dnn.DNN_TARGET_{target})",
+            "    def infer():",
+            f"        for name, values in zip({[port.name for port in model.inputs]}, inputs):",
+            "            net.setInput(values, name)",
+            "        return net.forward(net.getUnconnectedOutLayersNames())",
+            "    return infer",
+        ]
+        return programs.pooled(model, run, lines)
+
+
+class _Session(pooled.PooledSession):
+    def __init__(
+        self,
+        graph: bytes,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        device: Device,
+        layers: bool,
+    ) -> None:
+        layout = pooled.Layout.of(config, device.name == "CPU", processor.cores())
+        if (
+            layout.streams > 1 and layout.threads
+        ):  # The process has one pool, for one net at a time.
+            layout = pooled.Layout(layout.hint, layout.streams, 1, layout.requests)
+        super().__init__(pooled.taken_as(model, pixels), layout, device)
+        self._model, self._threads_before = model, cv2.getNumThreads()
+        self._pixels = {model.inputs.index(pixel.port): pixel for pixel in pixels}
+        self._outputs = [port.name for port in model.outputs]
+        self.facts["precision"] = precision = config.precision or "f32"
+        backend, targets = _TARGETS[device.name]
+        # Where there is still a choice, only the older engine heeds the target.
+        classic = device.name != "CPU" and hasattr(cv2.dnn, "ENGINE_CLASSIC")
+        engine = [cv2.dnn.ENGINE_CLASSIC] if classic else []  # type: ignore[attr-defined]
+        self._nets = []
+        for _ in range(layout.streams):  # A net cannot be called from two threads.
+            net = cv2.dnn.readNetFromONNX(np.frombuffer(graph, np.uint8), *engine)
+            if device.name != "CPU":
+                net.setPreferableBackend(_constant("BACKEND", backend))
+                net.setPreferableTarget(_constant("TARGET", targets[precision]))
+            self._nets.append(net)
+        self._checked = device.name == "CPU"
+
+    def run(self, stream: int, request: int, values: Sequence[Array]) -> Sequence[Array]:
+        if self.layout.threads and cv2.getNumThreads() != self.layout.threads:
+            cv2.setNumThreads(self.layout.threads)
+        net = self._nets[stream]
+        for index, (port, value) in enumerate(zip(self._model.inputs, values, strict=True)):
+            net.setInput(
+                self._pixels[index].apply(value) if index in self._pixels else value, port.name
+            )
+        results = net.forward(self._outputs)
+        if not self._checked:
+            self._checked = True
+            self._note_target(net.dump())
+        return results
+
+    def _note_target(self, description: str) -> None:
+        """OpenCV settles on a target in the first call, and only its dump says which."""
+        used = set(re.findall(r"(?:OCV|CUDA)/(\w+)", description))
+        if "main_graph" in description and self.device.name == "OPENCL":
+            used = {"CPU"}  # OpenCV 5's graph engine has no OpenCL target.
+        if not used:
+            self.notes.append(
+                f"This OpenCV does not tell whether it really used {self.device.name}."
+            )
+        elif used <= {"CPU"}:
+            self.facts = {"execution_devices": ("CPU",), "precision": "f32", "fell_back": True}
+            self.notes.append(warn(f"OpenCV did not use {self.device.name}, and ran on the CPU."))
+        elif not any("FP16" in target for target in used):
+            self.facts["precision"] = "f32"
+
+    def layers(self, passes: int) -> list[Layer]:
+        net, found = self._nets[0], []
+        for _ in range(passes):
+            self.infer()
+            ticks = np.ravel(net.getPerfProfile()[1]) * 1e3 / cv2.getTickFrequency()
+            (device,) = self.facts["execution_devices"]
+            found += [
+                Layer(name, net.getLayer(name).type, float(ms), device, self.facts["precision"])
+                for name, ms in zip(net.getLayerNames(), ticks, strict=False)
+                if ms
+            ]
+        return found
+
+    def close(self) -> None:
+        super().close()
+        cv2.setNumThreads(self._threads_before)
+        self._nets = []
+
+
+RUNTIME = OpenCV()
