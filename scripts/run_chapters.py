@@ -18,8 +18,9 @@ def execute(path, folder):
     """The notebook after a run in `folder`, without what needs a kernel or names this machine."""
     notebook = nbformat.read(path, as_version=4)
     resources = {"metadata": {"path": str(folder)}}
-    options = {"store_widget_state": False, "record_timing": False, "coalesce_streams": True}
+    options = {"record_timing": False, "coalesce_streams": True}
     nbclient.NotebookClient(notebook, timeout=300, resources=resources, **options).execute()
+    notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
             # stderr holds progress bars, and warnings that each result repeats in its notes.

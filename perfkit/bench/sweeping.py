@@ -47,7 +47,7 @@ def sweep(
         raise ConfigError("A callable has no settings to sweep. Use benchmark(function).")
     configs = _grid(config, {name: settings.pop(name) for name in FIELDS if name in settings})
     loaded, _ = load_with(model, None, settings)
-    planned = rounds or (LEAST_ROUNDS if seconds else MOST_ROUNDS)
+    planned = rounds or min(MOST_ROUNDS, max(LEAST_ROUNDS, round(1.5 * (seconds or MOST_ROUNDS))))
     turn_s = seconds / planned if seconds else ROUND_S
     rows: dict[int, Run] = {}
     with Worker() as worker, listening(progress) as tell:
@@ -68,7 +68,7 @@ def sweep(
         try:
             for number in range(planned):
                 alive = [i for i in range(len(configs)) if i not in rows or rows[i].status == "ok"]
-                adaptive = number >= LEAST_ROUNDS and not rounds
+                adaptive = number >= LEAST_ROUNDS and not rounds and not seconds
                 if adaptive and all(rows[index].stable for index in alive):
                     break
                 for turn, index in enumerate(random.Random().sample(alive, len(alive))):

@@ -98,7 +98,7 @@ class Comparison(Tabular):
         """Draw the FPS of each round, or of each run."""
         series = {}
         for name, runs in (("A", self.a), ("B", self.b)):
-            rates = round_rates(runs[0]) if len(runs) == 1 else [run.fps or 0.0 for run in runs]
+            rates = runs[0].round_rates if len(runs) == 1 else [run.fps or 0.0 for run in runs]
             series[f"{name}: {number(mean_fps(runs))} FPS"] = (range(1, len(rates) + 1), rates)
         across = "round" if len(self.a) == len(self.b) == 1 else "run"
         return Chart("lines", self.headline, across, "frames a second", series).plot(ax)
@@ -108,18 +108,12 @@ def mean_fps(runs: Sequence[Run]) -> float:
     return stats.geometric_mean([run.fps or 0.0 for run in runs])
 
 
-def round_rates(run: Run) -> list[float]:
-    if run.video or not run.rounds:
-        return [run.fps or 0.0]
-    return [samples.rate * run.obtained.batch for samples in run.rounds if samples.rate]
-
-
 def judge(
     a: Sequence[Run], b: Sequence[Run], noise: float, agreement: Agreement | None = None
 ) -> Comparison:
     """Compare by the soundest method that the runs allow."""
     ratio = mean_fps(b) / mean_fps(a)
-    ours, theirs = round_rates(b[0]), round_rates(a[0])
+    ours, theirs = b[0].round_rates, a[0].round_rates
     together = a[0].series and a[0].series == b[0].series and len(a) == len(b) == 1
     bounds: stats.Interval | None
     if together and len(ours) == len(theirs) > 1:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 
 from perfkit import stats
-from perfkit.comparison.verdicts import round_rates
 from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
 from perfkit.results.charts import Chart
 from perfkit.results.flow import INFER, UNTRACED, Flow
@@ -80,12 +79,12 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
 
 
 def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:
-    """The time lost on each frame, shared out by `blame` and added on one stage after another."""
+    """The time lost a frame, shared out by `blame` and added on, the costliest stage first."""
     lost, whole = 1 / fps - 1 / ceiling, sum(blame.values()) or 1.0
     labels, values, frame_s = ["the model alone"], [ceiling], 1 / ceiling
-    for name, weight in reversed(list(blame.items())):
+    for name, weight in blame.items():
         frame_s += lost * weight / whole
-        if 1 / frame_s < 0.998 * values[-1]:
+        if weight >= 0.01 * whole and lost > 0:
             labels.append(name)
             values.append(1 / frame_s)
     title = f"From {number(ceiling)} FPS for the model alone, down to {number(fps)}"
@@ -126,7 +125,7 @@ def serial_of(run: Run) -> Finding:
 def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> Finding:
     """For `serial` and `device`, whose only proof is that something else is faster."""
     name, best = max(others.items(), key=lambda pair: pair[1].fps or 0)
-    gain, bounds = stats.paired_ratio(round_rates(best), round_rates(now))
+    gain, bounds = stats.paired_ratio(best.round_rates, now.round_rates)
     rates = {"as it is": now.fps or 0.0, **{key: run.fps or 0.0 for key, run in others.items()}}
     evidence = "; ".join(f"{key}: {number(fps)} FPS" for key, fps in rates.items()) + "."
     chart = Chart.bars(f"{name}: {gain:.2f}× the FPS", "frames a second, model only", rates, name)

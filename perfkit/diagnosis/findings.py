@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
-from perfkit.comparison.verdicts import round_rates
 from perfkit.errors import ConfigError, did_you_mean
 from perfkit.results.charts import Chart
 from perfkit.results.run import Run
@@ -58,7 +57,7 @@ class Finding(Tabular):
 
     def raced(self, remedy: str, before: Run, after: Run) -> "Finding":
         """`tried`, from two runs that took turns."""
-        return self.tried(remedy, *stats.paired_ratio(round_rates(after), round_rates(before)))
+        return self.tried(remedy, *stats.paired_ratio(after.round_rates, before.round_rates))
 
     @property
     def result(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from perfkit.diagnosis.findings import Finding, unchecked
+from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
 from perfkit.results.charts import Chart
 from perfkit.results.run import Run
 from perfkit.tables import number
@@ -34,9 +34,9 @@ def warmup(
     )
     bars = {name: 1e3 * value for name, value in (steps | {"a steady call": steady}).items()}
     title = f"The first result costs as much as {number(start / steady)} later ones"
-    chart = Chart.bars(title, "milliseconds", bars, "first call")
+    chart = Chart.bars(title, "milliseconds", bars, max(steps, key=steps.__getitem__))
     total = wall_s or excess + JOB_FRAMES * steady
-    if excess < LEAST_S or (first < 3 * steady and excess < 0.15 * total) or slow < 1:
+    if excess < LEAST_S or (first < 3 * steady and excess < LEAST_COST * total) or slow < 1:
         return Finding("warmup", "clear", evidence, picture=chart)
     advice = (
         f"Make {slow} call(s) on dummy data when the program starts, and never time a first call. "
@@ -97,11 +97,12 @@ def cold_compile(launch: Run, steady_s: float, cached: Run | None = None) -> Fin
     chart = Chart.bars(
         f"A cache saves {number(max(0, saved), 's')} a launch", "seconds to compile", bars
     )
-    found = cached.from_cache and saved >= max(LEAST_S, 0.25 * launch.compile_s)
-    finding = Finding("cold-compile", "clear", evidence, picture=chart)
-    if found:
-        finding = Finding(
-            "cold-compile", "found", evidence, advice, cost=saved / whole, picture=chart
+    if not cached.from_cache or saved < max(LEAST_S, LEAST_COST * launch.compile_s):
+        remedy = f"a working cache took {number(cached.compile_s, 's')}"
+        return Finding(
+            "cold-compile", "clear", evidence, remedy=remedy, verdict="refuted", picture=chart
         )
-    gain = launch_s(launch) / (launch_s(launch) - saved)
-    return finding.tried("a launch from a working cache", gain, None)
+    finding = Finding("cold-compile", "found", evidence, advice, cost=saved / whole, picture=chart)
+    return finding.tried(
+        "a launch from a working cache", launch_s(launch) / (launch_s(launch) - saved), None
+    )

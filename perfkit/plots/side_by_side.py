@@ -37,8 +37,10 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
 def tradeoff(runs: Runs, ax: Axes | None) -> Axes:
     """FPS against median latency. A run is marked if no other beats it on both."""
     points = [
-        (run.latency_ms.p50, run.fps, label, run, best)
-        for label, run, best in zip(runs.labels, runs, runs.best_tradeoffs, strict=True)
+        (run.latency_ms.p50, run.fps, f"{index + 1}: {label}", run, best)
+        for index, (label, run, best) in enumerate(
+            zip(runs.labels, runs, runs.best_tradeoffs, strict=True)
+        )
         if run.fps and run.latency_ms.p50
     ]
     if not points:
@@ -48,19 +50,21 @@ def tradeoff(runs: Runs, ax: Axes | None) -> Axes:
     front = sorted((x, y) for x, y, _, _, best in points if best)
     ax.plot(*zip(*front, strict=True), color=look.MUTED, linewidth=1, linestyle=":")
     handles: list[Any] = []
-    for (x, y, _, run, best), color in zip(points, itertools.cycle(look.COLORS)):
+    for (x, y, label, run, best), color in zip(points, itertools.cycle(look.COLORS)):
         low, high = run.fps_interval or (y, y)
         ax.errorbar(x, y, [[y - low], [high - y]], color=color, linewidth=1, capsize=2)
         marker, area = ("*", 190) if best else ("o", 42)
         handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
-        ax.annotate(str(len(handles)), (x, y), (8, 3), textcoords="offset points", color=look.INK)
+        ax.annotate(
+            label.partition(":")[0], (x, y), (8, 3), textcoords="offset points", color=look.INK
+        )
     latencies = [x for x, *_ in points]
     if max(latencies) > 12 * min(latencies):
         look.logarithmic(ax, "x")
     else:
         ax.set_xlim(0, 1.15 * max(latencies))
     ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
-    names = [f"{i}: {label}" for i, (_, _, label, _, _) in enumerate(points, start=1)]
+    names = [label for _, _, label, _, _ in points]
     look.legend(ax, handles[:24], names[:24], 2 if max(map(len, names)) > 20 else 3)
     return ax
 

@@ -123,6 +123,13 @@ class Run(Tabular):
         rate = self.video.model_only.rate if self.video.model_only else None
         return rate * self.obtained.batch if rate else None
 
+    @property
+    def round_rates(self) -> list[float]:
+        """The FPS of each round."""
+        if self.video or not self.rounds:
+            return [self.fps or 0.0]
+        return [samples.rate * self.obtained.batch for samples in self.rounds if samples.rate]
+
     @cached_property
     def fps_interval(self) -> stats.Interval | None:
         """95% interval: across rounds if there are several, else across blocks of this run."""
@@ -131,7 +138,10 @@ class Run(Tabular):
         rates = [samples.rate for samples in self.rounds if samples.rate]
         if len(rates) < 2:
             group = self.obtained.requests * (self.obtained.batch if self.video else 1)
-            rates = stats.block_rates(*self.rounds[0].curve, group)
+            counts, times = self.rounds[0].curve
+            if self.video and len(counts) > group:  # Its first spans began behind the warm-up's.
+                counts, times = counts[group:] - group, times[group:]
+            rates = stats.block_rates(counts, times, group)
         return stats.interval(self.fps, rates)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from perfkit import storage
+from perfkit import stats, storage
 from perfkit.config import FIELDS
 from perfkit.errors import ConfigError
 from perfkit.results import views
@@ -64,7 +64,7 @@ class Runs(Tabular, Sequence[Run]):
 
     @property
     def verdict(self) -> str:
-        """Which run has the most FPS, if its interval lies clear of the next one's."""
+        """Which run has the most FPS, if it is surely ahead of the next one."""
         ranked = sorted(
             (
                 (run.fps, label, run)
@@ -78,7 +78,12 @@ class Runs(Tabular, Sequence[Run]):
                 f"{ranked[0][1]}: {number(ranked[0][0])} FPS" if ranked else "Nothing was measured"
             )
         (top, first, a), (next_best, second, b) = ranked[:2]
-        if a.fps_interval and b.fps_interval and a.fps_interval[0] > b.fps_interval[1]:
+        clear = a.fps_interval and b.fps_interval and a.fps_interval[0] > b.fps_interval[1]
+        if a.series and a.series == b.series and len(a.round_rates) == len(b.round_rates):
+            # Round for round, the drift that widens both intervals cancels out.
+            bounds = stats.paired_ratio(a.round_rates, b.round_rates)[1]
+            clear = clear or (bounds is not None and bounds[0] > 1)
+        if clear:
             return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”"
         return f"Too close to call: “{first}” and “{second}”"
 

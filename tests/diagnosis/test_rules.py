@@ -62,8 +62,8 @@ def test_the_starving_stage_is_named_with_a_waterfall_and_a_bound():
     assert (finding.cause, finding.stage, finding.verdict) == ("starved", "resize", "untested")
     assert (finding.cost, finding.gain) == pytest.approx((295 / 300, 12), rel=0.03)
     labels, fps = finding.picture.series[""]
-    assert labels == ["the model alone", "decode", "resize", "the application"]
-    assert fps == pytest.approx([200, 40, 3.33, 3.33], rel=0.03)
+    assert labels == ["the model alone", "resize", "decode", "the application"]
+    assert fps == pytest.approx([200, 3.57, 3.33, 3.33], rel=0.03)
 
 
 def test_overlapping_stages_blame_the_one_that_sets_the_pace():
