@@ -58,6 +58,7 @@ class Table:
 
     def to_text(self) -> str:
         rows = [[cell(value) for value in row] for row in (self.header, *self.rows) if row]
+        rows = rows if self.rows else []
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         if self.header and self.rows:
             rows.insert(1, ["-" * min(width, 40) for width in widths])

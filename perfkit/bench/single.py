@@ -92,7 +92,14 @@ def measure(
         broken = len(samples.lane) and outputs.has_nan(session.outputs(int(samples.lane[-1])))
         notes = [warn(outputs.NAN_WARNING)] if broken else []
         readings = watching.readings(loop.recorder.origin)
-        return opened.run(notes, rounds=(samples,), status=status, readings=readings)
+        repeatable = inputs is None and 0 in samples.lane
+        return opened.run(
+            notes,
+            rounds=(samples,),
+            status=status,
+            readings=readings,
+            output_rms=outputs.rms(session.outputs(0)) if repeatable else (),
+        )
 
 
 def _drive(

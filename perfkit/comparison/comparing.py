@@ -15,6 +15,7 @@ from perfkit.bench.profiling import profile
 from perfkit.comparison.verdicts import Comparison, judge
 from perfkit.config import Config, duration
 from perfkit.errors import ConfigError, PerfkitError
+from perfkit.models.files import SUFFIXES
 from perfkit.models.inputs import is_footage, spread
 from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.models.model import Model
@@ -85,8 +86,9 @@ def compare(
 def _runs(side: Any) -> list[Run] | None:
     """The side's runs, or `None` if it is something to measure."""
     if isinstance(side, str | os.PathLike):
-        if Path(side).is_dir() and (files := sorted(Path(side).glob("*.json"))):
-            side = files
+        inside = sorted(Path(side).iterdir()) if os.path.isdir(side) else []
+        if inside and not any(file.suffix.lower() in SUFFIXES for file in inside):
+            side = [file for file in inside if is_record(file) and not file.name.startswith(".")]
         elif is_record(side):
             side = open_record(side)
             side = side if isinstance(side, Run | Runs) else [side]

@@ -89,9 +89,11 @@ class Comparison(Tabular):
         ]
         if changes := self.layers[:MOST_LAYERS]:
             lines = [(_name(a, b), a and a.ms, b and b.ms, _change(a, b)) for a, b in changes]
-            tables.append(
-                Table("Layers that changed most", lines, ("Layer", "A ms", "B ms", "Also"))
+            header, noise = (
+                ("Layer", "A ms", "B ms", "Also"),
+                self.verdict not in ("faster", "slower"),
             )
+            tables.append(Table("Layers that changed most", lines, header, folded=noise))
         return tables
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

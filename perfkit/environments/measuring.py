@@ -135,7 +135,11 @@ def _race(
                 done += 1
             for name in alive:
                 with one_row(name):
-                    used.update(remotes[name].ask({"imported": True})["imported"])
+                    last = remotes[name].ask({"imported": True})
+                    used.update(last["imported"])
+                    runs[name] = dataclasses.replace(
+                        runs[name], output_rms=tuple(last["output_rms"])
+                    )
         except KeyboardInterrupt:
             for name, run in runs.items():
                 runs[name] = run if run.error else dataclasses.replace(run, status="interrupted")

@@ -39,7 +39,7 @@ class Subject:
         self.compile_s: float | None = None
         self.warm = False
         name = "function" if job.get("function") else job["runtime"]
-        self.call: Callable[[], object] = getattr(self, "open_" + name)()
+        self.call: Callable[[], Any] = getattr(self, "open_" + name)()
 
     @contextlib.contextmanager
     def compiling(self) -> Any:
@@ -182,6 +182,16 @@ class Subject:
                 queue.wait_all()
                 return sorted(spans)
 
+    def output_rms(self) -> list[float]:
+        """The inputs are the same in every environment, so these show that an answer changed."""
+        if self.job.get("function"):
+            return []
+        import numpy as np
+
+        results = self.call()
+        arrays = results.values() if hasattr(results, "values") else results
+        return [float(np.nan_to_num(np.sqrt(np.mean(np.square(a, dtype=float))))) for a in arrays]
+
     def describe(self) -> dict[str, Any]:
         """The fields of a saved run, but for its samples."""
         job = self.job
@@ -252,7 +262,7 @@ def serve() -> None:
                 subject = Subject(order)
                 answer = subject.describe()
             elif order.get("imported"):
-                answer = {"imported": imported()}
+                answer = {"imported": imported(), "output_rms": subject.output_rms()}
             else:
                 answer = subject.turn(order["seconds"], order["warm_s"])
         except Exception as error:
@@ -283,6 +293,7 @@ def main() -> None:
     given["shapes"] = [[int(size) for size in shape.split(",")] for shape in given["shape"]]
     subject = Subject(given)
     run = {**subject.describe(), "rounds": [subject.turn(given["seconds"], given["seconds"] / 5)]}
+    run["output_rms"] = subject.output_rms()
     with open(given["save"], "x") as file:
         json.dump({"format": "perfkit-run", "version": 1, "run": run}, file)
 

@@ -89,6 +89,8 @@ class Run(Tabular):
     notes: tuple[str, ...] = ()
     readings: Readings | None = None
     profile: Profile | None = None
+    # The root mean square of each output, on generated inputs. It shows that an answer changed.
+    output_rms: tuple[float, ...] = ()
     series: str | None = None  # Runs that share one took turns, round for round.
     origin: str = "perfkit"  # Or the tool whose log this was read from.
     reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.

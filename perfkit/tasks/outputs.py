@@ -48,6 +48,12 @@ def difference(found: Sequence[Array], expected: Sequence[Array]) -> float:
     return worst
 
 
+def rms(outputs: Sequence[Array]) -> tuple[float, ...]:
+    return tuple(
+        float(np.sqrt(np.mean(_comparable(out) ** 2))) if out.size else 0.0 for out in outputs
+    )
+
+
 def _is_ssd(output: Array) -> bool:
     return output.ndim == 4 and output.shape[:2] == (1, 1) and output.shape[3] == 7
 

@@ -67,7 +67,10 @@ def tune(
     pictures = len(loaded.inputs) == 1 and len(loaded.inputs[0].dims) == 4
     footage = video or (SAMPLE_VIDEO if pictures else None)
     size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
-    loaded = loaded.fixed(base.replace(batch=None), size)
+    settled = loaded.fixed(base.replace(batch=None), size)
+    if settled.inputs != loaded.inputs and not base.shape:  # `best` must work on the same file.
+        base = base.replace(shape={port.name: port.dims for port in settled.inputs})
+    loaded = settled
     if goal == "end-to-end":
         loaded.require_task()
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None

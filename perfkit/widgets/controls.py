@@ -55,7 +55,7 @@ class ModelBox:
         hint = "A catalog name, a path, or hf:owner/repo/file"
         self.field = w.Text(name, placeholder=hint, **labelled("Model", "464px"))
         self._menu = w.Dropdown(
-            options=[("Catalog…", None), *((n, n) for n in (*self._objects, *CATALOG))],
+            options=[("Catalog…", ""), *((n, n) for n in (*self._objects, *CATALOG))],
             layout=w.Layout(width="120px"),
         )
         self._menu.observe(self._picked, "value")
@@ -72,7 +72,7 @@ class ModelBox:
 
     def _picked(self, change: Any) -> None:
         if change.new:
-            self.field.value, self._menu.value = change.new, None
+            self.field.value, self._menu.value = change.new, ""
 
     def _uploaded(self, change: Any) -> None:
         if not change.new:

@@ -46,7 +46,7 @@ def test_what_differs_is_listed_with_the_layers_that_changed_most():
 
     result = pk.compare(side("1", "mains", 2, "jit"), side("2", "battery", 9, "ref"))
     assert result.differences == [("openvino version", ("1", "2")), ("power", ("mains", "battery"))]
-    assert result.layers[0][0].name == "conv" and "jit → ref" in repr(result)
+    assert result.layers[0][0].name == "conv" and "jit → ref" in result._repr_html_()
 
 
 def test_models_configs_and_callables_are_measured_in_turns():
@@ -88,3 +88,10 @@ def test_the_gate_fails_only_on_a_sure_loss(tmp_path):
 def test_bad_input_is_named(a, b, message):
     with pytest.raises(pk.PerfkitError, match=message):
         pk.compare(a, b)
+
+
+def test_saved_runs_show_that_the_outputs_changed():
+    a, same, b = (pk.benchmark(makers.channel_means(gain=gain), max_frames=3) for gain in (1, 1, 2))
+    assert "outputs" not in str(pk.compare(a, same).differences)
+    before, after = dict(pk.compare(a, b).differences)["outputs, root mean square"]
+    assert after[0] == pytest.approx(2 * before[0], rel=0.01)

@@ -131,3 +131,11 @@ def test_classes_images_and_raw_outputs():
     dark = np.zeros((4, 4, 3), np.uint8)
     assert agreement([dark], [dark + 1], SuperResolution()).value == pytest.approx(48.13, abs=0.01)
     assert agreement([[np.full(3, 1.01)], [np.full(3, 2)]], [[np.ones(3)]] * 2, None).value == 0.5
+
+
+def test_the_best_config_carries_a_size_that_came_from_the_video(clip):
+    x = makers.image((1, 3, -1, -1))
+    doubled = ov.Model([ops.tile(x, [1, 1, 2, 2])], [x])
+    tuned = pk.tune(doubled, clip, "latency", budget=0.2, precision="f32", progress=False)
+    run = pk.benchmark(doubled, config=tuned.best, max_frames=1)
+    assert run.obtained.inputs == ("image [1,96,128,3] u8",)

@@ -155,7 +155,7 @@ class OpenVINOSession(Session):
                     kind=info.node_type,
                     ms=info.real_time.total_seconds() * 1e3,
                     device=devices[0] if len(devices) == 1 else self._placed.get(info.node_name),
-                    precision=precisions.get(info.node_name),
+                    precision=_precision_of(info.exec_type) or precisions.get(info.node_name),
                     kernel=info.exec_type,
                 )
                 for info in self._pool[0].profiling_info
@@ -204,3 +204,10 @@ class OpenVINOSession(Session):
         # The callback may refer to this session from C++, where the collector cannot see it.
         self._pool, self._queue, self._compiled = [], None, None
         self._inputs, self._outputs = [], {}
+
+
+def _precision_of(kernel: str) -> str | None:
+    """A kernel's name ends in what it computes in. The graph gives FP16 weights' type instead."""
+    ending = kernel.rpartition("_")[2].lower()
+    names = {"f32": "f32", "fp32": "f32", "f16": "f16", "fp16": "f16", "bf16": "bf16"}
+    return "int8" if ending in ("i8", "u8") else names.get(ending)
