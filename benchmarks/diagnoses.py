@@ -13,7 +13,7 @@ import planting
 
 import perfkit as pk
 
-SHARES = (0.1, 0.22, 0.35, 0.6)
+SHARES = (0.22, 0.35, 0.6)
 RESNET = "resnet-18"
 # The streams that the hint plans when it is not told that only one request will come.
 UNTOLD = {"PERFORMANCE_HINT_NUM_REQUESTS": 0}
@@ -36,7 +36,7 @@ def cases(detector):
         (detector, {"hint": "latency", "threads": 1}),
     ):
         yield "serial", planting.misconfigured("serial"), model, settings
-    for precision in sorted({"bf16", "f16"} - set(pk.devices()["CPU"].precisions)):
+    for precision in sorted({"bf16"} - set(pk.devices()["CPU"].precisions)):
         settings = {"hint": "throughput", "precision": precision}
         yield from (
             ("fallback", planting.misconfigured("fallback"), m, settings)

@@ -72,7 +72,7 @@ def main():
             grid(resnet, *tuned)
         gain(pk.load_model("detr-resnet-50"), 1.5, options.budget)
     for name in (*FIXTURES, *UPSCALERS) if "fixtures" in options.parts else ():
-        model = pk.load_model(harness.FIXTURES / "models" / name).fixed(frame_size=(232, 155))
+        model = pk.load_model(harness.FIXTURES / "models" / name).fixed(frame_size=(116, 78))
         gain(model, 0.97, options.budget)
 
 

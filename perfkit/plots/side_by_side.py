@@ -46,7 +46,13 @@ def tradeoff(runs: Runs, ax: Axes | None) -> Axes:
     if not points:
         raise ConfigError("No run has enough samples for a median latency. Measure for longer.")
     title = "Up and to the left is better; stars mark the best trade-offs"
-    ax = look.axes(ax, title, "median latency (ms)", "frames a second", height=3.9)
+    ax = look.axes(
+        ax,
+        title,
+        "median latency (ms)",
+        "frames a second",
+        height=3.6 + 0.14 * min(24, len(points)),
+    )
     front = sorted((x, y) for x, y, _, _, best in points if best)
     ax.plot(*zip(*front, strict=True), color=look.MUTED, linewidth=1, linestyle=":")
     handles: list[Any] = []

@@ -50,7 +50,7 @@ def load_run(path: storage.PathLike) -> Run | Runs:
             f"{path} is JSON, but not a saved run. Expected a file from run.save() or --save; "
             "what --json prints is only a summary."
         )
-    if document.get("version") != VERSION:
+    if str(document.get("version")) not in (f"{VERSION}", f"{VERSION}.0"):
         raise FileError(
             f"{path} has format version {document.get('version')!r}, and this perfkit reads "
             f"version {VERSION}. Upgrade perfkit."
@@ -95,6 +95,8 @@ def _build(kind: Any, value: Any) -> Any:
         return {name: _build(parts[1], item) for name, item in _expect(dict, value).items()}
     if origin is typing.Literal and value not in parts:
         raise ValueError(f"{value!r} is not one of {parts}")
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)  # Some tools write every number with a point.
     if kind is float:
         if not np.isfinite(float(_expect(int | float, value))):
             raise ValueError(f"expected a number, found {value}")

@@ -1,5 +1,6 @@
 """Traces on disk: the stage CSV, and the JSON timeline that Perfetto and Chrome open."""
 
+import contextlib
 import csv
 import io
 import json
@@ -71,6 +72,7 @@ def _rows(
     path: object, lines: list[str], above: int, separator: str, places: list[int], width: int
 ) -> list[Span]:
     spans: list[Span] = []
+    mark = _decimal_mark(lines[:2000], separator, places[2:])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -83,7 +85,7 @@ def _rows(
                 continue
             name = re.sub(r"^'(?=\s*[=+@-])", "", name)
             name = INFER if name.lower() == INFER else name
-            span = (_count(frame), name, _number(start), _number(end))
+            span = (_count(frame), name, _number(start, mark), _number(end, mark))
             if not name or span[3] < span[2]:
                 raise ValueError("the stage ends before it starts" if name else "it has no stage")
             spans.append(span)
@@ -103,9 +105,26 @@ def _count(text: str) -> int:
     return int(digits)
 
 
-def _number(text: str) -> float:
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _decimal_mark(lines: list[str], separator: str, places: list[int]) -> str | None:
+    """1,234 alone could be either of two numbers. The file's other times say which."""
+    marks = set()
+    with contextlib.suppress(csv.Error):  # Reading the rows reports it, with its line.
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+            cells = (row[place].strip() for place in places if place < len(row))
+            marks |= {
+                m for c in cells if not _GROUPED.fullmatch(c) for m in re.findall("[.,]", c)[-1:]
+            }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _number(text: str, mark: str | None) -> float:
     """A number as a spreadsheet in any country shows it: 1234.5, 1,234.5, 1234,5 or 1.234,5."""
     plain = re.sub(r"[\s'’]", "", text).replace("−", "-")
+    if mark and mark not in plain and _GROUPED.fullmatch(plain):
+        plain = re.sub("[.,]", "", plain)
     if plain.rfind(",") > plain.rfind(".") and plain.count(",") == 1:
         plain = plain.replace(".", "").replace(",", ".")
     try:

@@ -147,7 +147,12 @@ class Tuning(Tabular):
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the candidates: `tradeoff` (the default), `fps` or `distribution`."""
         timed = any(run.latency_ms.p50 for run in self.runs)
-        return self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+        ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+        place = 1 + [run.config for run in self.runs].index(self.best)
+        title = f"Number {place} was chosen. Points differ by the machine's drift too"
+        if timed and kind in (None, "tradeoff"):
+            ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
+        return ax
 
 
 def _label(config: Config) -> str:

@@ -98,7 +98,12 @@ def test_ctrl_c_exits_130_with_a_video_that_plays(spotter, tmp_path):
     (tmp_path / "a.h264").write_bytes(once * 2000)
     words = ["video", "a.h264", "--model", spotter, "--out", "o.mp4", "--json"]
     command = [sys.executable, "-m", "perfkit", *words]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+
+    def heed_ctrl_c():  # A shell's background job, such as CI, passes on that it is ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(command, **options) as process:
         while not _grown(tmp_path):
             assert process.poll() is None
             time.sleep(0.05)

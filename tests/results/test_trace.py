@@ -64,10 +64,10 @@ def test_a_video_run_gives_the_same_trace_and_a_timeline_with_no_overlap_on_a_tr
     [
         (CLEAN.replace("\n", "\r\n") + ",,,\r\n", "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
-        ("sep=;\nframe;stage;start_s;end_s\n0;décode;1000;1.000,25\n"
+        ("sep=;\nframe;stage;start_s;end_s\n0;décode;1.000;1.000,25\n"
          "0;infer;1000,5;1001\n1;infer;1001;1002,5", "cp1252"),
         ('"End (s)", Stage,Start s,FRAME,note\n"1,000.25",décode,1E+03,0.0,\n'
-         '1001,Infer,1000.5,0,x\n\n1002.5,infer,1001,1,', "utf-8"),
+         '"1,001",Infer,1000.5,0,x\n\n1002.5,infer,1001,1,', "utf-8"),
     ],
 )  # fmt: skip
 def test_a_spreadsheet_s_csv_reads_like_a_clean_one(tmp_path, text, encoding):

@@ -43,7 +43,7 @@ def test_int8_works_everywhere_and_is_cached_by_its_frames(classifier, clip, hom
 
 
 def test_without_nncf_the_error_gives_the_command(classifier, monkeypatch):
-    monkeypatch.setattr(errors, "installed", lambda _: False)
+    monkeypatch.setattr(errors, "installed", lambda name: name != "nncf")
     with pytest.raises(pk.PerfkitError, match='pip install "nncf"'):
         pk.benchmark(classifier, precision="int8")
 
