@@ -26,6 +26,7 @@ from perfkit.results.opening import open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace import Trace
+from perfkit.results.views import machine_table
 from perfkit.tables import Table, Tabular
 from perfkit.tuning.outcome import Tuning
 from perfkit.video.encoding import CONTAINERS
@@ -141,7 +142,22 @@ def section(item: Tabular, folder: Path) -> dict[str, Any]:
             [*blocks, figure(lambda ax: item.plot(ax=ax))],
         )
         blocks.append(_fold("Plain code", [Markup("<pre>{}</pre>").format(item.code())]))
+    blocks += [Markup(machine_table(run, folded=True).to_html()) for run in _measured_by(item)]
     return {"heading": heading, "blocks": blocks}
+
+
+def _measured_by(item: Tabular) -> list[Run]:
+    """The runs that say where a result was measured, if its own tables do not."""
+    runs: list[Run | None] = []
+    if isinstance(item, Comparison):
+        runs = [item.a[0], item.b[0]]
+    elif isinstance(item, Tuning):
+        runs = [run for run in item.runs if run.config == item.best]
+    elif isinstance(item, Diagnosis):
+        runs = [item.run]
+    elif isinstance(item, Launches):
+        runs = [item.cold[0]]
+    return [run for run in runs if run and run.environment]
 
 
 def _diagnosis(diagnosis: Diagnosis) -> list[Markup]:

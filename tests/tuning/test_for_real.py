@@ -33,7 +33,7 @@ def classifier(tmp_path):
 def test_int8_works_everywhere_and_is_cached_by_its_frames(classifier, clip, home):
     with pytest.warns(pk.PerfkitWarning, match="sample clip"):
         default = pk.benchmark(classifier, precision="int8", batch=2, max_frames=4, profile=True)
-    assert default.obtained.precision == "int8" and "8" in str(default.profile.by("precision"))
+    assert default.obtained.precision == "int8" and "int8" in default.profile.by("precision")
     own = pk.run_video(clip, classifier, precision="int8")
     assert "frames of clip.mp4" in own.notes[0] and own.model_hash != default.model_hash
     made = {file: file.stat().st_mtime_ns for file in home.glob("models/int8/*.bin")}

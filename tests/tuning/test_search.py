@@ -54,6 +54,7 @@ class Bench:
 
 
 def tune(bench, goal="throughput", limit=None, budget=60, devices=(CPU,), **allowed):
+    random.seed(0)  # The order of the turns decides which gets which noise.
     space = Space(pk.Config(), allowed, Devices(devices, ()), goal, 8)
     search = Search(space, bench, goal, limit, budget, 0.95, lambda _: None)
     search.run()
