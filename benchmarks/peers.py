@@ -112,7 +112,9 @@ def loop(compiled, layout, source, size, out):
 
 def main(name, layout, model, source, out=None):
     way, hint = {"tutorial": (tutorial, "THROUGHPUT"), "loop": (loop, "LATENCY")}[name]
-    compiled = ov.Core().compile_model(model, "CPU", {"PERFORMANCE_HINT": hint})
+    graph = ov.Core().read_model(model)
+    graph.reshape([1, *(size.get_length() for size in list(graph.input().partial_shape)[1:])])
+    compiled = ov.Core().compile_model(graph, "CPU", {"PERFORMANCE_HINT": hint})
     layout = {"ssd": SSD, "detr": DETR, "yolox": YOLOX}[layout](*list(compiled.input().shape)[2:])
     size = next(frames_of(source)).shape[1::-1]
     start = time.perf_counter()
