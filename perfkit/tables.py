@@ -19,6 +19,19 @@ def number(value: float | None, unit: str = "") -> str:
     return f"{value:,.{decimals}f} {unit}".rstrip()
 
 
+def interval_note(bounds: tuple[float, float] | None) -> str:
+    """What follows a ratio in a sentence."""
+    return " (95% interval {:.2f} to {:.2f})".format(*bounds) if bounds else ""
+
+
+def numbered(labels: Sequence[str]) -> list[str]:
+    """The labels, with #1, #2... after those that repeat."""
+    return [
+        f"{label} #{labels[: i + 1].count(label)}" if labels.count(label) > 1 else label
+        for i, label in enumerate(labels)
+    ]
+
+
 def size(count: float) -> str:
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if count >= 2**power:

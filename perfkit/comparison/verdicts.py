@@ -14,7 +14,7 @@ from perfkit.results.differences import Difference, differences
 from perfkit.results.layers import Layer, Profile
 from perfkit.results.predictions import Agreement
 from perfkit.results.run import Run
-from perfkit.tables import Table, Tabular, cell, number
+from perfkit.tables import Table, Tabular, cell, interval_note, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ class Comparison(Tabular):
 
     @property
     def headline(self) -> str:
-        span = " (95% interval {:.2f} to {:.2f})".format(*self.interval) if self.interval else ""
+        span = interval_note(self.interval)
         words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
         start = words.get(self.verdict, f"B is {self.verdict} than A")
         return f"{start}: {self.ratio:.2f}× the FPS{span}"

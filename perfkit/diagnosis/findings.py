@@ -9,7 +9,7 @@ from perfkit import stats
 from perfkit.errors import ConfigError, did_you_mean
 from perfkit.results.charts import Chart
 from perfkit.results.run import Run
-from perfkit.tables import Table, Tabular
+from perfkit.tables import Table, Tabular, interval_note
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +63,7 @@ class Finding(Tabular):
     def result(self) -> str:
         if self.verdict == "untested":
             return f"Not tried. It could gain {self.gain:.2f}× at most." if self.gain else ""
-        span = " (95% interval {:.2f} to {:.2f})".format(*self.interval) if self.interval else ""
+        span = interval_note(self.interval)
         gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""
         return f"{self.verdict.title()}: {self.remedy}{gain}."
 

@@ -217,9 +217,7 @@ class OfModel(Experiments):
         layers = self._arena.call(profile, self._model, config=self._config, inputs=self._video)
         self.run = dataclasses.replace(self.run, profile=layers)
         finding, got = machine.fallback(self.run, layers), self.run.obtained
-        if not finding.found or got.fell_back or got.precision == "f32":
-            return finding
-        if got.precision == "int8":
+        if not finding.found or got.fell_back or got.precision in ("f32", "int8"):
             return finding
         finding = finding.raced("precision f32", *self._race(self._config.replace(precision="f32")))
         confirmed = finding.verdict == "confirmed" and finding.gain

@@ -23,6 +23,7 @@ from perfkit.errors import ConfigError, MissingPackage, PerfkitError
 from perfkit.progress import Listener, Progress, listening
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.tables import numbered
 
 Start = Callable[[], Remote]
 
@@ -57,11 +58,7 @@ def versions(
         [Environment.of(spec) for spec in listed],
         job_for(subject, config, settings),
     )
-    labels = [e.label for e in environments]
-    names = [
-        f"{n} #{labels[: i + 1].count(n)}" if labels.count(n) > 1 else n
-        for i, n in enumerate(labels)
-    ]
+    names = numbered([environment.label for environment in environments])
     also = [] if job.get("function") else ["numpy"]
 
     def starter(environment: Environment, **more: Any) -> Start:

@@ -10,7 +10,7 @@ from perfkit.errors import ConfigError
 from perfkit.results import views
 from perfkit.results.run import Run
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular, cell, number, spreadsheet_text
+from perfkit.tables import Table, Tabular, cell, number, numbered, spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,10 +57,7 @@ class Runs(Tabular, Sequence[Run]):
             or ("default" if varied else row["name"])
             for row in asked
         ]
-        return [
-            f"{label} #{labels[: i + 1].count(label)}" if labels.count(label) > 1 else label
-            for i, label in enumerate(labels)
-        ]
+        return numbered(labels)
 
     @property
     def verdict(self) -> str:

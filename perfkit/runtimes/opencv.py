@@ -61,7 +61,7 @@ class OpenCV(Runtime):
         self, graph: bytes, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
     ) -> Session:
         try:
-            return _Session(graph, model, pixels, config, self._pick(config), layers)
+            return _Session(graph, model, pixels, config, self._pick(config))
         except cv2.error as error:
             raise ModelError(
                 f"OpenCV DNN cannot run {model.name}: {gist(error)}. It knows fewer operators than "
@@ -95,7 +95,6 @@ class _Session(pooled.PooledSession):
         pixels: Sequence[PixelInput],
         config: Config,
         device: Device,
-        layers: bool,
     ) -> None:
         layout = pooled.Layout.of(config, device.name == "CPU", processor.cores())
         if (

@@ -11,7 +11,7 @@ from perfkit.config import Config
 from perfkit.models.model import Model
 from perfkit.results.predictions import Agreement
 from perfkit.results.runs import Runs
-from perfkit.tables import Table, Tabular, cell, number
+from perfkit.tables import Table, Tabular, cell, interval_note, number
 from perfkit.tuning.space import SEARCHED
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def _verdict(search: "Search") -> str:
     measured = ""
     if search.final:
         leader, ratio, bounds = search.final
-        span = f" (95% interval {bounds[0]:.2f} to {bounds[1]:.2f})" if bounds else ""
+        span = interval_note(bounds)
         gain = "as quick as" if search.goal == "latency" else "the FPS of"
         measured = f"{_label(leader.config)} gave {ratio:.2f}× {gain} the plain hint{span}"
     if not winner.eligible:

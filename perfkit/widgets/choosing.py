@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as w
 
 from perfkit import hardware, storage
-from perfkit.config import Config, duration
+from perfkit.config import duration
 from perfkit.models.catalog import CLASSIFIER
 from perfkit.models.loading import ModelLike
 from perfkit.models.model import Model
@@ -21,8 +21,7 @@ class Choice:
         self, model: Any, video: storage.PathLike | None, device: str | None, seconds: float
     ) -> None:
         names = hardware.devices().names
-        # The same order as everywhere else, but for an NPU, which many models do not compile on.
-        device = Config(device=device).device or next((n for n in names if "GPU" in n), "CPU")
+        device = controls.starting_device(device, names)
         options = list(dict.fromkeys([*names, "AUTO", device]))
         self._device = w.Dropdown(options=options, value=device, **controls.labelled("Device"))
         self._seconds = w.BoundedFloatText(

@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets as w
 
 from perfkit import storage
+from perfkit.config import Config
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.models import files
 from perfkit.models.catalog import CATALOG
@@ -39,6 +40,11 @@ def default_seconds() -> float:
     except ValueError:
         pass
     raise ConfigError("PERFKIT_SECONDS is set; expected a number of seconds, such as 0.5.")
+
+
+def starting_device(device: str | None, names: list[str]) -> str:
+    """The one asked for, else a GPU, else the CPU. Many models do not compile on an NPU."""
+    return Config(device=device).device or next((n for n in names if "GPU" in n), "CPU")
 
 
 def _path(typed: str) -> str:

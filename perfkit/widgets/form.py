@@ -33,7 +33,7 @@ class Form:
         }
         self._choices["openvino", "AUTO"] = several
         names = [name for runtime, name in self._choices if runtime == "openvino"]
-        device = Config(device=device).device or next((n for n in names if "GPU" in n), "CPU")
+        device = controls.starting_device(device, names)
         self._choices.setdefault(("openvino", device), several)
         labels = [(n if r == "openvino" else f"{n} ({r})", (r, n)) for r, n in self._choices]
 

@@ -26,7 +26,3 @@ def count(text: str, *patterns: str) -> int | None:
 
 def known(**values: float | None) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
-
-
-def file_name(path: str | None) -> str | None:
-    return re.split(r"[/\\]", path.strip("\"'"))[-1] if path else None
