@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from perfkit.bench.profiling import profile as profile
     from perfkit.bench.single import benchmark as benchmark
     from perfkit.bench.startup import compile_times as compile_times
-    from perfkit.bench.sweeping import sweep as sweep
     from perfkit.comparison.comparing import compare as compare
     from perfkit.config import Config as Config
     from perfkit.diagnosis.diagnosing import diagnose as diagnose
     from perfkit.environments.measuring import versions as versions
     from perfkit.errors import PerfkitError as PerfkitError
     from perfkit.errors import PerfkitWarning as PerfkitWarning
+    from perfkit.fleet.folders import run_folder as run_folder
+    from perfkit.grids import sweep as sweep
     from perfkit.hardware import devices as devices
     from perfkit.models.loading import load_model as load_model
     from perfkit.models.model import Model as Model
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from perfkit.results.saved import load_run as load_run
     from perfkit.results.trace import Trace as Trace
     from perfkit.results.trace import load_trace as load_trace
+    from perfkit.sizing import capacity as capacity
     from perfkit.tasks.task import Task as Task
     from perfkit.tuning.search import tune as tune
     from perfkit.video.previews import preview as preview
@@ -55,6 +57,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Trace": "results.trace",
     "benchmark": "bench.single",
+    "capacity": "sizing",
     "choose": "widgets.choosing",
     "compare": "comparison.comparing",
     "compile_times": "bench.startup",
@@ -68,9 +71,10 @@ _HOMES = {
     "preview": "video.previews",
     "profile": "bench.profiling",
     "report": "reporting.page",
+    "run_folder": "fleet.folders",
     "run_video": "pipeline.running",
     "stream": "pipeline.running",
-    "sweep": "bench.sweeping",
+    "sweep": "grids",
     "tune": "tuning.search",
     "versions": "environments.measuring",
 }

@@ -113,13 +113,20 @@ def whole(name: str, value: Any, most: float = math.inf) -> int | None:
     return int(value)
 
 
-def duration(name: str, value: Any) -> float | None:
-    """Check an optional time in seconds."""
+def amount(name: str, value: Any, unit: str = "", zero: bool = False) -> float | None:
+    """Check an optional number above 0, or with `zero`, from 0 up."""
     if value is None:
         return None
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ConfigError(f"{name} is {value!r}; expected a number of seconds above 0.")
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not 0 <= float(value) < math.inf or not (value or zero):
+        least = "from 0 up" if zero else "above 0"
+        raise ConfigError(f"{name} is {value!r}; expected a number {unit}{least}.")
     return float(value)
+
+
+def duration(name: str, value: Any) -> float | None:
+    """Check an optional time in seconds."""
+    return amount(name, value, "of seconds ")
 
 
 def parse_shapes(value: Any) -> Shapes | None:

@@ -6,9 +6,19 @@ import re
 import warnings
 from collections.abc import Iterable
 
+# After a scheme, or where that was left out, before what can only be a host.
+_CREDENTIALS = re.compile(
+    r"""(?<=:/)(/?)[\w.%-]{1,64}:(?!\d+/)[^\s"<>]{1,200}@(?=[\w\[])"""
+    r"""|(?<![\w:/.%-])(?!hf:)[\w.%-]{1,64}:(?!/)[^\s"<>]{1,200}@(?=\d+\.\d+\.|[\w.-]+(/|:\d))"""
+)
+_SECRET = re.compile(r"(?i)((?<![a-z])(?:pass(?:wo?r?d)?|pw[ds]?|token|secret|key|auth)=)[^&]*")
+
 
 class PerfkitError(Exception):
     """Base of every error that perfkit raises on purpose."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_passwords(str(message)))
 
 
 class ConfigError(PerfkitError):
@@ -43,8 +53,15 @@ class PerfkitWarning(UserWarning):
     """The work goes on, but not quite as asked."""
 
 
+def without_passwords(text: str) -> str:
+    """The text without the `user:password@` or `password=…` of any address in it."""
+    text = _CREDENTIALS.sub(r"\1", text)
+    return re.sub(r""":/[^\s"'<>\\]+""", lambda url: _SECRET.sub(r"\1…", url[0]), text)
+
+
 def warn(message: str) -> str:
     """Warn, and return the message so that the caller can keep it with the result."""
+    message = without_passwords(message)
     warnings.warn(message, PerfkitWarning, stacklevel=2)
     return message
 

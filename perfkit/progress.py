@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tqdm import tqdm
 
@@ -28,8 +29,9 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
     if not isinstance(progress, bool):
         yield progress
         return
+    picture = _Picture()
     if not progress:
-        yield lambda _: None
+        yield picture.show
         return
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     shape = "{desc} {bar:20} {elapsed}{postfix}"
@@ -38,6 +40,7 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
     with tqdm(bar_format=shape, leave=False, mininterval=pause, miniters=0, delay=pause) as bar:
 
         def show(update: Progress) -> None:
+            picture.show(update)
             bar.total = update.total and max(update.total, update.done)
             bar.set_description_str(update.phase, refresh=False)
             bar.set_postfix_str(f"{update.fps:.1f} FPS" if update.fps else "", refresh=False)
@@ -45,3 +48,19 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
             bar.update(0)
 
         yield show
+
+
+class _Picture:
+    """One output of a notebook's cell, which each new picture replaces."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def show(self, update: Progress) -> None:
+        if update.jpeg and "ipykernel" in sys.modules:
+            from IPython.display import Image, display
+
+            if self._handle:
+                self._handle.update(Image(update.jpeg))
+            else:
+                self._handle = display(Image(update.jpeg), display_id=True)

@@ -16,8 +16,8 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
-from typing import IO, Any, Self
+from collections.abc import Callable, Mapping
+from typing import IO, Any, Literal, Self
 
 import cloudpickle
 
@@ -36,7 +36,8 @@ class WorkerTimeout(PerfkitError):
 class Worker:
     """Runs one call at a time. It starts on demand, and again after a crash."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str] = os.environ) -> None:
+        self._env = env
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(
@@ -75,7 +76,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env={**self._env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,  # Ctrl-C is for the caller to handle.
         )
         self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -127,6 +128,12 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def status_of(error: PerfkitError) -> Literal["error", "crashed", "timeout"]:
+    if isinstance(error, WorkerCrashed):
+        return "crashed"
+    return "timeout" if isinstance(error, WorkerTimeout) else "error"
 
 
 def cause_of_death(code: int, log: IO[bytes]) -> str:

@@ -18,9 +18,10 @@ STEADY_MOST_S = 5.0
 
 
 class Loop(Protocol):
-    """Keeps `width` calls in flight and records each."""
+    """Keeps `width` calls in flight and records each. `begin` gives the time of a call's start."""
 
     width: int
+    begin: Clock
     recorder: Recorder
 
     def run(self, until: float, most: float = math.inf) -> None:
@@ -34,13 +35,13 @@ class BlockingLoop:
     width = 1
 
     def __init__(self, call: Callable[[], object], clock: Clock) -> None:
-        self._call, self._clock = call, clock
+        self._call, self._clock, self.begin = call, clock, clock
         self.recorder = Recorder(clock())
 
     def run(self, until: float, most: float = math.inf) -> None:
-        call, clock, recorder = self._call, self._clock, self.recorder
+        call, begin, clock, recorder = self._call, self.begin, self._clock, self.recorder
         while True:
-            start = clock()
+            start = begin()
             call()
             end = clock()
             recorder.add(start, end)
@@ -53,7 +54,7 @@ class BlockingLoop:
 
 class AsyncLoop:
     def __init__(self, session: Session, clock: Clock) -> None:
-        self._session, self._clock = session, clock
+        self._session, self._clock, self.begin = session, clock, clock
         self.width = session.requests
         self.recorder = Recorder(clock())
         self._started: dict[int, float] = {}
@@ -67,11 +68,11 @@ class AsyncLoop:
             for _ in range(self.width):
                 request = self._session.acquire()
                 self._record(request)
-                self._started[request] = now = self._clock()
+                self._started[request] = self.begin()
                 self._session.submit(request)
                 if self.recorder.count + len(self._started) >= most:
                     return
-            if now >= until:
+            if self._clock() >= until:
                 return
 
     def drain(self) -> None:

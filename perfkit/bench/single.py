@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from perfkit import hardware
-from perfkit.bench import loops, profiling
+from perfkit import hardware, runtimes
+from perfkit.bench import loops, pacing, profiling
 from perfkit.bench.filling import open_filled
 from perfkit.bench.loops import Clock, Loop
 from perfkit.config import Config, duration, whole
@@ -17,7 +17,7 @@ from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.models.model import Model
 from perfkit.monitor import Monitor
 from perfkit.progress import Listener, Progress, listening
-from perfkit.results.run import Run, Status
+from perfkit.results.run import Load, Run, Status
 from perfkit.results.samples import Samples
 from perfkit.tasks import outputs
 
@@ -29,6 +29,8 @@ def benchmark(
     inputs: Any = None,
     seconds: float | None = None,
     max_frames: int | None = None,
+    rate: float | None = None,
+    arrivals: str | None = None,
     monitor: bool = False,
     profile: bool = False,
     progress: bool | Listener = False,
@@ -41,8 +43,13 @@ def benchmark(
     or the model's own arrays; by default they are generated. It stops when the FPS has settled,
     unless `seconds` or `max_frames` is given. With `monitor`, the machine's sensors are read
     meanwhile. Ctrl-C returns what had finished.
+
+    With `rate`, frames come at that many a second, and latency counts from when each was due.
+    `arrivals` is `paced` for even gaps (the default), or `poisson` for random ones.
     """
     seconds, max_frames = duration("seconds", seconds), whole("max_frames", max_frames)
+    if (load := pacing.load_of(rate, arrivals)) and not max_frames:
+        seconds = seconds or pacing.usual_seconds(load)
     with listening(progress) as tell:
         if is_function(model):
             check_callable(
@@ -50,14 +57,15 @@ def benchmark(
             )
             with Monitor(monitor) as watching:
                 loop = loops.BlockingLoop(model, clock)
-                status = _drive(loop, clock, seconds, max_frames, tell)
+                status = _drive(loop, clock, seconds, max_frames, load, tell)
             run = callable_run(model, loop.recorder.samples())
             readings = watching.readings(loop.recorder.origin)
-            return dataclasses.replace(run, status=status, readings=readings)
+            return dataclasses.replace(run, status=status, readings=readings, load=load)
         loaded, asked = load_with(model, config, settings)
         run = measure(
-            loaded, asked, inputs, seconds, max_frames, monitor=monitor, progress=tell, clock=clock
-        )
+            loaded, asked, inputs, seconds, max_frames, load=load, monitor=monitor, progress=tell,
+            clock=clock,
+        )  # fmt: skip
         if not profile or run.status != "ok":
             return run
         return dataclasses.replace(
@@ -72,6 +80,7 @@ def measure(
     seconds: float | None = None,
     max_frames: int | None = None,
     *,
+    load: Load | None = None,
     verify: bool = True,
     first_only: bool = False,
     monitor: bool = False,
@@ -79,6 +88,8 @@ def measure(
     clock: Clock = time.perf_counter,
 ) -> Run:
     """`benchmark`, for arguments that are already checked."""
+    if load:
+        config = runtimes.adapter(config.runtime).for_uneven_load(config)
     opened = open_filled(model, config, inputs, verify, progress, clock)
     with opened.session as session, Monitor(monitor) as watching:
         loop = loops.loop_for(session, clock)
@@ -87,7 +98,7 @@ def measure(
             loops.first_call(loop)
         else:
             calls = max_frames and math.ceil(max_frames / opened.batch)
-            status = _drive(loop, clock, seconds, calls, progress, opened.batch)
+            status = _drive(loop, clock, seconds, calls, load, progress, opened.batch)
         samples = loop.recorder.samples()
         broken = len(samples.lane) and outputs.has_nan(session.outputs(int(samples.lane[-1])))
         notes = [warn(outputs.NAN_WARNING)] if broken else []
@@ -98,6 +109,7 @@ def measure(
             rounds=(samples,),
             status=status,
             readings=readings,
+            load=load,
             output_rms=outputs.rms(session.outputs(0)) if repeatable else (),
         )
 
@@ -107,6 +119,7 @@ def _drive(
     clock: Clock,
     seconds: float | None,
     calls: int | None,
+    load: Load | None,
     tell: Listener,
     batch: int = 1,
 ) -> Status:
@@ -117,6 +130,8 @@ def _drive(
         tell(Progress("Warming up"))
         loops.first_call(loop)
         loops.warm_up(loop, clock)
+        if load:
+            loop.begin = pacing.schedule(load, batch, clock)
         loops.steady(loop, clock, seconds, calls, in_frames)
     except KeyboardInterrupt:
         loop.drain()

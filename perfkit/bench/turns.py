@@ -66,9 +66,10 @@ class Arena:
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
             run = self.call(
                 run_video, video, model, config=config, out=Path(folder, "out.mp4"),
-                max_frames=frames, model_only=False, **keywords,
+                max_frames=frames, model_only=False, live=False, **keywords,
             )  # fmt: skip
-        video = dataclasses.replace(run.video, out=None)
+        source = dataclasses.replace(run.video.sources[0], out=None)
+        video = dataclasses.replace(run.video, sources=(source,))
         return Turn(dataclasses.replace(run, video=video), run.seconds)
 
     def __enter__(self) -> Self:

@@ -1,5 +1,6 @@
 """The `perfkit` command. Commands import what they need when they run, so `--help` is quick."""
 
+import io
 import signal
 import sys
 import warnings
@@ -8,8 +9,8 @@ from typing import Any
 import click
 
 import perfkit
-from perfkit.cli import course, inspecting, measuring, questions
-from perfkit.errors import PerfkitError, PerfkitWarning
+from perfkit.cli import course, inspecting, measuring, questions, videos
+from perfkit.errors import PerfkitError, PerfkitWarning, without_passwords
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,8 +22,9 @@ def commands() -> None:
     """
 
 
-for command in (*course.COMMANDS, *inspecting.COMMANDS, *measuring.COMMANDS, *questions.COMMANDS):
-    commands.add_command(command)
+for module in (course, inspecting, measuring, questions, videos):
+    for command in module.COMMANDS:
+        commands.add_command(command)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -38,7 +40,8 @@ def main() -> None:
     try:
         sys.exit(commands.main(prog_name="perfkit", standalone_mode=False))
     except click.ClickException as error:
-        error.show()
+        error.show(said := io.StringIO())
+        click.echo(without_passwords(said.getvalue()), err=True, nl=False)
         sys.exit(error.exit_code)
     except PerfkitError as error:
         click.echo(f"error: {error}", err=True)

@@ -79,7 +79,7 @@ def report(
 @options.result_options
 def import_log(log: str, save: str | None, overwrite: bool, as_json: bool) -> None:
     """Read a log of benchmark_app or trtexec as a run."""
-    options.check_files(save, overwrite, "", {"source": log})
+    options.check_files(save, overwrite, "", {}, [log])
     found = pk.import_log(log)
     runs = found if isinstance(found, pk.Runs) else [found]
     if not any(run.fps for run in runs):

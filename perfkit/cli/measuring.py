@@ -1,4 +1,4 @@
-"""`bench`, `sweep` and `video`."""
+"""`bench` and `sweep`."""
 
 from typing import Any
 
@@ -13,7 +13,13 @@ _inputs_option = click.option(
     metavar="FILE",
     help="A video, an image, or .npy or .npz arrays. Default: generated.",
 )
-_monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")
+
+
+def _load_options(multiple: bool) -> options.Decorator:
+    return options.together(
+        click.option("--rate", type=float, multiple=multiple, help="Frames offered a second."),
+        click.option("--arrivals", multiple=multiple, help="paced (the default) or poisson."),
+    )
 
 
 @click.command()
@@ -23,7 +29,8 @@ _monitor_option = click.option("--monitor", is_flag=True, help="Read the machine
 @_inputs_option
 @click.option("--seconds", type=float, help="Measure for this long. Default: until it settles.")
 @click.option("--max-frames", type=int, help="Measure this many frames.")
-@_monitor_option
+@_load_options(multiple=False)
+@options.monitor_option
 @click.option(
     "--profile/--no-profile", default=None, help="Then time each layer. Default: if saving."
 )
@@ -39,7 +46,7 @@ def bench(
         options.check_files(save, overwrite, model, given)
         layers = bool(save) if profile is None else profile
         run = pk.benchmark(model, profile=layers, progress=True, **options.keywords(given))
-    return _finish(run, run.summary(), save, overwrite, as_json)
+    return options.finish(run, as_json, save, overwrite)
 
 
 @click.command()
@@ -50,59 +57,24 @@ def bench(
 @click.option("--seconds", type=float, help="Each row's total. Default: until all settle.")
 @click.option("--rounds", type=int, help="Turns for each row. Default: three to six.")
 @click.option("--timeout", type=float, help="Seconds that a turn may overrun. Default: 300.")
+@_load_options(multiple=True)
+@options.scheduler_option
+@options.report_option
 @options.result_options
-def sweep(model: str, save: str | None, overwrite: bool, as_json: bool, **given: Any) -> int:
+def sweep(
+    model: str, report: str | None, save: str | None, overwrite: bool, as_json: bool, **given: Any
+) -> int:
     """Measure every combination of some settings.
 
-    Repeat an option to vary it: --hint latency --hint throughput.
+    Repeat an option to vary it: --hint latency --hint throughput. --device all is each device.
     """
     with options.stdout_kept_clean():
-        options.check_files(save, overwrite, model, given)
+        options.check_files(save, overwrite, model, {**given, "report": report})
         runs = pk.sweep(model, progress=True, **options.keywords(given))
-    code = _finish(runs, {"runs": [run.summary() for run in runs]}, save, overwrite, as_json)
+    code = options.finish(runs, as_json, save, overwrite, report)
     if not code and not any(run.fps for run in runs):
         raise PerfkitError(f"No row could be measured. {runs[0].error}")
     return code
 
 
-@click.command()
-@click.argument("source", required=False)
-@click.option("--model", default="detr-resnet-50", show_default=True, help="As for bench.")
-@click.option("--out", metavar="FILE", help="The annotated video, such as out.mp4.")
-@click.option("--out-height", type=int, help="Scale the annotated video to this height.")
-@click.option("--detections", metavar="FILE", help="One line of JSON for each frame.")
-@click.option("--threshold", type=float, help="The lowest score to keep.")
-@options.config_options()
-@options.task_options
-@click.option("--seconds", type=float, help="Take only this much of the source.")
-@click.option("--max-frames", type=int, help="Take only this many frames.")
-@click.option("--model-only/--no-model-only", default=True, help="Then time the model alone.")
-@_monitor_option
-@options.result_options
-def video(
-    source: str | None, model: str, save: str | None, overwrite: bool, as_json: bool, **given: Any
-) -> int:
-    """Run a model on every frame of a video.
-
-    SOURCE is a video, an address, an image or a folder of images. Default: the sample clip.
-    """
-    with options.stdout_kept_clean():
-        chosen = pk.SAMPLE_VIDEO if source is None else source
-        options.check_files(save, overwrite, model, {**given, "source": chosen})
-        keywords = options.keywords(given)
-        run = pk.run_video(chosen, model, overwrite=overwrite, progress=True, **keywords)
-    code = _finish(run, run.summary(), save, overwrite, as_json)
-    for path in filter(None, (run.video.out, run.video.detections) if run.video else ()):
-        click.echo(f"Wrote {path}", err=True)
-    return code
-
-
-def _finish(result: Any, data: Any, save: str | None, overwrite: bool, as_json: bool) -> int:
-    options.show(as_json, data, result)
-    if save:
-        click.echo(f"Wrote {result.save(save, overwrite)}", err=True)
-    runs = result if isinstance(result, pk.Runs) else [result]
-    return 130 if any(run.status == "interrupted" for run in runs) else 0
-
-
-COMMANDS = (bench, sweep, video)
+COMMANDS = (bench, sweep)

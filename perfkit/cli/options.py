@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -61,6 +61,11 @@ task_options = together(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")
+report_option = click.option("--report", metavar="FILE", help="Also write a page with pictures.")
+scheduler_option = click.option(
+    "--scheduler", "client", metavar="ADDRESS", help="Work on this Dask cluster."
+)
 result_options = together(
     click.option("--save", metavar="FILE", help="Save the whole run as JSON."),
     overwrite_option,
@@ -92,18 +97,40 @@ def _read_config(path: str) -> Config:
         ) from error
 
 
-def check_files(save: str | None, overwrite: bool, model: str, given: dict[str, Any]) -> None:
-    """Refuse, before any work, an output that exists or that is one of the command's inputs."""
+def share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    # Without its sign, 0.1 could be a tenth or a thousandth.
+    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
+        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
+    return value / 100
+
+
+def check_files(
+    save: str | None,
+    overwrite: bool,
+    model: str,
+    given: dict[str, Any],
+    sources: Sequence[str] = (),
+) -> None:
+    """Refuse, before any work, an output that exists or that is another of the command's files."""
     from perfkit import storage
 
-    reads = [given[key] for key in ("source", "inputs", "labels", "config") if given.get(key)]
-    writes = [given[key] for key in ("out", "weights", "code", "detections") if given.get(key)]
+    files = [*sources, *(given[k] for k in ("video", "inputs", "labels", "config") if given.get(k))]
     if (save or given.get("code") or given.get("weights")) and os.path.exists(model):
-        reads += pk.load_model(model).files
-    for path in writes:
-        storage.check_output(path, overwrite, keep=reads)
-    if save:
-        storage.check_output(save, overwrite, keep=reads + writes)
+        files += pk.load_model(model).files
+    if given.get("report"):
+        from perfkit.reporting.page import check_target
+
+        check_target(given["report"], overwrite)
+    kinds = ("out", "weights", "code", "detections", "preview", "report")
+    for path in filter(None, (*map(given.get, kinds), save)):
+        storage.check_output(path, overwrite, keep=files)
+        files.append(path)
 
 
 @contextlib.contextmanager
@@ -122,3 +149,21 @@ def stdout_kept_clean() -> Iterator[None]:
 
 def show(as_json: bool, data: Any, text: object) -> None:
     click.echo(json.dumps(data, indent=2) if as_json else str(text))
+
+
+def finish(
+    result: Any,
+    as_json: bool,
+    save: str | None = None,
+    overwrite: bool = False,
+    report: str | None = None,
+) -> int:
+    """Print a result, and write the files that were asked for. Gives the exit code."""
+    show(as_json, result.summary(), result)
+    runs = getattr(result, "runs", result)
+    if save:
+        click.echo(f"Wrote {runs.save(save, overwrite)}", err=True)
+    if report:
+        click.echo(f"Wrote {pk.report(result, report, overwrite=overwrite)}", err=True)
+    parts = [result, *(runs if isinstance(runs, pk.Runs) else ())]
+    return 130 if any(getattr(part, "status", "") == "interrupted" for part in parts) else 0

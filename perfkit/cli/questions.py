@@ -7,9 +7,7 @@ import click
 
 import perfkit as pk
 from perfkit.cli import options
-from perfkit.errors import ConfigError, PerfkitError
-
-_report_option = click.option("--report", metavar="FILE", help="Also write a page with pictures.")
+from perfkit.errors import PerfkitError
 
 
 @click.command()
@@ -38,7 +36,7 @@ def tune(
         if out and not out.endswith(".xml"):
             raise PerfkitError(f"Cannot save IR as {out}: expected a name that ends in .xml.")
         files = {"out": out, "weights": out and out[:-3] + "bin", "code": code}
-        options.check_files(save, overwrite, model, {**given, **files, "source": given["video"]})
+        options.check_files(save, overwrite, model, given | files)
         keywords = options.keywords(given)
         if "runtime" in keywords:
             keywords["runtime"] = keywords["runtime"][-1]
@@ -62,7 +60,7 @@ def tune(
 @click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
 @options.task_options
 @click.option("--seconds", type=float, help="The main run's length. Default: 8.")
-@_report_option
+@options.report_option
 @options.overwrite_option
 @options.json_option
 def diagnose(subject: str, report: str | None, overwrite: bool, as_json: bool, **given: Any) -> int:
@@ -71,10 +69,9 @@ def diagnose(subject: str, report: str | None, overwrite: bool, as_json: bool, *
     SUBJECT is a model, a saved run, a log, or a .csv of frame,stage,start_s,end_s.
     """
     with options.stdout_kept_clean():
-        _check_report(report, overwrite)
+        options.check_files(None, overwrite, "", {"report": report})
         result = pk.diagnose(subject, progress=True, **options.keywords(given))
-    _finish(result, report, overwrite, as_json)
-    return 130 if result.status == "interrupted" else 0
+    return options.finish(result, as_json, None, overwrite, report)
 
 
 @click.command()
@@ -85,7 +82,7 @@ def diagnose(subject: str, report: str | None, overwrite: bool, as_json: bool, *
 @options.config_options()
 @options.task_options
 @click.option("--seconds", type=float, help="For two models: the time in all. Default: 12.")
-@_report_option
+@options.report_option
 @options.overwrite_option
 @options.json_option
 def compare(
@@ -98,13 +95,13 @@ def compare(
     measure now in turns.
     """
     loss, given["noise"] = (
-        _share("--fail-if-slower", fail_if_slower),
-        _share("--noise", given["noise"]),
+        options.share("--fail-if-slower", fail_if_slower),
+        options.share("--noise", given["noise"]),
     )
     with options.stdout_kept_clean():
-        _check_report(report, overwrite)
+        options.check_files(None, overwrite, "", {"report": report})
         result = pk.compare(a, b, progress=True, **options.keywords(given))
-    _finish(result, report, overwrite, as_json)
+    options.finish(result, as_json, None, overwrite, report)
     if loss is None or result.ratio > 1 - loss:
         return 0
     if result.verdict != "slower":
@@ -121,7 +118,7 @@ def compare(
 @options.config_options()
 @click.option("--seconds", type=float, help="The measuring for each. Default: 6.")
 @click.option("--timeout", type=float, help="Seconds to wait for an answer. Default: 120.")
-@_report_option
+@options.report_option
 @options.result_options
 def versions(
     subject: str, specs: tuple[str, ...], report: str | None, save: str | None, overwrite: bool,
@@ -133,43 +130,12 @@ def versions(
     path of a Python interpreter.
     """
     with options.stdout_kept_clean():
-        _check_report(report, overwrite)
-        options.check_files(save, overwrite, subject, given)
+        options.check_files(save, overwrite, subject, {**given, "report": report})
         result = pk.versions(subject, specs, progress=True, **options.keywords(given))
-    _finish(result, report, overwrite, as_json)
-    if save:
-        click.echo(f"Wrote {result.runs.save(save, overwrite)}", err=True)
-    if any(run.status == "interrupted" for run in result.runs):
-        return 130
-    if not any(run.fps for run in result.runs):
+    code = options.finish(result, as_json, save, overwrite, report)
+    if not code and not any(run.fps for run in result.runs):
         raise PerfkitError(f"No environment could be measured. {result.runs[0].error}")
-    return 0
-
-
-def _share(option: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = -1
-    # Without its sign, 0.1 could be a tenth or a thousandth.
-    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
-        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
-    return value / 100
-
-
-def _check_report(report: str | None, overwrite: bool) -> None:
-    if report:
-        from perfkit.reporting.page import check_target
-
-        check_target(report, overwrite)
-
-
-def _finish(result: Any, report: str | None, overwrite: bool, as_json: bool) -> None:
-    options.show(as_json, result.summary(), result)
-    if report:
-        click.echo(f"Wrote {pk.report(result, report, overwrite=overwrite)}", err=True)
+    return code
 
 
 COMMANDS = (tune, diagnose, compare, versions)

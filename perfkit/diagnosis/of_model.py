@@ -137,7 +137,7 @@ class OfModel(Experiments):
         if not finding.found or not run.video:
             return finding
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
-            source, keywords, height = self._video, {}, max(2, run.video.height // 2)
+            source, keywords, height = self._video, {}, max(2, run.video.sources[0].height // 2)
             if finding.stage in ("draw", "encode"):
                 remedy, keywords = f"an output of {height} lines", {"out_height": height}
             elif finding.stage == "decode":

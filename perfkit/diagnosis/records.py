@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from perfkit.diagnosis import calls, feeding, machine, startup
-from perfkit.diagnosis.findings import Finding
+from perfkit.diagnosis.findings import Finding, unchecked
 from perfkit.errors import ConfigError
 from perfkit.results.flow import INFER, Flow
 from perfkit.results.run import Run
@@ -46,6 +46,8 @@ def of_run(run: Run) -> list[Finding]:
         return _of_log(run)
     if not run.rounds or not len(run.rounds[0].lane):
         raise ConfigError(f"{run.name} holds no samples to diagnose. {run.error or ''}".strip())
+    if run.load:
+        raise ConfigError("A paced run's samples include waiting. Diagnose one without a rate.")
     samples = run.rounds[0]
     checks = [
         startup.warmup(samples.durations_ms / 1e3, startup.steps_of(run)),
@@ -55,7 +57,10 @@ def of_run(run: Run) -> list[Finding]:
         machine.fallback(run, run.profile),
         machine.contention(run),
     ]
-    if run.video:
+    if run.video and run.video.live:
+        why = "A live source sets the pace, so the model is meant to wait. Run it on a file."
+        checks.append(unchecked("starved", why))
+    elif run.video:
         checks.append(feeding.starved(run.trace.flow, run, run.model_fps))
     return checks
 

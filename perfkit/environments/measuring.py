@@ -9,7 +9,6 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from perfkit.bench.sweeping import status_of
 from perfkit.bench.turns import LEAST_ROUNDS, TURN_S
 from perfkit.comparison.comparing import NOISE
 from perfkit.comparison.verdicts import Comparison, judge
@@ -24,6 +23,7 @@ from perfkit.progress import Listener, Progress, listening
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.tables import numbered
+from perfkit.worker import status_of
 
 Start = Callable[[], Remote]
 

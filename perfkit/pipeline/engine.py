@@ -1,57 +1,30 @@
 """Frames in, results out, in order: the part that `stream` and `run_video` share."""
 
 import contextlib
-import itertools
+import math
 import queue
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from perfkit import processor, quantize
+from perfkit import quantize, runtimes
+from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.bench.opening import Opened, check_batch, open_session
 from perfkit.config import Config
 from perfkit.errors import ConfigError, warn
 from perfkit.models.model import Model
-from perfkit.pipeline.threads import Crew
+from perfkit.pipeline.intake import Intake
+from perfkit.pipeline.jobs import Job
 from perfkit.progress import Listener, Progress
+from perfkit.results.samples import Samples
 from perfkit.tasks import outputs
 from perfkit.tasks.fitting import View
 from perfkit.tasks.task import Task
 from perfkit.tensors import Array
-from perfkit.video.frames import Frame
-from perfkit.video.sources import Source, SourceLike
 
-DECODE_AHEAD = 4
-
-
-@dataclass(frozen=True)
-class Result:
-    """One frame, and what the task made of it: `Detections`, `Classes`, an image, or your own."""
-
-    frame: Frame
-    value: Any
-
-    @property
-    def index(self) -> int:
-        return self.frame.index
-
-    @property
-    def time(self) -> float:
-        return self.frame.time
-
-
-@dataclass
-class Job:
-    """A frame on its way, with the start and end of each stage that it has passed."""
-
-    view: View
-    pixels: Array | None
-    spans: dict[str, tuple[float, float]]
-    request: int = 0
-    value: Any = None
+LIVE_BATCH_WAIT_MS = 20
 
 
 @dataclass
@@ -63,71 +36,69 @@ class _Batch:
     outputs: "queue.SimpleQueue[list[Array]]" = field(default_factory=queue.SimpleQueue)
 
 
-def open_source(source: SourceLike) -> Source:
-    return Source(source, threads=processor.codec_threads())
-
-
 class Engine:
-    """A compiled model beside an open source. `jobs` may be called once."""
+    """One compiled model beside open sources. `jobs` may be called once."""
 
     def __init__(
         self,
-        source: Source,
-        frames: Iterator[Frame],
+        intake: Intake,
         model: Model,
         config: Config,
+        batch_wait_ms: float | None,
         clock: Clock,
         tell: Listener = lambda _: None,
     ) -> None:
-        self._clock = clock
-        # The first frame is read before compiling: it can set the model's size, or be unreadable.
-        start = clock()
-        self.first = next(frames)
-        self._first_s = clock() - start
-        self._frames = frames
-        size = (self.first.width, self.first.height)
+        self.intake, self._clock = intake, clock
+        if batch_wait_ms is None and intake.live:
+            batch_wait_ms = LIVE_BATCH_WAIT_MS
+        self._batch_wait_s = None if batch_wait_ms is None else batch_wait_ms / 1e3
+        first, source = intake.lead.first, intake.lead.source
+        assert first and source
+        size = (first.width, first.height)
         model.fixed(config, size).require_task()
         model = quantize.as_asked(model, config, source.again, size, tell)
         tell(Progress("Compiling"))
         self.task: Task = model.require_task()
+        self._shape = tuple(model.inputs[0].size_of(axis) for axis in "HWC")
         self.notes: list[str] = []
-        self.opened: Opened = open_session(
-            model, config.replace(hint=config.hint or "throughput"), True, clock
-        )
+        config = config.replace(hint=config.hint or "throughput")
+        if intake.live:
+            config = runtimes.adapter(config.runtime).for_uneven_load(config)
+        self.opened: Opened = open_session(model, config, True, clock)
+        self.warm_up: Samples | None = None
         with contextlib.ExitStack() as on_error:
-            on_error.enter_context(self.opened.session)
+            session = on_error.enter_context(self.opened.session)
             check_batch(self.opened, True)
-            if self.opened.config.hint != "latency" and not config.requests:
-                self.opened.session.add_spares()
+            if intake.live:  # A slow first inference would cost frames, and a spare request age.
+                loop = loops.loop_for(session, clock)
+                loops.first_call(loop)
+                loop.run(-math.inf)
+                loop.drain()
+                self.warm_up = loop.recorder.samples()
+            elif config.hint != "latency" and not config.requests:
+                session.add_spares()
             on_error.pop_all()
-        self.began = 0.0
 
-    def jobs(self, crew: Crew) -> Iterator[Job]:
-        """Start the stages. The time that the first frame took to read is counted in."""
-        self.began = self._clock() - self._first_s
-        # A reader can block on a network or in the user's generator, so it is not waited for long.
-        prepared = crew.ahead("decode", self._prepared(), DECODE_AHEAD, patience=1.0)
-        depth = self.opened.session.requests + 2
-        return self._decoded(crew, crew.ahead("infer", self._submitted(prepared), depth))
+    def jobs(self) -> Iterator[Job]:
+        """Start the stages."""
+        self.intake.start(self._prepare)
+        requests = self.opened.session.requests
+        # If whoever takes the results is the slow one, live frames must be dropped, not queued.
+        depth = max(1, requests - 1) if self.intake.live else requests + 2
+        return self._decoded(self.intake.crew.ahead("infer", self._submitted(), depth))
 
-    def _prepared(self) -> Iterator[Job]:
-        clock, task, port = self._clock, self.task, self.opened.model.inputs[0]
-        shape = (port.size_of("H"), port.size_of("W"), port.size_of("C"))
-        start = self.began
-        for frame in itertools.chain([self.first], self._frames):
-            decoded = clock()
-            view = View.of(frame, shape[1], shape[0], task.resize)
-            pixels = np.asarray(task.prepare(view))
-            if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
-                raise ConfigError(
-                    f"{task.name}.prepare gave {pixels.dtype} {pixels.shape}; expected uint8 "
-                    f"{shape}. Normalise with the task's mean and scale."
-                )
-            spans = {"decode": (start, decoded), "preprocess": (decoded, clock())}
-            yield Job(view, np.atleast_3d(pixels), spans)
-            start = clock()
+    def _prepare(self, job: Job) -> None:
+        start, task, shape = self._clock(), self.task, self._shape
+        job.view = View.of(job.frame, shape[1], shape[0], task.resize)
+        pixels = np.asarray(task.prepare(job.view))
+        if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
+            raise ConfigError(
+                f"{task.name}.prepare gave {pixels.dtype} {pixels.shape}; expected uint8 "
+                f"{shape}. Normalise with the task's mean and scale."
+            )
+        job.pixels, job.spans["preprocess"] = np.atleast_3d(pixels), (start, self._clock())
 
-    def _submitted(self, jobs: Iterator[Job]) -> Iterator[_Batch]:
+    def _submitted(self) -> Iterator[_Batch]:
         clock, session = self._clock, self.opened.session
 
         def finished(batch: _Batch) -> None:
@@ -135,27 +106,42 @@ class Engine:
             batch.outputs.put(session.outputs(batch.request))  # Before the next overwrites them.
 
         session.on_done(finished)
-        while group := list(itertools.islice(jobs, self.opened.batch)):
-            request = session.acquire()
+        while True:
+            request = session.acquire()  # Only then is a frame taken, so that it is the newest.
             (buffer,) = session.inputs(request)
-            for place, job in enumerate(group):
-                buffer[place], job.pixels = job.pixels, None
-            buffer[len(group) :] = 0  # The last batch may be short.
+            if not (group := self._filled(buffer)):
+                return session.wait()
             batch = _Batch(group, request, clock())
             session.submit(batch)
             yield batch
-        session.wait()
 
-    def _decoded(self, crew: Crew, batches: Iterable[_Batch]) -> Iterator[Job]:
+    def _filled(self, buffer: Array) -> list[Job]:
+        """Take frames until the batch is full, or has waited long enough."""
+        group: list[Job] = []
+        deadline = timeout = None
+        while len(group) < len(buffer) and (job := self.intake.inbox.take(timeout)):
+            if self._batch_wait_s is not None and deadline is None:
+                deadline = self._clock() + self._batch_wait_s
+            if job.pixels is None:  # A live frame is prepared only once it will not be dropped.
+                self._prepare(job)
+            buffer[len(group)], job.pixels = job.pixels, None
+            group.append(job)
+            timeout = None if deadline is None else max(0.0, deadline - self._clock())
+        if group:
+            buffer[len(group) :] = 0
+        return group
+
+    def _decoded(self, batches: Iterable[_Batch]) -> Iterator[Job]:
         clock = self._clock
         for count, batch in enumerate(batches):
-            raw = crew.take(batch.outputs)
+            raw = self.intake.crew.take(batch.outputs)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
             if count % 16 == 0 and not self.notes and outputs.has_nan(raw):
                 self.notes.append(warn(outputs.NAN_WARNING))
             parts = outputs.split(raw, self.opened.batch)
             for job, own in zip(batch.jobs, parts, strict=False):
+                assert job.view
                 job.value = self.task.decode(own, job.view)
                 job.request = batch.request
                 job.spans |= {"infer": (batch.start, batch.end), "postprocess": (start, clock())}

@@ -1,20 +1,23 @@
 """The last stages of `run_video`: draw, encode, write, and keep each frame's times."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
-import cv2
-
 from perfkit.bench.loops import Clock
-from perfkit.pipeline.engine import Engine, Job
+from perfkit.pipeline.engine import Engine
+from perfkit.pipeline.feeds import Feed
+from perfkit.pipeline.jobs import Job
 from perfkit.pipeline.outputs import Outputs
 from perfkit.results.predictions import Classes, Detections
-from perfkit.results.samples import Recorder
+from perfkit.results.samples import Recorder, Samples
+from perfkit.results.videos import SourceRecord, VideoRecord
 from perfkit.tables import number
+from perfkit.video import previews
 from perfkit.video.drawing import Canvas
 
 CAPTION_EVERY_S = 0.5
-PREVIEW_HEIGHT = 360
+PREVIEW_HEIGHT, TILED_HEIGHT = 360, 540
 
 
 class Finisher:
@@ -23,70 +26,118 @@ class Finisher:
     def __init__(
         self, engine: Engine, outputs: Outputs, out_height: int | None, clock: Clock
     ) -> None:
-        self._engine, self._outputs, self._clock = engine, outputs, clock
-        self._out_height = out_height
-        self._canvas: Canvas | None = None
+        self._engine, self._intake, self._outputs = engine, engine.intake, outputs
+        self._out_height, self._clock = out_height, clock
+        self._canvases: dict[int, Canvas] = {}
         obtained = engine.opened.session.obtained()
         hint = (obtained.hint or "").upper()
         self._setup = f"{'+'.join(obtained.execution_devices)} | {hint}".strip(" |")
         self._caption, self._captioned = "", -CAPTION_EVERY_S
-        self._latest: Job | None = None
+        self._latest: dict[int, Job] = {}
         self.frames = 0
         self.fps: float | None = None
-        self.stages: dict[str, Recorder] = {}
-        self.age: Recorder | None = None
-        self.found: Counter[str] = Counter()
+        self._times: dict[str | int, Recorder] = {}  # Each stage, "age", and each source's age.
+        self._counts: Counter[int] = Counter()
+        self._found: Counter[str] = Counter()
 
     def consume(self, jobs: Iterable[Job]) -> None:
         clock, outputs, task = self._clock, self._outputs, self._engine.task
         for job in jobs:
             start = clock()
-            self._update_caption(start - self._engine.began)
-            if "video" in outputs.paths:
-                self._canvas = self._draw(job, self._canvas, self._out_height)
-                drawn = clock()
-                outputs.write_picture(self._canvas, job.view.frame)
+            self._update_caption(start - self._intake.began)
+            if outputs.wants_video:
+                canvas = self._draw(job, self._canvases.get(job.source), self._out_height)
+                canvas.caption(self._caption)
+                self._canvases[job.source], drawn = canvas, clock()
+                outputs.write_picture(job, canvas)
                 job.spans |= {"draw": (start, drawn), "encode": (drawn, start := clock())}
-            if "detections" in outputs.paths:
-                outputs.write_line(job.view.frame, task.to_dict(job.value))
+            if outputs.wants_lines:
+                outputs.write_line(job, task.to_dict(job.value))
                 job.spans["write"] = (start, clock())
-            self._record(job)
+            self._keep(job)
 
     def _update_caption(self, elapsed: float) -> None:
         self.fps = (self.frames + 1) / elapsed if elapsed > 0 else None
         # Rendering text costs more than stamping it, and nobody can read it any faster.
         if elapsed - self._captioned >= CAPTION_EVERY_S or self.frames < 30:
-            self._caption = f"{number(self.fps)} FPS end to end | {self._setup}"
+            scope = "in all" if self._intake.several else "end to end"
+            self._caption = f"{number(self.fps)} FPS {scope} | {self._setup}"
             self._captioned = elapsed
 
     def _draw(self, job: Job, canvas: Canvas | None, height: int | None) -> Canvas:
         task = self._engine.task
-        picture = task.picture(job.view.frame, job.value)
+        picture = task.picture(job.frame, job.value)
         canvas = canvas or Canvas(picture, height)
         canvas.show(picture)
         task.draw(canvas, job.value)
-        canvas.caption(self._caption)
         return canvas
 
-    def _record(self, job: Job) -> None:
-        if self.age is None:
-            self.stages = {name: Recorder(self._engine.began) for name in job.spans}
-            self.age = Recorder(self._engine.began)
-            # Each request's first inference is its warm-up.
+    def _recorder(self, key: str | int) -> Recorder:
+        if (recorder := self._times.get(key)) is None:
+            recorder = self._times[key] = Recorder(self._intake.began)
+            # Unless the engine warmed up first, each request's first inference is its warm-up.
             opened = self._engine.opened
-            for recorder in (*self.stages.values(), self.age):
-                recorder.warmup = opened.session.requests * opened.batch
+            cold = 0 if self._engine.warm_up else opened.session.requests * opened.batch
+            sharers = len(self._intake.feeds) if isinstance(key, int) else 1
+            recorder.warmup = math.ceil(cold / sharers)
+        return recorder
+
+    def _keep(self, job: Job) -> None:
+        lanes, now = {"infer": job.request, "decode": job.source}, self._clock()
+        if not self._intake.feeds[job.source].live:
+            lanes["preprocess"] = job.source
         for name, span in job.spans.items():
-            self.stages[name].add(*span, job.request if name == "infer" else 0)
-        self.age.add(job.spans["decode"][0], self._clock())
+            self._recorder(name).add(*span, lanes.get(name, 0))
+        self._recorder("age").add(min(job.due, now), now)
+        if self._intake.several:
+            self._recorder(job.source).add(min(job.due, now), now)
         if isinstance(job.value, Detections | Classes):
-            self.found.update(job.value.labels[: None if isinstance(job.value, Detections) else 1])
-        self._latest = job
+            self._found.update(job.value.labels[: None if isinstance(job.value, Detections) else 1])
+        self._latest[job.source] = job
+        self._counts[job.source] += 1
         self.frames += 1
 
     def preview(self) -> bytes | None:
-        """The latest frame, annotated, as a small JPEG."""
-        if (job := self._latest) is None:
+        """Each source's latest frame, annotated, as one small JPEG."""
+        if not self.frames:
             return None
-        image = self._draw(job, None, PREVIEW_HEIGHT).to_frame().to_bgr()
-        return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+        feeds, tiles = self._intake.feeds, []
+        height = min(PREVIEW_HEIGHT, TILED_HEIGHT // math.ceil(math.sqrt(len(feeds))))
+        for feed in feeds:
+            job = self._latest.get(feed.index)
+            canvas = self._draw(job, None, height) if job else Canvas.blank(height)
+            own = f"{feed.index}: {'no signal' if feed.away else feed.name}"
+            canvas.caption(own if self._intake.several or feed.away else self._caption)
+            tiles.append(canvas.to_frame().to_bgr())
+        return previews.jpeg(previews.tiled(tiles))
+
+    def record(self, end: float, model_only: Samples | None) -> VideoRecord:
+        """What happened, once every thread has stopped and the outputs are closed."""
+        times = {key: recorder.samples() for key, recorder in self._times.items()}
+        sources = [self._of(feed, end, times.pop(feed.index, None)) for feed in self._intake.feeds]
+        return VideoRecord(
+            sources=tuple(sources),
+            task=repr(self._engine.task),
+            wall_s=end - self._intake.began,
+            age=times.pop("age"),
+            stages={str(name): samples for name, samples in times.items()},
+            warm_up=self._engine.warm_up,
+            model_only=model_only,
+            found=dict(self._found.most_common(100)),
+            detections=self._outputs.written("detections"),
+        )
+
+    def _of(self, feed: Feed, end: float, age: Samples | None) -> SourceRecord:
+        frames = self._counts[feed.index]
+        return SourceRecord(
+            name=feed.name,
+            width=feed.first.width if feed.first else 0,
+            height=feed.first.height if feed.first else 0,
+            frames=frames,
+            received=max(frames, feed.received),
+            live=feed.live,
+            age=age,
+            gaps=feed.gaps(end),
+            error=feed.failure,
+            out=self._outputs.written(feed.index),
+        )

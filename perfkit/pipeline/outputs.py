@@ -2,95 +2,122 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import av
 import numpy as np
 
 from perfkit import processor, storage
 from perfkit.errors import ConfigError, warn
+from perfkit.pipeline.intake import Intake
+from perfkit.pipeline.jobs import Job
 from perfkit.video import encoding
 from perfkit.video.drawing import Canvas
-from perfkit.video.frames import Frame
-from perfkit.video.sources import Source
+
+Key = int | str  # A source's video, or "detections".
 
 
 class Outputs:
-    """The annotated video and the detections file, either of which may be absent."""
+    """An annotated video for each source, and one detections file. Either may be absent."""
 
     def __init__(
         self,
-        source: Source,
-        inputs: list[Path],
+        intake: Intake,
         video: storage.PathLike | None,
         detections: storage.PathLike | None,
         overwrite: bool,
     ) -> None:
         """Checks the paths, and creates nothing yet."""
-        self.paths: dict[str, Path] = {}
-        for kind, path in (("video", video), ("detections", detections)):
-            if path is not None:
-                keep = [*inputs, *self.paths.values()]
-                self.paths[kind] = storage.check_output(path, overwrite, keep)
-        self._drafts = {kind: storage.beside(path) for kind, path in self.paths.items()}
-        self._encoder: encoding.Encoder | None = None
-        self._lines: IO[str] | None = None
-        self._broken: set[str] = set()
-        if "video" in self.paths:
-            encoding.check_suffix(self.paths["video"], source)
-            threads = processor.codec_threads()
-            self._encoder = encoding.Encoder(self._drafts["video"], source, threads)
+        self._intake, self._overwrite = intake, overwrite
+        self.wants_video, self.wants_lines = video is not None, detections is not None
+        asked: dict[Key, storage.PathLike] = {}
+        for feed in intake.feeds if video is not None else ():
+            assert video is not None
+            asked[feed.index] = numbered(video, feed.index) if intake.several else video
+        if detections is not None:
+            asked["detections"] = detections
+        self._paths: dict[Key, Path] = {}
+        for key, path in asked.items():
+            keep = [*intake.files, *self._paths.values()]
+            self._paths[key] = storage.check_output(path, overwrite, keep)
+        if self.wants_video:
+            encoding.check_suffix(self._paths[0], None if intake.several else intake.lead.source)
+        self._drafts = {key: storage.beside(path) for key, path in self._paths.items()}
+        self._writers: dict[Key, Any] = {}
+        self._broken: set[Key] = set()
+        self._written: dict[Key, Path] = {}
+
+    def spare(self, files: Iterable[Path]) -> None:
+        """Refuse to write over any of these."""
+        for path in self._paths.values():
+            storage.check_output(path, self._overwrite, files)
 
     @contextlib.contextmanager
-    def _writing(self, kind: str) -> Iterator[None]:
+    def _writing(self, key: Key) -> Iterator[None]:
         try:
             yield
         except (OSError, av.FFmpegError) as error:
-            self._broken.add(kind)
-            raise storage.unwritable(self.paths[kind], error) from error
+            self._broken.add(key)
+            raise storage.unwritable(self._paths[key], error) from error
 
-    def open(self) -> None:
-        for kind, path in self.paths.items():
-            with self._writing(kind):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if kind == "detections":
-                    self._lines = self._drafts[kind].open("w", encoding="utf-8", newline="\n")
+    def _writer(self, key: Key) -> Any:
+        if key not in self._writers:
+            draft, feeds = self._drafts[key], self._intake.feeds
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(key, int):
+                source, threads = feeds[key].source, processor.codec_threads() // len(feeds)
+                assert source
+                self._writers[key] = encoding.Encoder(draft, source, max(1, threads))
+            else:
+                self._writers[key] = draft.open("w", encoding="utf-8", newline="\n")
+        return self._writers[key]
 
-    def write_picture(self, canvas: Canvas, frame: Frame) -> None:
-        if self._encoder:
-            with self._writing("video"):
-                self._encoder.write(canvas, frame)
+    def write_picture(self, job: Job, canvas: Canvas) -> None:
+        with self._writing(job.source):
+            self._writer(job.source).write(canvas, job.frame)
 
-    def write_line(self, frame: Frame, found: dict[str, Any]) -> None:
-        if self._lines:
-            record = {"frame": frame.index, "time": round(frame.time, 6)}
-            line = json.dumps(record | found | record, default=_plain)
-            with self._writing("detections"):
-                self._lines.write(line + "\n")
+    def write_line(self, job: Job, found: dict[str, Any]) -> None:
+        record = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
+        if self._intake.several:
+            record["source"] = job.source
+        line = json.dumps(record | found | record, default=_plain)
+        with self._writing("detections"):
+            self._writer("detections").write(line + "\n")
 
-    def close(self, frames: int, complete: bool) -> None:
+    def close(self, complete: bool) -> None:
         """Finish the files. A partial one never replaces an earlier file."""
         with contextlib.ExitStack() as stack:
-            for kind, writer in (("video", self._encoder), ("detections", self._lines)):
-                if writer:
-                    stack.callback(self._finish, kind, writer, frames, complete)
+            for key in self._writers:
+                failed = isinstance(key, int) and self._intake.feeds[key].error
+                stack.callback(self._finish, key, complete and not failed)
 
-    def _finish(self, kind: str, writer: Any, frames: int, complete: bool) -> None:
-        draft, target = self._drafts[kind], self.paths[kind]
+    def written(self, key: Key) -> str | None:
+        return str(self._written[key]) if key in self._written else None
+
+    def _finish(self, key: Key, complete: bool) -> None:
+        draft, target = self._drafts[key], self._paths[key]
         try:
-            with self._writing(kind):
-                writer.close()
-                if not frames or kind in self._broken:
-                    del self.paths[kind]
+            with self._writing(key):
+                self._writers[key].close()
+                if key in self._broken or not draft.exists():
                     return
                 if not complete and target.exists():
-                    self.paths[kind] = storage.unused(target.with_stem(f"{target.stem}-partial"))
-                    warn(f"{target.name} was kept; the frames so far are in {self.paths[kind]}.")
-                storage.commit(draft, self.paths[kind])
+                    kept, target = (
+                        target,
+                        storage.unused(target.with_stem(f"{target.stem}-partial")),
+                    )
+                    warn(f"{kept.name} was kept; the frames so far are in {target}.")
+                storage.commit(draft, target)
+                self._written[key] = target
         finally:
             draft.unlink(missing_ok=True)
+
+
+def numbered(video: storage.PathLike, source: int) -> Path:
+    path = storage.absolute(video)
+    return path.parent / f"{path.stem}-{source}{path.suffix}"
 
 
 def _plain(value: Any) -> Any:

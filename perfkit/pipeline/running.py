@@ -4,21 +4,22 @@ import atexit
 import contextlib
 import time
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 from perfkit.bench import loops
 from perfkit.bench.loops import Clock
-from perfkit.config import Config, duration, whole
+from perfkit.config import Config, amount, whole
+from perfkit.errors import VideoError
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.monitor import Monitor
-from perfkit.pipeline.engine import Engine, Result, open_source
+from perfkit.pipeline.engine import Engine
 from perfkit.pipeline.finishing import Finisher
+from perfkit.pipeline.intake import Intake
+from perfkit.pipeline.jobs import Result
 from perfkit.pipeline.outputs import Outputs
-from perfkit.pipeline.threads import Crew
 from perfkit.progress import Listener, Progress, listening
-from perfkit.results.run import Run, VideoRecord
+from perfkit.results.run import Run
 from perfkit.results.samples import Samples
 from perfkit.storage import PathLike
 from perfkit.tensors import MAX_SIDE
@@ -31,6 +32,8 @@ def stream(
     source: SourceLike = SAMPLE_VIDEO,
     model: ModelLike = DETECTOR,
     *,
+    live: bool | None = None,
+    batch_wait_ms: float | None = None,
     config: Config | None = None,
     seconds: float | None = None,
     max_frames: int | None = None,
@@ -40,16 +43,16 @@ def stream(
 
     The arguments are those of `run_video`. Leaving the loop stops the pipeline.
     """
-    limits = whole("max_frames", max_frames), duration("seconds", seconds)
+    clock, wait_ms = time.perf_counter, amount("batch_wait_ms", batch_wait_ms, zero=True)
     with contextlib.ExitStack() as stack:
         # A loop left half-way must stop before Python freezes its threads on the way out.
         stack.callback(atexit.unregister, atexit.register(stack.close))
-        opened = stack.enter_context(open_source(source))
-        loaded, asked = load_with(model, config, settings)
-        engine = Engine(opened, opened.frames(*limits), loaded, asked, time.perf_counter)
+        intake = stack.enter_context(Intake(source, live, max_frames, seconds, clock))
+        engine = Engine(intake, *load_with(model, config, settings), wait_ms, clock)
         stack.enter_context(engine.opened.session)
-        for job in engine.jobs(stack.enter_context(Crew())):
-            yield Result(job.view.frame, job.value)
+        stack.enter_context(intake.crew)
+        for job in engine.jobs():
+            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due))
 
 
 def run_video(
@@ -60,79 +63,78 @@ def run_video(
     detections: PathLike | None = None,
     out_height: int | None = None,
     overwrite: bool = False,
+    live: bool | None = None,
+    batch_wait_ms: float | None = None,
     config: Config | None = None,
     seconds: float | None = None,
     max_frames: int | None = None,
     model_only: bool = True,
     monitor: bool = False,
     progress: bool | Listener = False,
-    previews: bool = False,
+    show: bool = False,
     clock: Clock = time.perf_counter,
     **settings: Any,
 ) -> Run:
-    """Run a model on every frame of a video, an image, a folder of images, or BGR arrays.
+    """Run a model on a video, a camera, images or BGR arrays, or on a list of such sources.
 
     `out` is the annotated video and `detections` a JSON Lines file. `seconds` and `max_frames`
-    take only the start of the source. `settings` are the fields of `Config` and the task's
-    overrides. With `model_only`, the model is then timed alone for a moment, for comparison.
-    With `previews`, a `progress` function also gets pictures. With `monitor`, the machine's sensors
-    are read meanwhile. Ctrl-C returns what had finished.
+    take only the start of each source. `settings` are the fields of `Config` and the task's
+    overrides. Ctrl-C returns what had finished.
+
+    Every frame of a file is processed. A camera is live: only its newest frame waits, and the
+    rest count as dropped. `live=True` replays a file that way, and `live=False` drops nothing.
+    A batch starts unfilled after `batch_wait_ms`, which is 20 for live sources.
+
+    With `model_only`, the model is then timed alone for a moment, for comparison. With `monitor`,
+    the machine's sensors are read. With `show`, the latest frames appear in the notebook, or go to
+    a `progress` function as `.jpeg`.
     """
-    limits = whole("max_frames", max_frames), duration("seconds", seconds)
     whole("out_height", out_height, MAX_SIDE)
-    with open_source(source) as opened, listening(progress) as tell:
-        Outputs(opened, opened.files, out, detections, overwrite)  # Refuse before any download.
+    wait_ms = amount("batch_wait_ms", batch_wait_ms, zero=True)
+    with Intake(source, live, max_frames, seconds, clock) as intake, listening(progress) as tell:
+        outputs = Outputs(intake, out, detections, overwrite)  # Refuse before any download.
         loaded, asked = load_with(model, config, settings)
-        outputs = Outputs(opened, [*opened.files, *loaded.files], out, detections, overwrite)
-        engine = Engine(opened, opened.frames(*limits), loaded, asked, clock, tell)
-        total = min(filter(None, (opened.expected, max_frames)), default=None)
+        outputs.spare(loaded.files)
+        engine = Engine(intake, loaded, asked, wait_ms, clock, tell)
         with engine.opened.session:
-            finisher = Finisher(engine, outputs, out_height, clock)
-            complete, watching = False, Monitor(monitor)
+            finisher, watching = Finisher(engine, outputs, out_height, clock), Monitor(monitor)
+            complete = False
             try:
-                outputs.open()
-                with watching, Crew() as crew:
-                    jobs = engine.jobs(crew)
+                with watching, intake.crew as crew:
+                    jobs = engine.jobs()
                     finished = crew.start("finish", lambda: finisher.consume(jobs))
                     while not finished.wait(TELL_EVERY_S):
-                        jpeg = finisher.preview() if previews else None
-                        tell(Progress("Running", finisher.frames, total, finisher.fps, jpeg))
+                        tell(_progress(finisher, intake, show))
                 complete = True
             except KeyboardInterrupt:
                 if not finisher.frames:
                     raise
             finally:
-                outputs.close(finisher.frames, complete)
-            wall_s = clock() - engine.began
-            assert finisher.age is not None
-            stages = {name: recorder.samples() for name, recorder in finisher.stages.items()}
-            alone = None
-            if model_only and complete and stages["infer"].count >= 10:
-                try:
+                outputs.close(complete)
+            end, alone = clock(), None
+            if not finisher.frames:
+                raise VideoError(f"No frame came from {intake.lead.name} in time. Run for longer.")
+            try:
+                if show and complete:
+                    tell(_progress(finisher, intake, show))
+                cold = engine.opened.session.requests * engine.opened.batch
+                if model_only and complete and finisher.frames >= cold + 10:
                     alone = _model_only(engine, clock)
-                except KeyboardInterrupt:
-                    complete = False
-            record = VideoRecord(
-                source=opened.name,
-                width=engine.first.width,
-                height=engine.first.height,
-                task=repr(engine.task),
-                frames=finisher.frames,
-                wall_s=wall_s,
-                stages=stages,
-                age=finisher.age.samples(),
-                model_only=alone,
-                found=dict(finisher.found.most_common(100)),
-                out=_text(outputs.paths.get("video")),
-                detections=_text(outputs.paths.get("detections")),
-            )
+            except KeyboardInterrupt:
+                complete = False
+            record = finisher.record(end, alone)
             return engine.opened.run(
-                [*opened.notes, *engine.notes],
-                rounds=(stages["infer"],),
+                [*intake.notes, *engine.notes],
+                rounds=(record.stages["infer"],),
                 video=record,
-                readings=watching.readings(engine.began),
+                readings=watching.readings(intake.began),
                 status="ok" if complete else "interrupted",
             )
+
+
+def _progress(finisher: Finisher, intake: Intake, show: bool) -> Progress:
+    jpeg = finisher.preview() if show else None
+    return Progress("Running", finisher.frames, intake.expected, finisher.fps, jpeg)
 
 
 def _model_only(engine: Engine, clock: Clock) -> Samples:
@@ -144,7 +146,3 @@ def _model_only(engine: Engine, clock: Clock) -> Samples:
         loop.run(deadline)
     loop.drain()
     return loop.recorder.samples()
-
-
-def _text(path: Path | None) -> str | None:
-    return str(path) if path else None

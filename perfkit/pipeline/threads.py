@@ -1,5 +1,6 @@
 """Stages on their own threads, joined by bounded queues."""
 
+import math
 import queue
 import threading
 import time
@@ -21,7 +22,7 @@ class Crew:
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
-        self._stopping = False
+        self._stop = threading.Event()
         self._threads: list[tuple[threading.Thread, threading.Event, float | None]] = []
 
     def start(
@@ -37,7 +38,7 @@ class Crew:
                 pass
             except BaseException as error:
                 self.error = self.error or error
-                self._stopping = True
+                self._stop.set()
             finally:
                 finished.set()
 
@@ -46,9 +47,7 @@ class Crew:
         thread.start()
         return finished
 
-    def ahead(
-        self, name: str, items: Iterable[T], depth: int, patience: float | None = None
-    ) -> Iterator[T]:
+    def ahead(self, name: str, items: Iterable[T], depth: int) -> Iterator[T]:
         """Produce `items` on a thread of their own, at most `depth` ahead of their consumer."""
         # Two SimpleQueues, which are written in C, cost a fraction of one bounded Queue.
         waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -67,23 +66,38 @@ class Crew:
                 room.put(None)
                 yield item
 
-        self.start(name, produce, patience)
+        self.start(name, produce)
         return consume()
 
-    def take(self, source: "queue.SimpleQueue[T]") -> T:
-        """Wait for an item, unless the pipeline stops first."""
-        while not self._stopping:
+    @property
+    def stopping(self) -> bool:
+        return self._stop.is_set()
+
+    def take(self, source: "queue.SimpleQueue[T]", timeout: float | None = None) -> T:
+        """Wait for an item, unless the pipeline stops first. After `timeout`, raise `Empty`."""
+        left = math.inf if timeout is None else timeout
+        while not self._stop.is_set():
             try:
-                return source.get(timeout=POLL_S)
+                return source.get(timeout=min(POLL_S, left))
             except queue.Empty:
-                continue
+                if (left := left - POLL_S) <= 0:
+                    raise
         raise Stopped
+
+    def sleep(self, seconds: float) -> None:
+        if self._stop.wait(max(0.0, seconds)):
+            raise Stopped
+
+    def wait(self, event: threading.Event) -> None:
+        while not event.wait(POLL_S):
+            self.sleep(0)
 
     def close(self) -> None:
         """Stop every thread."""
-        self._stopping = True
+        self._stop.set()
         began = time.monotonic()
-        for thread, finished, patience in self._threads:
+        threads, self._threads = self._threads, []
+        for thread, finished, patience in threads:
             if finished.wait(patience and max(0, began + patience - time.monotonic())):
                 thread.join()
 

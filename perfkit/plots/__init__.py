@@ -6,14 +6,15 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from perfkit.errors import ConfigError
-from perfkit.plots import flows, one_run, side_by_side
+from perfkit.plots import flows, loads, one_run, side_by_side
 from perfkit.plots.charts import chart
+from perfkit.plots.loads import cameras
 from perfkit.plots.side_by_side import launches
 from perfkit.results.flow import Flow
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 
-__all__ = ["chart", "draw_flow", "draw_run", "draw_runs", "launches"]
+__all__ = ["cameras", "chart", "draw_flow", "draw_run", "draw_runs", "launches"]
 
 Kinds = Mapping[str, Callable[[Any, Axes | None], Axes]]
 
@@ -28,6 +29,7 @@ _OF_RUNS: Kinds = {
     "fps": side_by_side.fps,
     "tradeoff": side_by_side.tradeoff,
     "distribution": side_by_side.distribution,
+    "load": loads.latency_by_load,
 }
 
 
@@ -42,7 +44,8 @@ def draw_run(run: Run, kind: str | None, ax: Axes | None) -> Axes:
 def draw_runs(runs: Runs, kind: str | None, ax: Axes | None) -> Axes:
     if not any(run.fps for run in runs):
         raise ConfigError("None of these runs has a figure to plot. Their table says why.")
-    return _pick(_OF_RUNS, kind or "fps")(runs, ax)
+    usual = "load" if all(run.load for run in runs) else "fps"
+    return _pick(_OF_RUNS, kind or usual)(runs, ax)
 
 
 def draw_flow(flow: Flow, kind: str | None, ax: Axes | None) -> Axes:

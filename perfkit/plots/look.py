@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
+from perfkit.errors import ConfigError
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"),
@@ -51,6 +53,20 @@ def style(ax: Axes, title: str, x: str, y: str) -> Axes:
     ax.grid(color=GRID, axis="both" if y else "x")
     ax.set_axisbelow(True)
     return ax
+
+
+def panels_under(ax: Axes, units: Sequence[str], across: str, share: float = 2) -> list[Axes]:
+    """Panels on the same x, in the axes' place. It keeps `share` times the height of each."""
+    if (place := ax.get_subplotspec()) is None:
+        raise ConfigError("This plot has several panels. Give it axes from plt.subplots, or none.")
+    grid = place.subgridspec(1 + len(units), 1, height_ratios=[share] + [1] * len(units))
+    ax.set_subplotspec(grid[0])
+    panels = [ax]
+    for row, unit in enumerate(units, start=1):
+        panels[-1].set_xlabel("")
+        panels[-1].tick_params(labelbottom=False)
+        panels.append(style(ax.figure.add_subplot(grid[row], sharex=ax), "", across, unit))
+    return panels[1:]
 
 
 def rows(ax: Axes, labels: Sequence[str]) -> None:

@@ -59,7 +59,8 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
     for name, samples in (run.video.stages if run.video else {"infer": infer}).items():
         inside = (samples.end_ns > t0) & (samples.start_ns < t1)
         for lane in np.unique(samples.lane)[:16]:
-            label = f"request {lane}" if name == "infer" else name
+            label = f"{name} {lane}" if samples.lane.any() else name
+            label = f"request {lane}" if name == "infer" else label
             lanes.append((label, samples, np.flatnonzero(inside & (samples.lane == lane))))
     overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
     busy = overlap.clip(0).sum() / max(t1 - t0, 1) / (run.obtained.batch if run.video else 1)
@@ -77,17 +78,20 @@ def stages(run: Run, ax: Axes | None) -> Axes:
     """What each stage costs a frame, against the time between finished frames."""
     if not run.video or not run.fps:
         raise ConfigError("Only a video run has stages. Make one with run_video.")
-    requests = run.obtained.requests
-    costs = {name: figures["mean_ms"] or 0.0 for name, figures in run.stages.items()}
-    costs["infer"] /= requests  # Requests run side by side; every other stage is one thread.
+    # Requests run side by side, and so do the threads of several sources.
+    lanes = {name: len(np.unique(each.lane)) or 1 for name, each in run.video.stages.items()}
+    lanes["infer"] = run.obtained.requests
+    costs = {name: (row["mean_ms"] or 0.0) / lanes[name] for name, row in run.stages.items()}
     slowest = max(costs, key=lambda name: costs[name])
     title = f"The slowest stage is {slowest}, at {number(costs[slowest], 'ms')} a frame"
     ax = look.axes(ax, title, "milliseconds a frame", height=1.6 + 0.3 * len(costs))
     colors = [look.ORANGE if name == slowest else look.BLUE for name in costs]
     bars = ax.barh(range(len(costs)), list(costs.values()), 0.66, color=colors)
     ax.bar_label(bars, list(map(number, costs.values())), padding=3, color=look.INK, fontsize=9)
-    shared = f"infer ÷ {requests} requests" if requests > 1 else "infer"
-    look.rows(ax, [shared if name == "infer" else name for name in costs])
+    shares = {
+        name: f" ÷ {n} {'requests' if name == 'infer' else 'sources'}" for name, n in lanes.items()
+    }
+    look.rows(ax, [name + shares[name] * (lanes[name] > 1) for name in costs])
     pace = ax.axvline(1e3 / run.fps, color=look.MUTED, linewidth=1.2, linestyle="--", zorder=0.9)
     ax.set_xlim(0, 1.12 * max(*costs.values(), 1e3 / run.fps))
     look.legend(ax, [pace], [f"time between frames at {number(run.fps)} FPS"])
@@ -106,21 +110,15 @@ def monitor(run: Run, ax: Axes | None) -> Axes:
     ax = latency(run, ax)
     if legend := ax.get_legend():
         legend.remove()
-    figure, place, across = ax.figure, ax.get_subplotspec(), ax.get_xlabel()
-    if not panels or place is None:
+    if not panels:
         return ax
-    if isinstance(figure, Figure) and len(figure.axes) == 1:
-        figure.set_figheight(3 + 1.2 * len(panels))
-    grid = place.subgridspec(1 + len(panels), 1, height_ratios=[2] + [1] * len(panels))
-    ax.set_subplotspec(grid[0])
-    above = ax
-    for row, (unit, sensors) in enumerate(panels.items(), start=1):
-        above.set_xlabel("")
-        above.tick_params(labelbottom=False)
-        above = look.style(figure.add_subplot(grid[row], sharex=ax), "", across, unit)
+    if isinstance(ax.figure, Figure) and len(ax.figure.axes) == 1:
+        ax.figure.set_figheight(3 + 1.2 * len(panels))
+    made = look.panels_under(ax, list(panels), ax.get_xlabel())
+    for panel, sensors in zip(made, panels.values(), strict=True):
         for sensor, color, line in zip(sensors, look.COLORS, itertools.cycle(("-", "--", ":"))):
             values = np.array(readings.values[sensor], float)
-            above.plot(readings.time_s, values, line, color=color, label=SENSORS[sensor][0])
-        above.set_ylim(0, 1.7 * max(max(readings.known(sensor)) for sensor in sensors))
-        above.legend(loc="upper left", ncols=3, frameon=False, fontsize=8, labelcolor=look.INK)
+            panel.plot(readings.time_s, values, line, color=color, label=SENSORS[sensor][0])
+        panel.set_ylim(0, 1.7 * max(max(readings.known(sensor)) for sensor in sensors))
+        panel.legend(loc="upper left", ncols=3, frameon=False, fontsize=8, labelcolor=look.INK)
     return ax

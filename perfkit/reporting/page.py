@@ -19,6 +19,8 @@ from perfkit.environments.outcome import Versions
 from perfkit.errors import ConfigError, VideoError
 from perfkit.plots import look
 from perfkit.reporting.privacy import scrub
+from perfkit.results.cameras import Capacity
+from perfkit.results.folder import FolderRun
 from perfkit.results.inventory import Devices
 from perfkit.results.launches import Launches
 from perfkit.results.layers import Profile
@@ -32,7 +34,7 @@ from perfkit.tuning.outcome import Tuning
 from perfkit.video.encoding import CONTAINERS
 from perfkit.video.previews import preview
 
-MOST_DETAILED = 24
+MOST_DETAILED, MOST_PLAYERS = 24, 4
 
 
 def report(
@@ -117,10 +119,15 @@ def section(item: Tabular, folder: Path) -> dict[str, Any]:
     blocks = [Markup(item._repr_html_())]
     heading = type(item).__name__
     if isinstance(item, Run):
-        heading = f"{item.name} on {item.video.source}" if item.video else item.name
+        heading = f"{item.name} on {item.video.name}" if item.video else item.name
         blocks = _run(item, folder)
     elif isinstance(item, Runs):
         heading, blocks = "Side by side", blocks + _comparison(item, folder)
+    elif isinstance(item, Capacity):
+        heading = "How many cameras"
+        blocks += [figure(item.plot)] if item.trials else []
+    elif isinstance(item, FolderRun):
+        heading = "A folder of videos"
     elif isinstance(item, Launches):
         heading, blocks = "The compile cache", [*blocks, figure(item.plot)]
     elif isinstance(item, Devices):
@@ -173,8 +180,9 @@ def _comparison(runs: Runs, folder: Path) -> list[Markup]:
     blocks = []
     if any(run.fps for run in runs):
         blocks.append(figure(lambda ax: runs.plot("fps", ax)))
-    if sum(bool(run.latency_ms.p50) for run in runs) > 1:
-        blocks.append(figure(lambda ax: runs.plot("tradeoff", ax)))
+    if len(timed := [run for run in runs if run.latency_ms.p50]) > 1:
+        kind = "load" if all(run.load for run in timed) else "tradeoff"
+        blocks.append(figure(lambda ax: runs.plot(kind, ax)))
     for index, (label, run) in enumerate(zip(runs.labels, runs, strict=True)):
         details = _run(run, folder) if index < MOST_DETAILED else [Markup(run._repr_html_())]
         blocks.append(_fold(f"{label} in detail", details, opened=bool(run.video)))
@@ -183,8 +191,8 @@ def _comparison(runs: Runs, folder: Path) -> list[Markup]:
 
 def _run(run: Run, folder: Path) -> list[Markup]:
     blocks = [Markup(run._repr_html_())]
-    if run.video and run.video.out:
-        blocks.insert(0, _player(Path(run.video.out), folder))
+    if run.video:
+        blocks[:0] = [_player(Path(out), folder) for out in run.video.outs[:MOST_PLAYERS]]
     if any(samples.count for samples in run.rounds):
         kinds: tuple[str, ...] = ("latency", "distribution")
         kinds = ("stages", "timeline", "latency") if run.video else kinds

@@ -1,9 +1,11 @@
-"""Leaving home folders and user names out of what is shared."""
+"""Leaving home folders, user names and passwords out of what is shared."""
 
 import contextlib
 import getpass
 import re
 from pathlib import Path
+
+from perfkit.errors import without_passwords
 
 _EMBEDDED = re.compile(r"(data:[\w/+.-]+;base64,[A-Za-z0-9+/=\s]+)")
 _ANY_HOME = r"""(?:[A-Za-z]:)?(?:/|\\+)(?:home|Users)(?:/|\\+)(?:[\w. -]+(?=[/\\])|[\w.-]+)"""
@@ -24,4 +26,5 @@ def scrub(text: str) -> str:
     parts = _EMBEDDED.split(text)
     for pattern, replacement in rules:
         parts[::2] = [re.sub(pattern, replacement, part) for part in parts[::2]]
+    parts[::2] = map(without_passwords, parts[::2])
     return "".join(parts)

@@ -43,5 +43,7 @@ def _facts(run: Run) -> dict[str, Any]:
     }
     obtained = dataclasses.asdict(run.obtained)
     facts |= {name: value for name, value in obtained.items() if "cache" not in name}
-    facts["measured"] = f"{run.video.source}, end to end" if run.video else "the model alone"
+    facts["measured"] = f"{run.video.name}, end to end" if run.video else "the model alone"
+    facts |= {"load": run.load and str(run.load), "live": bool(run.video and run.video.live)}
+    facts["machine"] = run.machine
     return {name.replace("_", " "): value for name, value in facts.items()}

@@ -15,6 +15,7 @@ from perfkit.results.layers import Profile
 from perfkit.results.readings import SENSORS, Readings
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
+from perfkit.results.videos import VideoRecord
 from perfkit.storage import PathLike
 from perfkit.tables import Table, Tabular
 
@@ -49,22 +50,14 @@ class Obtained:
 
 
 @dataclass(frozen=True)
-class VideoRecord:
-    """What a video run adds. `stages` and `age` hold one span for each frame."""
+class Load:
+    """Frames came at `rate` a second, evenly (`paced`) or at random (`poisson`)."""
 
-    source: str
-    width: int
-    height: int
-    task: str
-    frames: int
-    wall_s: float
-    stages: Mapping[str, Samples]
-    age: Samples
-    model_only: Samples | None = None
-    dropped: int = 0
-    found: Mapping[str, int] = field(default_factory=dict)
-    out: str | None = None
-    detections: str | None = None
+    rate: float
+    arrivals: Literal["paced", "poisson"] = "paced"
+
+    def __str__(self) -> str:
+        return f"{self.rate:g} FPS {'paced' if self.arrivals == 'paced' else 'Poisson'}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +85,8 @@ class Run(Tabular):
     # The root mean square of each output, on generated inputs. It shows that an answer changed.
     output_rms: tuple[float, ...] = ()
     series: str | None = None  # Runs that share one took turns, round for round.
+    load: Load | None = None
+    machine: str | None = None  # Its name in a Dask cluster.
     origin: str = "perfkit"  # Or the tool whose log this was read from.
     reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.
 
@@ -160,15 +155,25 @@ class Run(Tabular):
 
     @property
     def age_ms(self) -> Percentiles | None:
-        """For a video: from starting to decode a frame to being done with it."""
+        """For a video: from when a frame was due, or began to be decoded, to being done with it."""
         return Percentiles.of([self.video.age]) if self.video else None
 
     @property
     def first_inference_ms(self) -> float | None:
         if self.origin != "perfkit":
             return self.reported.get("first_inference_ms")
-        measured = self.rounds and len(self.rounds[0].lane)
-        return float(self.rounds[0].durations_ms[0]) if measured else None
+        first = (self.video and self.video.warm_up) or next(iter(self.rounds), None)
+        return float(first.durations_ms[0]) if first and len(first.lane) else None
+
+    @property
+    def dropped(self) -> int:
+        """The frames of live sources that were received and never finished."""
+        return self.video.dropped if self.video else 0
+
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        """For a video: each source's frames, drops, FPS, age, gaps and error."""
+        return self.video.by_source() if self.video else []
 
     @property
     def warmup_s(self) -> float | None:
@@ -192,7 +197,10 @@ class Run(Tabular):
         figures = {}
         for name, samples in self.video.stages.items() if self.video else ():
             spread = Percentiles.of([samples])
-            total = samples.busy_s / (self.obtained.batch if name == "infer" else 1)
+            total = samples.busy_s
+            if name == "infer" and self.obtained.batch > 1 and len(samples.lane):
+                # The frames of a batch share one span, and a batch may have started unfilled.
+                total *= len(set(samples.start_ns.tolist())) / len(samples.lane)
             figures[name] = {
                 "mean_ms": 1e3 * total / max(self.frames, 1),
                 "p50_ms": spread.p50,
@@ -248,17 +256,21 @@ class Run(Tabular):
             summary |= {name: None for name in ("batch", "requests") if name not in self.reported}
             summary |= {"origin": self.origin, "reported": dict(self.reported)}
             summary |= {"frames": self.frames or None, "stable": None, "fell_back": None}
+        summary |= vars(self.load) if self.load else {}
+        summary |= {"machine": self.machine} if self.machine else {}
         if self.profile:
             summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
         if self.readings:
             summary["sensors"] = {name: self.readings.mean(name) for name in SENSORS}
         if self.video and self.age_ms:
             summary |= {
-                "dropped": self.video.dropped,
+                "dropped": self.dropped,
+                "received": self.frames + self.dropped,
+                "sources": self.sources,
                 "age_ms": dataclasses.asdict(self.age_ms),
                 "stages": dict(self.stages),
                 "found": dict(self.video.found),
-                "video": self.video.out,
+                "video": next(iter(self.video.outs), None),
                 "detections": self.video.detections,
             }
         return summary

@@ -43,11 +43,13 @@ class Runs(Tabular, Sequence[Run]):
     def labels(self) -> list[str]:
         """A short, unique name for each run, made of what sets it apart from the others."""
         asked: list[dict[str, Any]] = [
-            {"name": run.name, "video": run.video and run.video.source, **run.config.to_dict()}
+            {"machine": run.machine, "name": run.name, "video": run.video and run.video.name}
+            | {**run.config.to_dict(), "load": run.load}
             for run in self
         ]
-        varied = [k for k in ("name", "video", *FIELDS) if len({repr(a[k]) for a in asked}) > 1]
-        bare = ("name", "video", "runtime", "device", "hint", "precision")
+        keys = ("machine", "name", "video", *FIELDS, "load")
+        varied = [key for key in keys if len({repr(row[key]) for row in asked}) > 1]
+        bare = ("machine", "name", "video", "runtime", "device", "hint", "precision", "load")
         labels = [
             ", ".join(
                 cell(row[key]) if key in bare else f"{key} {cell(row[key])}"
@@ -62,6 +64,9 @@ class Runs(Tabular, Sequence[Run]):
     @property
     def verdict(self) -> str:
         """Which run has the most FPS, if it is surely ahead of the next one."""
+        if self._runs and all(run.load for run in self):  # Their FPS is whatever was asked for.
+            kept = [run for run in self if run.fps and not views.fell_behind(run)]
+            return f"{len(kept)} of {len(self)} kept up with the load"
         ranked = sorted(
             (
                 (run.fps, label, run)
@@ -93,9 +98,13 @@ class Runs(Tabular, Sequence[Run]):
             for fps, ms, kind in points
         ]
 
+    def summary(self) -> dict[str, Any]:
+        """The figures as plain data, as `--json` prints them."""
+        return {"runs": [run.summary() for run in self]}
+
     def tables(self) -> list[Table]:
-        measured = [run for run in self if run.environment]
-        machine = [views.machine_table(run, folded=True, settings=False) for run in measured[:1]]
+        measured = {run.machine: run for run in reversed(self) if run.environment}
+        machine = [views.machine_table(r, True, False) for r in reversed(measured.values())]
         return [views.runs_table(self), *machine]
 
     def to_frame(self) -> "pd.DataFrame":
@@ -108,7 +117,7 @@ class Runs(Tabular, Sequence[Run]):
         return storage.write_text(path, "\ufeff" + table, overwrite)  # Excel needs the BOM.
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw `fps` (the default), `tradeoff` or `distribution`."""
+        """Draw `fps`, `tradeoff`, `distribution`, or for paced runs, latency against `load`."""
         from perfkit import plots
 
         return plots.draw_runs(self, kind, ax)

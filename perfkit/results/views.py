@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from perfkit.results.runs import Runs
     from perfkit.results.samples import Percentiles
 
+_BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
+
 
 def run_tables(run: "Run") -> list[Table]:
     if not run.rounds and not run.fps:
@@ -29,6 +31,10 @@ def run_tables(run: "Run") -> list[Table]:
     if video and run.age_ms:
         rows.append(("Age of a result", _ms(run.age_ms, run)))
     rows.append(("Measured", run.frames and f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+    if video and video.live:
+        received = run.frames + run.dropped
+        rows.append(("Dropped", f"{run.dropped:,} of {received:,} frames received"))
+    rows.append(("Load", run.load and f"{run.load}; latency counts from when a frame was due"))
     if run.origin != "perfkit":
         parts = ("enqueue", "copy_in", "compute", "copy_out")
         means = {
@@ -41,8 +47,12 @@ def run_tables(run: "Run") -> list[Table]:
     if video:
         found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
         rows += [("Task", video.task), ("Found, over all frames", found)]
-    title = f"{run.name} on {video.source}, {video.width}×{video.height}" if video else run.name
+    title = f"{run.name} on {video.name}" if video else run.name
+    if video and len(video.sources) == 1:
+        title += f", {video.sources[0].width}×{video.sources[0].height}"
     tables = [Table(title, [row for row in rows if row[1]], notes=_notes(run))]
+    if video and (video.live or len(video.sources) > 1):
+        tables.append(video.sources_table())
     if video:
         header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
         stages = [(name, *figures.values()) for name, figures in run.stages.items()]
@@ -63,6 +73,7 @@ def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Ta
     rows += [("inputs", cell(run.obtained.inputs))]
     rows = rows * settings + [(key.replace("_", " "), value) for key, value in facts.items()]
     title = "Machine, versions and settings" if settings else "Machine and versions"
+    title += f": {run.machine}" if run.machine else ""
     return Table(title, [row for row in rows if row[1]], folded=folded)
 
 
@@ -72,8 +83,11 @@ def command(run: "Run") -> str | None:
         return None
     words = ["perfkit", "bench", run.model_source]
     if run.video:
-        words = ["perfkit", "video", run.video.source, "--model", run.model_source]
-        words += ["--out", "annotated.mp4"] * bool(run.video.out)
+        names = [source.name.removeprefix("webcam ") for source in run.video.sources]
+        words = ["perfkit", "video", *names, "--model", run.model_source]
+        words += ["--out", "annotated.mp4"] * bool(run.video.outs) + ["--live"] * run.video.live
+    if run.load:
+        words += ["--rate", f"{run.load.rate:g}", "--arrivals", run.load.arrivals]
     for name, value in run.config.changed().items():
         if name == "shape":
             for port, dims in value.items():
@@ -105,6 +119,10 @@ def runs_table(runs: "Runs") -> Table:
         merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
     header = ["Run", "FPS", "95% interval", "p50 ms", "p99 ms"]
     header += ["Ran on", "Precision", "Streams", "Requests"]
+    if any(run.machine for run in runs):
+        header += ["Machine", "Hardware"]
+        for row, run in zip(rows, runs, strict=True):
+            row += [run.machine, cell(list(run.environment.get("devices", {}).values())) or None]
     names = ", ".join(dict.fromkeys(run.name for run in runs))
     kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
     detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
@@ -158,7 +176,7 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
 
 def kind(run: "Run") -> tuple[str | None, str | None]:
     """Runs of one kind do the same work, so that the faster can stand in for the slower."""
-    return run.name, run.video.source if run.video else None
+    return run.name, run.video.name if run.video else None
 
 
 def _fps_name(run: "Run") -> str:
@@ -212,6 +230,8 @@ def _notes(run: "Run") -> list[str]:
     notes = [*filter(None, [run.error]), *run.notes]
     if run.status == "interrupted":
         notes.append("Stopped early; the figures cover what had finished.")
+    elif run.load:
+        notes += [_BEHIND] * fell_behind(run)
     elif run.fps and run.model_fps and run.model_fps < run.fps:
         notes.append(
             "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
@@ -222,3 +242,10 @@ def _notes(run: "Run") -> list[str]:
             "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."
         )
     return notes
+
+
+def fell_behind(run: "Run") -> bool:
+    """Whether the queue of a paced run had grown, by its end, to a twentieth of its length."""
+    steady = [(s.durations_ms[s.warmup :] / 1e3, s.wall_s) for s in run.rounds if s.count]
+    late = [spans[-1] - 3 * spans.min() > 0.05 * wall_s for spans, wall_s in steady]
+    return bool(2 * sum(late) > len(late))

@@ -103,6 +103,10 @@ class Runtime(ABC):
     def check(self, config: Config) -> None:
         """Load the drivers that the config needs, and refuse it if its device is absent."""
 
+    def for_uneven_load(self, config: Config) -> Config:
+        """The config for requests that come at their own pace, so that none waits for others."""
+        return config
+
     @abstractmethod
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> Any:
         """The graph to compile, with the conversion of `pixels` built in."""

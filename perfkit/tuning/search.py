@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from perfkit import hardware, processor, stats
-from perfkit.bench.sweeping import choices
 from perfkit.bench.turns import Arena
-from perfkit.config import Config, duration
+from perfkit.config import Config, amount, duration
 from perfkit.errors import ConfigError, MissingPackage, PerfkitError
+from perfkit.grids import choices
 from perfkit.models import inputs
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.progress import Listener, Progress, listening
@@ -50,10 +50,7 @@ def tune(
     goal = str(goal).lower().replace("_", "-")
     if goal not in GOALS:
         raise ConfigError(f"goal is {goal!r}; expected one of {', '.join(GOALS)}.")
-    if max_latency_ms is not None and not (
-        isinstance(max_latency_ms, numbers.Real) and max_latency_ms > 0
-    ):
-        raise ConfigError(f"max_latency_ms is {max_latency_ms!r}; expected a number above 0.")
+    amount("max_latency_ms", max_latency_ms)
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
     budget, began = duration("budget", budget) or 60, time.perf_counter()

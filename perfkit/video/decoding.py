@@ -1,8 +1,8 @@
 """Video files and addresses, decoded once with PyAV into upright 8-bit frames."""
 
+import contextlib
 import re
 import struct
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -16,13 +16,16 @@ from av.video.reformatter import ColorRange, ColorTrc, VideoReformatter
 
 from perfkit.errors import VideoError, gist
 from perfkit.tensors import MAX_SIDE, Array
+from perfkit.video import addresses
 from perfkit.video.colors import Encoding
 from perfkit.video.frames import Frame, planes_of
 
 _PLANAR_8_BIT = re.compile(r"yuv[aj]?4\d\dp")
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _TONE_MAP = "out_transfer=bt709:out_primaries=bt709:out_color_matrix=bt709:intent=perceptual"
-_TIMEOUT_S = 20
+_OPEN_S, _READ_S, STALL_S = 10, 20, 5
+# UDP loses packets under load. Sound would hide a stall of the picture. A long probe is a backlog.
+_CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
 _JUMP_S = 10
 
 
@@ -38,41 +41,69 @@ def threads_for(width: int, height: int, most: int) -> int:
     return most if width * height >= 1280 * 720 else -(-most // 2)
 
 
-def open_container(address: str) -> InputContainer:
-    return av.open(address, timeout=_TIMEOUT_S, metadata_errors="replace")
+def open_container(address: str, live: bool = False) -> InputContainer:
+    camera = addresses.is_camera_address(address)
+    return av.open(
+        address,
+        container_options=_CAMERA if camera else {},
+        timeout=(_OPEN_S, STALL_S if camera or live else _READ_S),
+        metadata_errors="replace",
+    )
+
+
+def _is_endless(container: InputContainer, address: str) -> bool:
+    """Whether an address tells neither a length in time nor one in bytes."""
+    if address.startswith("file:") or container.duration:
+        return False
+    unsized = container.format.no_file or container.format.name in ("hls", "mpjpeg")
+    return unsized or not container.size
 
 
 class Decoder:
     """The frames of one video. `note` is told of damage and of conversions that lose detail."""
 
-    def __init__(self, address: str, name: str, threads: int, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, address: str, name: str, threads: int, note: Callable[[str], None], live: bool | None
+    ) -> None:
         self._name, self._note = name, note
         try:
             self._container = open_container(address)
+            self.endless = _is_endless(self._container, address)
+            self.bursty = self._container.format.name == "hls"  # It comes seconds at a time.
+            if self.endless and not self.bursty and not addresses.is_camera_address(address):
+                self._container.close()  # A time limit can be set only when opening.
+                self._container = open_container(address, live=True)
         except (av.FFmpegError, OSError) as error:
             advice = (
-                "Check the address and the network."
+                "Check the address, its password and the network."
                 if not address.startswith("file:")
                 else "Expected a video such as MP4, MKV or AVI. A recording that was cut off "
                 "before its index was written needs repairing first."
             )
-            raise VideoError(f"Cannot open {name} as a video: {gist(error)}. {advice}") from None
+            raise VideoError(f"Cannot open {name} as a video: {_why(error)}. {advice}") from None
         try:
             self._stream = self._video_stream()
         except VideoError:
             self._container.close()
             raise
-        self._stream.thread_type = "AUTO"
+        # Each frame thread holds a frame back. Up to 1080p, a live source can do without them.
+        prompt = self.endless if live is None else live
+        small = self._stream.width * self._stream.height <= 1920 * 1088
+        self._stream.thread_type = "SLICE" if prompt and small else "AUTO"
         self._stream.thread_count = threads_for(self._stream.width, self._stream.height, threads)
         self._reformatter = VideoReformatter()
         self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
         self._damaged = 0
-        self._reading = threading.Lock()
+        self.failure: str | None = None
+        # Entered for each read, so that a caller can tell waiting from decoding.
+        self.reading: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         raw = av.format.Flags.no_timestamps in av.format.Flags(self._container.format.flags)
         rates = [self._stream.guessed_rate, self._stream.average_rate]
         self.rate = Fraction(next(filter(None, rates), 25))
         self.time_base = 1 / self.rate if raw else Fraction(self._stream.time_base or 1 / self.rate)
         self.declared: int | None = self._stream.frames or None
+        seconds = (self._container.duration or 0) / av.time_base
+        self.expected = self.declared or round(seconds * self.rate) or None
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
         self._untimed = bool(raw)
@@ -96,17 +127,9 @@ class Decoder:
             check_size(stream.width, stream.height, self._name)
         return stream
 
-    @property
-    def expected(self) -> int | None:
-        """A guess at the number of frames, good only for a progress bar."""
-        seconds = (self._container.duration or 0) / av.time_base
-        return self.declared or round(seconds * self.rate) or None
-
     def close(self) -> None:
-        # Closing under a thread that is blocked in a read would crash. Such a container is
-        # left to the garbage collector, which frees it when the read times out.
-        if self._reading.acquire(blocking=False):
-            self._container.close()
+        """Only the thread that reads may close: closing under a blocked read would crash."""
+        self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
         count, start, step = 0, Fraction(0), Fraction(0)
@@ -136,7 +159,8 @@ class Decoder:
                 planes = tuple(_upright(plane, *turn) for plane in planes)
             yield Frame(planes, encoding, count, start, step, 1 / aspect if turn[0] else aspect)
             count += 1
-        self._report(count, float(start + step))
+        if not self.endless:
+            self._report(count, float(start + step))
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         self._packets = 0
@@ -147,17 +171,15 @@ class Decoder:
                     self._packet_times.append(packet.dts)
                     self._damaged += packet.is_corrupt
                     yield from self._decode(packet)
-        except (av.FFmpegError, OSError):
-            self._damaged += 1
+        except (av.FFmpegError, OSError) as error:
+            self._damaged, self.failure = self._damaged + 1, _why(error)
         yield from self._decode(None)
 
     def _demuxed(self) -> "Iterator[av.Packet[Any]]":
         packets = self._container.demux(self._stream)
-        while self._reading.acquire(blocking=False):
-            try:
+        while True:
+            with self.reading():
                 packet = next(packets, None)
-            finally:
-                self._reading.release()
             if packet is None:
                 return
             yield packet
@@ -215,6 +237,10 @@ class Decoder:
             self._tone_mapper = kind, graph
         self._tone_mapper[1].vpush(frame)
         return self._tone_mapper[1].vpull()
+
+
+def _why(error: Exception) -> str:
+    return "it did not answer in time" if isinstance(error, av.ExitError) else gist(error)
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:

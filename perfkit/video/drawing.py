@@ -42,6 +42,13 @@ class Canvas:
         self._line = 2 * max(1, round(min(self.width, self.height) / 540))
         self._text_height = _even(max(16, round(min(self.width, self.height) / 32)))
 
+    @classmethod
+    def blank(cls, height: int) -> "Canvas":
+        dark = Frame((np.full((9, 16, 3), 40, np.uint8),))
+        canvas = cls(dark, height)
+        canvas.show(dark)
+        return canvas
+
     def show(self, frame: Frame) -> None:
         """Start again from this frame."""
         self._scale = (self.width / frame.width, self.height / frame.height)

@@ -22,8 +22,8 @@ CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 FAST = {"preset": "ultrafast", "qp": "23"}
 
 
-def check_suffix(path: Path, source: Source) -> None:
-    still = source.decoder is None and source.expected == 1
+def check_suffix(path: Path, source: Source | None) -> None:
+    still = source and source.decoder is None and source.expected == 1
     allowed = [*CONTAINERS, *(IMAGE_SUFFIXES if still else ())]
     if path.suffix.lower() not in allowed:
         raise FileError(
@@ -44,7 +44,7 @@ class Encoder:
         sound: bool = True,
     ) -> None:
         self._path, self._source, self._threads = path, source, threads
-        self._options, self._wants_sound = dict(options), sound
+        self._options, self._wants_sound = dict(options), sound and not source.endless
         self._container: OutputContainer | None = None
         self._sound: _Sound | None = None
         self._durations: dict[int, int] = {}
@@ -69,8 +69,10 @@ class Encoder:
         kind = CONTAINERS[self._path.suffix.lower()]
         options = {} if kind == "matroska" else {"movflags": "+faststart"}
         self._container = av.open(f"file:{self._path}", "w", kind, container_options=options)
-        self._time_base = decoder.time_base if decoder else Fraction(1, STILLS_RATE)
+        self._time_base = decoder.time_base if decoder else Fraction(1, 90_000)
         rate = decoder.rate if decoder else STILLS_RATE
+        if self._source.endless:  # Its frames may come at any moment.
+            self._time_base = Fraction(1, 90_000)
         self._stream = self._container.add_stream("libx264", rate, self._options)
         codec = self._stream.codec_context
         codec.width, codec.height, codec.pix_fmt = canvas.width, canvas.height, "yuv420p"

@@ -1,16 +1,19 @@
-"""A short, small copy of a video that plays inside a notebook or a page."""
+"""Small pictures and short copies of video, for a notebook or a page."""
 
 import base64
 import html
+import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 from perfkit import storage
 from perfkit.config import duration, whole
+from perfkit.tensors import Array
 from perfkit.video.drawing import Canvas
 from perfkit.video.encoding import Encoder
 from perfkit.video.frames import Frame
@@ -60,8 +63,22 @@ def preview(video: storage.PathLike, seconds: float = 10, height: int = 432) -> 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "preview.mp4")
         last, shown = shrink(video, file, height, options, seconds=length)
-        _, poster = cv2.imencode(".jpg", last.to_bgr(), [cv2.IMWRITE_JPEG_QUALITY, 70])
-        return Preview(storage.absolute(video), file.read_bytes(), poster.tobytes(), shown)
+        return Preview(storage.absolute(video), file.read_bytes(), jpeg(last.to_bgr()), shown)
+
+
+def jpeg(bgr: Array) -> bytes:
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 75])[1].tobytes()
+
+
+def tiled(pictures: Sequence[Array]) -> Array:
+    """Pictures of one height, in a grid that is about as many across as down."""
+    across = math.ceil(math.sqrt(len(pictures)))
+    height, width = len(pictures[0]) + 2, max(picture.shape[1] for picture in pictures) + 2
+    grid = np.zeros((math.ceil(len(pictures) / across) * height - 2, across * width - 2, 3), "u1")
+    for index, picture in enumerate(pictures):
+        top, left = index // across * height, index % across * width
+        grid[top : top + len(picture), left : left + picture.shape[1]] = picture
+    return grid
 
 
 def shrink(

@@ -1,12 +1,12 @@
-"""Anything that yields frames: a video, an address, an image, a folder, or arrays."""
+"""Anything that yields frames: a video, an address, a webcam, an image, a folder, or arrays."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Sized
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
@@ -14,30 +14,38 @@ import numpy as np
 from perfkit import storage
 from perfkit.errors import VideoError, gist, warn
 from perfkit.tensors import Array
+from perfkit.video import addresses
 from perfkit.video.decoding import Decoder, check_size
 from perfkit.video.frames import Frame
+from perfkit.video.webcams import Webcam
 
 SAMPLE_VIDEO = storage.bundled("data") / "sample.mp4"
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+VIDEO_SUFFIXES = (
+    *(".3gp", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
+    *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
+)
 STILLS_RATE = 25
 
-SourceLike = storage.PathLike | Array | Iterable[Any]
+SourceLike = storage.PathLike | int | Array | Iterable[Any]
 
 
 class Source:
     """An open source of frames, to be read once. Arrays are BGR, as OpenCV gives them."""
 
-    def __init__(self, source: SourceLike, threads: int = 1) -> None:
-        self.name = "arrays"
+    def __init__(self, source: SourceLike, threads: int = 1, live: bool | None = None) -> None:
+        self.name = addresses.name_of(source)
         # What opens this source a second time. An iterator can be read only once.
         self.again = source if isinstance(source, str | os.PathLike | Sized) else None
         self.files: list[Path] = []
         self.notes: list[str] = []
         self.address: str | None = None
-        self.decoder: Decoder | None = None
+        self.decoder: Decoder | Webcam | None = None
         self._stills: Iterable[Any] = ()
-        if isinstance(source, str) and re.match(r"[A-Za-z][A-Za-z0-9+]+://", source):
-            self.name, self.address = _public_name(source), source
+        if (webcam := addresses.webcam_of(source)) is not None:
+            self.decoder, self.again = Webcam(webcam, self.name), None
+        elif addresses.is_address(source):
+            self.address = str(source)
         elif isinstance(source, str | os.PathLike):
             self._find(source)
         elif isinstance(source, np.ndarray) and source.ndim <= 3:
@@ -49,15 +57,14 @@ class Source:
                 f"The source is {source!r:.60}; expected a path, an address, or arrays of pixels."
             )
         if self.address:
-            self.decoder = Decoder(self.address, self.name, threads, self._note)
+            self.decoder = Decoder(self.address, self.name, threads, self.notes.append, live)
+        self.endless = bool(self.decoder and self.decoder.endless)
 
     def _find(self, source: storage.PathLike) -> None:
         path = storage.absolute(source)
-        self.name = path.name
         try:
             if path.is_dir():
-                images = (f for f in path.iterdir() if f.suffix.lower() in IMAGE_SUFFIXES)
-                self.files = sorted((f for f in images if f.name[0] != "."), key=_natural)
+                self.files = _files_in(path, IMAGE_SUFFIXES)
             elif path.stat().st_size == 0 and path.is_file():
                 raise VideoError(f"{source} is empty (0 bytes). Copy or download it again.")
             else:
@@ -67,22 +74,19 @@ class Source:
         if not self.files:
             raise VideoError(
                 f"The folder {source} holds no images ({' '.join(IMAGE_SUFFIXES)}). "
-                "For a video, name the file itself."
+                "For a video, name the file itself; for a folder of videos, use run_folder."
             )
         if self.files[0].suffix.lower() in IMAGE_SUFFIXES:
             self._stills = self.files
         else:
             self.address = f"file:{path}"  # Without the prefix, a colon would name a protocol.
 
-    def _note(self, message: str) -> None:
-        self.notes.append(message)
-
     @property
     def expected(self) -> int | None:
         """A guess at the number of frames, good only for a progress bar."""
         if self.decoder:
             return self.decoder.expected
-        return len(self._stills) if isinstance(self._stills, list | tuple | np.ndarray) else None
+        return len(self._stills) if isinstance(self._stills, Sized) else None
 
     def frames(
         self, max_frames: int | None = None, seconds: float | None = None
@@ -102,12 +106,16 @@ class Source:
     def _still_frames(self) -> Iterator[Frame]:
         step, count = Fraction(1, STILLS_RATE), 0
         for item in self._stills:
+            if isinstance(item, Frame):
+                yield dataclasses.replace(item, index=count)
+                count += 1
+                continue
             try:
                 image = _read_image(Path(item)) if isinstance(item, str | Path) else _bgr(item)
             except VideoError as error:
                 if len(self.files) < 2:
                     raise
-                self._note(f"Skipped an image: {error}")
+                self.notes.append(f"Skipped an image: {error}")
                 continue
             yield Frame((image,), index=count, start=count * step, duration=step)
             count += 1
@@ -115,21 +123,36 @@ class Source:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self.decoder:
             self.decoder.close()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
         for note in self.notes:
             warn(note)
 
 
-def _public_name(address: str) -> str:
-    """The address without its user, password or query, any of which may be a secret."""
-    scheme, _, rest = address.partition("://")
-    try:
-        parts = urlsplit(f"{scheme}://{rest.rpartition('@')[2]}")
-    except ValueError:
-        return f"{scheme}://…"
-    return f"{parts.scheme}://{parts.netloc}{parts.path}"
+def is_several(source: object) -> bool:
+    """Whether it is a list of sources, and not a list of the pictures of one."""
+
+    def is_picture(item: object) -> bool:
+        if isinstance(item, str | os.PathLike):
+            return Path(item).suffix.lower() in IMAGE_SUFFIXES and not addresses.is_address(item)
+        return (
+            isinstance(item, Frame) or hasattr(item, "getpixel") or 0 < getattr(item, "ndim", 0) < 4
+        )
+
+    return isinstance(source, list | tuple) and not all(map(is_picture, source))
+
+
+def videos_in(folder: Path) -> list[Path]:
+    return _files_in(folder, VIDEO_SUFFIXES)
+
+
+def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    files = (f for f in folder.iterdir() if f.suffix.lower() in suffixes and f.name[0] != ".")
+    return sorted((file for file in files if not file.is_dir()), key=_natural)
 
 
 def _natural(path: Path) -> list[str]:

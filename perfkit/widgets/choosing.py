@@ -11,6 +11,7 @@ from perfkit.models.catalog import CLASSIFIER
 from perfkit.models.loading import ModelLike
 from perfkit.models.model import Model
 from perfkit.tables import Table
+from perfkit.video.addresses import name_of
 from perfkit.widgets import controls
 
 
@@ -50,7 +51,7 @@ class Choice:
 
     def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
         rows = [("Device", self.device), ("Model", Path(self._model.field.value).name)]
-        rows += [("Video", Path(self.video).name), ("Seconds a measurement", f"{self.seconds:g}")]
+        rows += [("Video", name_of(self.video)), ("Seconds a measurement", f"{self.seconds:g}")]
         table = Table("Choices (controls, once this cell runs)", rows)
         still = {"text/html": table.to_html(), "text/plain": table.to_text()}
         return self._box._repr_mimebundle_(**keywords) | still

@@ -23,6 +23,7 @@ from perfkit.results.inventory import Devices
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.tables import Table, number
+from perfkit.video.addresses import name_of
 from perfkit.widgets import controls, jobs
 from perfkit.widgets.board import STYLE, Board
 from perfkit.widgets.controls import text
@@ -167,7 +168,7 @@ class Explorer:
         order, board = self._form.order(), self._board
         rows = [
             ("Model", Path(self._form.model.field.value).name),
-            ("Video", Path(order.video).name),
+            ("Video", name_of(order.video)),
         ]
         rows += [(name.title(), str(value)) for name, value in order.config.changed().items()]
         tables = [Table("The explorer (controls and buttons, once this cell runs)", rows)]

@@ -65,7 +65,7 @@ def measure(order: Order, progress: Listener) -> Entry:
     else:
         run = pk.run_video(
             order.video, model, config=order.config, out=order.out, max_frames=order.frames,
-            progress=progress, previews=True,
+            progress=progress, show=True,
         )  # fmt: skip
     return entry(model, run, video)
 

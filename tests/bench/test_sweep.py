@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 import perfkit as pk
-from perfkit.bench import sweeping
+from perfkit.bench import rounds
+from perfkit.worker import Worker
 from tests import makers
 
 
@@ -21,7 +22,7 @@ def test_every_combination_is_measured_in_every_round():
 
 
 def test_a_crash_a_hang_and_an_absent_device_cost_one_row_each(spotter, monkeypatch):
-    real = sweeping.measure
+    real = rounds.measure
 
     def faulty(model, config, *args, **keywords):
         if config.requests == 2:
@@ -30,7 +31,7 @@ def test_a_crash_a_hang_and_an_absent_device_cost_one_row_each(spotter, monkeypa
             time.sleep(600)
         return real(model, config, *args, **keywords)
 
-    monkeypatch.setattr(sweeping, "measure", faulty)
+    monkeypatch.setattr(rounds, "measure", faulty)
     configs = [*(pk.Config(requests=n) for n in (1, 2, 3)), pk.Config(device="GPU.7")]
     runs = pk.sweep(spotter, config=configs, seconds=0.05, rounds=2, timeout=10)
     assert [run.status for run in runs] == ["ok", "crashed", "timeout", "error"]
@@ -44,14 +45,14 @@ def test_rows_take_turns_until_they_settle(spotter, monkeypatch):
 
     def call(self, function, model, config, *args, **keywords):
         order.append(config.streams)
-        return makers.run_of([10 + jitter * len(order)] * 50)
+        return makers.run_of([10 + jitter * len(order)] * 50, streams=config.streams)
 
-    monkeypatch.setattr(sweeping.Worker, "call", call)
-    for jitter, rounds in ((0, 3), (5, 6)):  # noqa: B007 - read by `call`
+    monkeypatch.setattr(Worker, "call", call)
+    for jitter, count in ((0, 3), (5, 6)):  # noqa: B007 - read by `call`
         order.clear()
         pk.sweep(spotter, streams=range(1, 9))
         turns = [tuple(order[i : i + 8]) for i in range(0, len(order), 8)]
-        assert [sorted(turn) for turn in turns] == [list(range(1, 9))] * rounds
+        assert [sorted(turn) for turn in turns] == [list(range(1, 9))] * count
         assert len(set(turns)) > 1
 
 

@@ -92,7 +92,7 @@ def test_ctrl_c_keeps_the_frames_so_far_and_the_earlier_file(spotter, tmp_path):
         "out": tmp_path / "a.mp4",
         "overwrite": True,
         "progress": interrupt,
-        "previews": True,
+        "show": True,
     }
     with pytest.warns(pk.PerfkitWarning, match="was kept"):
         run = pk.run_video((makers.square() for _ in iter(int, 1)), spotter, **options)

@@ -13,7 +13,7 @@ def annotate(spotter, tmp_path):
     def run(source, **options):
         return pk.run_video(
             source, spotter, out=tmp_path / "out.mp4", model_only=False, **options
-        ).video.out
+        ).video.outs[0]
 
     return run
 

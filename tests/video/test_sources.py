@@ -165,7 +165,7 @@ def test_what_is_not_a_video_is_named(tmp_path):
         tmp_path / "missing.mp4": "No such file",
         tmp_path / "none": "no images",
         (): "No frame",
-        0: "expected a path",
+        0.5: "expected a path",
     }
     for source, message in cases.items():
         with pytest.raises(pk.PerfkitError, match=message):

@@ -34,6 +34,13 @@ class OpenVINO(Runtime):
         for target in _candidates(config):
             listing.read_property(target.members[0], "FULL_DEVICE_NAME")
 
+    def for_uneven_load(self, config: Config) -> Config:
+        # Under THROUGHPUT a GPU batches by itself, and holds an unfilled batch for a second.
+        first = _candidates(config)[0]
+        if first.mode == "BATCH" or not any(name.startswith("GPU") for name in first.members):
+            return config
+        return config.replace(properties={"ALLOW_AUTO_BATCHING": False, **dict(config.properties)})
+
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> ov.Model:
         on_cpu = _candidates(config)[0].members == ("CPU",)
         steps = PrePostProcessor(model.to_openvino())

@@ -1,0 +1,140 @@
+"""`video` and `capacity`."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+from perfkit.errors import ConfigError, PerfkitError
+
+_wait_option = click.option(
+    "--batch-wait-ms", type=float, help="Then a batch starts unfilled. Default if live: 20."
+)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@click.option("--model", default="detr-resnet-50", show_default=True, help="As for bench.")
+@click.option("--out", metavar="FILE", help="The annotated video, such as out.mp4.")
+@click.option("--out-height", type=int, help="Scale the annotated video to this height.")
+@click.option("--detections", metavar="FILE", help="One line of JSON for each frame.")
+@click.option("--threshold", type=float, help="The lowest score to keep.")
+@click.option(
+    "--live/--no-live", default=None, help="Keep only the newest frame. Default: for cameras."
+)
+@click.option("--preview", metavar="FILE", help="A .jpg that is kept showing the latest frames.")
+@options.config_options()
+@_wait_option
+@options.task_options
+@click.option("--seconds", type=float, help="Take only this much of each source.")
+@click.option("--max-frames", type=int, help="Take only this many frames of each source.")
+@click.option("--model-only/--no-model-only", default=None, help="Then time the model alone.")
+@options.monitor_option
+@options.scheduler_option
+@options.result_options
+def video(
+    sources: tuple[str, ...], model: str, save: str | None, overwrite: bool, as_json: bool,
+    **given: Any,
+) -> int:  # fmt: skip
+    """Run a model on videos or cameras.
+
+    A SOURCE is a video, an address, a webcam's number, an image or a folder of images. Default: the
+    sample clip. Several share one compiled model, and --out F.mp4 gives F-0.mp4, F-1.mp4 and so on.
+
+    For one folder of videos, --out and --detections are folders, finished videos are not done
+    again, and --scheduler shares the rest out.
+    """
+    with options.stdout_kept_clean():
+        from perfkit import storage
+        from perfkit.video.sources import videos_in
+
+        listed = list(sources) or [str(pk.SAMPLE_VIDEO)]
+        folder = len(listed) == 1 and os.path.isdir(listed[0])
+        with contextlib.suppress(OSError):  # Opening it as a source says what is wrong.
+            folder = folder and bool(videos_in(storage.absolute(listed[0])))
+        result = (_folder if folder else _sources)(listed, model, save, overwrite, given)
+    code = options.finish(result, as_json, save, overwrite)
+    if isinstance(result, pk.Run) and result.video:
+        for path in filter(None, (*result.video.outs, result.video.detections)):
+            click.echo(f"Wrote {path}", err=True)
+    elif not code and result.failed:
+        raise PerfkitError(f"{len(result.failed)} video(s) failed. Mend them, and run this again.")
+    return code
+
+
+def _folder(
+    listed: list[str], model: str, save: str | None, overwrite: bool, given: dict[str, Any]
+) -> Any:
+    unfit = {"save": save, **{name: given.pop(name) for name in _NOT_FOR_FOLDERS}}
+    if names := [name for name, value in unfit.items() if value]:
+        raise ConfigError(f"--{names[0].replace('_', '-')} does not apply to a folder of videos.")
+    keywords = options.keywords(given)
+    return pk.run_folder(listed[0], model, overwrite=overwrite, progress=True, **keywords)
+
+
+_NOT_FOR_FOLDERS = ("live", "preview", "batch_wait_ms", "model_only", "monitor")
+
+
+def _sources(
+    listed: list[str], model: str, save: str | None, overwrite: bool, given: dict[str, Any]
+) -> Any:
+    if given.pop("client"):
+        raise ConfigError("--scheduler shares out a folder of videos. Name the folder.")
+    # Several sources write to numbered names, which run_video checks.
+    outs = {"out": None} if len(listed) > 1 else {}
+    options.check_files(save, overwrite, model, {**given, **outs}, listed)
+    preview = given.pop("preview")
+    with _showing(preview) as progress:
+        return pk.run_video(
+            listed if len(listed) > 1 else listed[0], model, overwrite=overwrite,
+            progress=progress, show=bool(preview), **options.keywords(given),
+        )  # fmt: skip
+
+
+@contextlib.contextmanager
+def _showing(preview: str | None) -> Iterator[Any]:
+    from perfkit import storage
+    from perfkit.progress import Progress, listening
+
+    if preview and not preview.lower().endswith((".jpg", ".jpeg")):
+        raise ConfigError(f"--preview is {preview}; expected a name that ends in .jpg.")
+    with listening(True) as bar:
+
+        def show(update: Progress) -> None:
+            bar(update)
+            if preview and update.jpeg:
+                with storage.writing(storage.absolute(preview)) as draft:
+                    draft.write_bytes(update.jpeg)
+
+        yield show
+
+
+@click.command()
+@click.argument("model")
+@click.argument("video", required=False)
+@click.option("--fps", type=float, help="Of each camera. Default: the video's own.")
+@click.option("--max-age-ms", type=float, help="A limit on the p99 age. Default: 200.")
+@click.option("--max-dropped", metavar="1%", help="Of all frames. Default: 1%.")
+@click.option("--max-cameras", type=int, help="Try no more than this. Default: 128.")
+@click.option("--seconds", type=float, help="Of each trial. Default: 5.")
+@options.config_options()
+@_wait_option
+@options.task_options
+@options.report_option
+@options.result_options
+def capacity(
+    model: str, report: str | None, save: str | None, overwrite: bool, as_json: bool, **given: Any
+) -> int:
+    """Find how many cameras like VIDEO this machine keeps up with."""
+    given["max_dropped"] = options.share("--max-dropped", given["max_dropped"])
+    with options.stdout_kept_clean():
+        options.check_files(save, overwrite, model, {**given, "report": report})
+        result = pk.capacity(model, progress=True, **options.keywords(given))
+    return options.finish(result, as_json, save, overwrite, report)
+
+
+COMMANDS = (video, capacity)

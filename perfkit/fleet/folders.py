@@ -1,0 +1,149 @@
+"""`run_folder`: every video of a folder, here or shared out among a cluster's workers."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from perfkit import storage
+from perfkit.config import Config, duration, whole
+from perfkit.errors import ConfigError, FileError, PerfkitError, VideoError, gist, warn
+from perfkit.fleet import errands
+from perfkit.fleet.cluster import connected
+from perfkit.fleet.ledger import Item, Ledger
+from perfkit.models.catalog import DETECTOR
+from perfkit.models.loading import ModelLike, load_with
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress, listening
+from perfkit.results.folder import FileResult, FolderRun
+from perfkit.tensors import MAX_SIDE
+from perfkit.video.sources import VIDEO_SUFFIXES, videos_in
+
+
+def run_folder(
+    folder: storage.PathLike,
+    model: ModelLike = DETECTOR,
+    *,
+    out: storage.PathLike | None = None,
+    detections: storage.PathLike | None = None,
+    out_height: int | None = None,
+    overwrite: bool = False,
+    client: Any = None,
+    config: Config | None = None,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+    progress: bool | Listener = False,
+    **settings: Any,
+) -> FolderRun:
+    """Run a model on each video in a folder. `out` and `detections` are the folders to fill.
+
+    A video that is finished is not done again, so the same call goes on after a stop. One that
+    fails says why, and the rest go on. With `client`, a Dask client or a scheduler's address, the
+    videos are shared out among the workers. The other arguments are those of `run_video`.
+    """
+    limits = {
+        "out_height": whole("out_height", out_height, MAX_SIDE),
+        "seconds": duration("seconds", seconds),
+        "max_frames": whole("max_frames", max_frames),
+    }
+    items = _items(folder, {"out": out, "detections": detections})
+    loaded, asked = load_with(model, config, settings)
+    recipe = _recipe(loaded, asked, limits)
+    ledger = Ledger(next(iter(items[0].targets.values())).parent, recipe)
+    results, status, began = {}, "ok", time.perf_counter()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(ledger.held())
+        for item in items:
+            figures = ledger.figures(item)
+            if figures and all(target.exists() for target in item.targets.values()):
+                results[item.video] = _result(item, "done before", **figures)
+            else:
+                for target in item.targets.values():
+                    storage.check_output(target, overwrite or bool(figures), [item.video])
+        left = [item for item in items if item.video not in results]
+        work = (left, loaded, ledger.drafts, {"config": asked, **limits})
+        if client is not None and left:
+            answers = errands.on_a_cluster(*work, stack.enter_context(connected(client)))
+        else:
+            answers = errands.here(*work)
+        stack.callback(answers.close)  # type: ignore[attr-defined]
+        tell = stack.enter_context(listening(progress))
+        try:
+            tell(Progress("Videos", len(results), len(items)))
+            for finished in answers:
+                if finished:
+                    results[finished[0].video] = _kept(*finished, ledger)
+                tell(Progress("Videos", len(results), len(items)))
+        except KeyboardInterrupt:
+            status = "interrupted"
+    files = tuple(results.get(item.video) or _result(item, "not done") for item in items)
+    return FolderRun(loaded.name, files, time.perf_counter() - began, status)
+
+
+def _items(folder: storage.PathLike, asked: dict[str, storage.PathLike | None]) -> list[Item]:
+    folders = {kind: storage.absolute(path) for kind, path in asked.items() if path is not None}
+    try:
+        videos = videos_in(source := storage.absolute(folder))
+    except OSError as error:
+        raise VideoError(
+            f"Cannot read the folder {folder}: {gist(error)}. Check the path."
+        ) from error
+    if not videos:
+        raise VideoError(f"The folder {folder} holds no videos ({' '.join(VIDEO_SUFFIXES)}).")
+    if not folders:
+        raise ConfigError("Nothing would be kept. Name a folder with out, detections, or both.")
+    for kind, path in folders.items():
+        if path.is_file() or path.suffix.lower() in (".jsonl", *VIDEO_SUFFIXES):
+            raise FileError(f"For a folder of videos, {kind} is a folder too; got {path.name}.")
+    if "out" in folders and folders["out"].resolve() == source.resolve():
+        raise FileError(f"The annotated videos cannot go into {folder} itself. Choose another.")
+    items = [Item.of(video, folders) for video in videos]
+    names: dict[str, Path] = {}
+    for item in items:
+        name = next(iter(item.targets.values())).name.casefold()
+        if (other := names.setdefault(name, item.video)) != item.video:
+            raise FileError(
+                f"{other.name} and {item.video.name} would share an output. Rename one."
+            )
+    return items
+
+
+def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
+    """What decides the outputs. Devices, hints and streams only decide how soon they come.
+
+    It is hashed into the notes on users' disks, so its text must stay the same.
+    """
+    task = model.fixed(config, (64, 64)).require_task()
+    recipe = {"model": model.hash, "size": model.inputs[0].dims[1:], "task": task.name, **limits}
+    recipe |= {name: getattr(task, name) for name in ("color", "resize", "labels", "threshold")}
+    recipe |= {n: np.atleast_1d(getattr(task, n)).astype(float).tolist() for n in ("mean", "scale")}
+    return json.dumps(
+        recipe | {"shape": config.shape, "precision": config.precision}, sort_keys=True
+    )
+
+
+def _kept(item: Item, answer: errands.Answer, ledger: Ledger) -> FileResult:
+    if isinstance(answer, PerfkitError):
+        warn(f"{item.video.name} failed, and the rest go on: {answer}")
+        return _result(item, "failed", error=str(answer))
+    drafts: dict[str, Path] = {}
+    for kind, file in answer["files"].items():
+        drafts[kind] = ledger.drafts / (file if isinstance(file, str) else secrets.token_hex(8))
+        if not isinstance(file, str):
+            with storage.writing(drafts[kind]) as draft:
+                draft.write_bytes(file)
+    figures = {name: answer.get(name) for name in ("frames", "fps", "machine")}
+    ledger.commit(item, drafts, figures)
+    if (attempt := next(iter(drafts.values())).parent) != ledger.drafts:
+        shutil.rmtree(attempt, ignore_errors=True)
+    return _result(item, "done", notes=tuple(answer["notes"]), **figures)
+
+
+def _result(item: Item, status: str, **known: Any) -> FileResult:
+    paths = {kind: str(path) for kind, path in item.targets.items() if status.startswith("done")}
+    return FileResult(item.video.name, status, **paths, **known)  # type: ignore[arg-type]

@@ -1,0 +1,200 @@
+"""One source on a thread of its own: read ahead, replayed at its own rate, or kept connected."""
+
+import contextlib
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from perfkit.bench.loops import Clock
+from perfkit.errors import PerfkitError, VideoError, gist, warn, without_passwords
+from perfkit.pipeline.arrivals import Arrivals
+from perfkit.pipeline.inbox import Inbox
+from perfkit.pipeline.jobs import Job
+from perfkit.pipeline.threads import Crew, Stopped
+from perfkit.results.videos import Gap
+from perfkit.video import addresses
+from perfkit.video.frames import Frame
+from perfkit.video.sources import Source, SourceLike
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
+
+
+@dataclass
+class Shared:
+    """What the feeds of one run have in common. `began` and `prepare` are set before `go`."""
+
+    crew: Crew
+    inbox: Inbox
+    clock: Clock
+    live: bool | None
+    max_frames: int | None
+    seconds: float | None
+    threads: int
+    alone: bool
+    go: threading.Event = field(default_factory=threading.Event)
+    began: float = 0.0
+    prepare: Callable[[Job], None] = lambda _: None
+
+
+class Feed:
+    """Only its own thread reads or closes the source. `opened` is set after the first try."""
+
+    def __init__(self, index: int, asked: SourceLike, shared: Shared) -> None:
+        self.index, self.name = index, addresses.name_of(asked)
+        self._asked, self._shared = asked, shared
+        camera = addresses.is_camera_address(asked) or addresses.webcam_of(asked) is not None
+        self.endless = camera and shared.live is not False
+        self.live = self.endless or bool(shared.live)
+        self.opened = threading.Event()
+        self.source: Source | None = None
+        self.first: Frame | None = None
+        self.first_s = 0.0
+        self.received = 0
+        self.error: Exception | None = None
+        self._gaps: list[Gap] = []
+        self._lost: str | None = None  # Why the camera is away, while it is.
+        self._last_due: float | None = None
+        self._pause_s = FIRST_PAUSE_S
+
+    def read(self) -> None:
+        try:
+            while self._connection():
+                self._shared.crew.sleep(self._pause_s)
+                self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+        finally:
+            self._shared.inbox.end(self.index)
+            self.opened.set()
+
+    def gaps(self, now: float) -> tuple[Gap, ...]:
+        return (*self._gaps, *([self._gap_until(now, self._lost)] if self._lost else []))
+
+    def _gap_until(self, end: float, reason: str) -> Gap:
+        began = self._shared.began
+        start = began if self._last_due is None else self._last_due
+        return Gap(max(0.0, start - began), max(0.0, end - began), reason)
+
+    def _connection(self) -> bool:
+        """Open the source, and read it to its end. Should it then be opened again?"""
+        shared = self._shared
+        with contextlib.ExitStack() as stack:
+            try:
+                source = Source(self._asked, shared.threads, shared.live)
+                stack.callback(source.close)
+                self.endless = source.endless and shared.live is not False
+                frames = self._started(source)
+            except Exception as error:
+                self.error = error if self.first is None else None
+                self.opened.set()
+                retry = self.endless and isinstance(error, VideoError)
+                return retry and self._lose(str(error), shared.go.is_set())
+            if self.first is not None and self._lost and not self.endless:
+                return False  # The broadcast is over, and its address now holds the recording.
+            self._pass_on(source, frames)
+        if not self.endless or self.received == shared.max_frames:
+            return False
+        reason = (source.decoder and source.decoder.failure) or "the stream ended"
+        return self._lose(reason, announce=True)
+
+    def _started(self, source: Source) -> Iterator[Frame]:
+        """The first frame is read before compiling: it can set the model's size."""
+        shared = self._shared
+        frames = source.frames(*(() if self.endless else (shared.max_frames, shared.seconds)))
+        start = shared.clock()
+        first = next(frames)
+        if self.first is None:
+            self.first, self.first_s, self.error = first, shared.clock() - start, None
+            self.source, self.live = source, self.endless or bool(shared.live)
+            self.opened.set()
+        return itertools.chain([first], self._guarded(frames))
+
+    def _guarded(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        try:
+            yield from frames
+        except Exception as error:
+            if self._shared.alone:
+                raise
+            self.error, self.endless = error, False
+            warn(f"{self.name} failed, and the other sources go on: {self.failure}")
+
+    @property
+    def away(self) -> bool:
+        return bool(self._lost or self.error)
+
+    @property
+    def failure(self) -> str | None:
+        if self.error is None or isinstance(self.error, PerfkitError):
+            return str(self.error) if self.error else None
+        return without_passwords(f"{type(self.error).__name__}: {gist(self.error)}.")
+
+    def _lose(self, reason: str, announce: bool) -> bool:
+        if not self._lost:
+            self._lost = reason
+            if announce:
+                warn(f"{self.name} was lost ({reason.rstrip('.')}). Trying to connect again.")
+        return True
+
+    def _pass_on(self, source: Source, frames: Iterator[Frame]) -> None:
+        if not self.endless:
+            self._shared.crew.wait(self._shared.go)
+        if not self.live:
+            self._read_ahead(frames)
+        elif source.decoder and self.endless:
+            arrivals = Arrivals(self._shared.clock)
+            source.decoder.reading = arrivals.reading
+            self._receive(self._paced(frames) if source.decoder.bursty else frames, arrivals)
+        elif source.again is None:  # The caller's own iterator sets the pace.
+            self._receive(frames, Arrivals(self._shared.clock))
+        else:
+            self._replay(frames)
+
+    def _read_ahead(self, frames: Iterator[Frame]) -> None:
+        shared = self._shared
+        start = shared.began
+        for frame in frames:
+            job = Job(self.index, frame, start, {"decode": (start, shared.clock())})
+            shared.prepare(job)
+            shared.inbox.put(job)
+            start = shared.clock()
+
+    def _replay(self, frames: Iterator[Frame]) -> None:
+        shared = self._shared
+        start = shared.began
+        for frame in frames:
+            due, decoded = shared.began + frame.time, shared.clock()
+            shared.crew.sleep(due - decoded)
+            shared.inbox.offer(Job(self.index, frame, due, {"decode": (start, decoded)}))
+            self.received += 1
+            # As with a camera, the next frame cannot be decoded before it is due.
+            shared.crew.sleep(due + float(frame.duration) - shared.clock())
+            start = shared.clock()
+
+    def _paced(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        began = self._shared.clock()
+        for frame in frames:
+            self._shared.crew.sleep(began + frame.time - self._shared.clock())
+            yield frame
+
+    def _receive(self, frames: Iterator[Frame], arrivals: Arrivals) -> None:
+        shared = self._shared
+        for frame in frames:
+            due, now = arrivals.due(frame.time), shared.clock()
+            if shared.crew.stopping:
+                raise Stopped
+            if not shared.go.is_set():  # While the model compiles, no backlog may build up.
+                self._lost = None
+                continue
+            if self._lost:
+                self._gaps.append(self._gap_until(due, self._lost))
+                self._lost = None
+            if frame.index >= 30:  # A camera that keeps dropping at once is not pestered.
+                self._pause_s = FIRST_PAUSE_S
+            start = Fraction(max(0, round(1e6 * (due - shared.began))), 10**6)
+            frame = dataclasses.replace(frame, index=self.received, start=start)
+            decode = (now if arrivals.read_at is None else arrivals.read_at, now)
+            shared.inbox.offer(Job(self.index, frame, due, {"decode": decode}))
+            self.received, self._last_due = self.received + 1, due
+            if self.received == shared.max_frames:
+                return

@@ -1,0 +1,70 @@
+"""Where the frames of every source wait for a request."""
+
+import queue
+import threading
+from collections import deque
+
+from perfkit.pipeline.jobs import Job
+from perfkit.pipeline.threads import Crew, Stopped
+
+
+class Inbox:
+    """Each source's thread puts frames in, and one thread takes them, in fair shares."""
+
+    def __init__(self, sources: int, depth: int, crew: Crew) -> None:
+        self._crew, self._lock = crew, threading.Lock()
+        # In the order of their turns: the source that was served longest ago comes first.
+        self._waiting: dict[int, deque[Job]] = {source: deque() for source in range(sources)}
+        self._open, self._unfinished = set(self._waiting), sources
+        self._news: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A frame, or a source's end.
+        self._depth = depth
+        self._room: dict[int, queue.SimpleQueue[None]] = {}
+
+    def put(self, job: Job) -> None:
+        """Add a file's frame, once there is room for it."""
+        if job.source not in self._room:
+            self._room[job.source] = queue.SimpleQueue()
+            for _ in range(self._depth):
+                self._room[job.source].put(None)
+        self._crew.take(self._room[job.source])
+        with self._lock:
+            self._waiting[job.source].append(job)
+            self._news.put(True)
+
+    def offer(self, job: Job) -> None:
+        """Put a live frame in its source's one slot, in place of any that is still there."""
+        with self._lock:
+            if job.source not in self._open:
+                raise Stopped
+            if slot := self._waiting[job.source]:
+                slot[0] = job
+            else:
+                slot.append(job)
+                self._news.put(True)
+
+    def end(self, source: int) -> None:
+        with self._lock:
+            if source in self._open:
+                self._open.remove(source)
+                self._news.put(False)
+
+    def take(self, timeout: float | None = None) -> Job | None:
+        """The next frame, or `None` if every source has ended or the time has run out."""
+        while self._unfinished:
+            try:
+                is_frame = self._crew.take(self._news, timeout)
+            except queue.Empty:
+                return None
+            if is_frame:
+                return self._next_in_turn()
+            self._unfinished -= 1
+        return None
+
+    def _next_in_turn(self) -> Job:
+        with self._lock:
+            source = next(source for source, jobs in self._waiting.items() if jobs)
+            self._waiting[source] = jobs = self._waiting.pop(source)
+            job = jobs.popleft()
+        if source in self._room:
+            self._room[source].put(None)
+        return job

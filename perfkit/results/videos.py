@@ -1,0 +1,124 @@
+"""What a run on video adds to a run of the model alone."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from perfkit.results.samples import Percentiles, Samples
+from perfkit.tables import Table, number
+
+MOST_GAPS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A time without frames from a camera, in seconds since the run began."""
+
+    start_s: float
+    end_s: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """Of `received` frames, `frames` were processed. `age` is kept if there are other sources."""
+
+    name: str
+    width: int
+    height: int
+    frames: int
+    received: int
+    live: bool = False
+    age: Samples | None = None
+    gaps: tuple[Gap, ...] = ()
+    error: str | None = None
+    out: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.frames <= self.received:
+            raise ValueError(f"{self.frames} frames were processed of {self.received} received")
+
+    @property
+    def dropped(self) -> int:
+        return self.received - self.frames
+
+
+@dataclass(frozen=True)
+class VideoRecord:
+    """`stages` and `age` hold one span for each frame. A live run's `warm_up` came before them."""
+
+    sources: tuple[SourceRecord, ...]
+    task: str
+    wall_s: float
+    stages: Mapping[str, Samples]
+    age: Samples
+    warm_up: Samples | None = None
+    model_only: Samples | None = None
+    found: Mapping[str, int] = field(default_factory=dict)
+    detections: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.sources or "infer" not in self.stages or self.wall_s < 0:
+            raise ValueError("a video needs a source, a length and the stage infer")
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name if len(self.sources) == 1 else f"{len(self.sources)} sources"
+
+    @property
+    def live(self) -> bool:
+        return any(source.live for source in self.sources)
+
+    @property
+    def frames(self) -> int:
+        return sum(source.frames for source in self.sources)
+
+    @property
+    def dropped(self) -> int:
+        return sum(source.dropped for source in self.sources)
+
+    @property
+    def outs(self) -> list[str]:
+        return [source.out for source in self.sources if source.out]
+
+    def by_source(self) -> list[dict[str, Any]]:
+        """Each source's figures as plain data."""
+        alone = self.age if len(self.sources) == 1 else None
+        return [
+            {
+                "name": source.name,
+                "live": source.live,
+                "received": source.received,
+                "frames": source.frames,
+                "dropped": source.dropped,
+                "fps": source.frames / self.wall_s if self.wall_s else None,
+                "age_ms": vars(Percentiles.of([age] if (age := source.age or alone) else [])),
+                "gaps": [dataclasses.asdict(gap) for gap in source.gaps],
+                "error": source.error,
+                "video": source.out,
+            }
+            for source in self.sources
+        ]
+
+    def sources_table(self) -> Table:
+        rows = [
+            (
+                f"{index}: {row['name']}",
+                *(row[key] for key in ("received", "frames", "dropped", "fps")),
+                *(row["age_ms"][key] for key in ("p50", "p99")),
+            )
+            for index, row in enumerate(self.by_source())
+        ]
+        notes = []
+        for index, source in enumerate(self.sources):
+            gaps = source.gaps * (source.error is None)
+            notes += [f"{index}: {source.error}"] * bool(source.error)
+            notes += [
+                f"{index}: no frames for {number(gap.end_s - gap.start_s, 's')} from "
+                f"{gap.start_s:.1f} s on ({gap.reason.rstrip('.')})."
+                for gap in gaps[:MOST_GAPS_SHOWN]
+            ]
+            notes += [f"{index}: {len(gaps)} gaps in all."] * (len(gaps) > MOST_GAPS_SHOWN)
+        header = ("Source", "Received", "Processed", "Dropped", "FPS", "Age p50 ms", "Age p99 ms")
+        return Table("By source", rows, header, notes)

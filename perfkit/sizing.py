@@ -1,0 +1,124 @@
+"""`capacity`: how many cameras a machine keeps up with, found by trying."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from perfkit import quantize, storage
+from perfkit.config import Config, amount, duration, whole
+from perfkit.errors import ConfigError
+from perfkit.models.catalog import DETECTOR
+from perfkit.models.loading import ModelLike, load_with
+from perfkit.pipeline.intake import MOST_SOURCES
+from perfkit.pipeline.running import run_video
+from perfkit.progress import Listener, Progress, listening
+from perfkit.results.cameras import Capacity, Trial
+from perfkit.results.run import Run
+from perfkit.video.frames import Frame
+from perfkit.video.sources import SAMPLE_VIDEO, STILLS_RATE, Source
+from perfkit.worker import Worker
+
+TIMEOUT_S = 600
+
+
+def capacity(
+    model: ModelLike = DETECTOR,
+    video: storage.PathLike = SAMPLE_VIDEO,
+    *,
+    fps: float | None = None,
+    max_age_ms: float = 200,
+    max_dropped: float = 0.01,
+    max_cameras: int = 128,
+    seconds: float = 5,
+    batch_wait_ms: float | None = None,
+    config: Config | None = None,
+    progress: bool | Listener = False,
+    **settings: Any,
+) -> Capacity:
+    """Find how many cameras like `video`, each at `fps`, this machine keeps up with.
+
+    Each trial replays that many copies for `seconds`, through one compiled model. It passes if
+    the p99 age is within `max_age_ms`, and no more than the share `max_dropped` of the frames is
+    dropped. `fps` defaults to the video's own. Ctrl-C returns what had finished.
+    """
+    amount("fps", fps, "of frames a second ")
+    amount("batch_wait_ms", batch_wait_ms, zero=True)
+    limit_ms, length = amount("max_age_ms", max_age_ms) or 200, duration("seconds", seconds) or 5
+    most = whole("max_cameras", max_cameras, MOST_SOURCES) or 128
+    if (share := amount("max_dropped", max_dropped, zero=True) or 0.0) >= 1:
+        raise ConfigError(f"max_dropped is {max_dropped}; expected a share, such as 0.01 for 1%.")
+    with Source(video) as source:
+        if source.endless or not source.files:
+            raise ConfigError(
+                "capacity replays its video many times. Pass the path of a recording."
+            )
+        first = next(source.frames())
+        rate = float(fps or (source.decoder.rate if source.decoder else STILLS_RATE))
+    loaded, asked = load_with(model, config, settings)
+    size = first.width, first.height
+    loaded.fixed(asked, size).require_task()
+    trials: list[Trial] = []
+    with Worker() as worker, listening(progress) as tell:
+        loaded = quantize.as_asked(loaded, asked, video, size, tell)
+
+        def passes(count: int) -> bool:
+            tell(Progress(f"Trying {count} camera{'s' * (count > 1)}", len(trials)))
+            dice, frames = random.Random(count), max(2, math.ceil(length * rate))
+            cameras = [
+                Replay(source.name, video, rate, frames, dice.random()) for _ in range(count)
+            ]
+            run: Run = worker.call(
+                run_video, cameras, loaded, config=asked, live=True, batch_wait_ms=batch_wait_ms,
+                model_only=False, timeout=TIMEOUT_S + length,
+            )  # fmt: skip
+            trials.append(Trial.of(run, limit_ms, share))
+            return trials[-1].passed
+
+        status = "interrupted"
+        with contextlib.suppress(KeyboardInterrupt):
+            search(passes, most)
+            status = "ok"
+    return Capacity(loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), status)
+
+
+def search(passes: Callable[[int], bool], most: int) -> None:
+    """Double, then halve the difference. The answer must pass twice, since one pass may be luck."""
+    good, bad = 0, most + 1
+    while bad - good > 1:
+        count = min(most, max(1, 2 * good)) if bad > most else (good + bad) // 2
+        good, bad = (count, bad) if passes(count) else (good, count)
+    while good and not passes(good):
+        good -= 1
+        while good and not passes(good):  # The outer test is then this count's second trial.
+            good -= 1
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A video, over and over, that decodes for itself. Cameras are out of step by their `phase`."""
+
+    name: str
+    video: storage.PathLike
+    fps: float
+    frames: int
+    phase: float
+
+    def __len__(self) -> int:
+        return self.frames
+
+    def __iter__(self) -> Iterator[Frame]:
+        step = 1 / Fraction(self.fps)
+        for index, frame in enumerate(itertools.islice(self._looped(), self.frames)):
+            start = (index + Fraction(self.phase)) * step
+            yield dataclasses.replace(frame, start=start, duration=step)
+
+    def _looped(self) -> Iterator[Frame]:
+        while True:
+            with contextlib.closing(Source(self.video, live=True)) as source:
+                yield from source.frames()
