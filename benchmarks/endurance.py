@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import threading
 import time
+import unittest.mock
 import warnings
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import harness
 import psutil
 
 import perfkit as pk
+from perfkit.results import samples
 from perfkit.sizing import Replay
 
 BYTES_A_SPAN = 24
@@ -45,10 +47,17 @@ def report(label, early, late, stored_mib=0.0):
 
 
 def long_run(options, model, clip, folder):
+    """Twice. The second keeps few raw samples, so that they cannot hide a leak."""
+    for most_raw in (samples.MAX_RAW, 1000):
+        with unittest.mock.patch.object(samples, "MAX_RAW", most_raw):
+            one_pipeline(options, model, clip, folder, most_raw >= options.frames)
+
+
+def one_pipeline(options, model, clip, folder, stores):
     seen = []
     run = pk.run_video(
         Replay("loop", clip, 25, options.frames, 0), model, device="CPU", out=folder / "long.mkv",
-        detections=folder / "long.jsonl", model_only=False,
+        detections=folder / "long.jsonl", model_only=False, overwrite=True,
         progress=lambda update: seen.append((update.done, usage())),
     )  # fmt: skip
     with (folder / "long.jsonl").open() as lines:
@@ -56,7 +65,7 @@ def long_run(options, model, clip, folder):
     early, late = (
         [used for done, used in seen if low < done / run.frames < low + 0.1] for low in (0.1, 0.85)
     )
-    stored = 0.75 * run.frames * (len(run.stages) + 1) * BYTES_A_SPAN / 2**20
+    stored = stores * 0.75 * run.frames * (len(run.stages) + 1) * BYTES_A_SPAN / 2**20
     report(f"{run.frames:,} frames at {run.fps:.0f} FPS", early, late, stored)
 
 

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 # Importing OpenVINO sends a usage event unless this is set first.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")

@@ -193,7 +193,11 @@ def _properties(value: Any) -> tuple[tuple[str, str | int | float | bool], ...]:
     except (TypeError, ValueError) as error:
         raise ConfigError(f"properties is {value!r}; expected a dict by name.") from error
     for name, setting in pairs.items():
-        if not isinstance(name, str) or not isinstance(setting, str | int | float):
+        if (
+            not isinstance(name, str)
+            or not isinstance(setting, str | int | float)
+            or setting != setting
+        ):
             raise ConfigError(
                 f"Property {name!r} is {setting!r}; expected a name with text, a number or a "
                 "boolean, such as {'ENABLE_CPU_PINNING': False}."

@@ -60,7 +60,7 @@ def int8(model: Model, data: Any, tell: Listener) -> Model:
                 f"NNCF could not quantise {model.name}: {gist(error)}. Use another precision."
             ) from error
     return dataclasses.replace(
-        model.stored_at(xml),
+        model._stored_at(xml),
         _metadata={**model._metadata, "quantized": "int8"},
         notes=(*model.notes, warn(note) if data is None else note),
     )
@@ -88,7 +88,7 @@ def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
 
 def _pixel_input(model: Model) -> PixelInput:
     port = model.inputs[0]
-    return model.task.pixel_input(port) if model.task else PixelInput(port)
+    return model.task._pixel_input(port) if model.task else PixelInput(port)
 
 
 def _whole(xml: Path) -> bool:

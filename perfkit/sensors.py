@@ -31,7 +31,9 @@ class Load:
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root, self._process = root, psutil.Process()
-        self._mine = os.sched_getaffinity(0) if sys.platform == "linux" else None
+        self._mine: set[int] | None = None
+        if sys.platform == "linux":
+            self._mine = os.sched_getaffinity(0)
         self._last = self._counters()
 
     def _counters(self) -> Values:

@@ -39,12 +39,13 @@ def read_text(path: PathLike, what: str) -> str:
     """Read text however it was saved: UTF-8, UTF-16 or Windows-1252, with any line ending."""
     file = absolute(path)
     try:
-        if file.stat().st_size > MAX_TEXT_BYTES:
+        with file.open("rb") as opened:  # A pipe or a device tells no size.
+            data = b"" if file.stat().st_size > MAX_TEXT_BYTES else opened.read(MAX_TEXT_BYTES + 1)
+        if (count := max(file.stat().st_size, len(data))) > MAX_TEXT_BYTES:
             raise FileError(
-                f"The {what} {path} is {size(file.stat().st_size)}; the limit is "
+                f"The {what} {path} is {size(count)} or more; the limit is "
                 f"{size(MAX_TEXT_BYTES)}. Check that it is the right file."
             )
-        data = file.read_bytes()
     except OSError as error:
         raise FileError(f"Cannot read the {what} {path}: {gist(error)}. Check the path.") from error
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

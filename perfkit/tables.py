@@ -15,7 +15,9 @@ def number(value: float | None, unit: str = "") -> str:
     """Three significant digits, which is as much as timing noise supports."""
     if value is None:
         return "–"
-    decimals = max(0, 2 - math.floor(math.log10(float(f"{abs(value):.3g}")))) if value else 0
+    if not 1e-15 < abs(value) < 1e15:
+        return f"{value:.3g} {unit}".rstrip()
+    decimals = max(0, 2 - math.floor(math.log10(float(f"{abs(value):.3g}"))))
     return f"{value:,.{decimals}f} {unit}".rstrip()
 
 
@@ -37,6 +39,11 @@ def size(count: float) -> str:
         if count >= 2**power:
             return number(count / 2**power, unit)
     return f"{count:.0f} bytes"
+
+
+def readable(text: str) -> str:
+    """Text that can be encoded. JSON's escapes and file names may hold halves of a character."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def cell(value: Any) -> str:
@@ -85,7 +92,7 @@ class Table:
                 note, _WIDTH, initial_indent="  * ", subsequent_indent="    ",
                 break_long_words=False, break_on_hyphens=False,
             )  # fmt: skip
-        return "\n".join(lines)
+        return readable("\n".join(lines))
 
     def to_html(self) -> str:
         def row(tag: str, values: Sequence[Any]) -> str:
@@ -103,17 +110,17 @@ class Table:
         elif title:
             content = f"<p><strong>{title}</strong></p>{content}"
         # These classes stop MathJax from typesetting a name such as $x$.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{readable(content)}</div>'
 
 
 class Tabular:
     """Gives a result its terminal and notebook forms from one list of tables."""
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(table.to_text() for table in self.tables() if not table.folded)
+        return "\n\n".join(table.to_text() for table in self._tables() if not table.folded)
 
     def _repr_html_(self) -> str:
-        return "".join(table.to_html() for table in self.tables())
+        return "".join(table.to_html() for table in self._tables())

@@ -192,6 +192,8 @@ def _serve() -> None:
             reply("result", function(*args, **keywords))
         except PerfkitError as error:
             reply("error", error)
+        except MemoryError:
+            reply("error", PerfkitError("It ran out of memory. Try a smaller batch or shape."))
         except Exception as error:
             failure = PerfkitError(f"{type(error).__name__}: {gist(error)}.")
             failure.add_note(traceback.format_exc())

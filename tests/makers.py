@@ -8,10 +8,13 @@ import av
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
+from hypothesis import settings
 
 import perfkit as pk
 from perfkit.results.run import Obtained
 from perfkit.results.samples import Samples
+
+PROPERTY = settings(deadline=None, derandomize=True, database=None)  # The same cases every time.
 
 
 def named(node, name):

@@ -12,9 +12,10 @@ from perfkit import hardware, runtimes
 from perfkit.bench.loops import Clock
 from perfkit.config import Config
 from perfkit.errors import ModelError, PerfkitWarning
-from perfkit.models import inputs
+from perfkit.models import inputs, shapes
 from perfkit.models.model import Model
 from perfkit.results.run import Run
+from perfkit.runtimes.pooled import taken_as
 from perfkit.runtimes.session import Session
 from perfkit.tasks import outputs
 from perfkit.tensors import Array, PixelInput
@@ -60,6 +61,7 @@ def open_session(
     runtime = runtimes.adapter(config.runtime)
     runtime.check(config)
     pixels = pixel_inputs(model) if as_pixels else []
+    shapes.check_requests(taken_as(model, pixels), config.requests or 1)
     _ = model.hash  # Remembered from here on. It is perfkit's cost, and no part of the compile.
     start = clock()
     graph = runtime.read(model, pixels, config)
@@ -125,7 +127,7 @@ def _infer(session: Session, values: Sequence[Array]) -> list[Array]:
 
 def pixel_inputs(model: Model) -> list[PixelInput]:
     if task := model.task:
-        return [task.pixel_input(model.inputs[0])]
+        return [task._pixel_input(model.inputs[0])]
     return [PixelInput(port) for port in model.inputs if port.layout]
 
 

@@ -52,7 +52,7 @@ def carry_out(plan: Plan, call: Call, tell: Listener) -> list[Run]:
             )
         except PerfkitError as error:
             return dataclasses.replace(earlier, status=status_of(error), error=str(error))
-        return _joined(earlier, run) if earlier.rounds else run
+        return _with_later(earlier, run) if earlier.rounds else run
 
     try:
         runs = [each for run in runs for each in _on_each_device(run, call, plan.timeout)]
@@ -82,8 +82,8 @@ def _on_each_device(run: Run, call: Call, timeout: float) -> list[Run]:
     return [dataclasses.replace(run, config=run.config.replace(device=name)) for name in names]
 
 
-def _joined(earlier: Run, later: Run) -> Run:
+def _with_later(earlier: Run, later: Run) -> Run:
     if any(getattr(earlier, x) != getattr(later, x) for x in ("execution_devices", "model_hash")):
         error = "The device in use or the model's files changed between rounds. Sweep again."
         return dataclasses.replace(earlier, status="error", error=error)
-    return earlier.joined(later)
+    return earlier._joined(later)

@@ -101,7 +101,7 @@ def alternate(takers: Sequence[Taker], seconds: float, tell: Listener) -> list[R
     while done < LEAST_ROUNDS or spent < seconds:
         for index in random.sample(range(len(takers)), len(takers)):
             turn = takers[index](turn_s)
-            runs[index] = runs[index].joined(turn.run) if done else turn.run
+            runs[index] = runs[index]._joined(turn.run) if done else turn.run
             spent += turn.spent_s
             tell(Progress("Taking turns", spent, seconds))
         done += 1

@@ -18,9 +18,9 @@ def devices(everything: bool, runtime: str, as_json: bool) -> None:
     """List the devices, and say why a GPU or NPU is missing."""
     with options.stdout_kept_clean():
         found = pk.devices(runtime)
-    tables = [*found.tables(), *(table for device in found for table in device.tables())]
+    tables = [*found._tables(), *(table for device in found for table in device._tables())]
     text = "\n\n".join(table.to_text() for table in tables if everything or not table.folded)
-    options.show(as_json, found.to_dict(), text)
+    options.show(as_json, found.summary(), text)
 
 
 @click.command()
@@ -34,7 +34,7 @@ def models(model: str | None, as_json: bool, **given: Any) -> None:
     if model is not None:
         with options.stdout_kept_clean():
             loaded = pk.load_model(model, **options.keywords(given))
-        return options.show(as_json, loaded.to_dict(), loaded)
+        return options.show(as_json, loaded.summary(), loaded)
     from perfkit.models.catalog import CATALOG
 
     rows = [(name, entry.task, entry.credit) for name, entry in CATALOG.items()]
@@ -56,7 +56,7 @@ def convert(model: str, out: str, fp16: bool, overwrite: bool, as_json: bool, **
     with options.stdout_kept_clean():
         path = pk.load_model(model, **options.keywords(given)).save(out, fp16, overwrite)
         saved = pk.load_model(path)
-    options.show(as_json, saved.to_dict(), saved)
+    options.show(as_json, saved.summary(), saved)
 
 
 @click.command()

@@ -43,7 +43,7 @@ def tune(
         result = pk.tune(model, **keywords)
         if out:
             path = result.model.save(out, fp16=False, overwrite=overwrite)
-            result = dataclasses.replace(result, model=result.model.stored_at(path))
+            result = dataclasses.replace(result, model=result.model._stored_at(path))
     options.show(as_json, result.summary(), f"{result}\n\nThe model is {result.model.path}")
     if code:
         click.echo(f"Wrote {storage.write_text(code, result.code(), overwrite)}", err=True)

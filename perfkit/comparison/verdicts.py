@@ -75,7 +75,7 @@ class Comparison(Tabular):
             "layers": [{"a": a and vars(a), "b": b and vars(b)} for a, b in self.layers],
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows = [("FPS", *map(mean_fps, (self.a, self.b)))]
         rows.append(("p50 ms", self.a[0].latency_ms.p50, self.b[0].latency_ms.p50))  # type: ignore[arg-type]
         notes = [self.method]

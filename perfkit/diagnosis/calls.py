@@ -149,9 +149,8 @@ def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
     if cost < LEAST_COST:
         return Finding("transfer", "clear", evidence, picture=chart)
     advice = "Send u8 and not floats, keep frames on the GPU, and overlap copies with compute."
-    return Finding(
-        "transfer", "found", evidence, advice, cost=cost, gain=1 / (1 - cost), picture=chart
-    )
+    gain = 1 / (1 - min(cost, 0.99))
+    return Finding("transfer", "found", evidence, advice, cost=cost, gain=gain, picture=chart)
 
 
 def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:

@@ -126,7 +126,7 @@ def _shapes(model: Model, config: Config, given: Sequence[Any] | None, video: An
     try:
         usual = model.fixed()
     except ModelError:
-        usual = model.example()
+        usual = model._example()
     varied = []
     for step in range(SHAPES):
         shape = {

@@ -67,10 +67,10 @@ class Finding(Tabular):
         gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""
         return f"{self.verdict.title()}: {self.remedy}{gain}."
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "picture"}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         cost = "not known" if self.cost is None else f"{self.cost:.0%} of the time"
         rows = [("Evidence", self.evidence), ("Cost", self.found and cost)]
         rows += [("Remedy", self.advice), ("Test of the remedy", self.result)]
@@ -134,15 +134,15 @@ class Diagnosis(Tabular):
             "subject": self.subject,
             "status": self.status,
             "fps": self.run and self.run.fps,
-            "findings": [finding.to_dict() for finding in self.findings],
-            "checked": [check.to_dict() for check in self.checks if not check.found],
+            "findings": [finding.summary() for finding in self.findings],
+            "checked": [check.summary() for check in self.checks if not check.found],
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rest = sorted((c for c in self.checks if not c.found), key=lambda check: check.status)
         rows = [(c.cause, c.status, f"{c.evidence} {c.result}".strip()) for c in rest]
         tables = [Table(f"{self.subject}: {self.verdict}")]
-        tables += [table for finding in self.findings for table in finding.tables()]
+        tables += [table for finding in self.findings for table in finding._tables()]
         title = "Also checked" if self.findings else "What was checked"
         return tables + [Table(title, rows, ("Cause", "Result", "Evidence"))] * bool(rows)
 

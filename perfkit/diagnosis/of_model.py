@@ -49,9 +49,9 @@ class OfModel(Experiments):
     def _fresh(self, config: Config, **keywords: Any) -> Run:
         """Measure in a new process, which has loaded no library and no driver."""
         self._arena.worker.close()
-        self._import_s = self._arena.call(
-            timeit.timeit, f"import {runtimes.module_of(config.runtime)}", number=1
-        )
+        statement = f"import {runtimes.module_of(config.runtime)}"
+        import_s = self._arena.call(timeit.timeit, statement, number=1)
+        self._import_s = self._import_s or import_s  # That of the main run, which comes first.
         return self._arena.call(measure, self._model, config, self._video, verify=False, **keywords)
 
     def _race(self, *configs: Config) -> list[Run]:

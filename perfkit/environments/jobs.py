@@ -70,7 +70,7 @@ def _of_model(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, 
         raise ConfigError(f"versions cannot set {', '.join(sorted(extra))} for {asked.runtime}.")
     if asked.precision == "int8":
         model, _ = settle(model, asked, None, lambda _: None)
-    model = model.fixed(asked).as_file()
+    model = model.fixed(asked)._as_file()
     properties = {
         name: str(given[key])
         for key, name in _PROPERTIES.items()

@@ -128,7 +128,7 @@ def _race(
                         turn = dataclasses.replace(
                             remotes[name].turn(turn_s), name=name, series=series
                         )
-                        runs[name] = runs[name].joined(turn) if done else turn
+                        runs[name] = runs[name]._joined(turn) if done else turn
                 done += 1
             for name in alive:
                 with one_row(name):

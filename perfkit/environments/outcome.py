@@ -1,13 +1,13 @@
 """What `versions` returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perfkit.comparison.verdicts import Comparison
 from perfkit.results.differences import differences
 from perfkit.results.runs import Runs
-from perfkit.tables import Table, Tabular
+from perfkit.tables import Table, Tabular, interval_note
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ class Versions(Tabular):
     runs: Runs
     comparisons: Mapping[str, Comparison]
     swaps: tuple[Swap, ...] = ()
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
 
     @property
     def culprits(self) -> list[str]:
@@ -54,7 +54,7 @@ class Versions(Tabular):
             "notes": self.notes,
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         measured = [run for run in self.runs if run.fps]
         rows = [
             (run.name, run.fps or run.status, run.latency_ms.p50, self._against_first(run.name))
@@ -84,5 +84,4 @@ class Versions(Tabular):
 def _said(comparison: Comparison | None) -> str | None:
     if comparison is None:
         return None
-    span = " ({:.2f} to {:.2f})".format(*comparison.interval) if comparison.interval else ""
-    return f"{comparison.verdict}, {comparison.ratio:.2f}×{span}"
+    return f"{comparison.verdict}, {comparison.ratio:.2f}×{interval_note(comparison.interval)}"

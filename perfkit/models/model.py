@@ -128,7 +128,7 @@ class Model(Tabular):
         example = model._at_size(224, 224)
         raise shapes.left_open(self.name, model.inputs, example.inputs if example else None)
 
-    def example(self) -> "Model":
+    def _example(self) -> "Model":
         """At some ordinary size, for when any will do."""
         sized = self._at_size(224, 224)
         return sized or self.reshape({port.name: shapes.example_of(port) for port in self.inputs})
@@ -147,15 +147,15 @@ class Model(Tabular):
 
     def to_openvino(self) -> ov.Model:
         """A new `ov.Model` at this model's shapes, for your own OpenVINO code."""
-        graph = reading.read(self.as_file().path)
+        graph = reading.read(self._as_file().path)
         reading.reshape(graph, self.inputs, self.name)
         return graph
 
-    def as_file(self) -> "Model":
+    def _as_file(self) -> "Model":
         """The model in a file that OpenVINO reads. Only a PyTorch module has to be converted."""
         if not modules.holds_one(self.path):
             return self
-        return self.stored_at(modules.converted(self.path, self.inputs, self.name))
+        return self._stored_at(modules.converted(self.path, self.inputs, self.name))
 
     def save(self, path: storage.PathLike, fp16: bool = True, overwrite: bool = False) -> Path:
         """Write OpenVINO IR: `path`, which ends in .xml, and its .bin."""
@@ -176,11 +176,12 @@ class Model(Tabular):
             raise FileError(f"Cannot write {xml}: {gist(error)}. Check the free space.") from error
         return xml
 
-    def stored_at(self, xml: Path) -> "Model":
+    def _stored_at(self, xml: Path) -> "Model":
         """The same model, read from an IR that `save` wrote."""
         return dataclasses.replace(self, files=(xml, xml.with_suffix(".bin")))
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
+        """The facts as plain data, as `--json` prints them."""
         return {
             "name": self.name,
             "path": str(self.path),
@@ -192,7 +193,7 @@ class Model(Tabular):
             "task": self.task and self.task.name,
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows: list[Sequence[Any]] = [("Input", port) for port in self.inputs]
         rows += [("Output", port) for port in self.outputs]
         millions = tables.number(self.parameters / 1e6)

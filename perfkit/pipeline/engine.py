@@ -25,6 +25,7 @@ from perfkit.tasks.task import Task
 from perfkit.tensors import Array
 
 LIVE_BATCH_WAIT_MS = 20
+MOST_SPARES = 4
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Engine:
                 loop.drain()
                 self.warm_up = loop.recorder.samples()
             elif config.hint != "latency" and not config.requests:
-                session.add_spares()
+                session.add_spares(min(session.requests, MOST_SPARES))
             on_error.pop_all()
 
     def jobs(self) -> Iterator[Job]:

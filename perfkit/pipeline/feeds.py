@@ -81,7 +81,7 @@ class Feed:
         shared = self._shared
         with contextlib.ExitStack() as stack:
             try:
-                source = Source(self._asked, shared.threads, shared.live)
+                source = Source(self._asked, shared.threads, self.endless or shared.live)
                 stack.callback(source.close)
                 self.endless = source.endless and shared.live is not False
                 frames = self._started(source)

@@ -72,7 +72,6 @@ def run_video(
     monitor: bool = False,
     progress: bool | Listener = False,
     show: bool = False,
-    clock: Clock = time.perf_counter,
     **settings: Any,
 ) -> Run:
     """Run a model on a video, a camera, images or BGR arrays, or on a list of such sources.
@@ -90,7 +89,7 @@ def run_video(
     a `progress` function as `.jpeg`.
     """
     whole("out_height", out_height, MAX_SIDE)
-    wait_ms = amount("batch_wait_ms", batch_wait_ms, zero=True)
+    clock, wait_ms = time.perf_counter, amount("batch_wait_ms", batch_wait_ms, zero=True)
     with Intake(source, live, max_frames, seconds, clock) as intake, listening(progress) as tell:
         outputs = Outputs(intake, out, detections, overwrite)  # Refuse before any download.
         loaded, asked = load_with(model, config, settings)

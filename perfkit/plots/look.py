@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
 from perfkit.errors import ConfigError
+from perfkit.tables import readable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
@@ -25,7 +26,7 @@ WIDTH = 7.5
 
 def plain(text: str, width: int = 80) -> str:
     """Users' text as it is: matplotlib would typeset what stands between dollar signs."""
-    return textwrap.fill(text, width, max_lines=3).replace("$", r"\$")
+    return textwrap.fill(readable(text), width, max_lines=3).replace("$", r"\$")
 
 
 def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) -> Axes:

@@ -169,7 +169,7 @@ def _measured_by(item: Tabular) -> list[Run]:
 
 def _diagnosis(diagnosis: Diagnosis) -> list[Markup]:
     """Each finding with its picture under it."""
-    blocks = [Markup(table.to_html()) for table in diagnosis.tables()]
+    blocks = [Markup(table.to_html()) for table in diagnosis._tables()]
     for place, finding in enumerate(diagnosis.findings, start=1):
         if finding.picture:
             blocks[place] += figure(finding.plot)

@@ -72,7 +72,7 @@ class Capacity(Tabular):
         ]
         return {"cameras": self.cameras, "verdict": self.verdict, **vars(self), "trials": trials}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows = [
             (t.cameras, t.run.fps, t.run.latency_ms.p50, t.age_ms, f"{t.dropped:.1%}", t.passed)
             for t in self.trials

@@ -59,7 +59,7 @@ class FolderRun(Tabular):
 
         return pd.DataFrame(map(vars, self.files))
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         counts = Counter(file.status for file in self.files)
         title = f"{self.model}: " + ", ".join(f"{n} {status}" for status, n in counts.items())
         rows = [

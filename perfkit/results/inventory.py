@@ -27,7 +27,7 @@ class Device(Tabular):
         ours, theirs = (re.sub(r"[.:]0$", "", each) for each in (self.name, str(name).upper()))
         return ours == theirs
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         title = f"{self.name}: {self.full_name}"
         if not self.properties:  # Only OpenVINO describes its devices.
             return [Table(title, list(self.choices.items()), ("Setting", "Values"))]
@@ -79,13 +79,14 @@ class Devices(Tabular):
                 return device
         raise DeviceError(f"There is no {key} here. The devices are {', '.join(self.names)}.")
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
+        """The facts as plain data, as `--json` prints them."""
         return {
             "devices": [dataclasses.asdict(device) for device in self.present],
             "missing": [dataclasses.asdict(absence) for absence in self.missing],
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows = [(d.name, d.runtime, d.kind, d.precisions, d.full_name) for d in self.present]
         notes = [
             f"No {kind} is listed. " + " ".join(str(a) for a in self.missing if a.device == kind)

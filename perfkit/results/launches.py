@@ -33,7 +33,7 @@ class Launches(Tabular):
             for name, runs in (("cold", self.cold), ("cached", self.cached))
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         figures, first, count = self.summary(), self.cold[0], len(self.cold)
         rows = [(name, *steps.values()) for name, steps in figures.items()]
         header = ("Launch", "Read s", "Compile s", "First inference ms", "Runtime reports a hit")

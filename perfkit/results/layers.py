@@ -43,7 +43,7 @@ class Profile(Tabular):
             sums[getattr(layer, field) or "not told"] += layer.ms  # type: ignore[assignment]
         return dict(sums.most_common())
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         total = self.total_ms or 1.0
 
         def rows(layers: list[Layer]) -> list[tuple[object, ...]]:

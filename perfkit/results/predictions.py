@@ -46,7 +46,7 @@ class Detections(Tabular):
         keys = ("xyxy", "score", "class_id", "label")
         return {"boxes": [dict(zip(keys, row, strict=True)) for row in rows]}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows = [
             (box["label"], f"{box['score']:.2f}", *map(round, box["xyxy"]))
             for box in self.to_dict()["boxes"]
@@ -66,7 +66,7 @@ class Classes(Tabular):
         rows = zip(self.scores.round(4).tolist(), self.class_ids.tolist(), self.labels, strict=True)
         return {"classes": [{"score": s, "class_id": i, "label": name} for s, i, name in rows]}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         rows = list(zip(self.labels, self.scores.tolist(), strict=True))
         return [Table("Likeliest classes", rows, ("Label", "Score"))]
 

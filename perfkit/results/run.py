@@ -225,7 +225,7 @@ class Run(Tabular):
             ]
         )
 
-    def joined(self, later: "Run") -> "Run":
+    def _joined(self, later: "Run") -> "Run":
         """With the rounds of a later visit added. Of two visits to a video, the later is kept."""
         if self.video:
             return later
@@ -275,7 +275,7 @@ class Run(Tabular):
             }
         return summary
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         return views.run_tables(self)
 
     def to_frame(self) -> "pd.DataFrame":

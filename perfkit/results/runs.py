@@ -102,7 +102,7 @@ class Runs(Tabular, Sequence[Run]):
         """The figures as plain data, as `--json` prints them."""
         return {"runs": [run.summary() for run in self]}
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         measured = {run.machine: run for run in reversed(self) if run.environment}
         machine = [views.machine_table(r, True, False) for r in reversed(measured.values())]
         return [views.runs_table(self), *machine]

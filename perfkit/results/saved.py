@@ -19,6 +19,11 @@ from perfkit.tables import size
 
 FORMAT = "perfkit-run"
 VERSION = 1
+# The facts of an environment that are computed with. Any other is only shown.
+_FACTS: dict[str, Any] = {
+    **dict.fromkeys(("versions", "devices", "drivers"), Mapping[str, str]),
+    **dict.fromkeys(("cores", "physical_cores", "cpu_quota", "memory_bytes"), float | None),
+}
 
 
 def save(result: Run | Runs, path: storage.PathLike, overwrite: bool) -> Path:
@@ -59,7 +64,7 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         if "runs" in document:
             return Runs(_build(tuple[Run, ...], document["runs"]))
         return _build(Run, document["run"])
-    except (KeyError, TypeError, ValueError, OverflowError, ConfigError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError, ConfigError) as error:
         raise FileError(f"{path} is a damaged run ({error}). Save it again.") from error
 
 
@@ -92,15 +97,19 @@ def _build(kind: Any, value: Any) -> Any:
             raise ValueError(f"expected {len(parts)} items")
         return tuple(_build(parts[0], item) for item in _expect(list, value))
     if origin is Mapping:
-        return {name: _build(parts[1], item) for name, item in _expect(dict, value).items()}
+        kinds = _FACTS if parts[1] is Any else {}
+        items = _expect(dict, value).items()
+        return {name: _build(kinds.get(name, parts[1]), item) for name, item in items}
     if origin is typing.Literal and value not in parts:
         raise ValueError(f"{value!r} is not one of {parts}")
-    if kind is int and isinstance(value, float) and value.is_integer():
-        return int(value)  # Some tools write every number with a point.
-    if kind is float:
-        if not np.isfinite(float(_expect(int | float, value))):
-            raise ValueError(f"expected a number, found {value}")
-    elif kind in (str, int, bool):
+    if kind is Any:
+        json.dumps(value, allow_nan=False)
+    if kind in (int, float):
+        if isinstance(_expect(int | float, value), bool) or not abs(value) < 2**63:
+            raise ValueError(f"expected a number, found {str(value)[:40]}")
+        if kind is int and value == int(value):
+            return int(value)  # Some tools write every number with a point.
+    if kind in (str, int, bool):
         _expect(kind, value)
     return value
 

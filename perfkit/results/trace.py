@@ -72,7 +72,7 @@ class Trace(Tabular):
     def fps(self) -> float | None:
         return self.flow.fps if self._spans else None
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         if not self._spans:
             return [Table("An empty trace")]
         full = len(self._spans) == self._spans.maxlen

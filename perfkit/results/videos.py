@@ -59,7 +59,7 @@ class VideoRecord:
     detections: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.sources or "infer" not in self.stages or self.wall_s < 0:
+        if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
             raise ValueError("a video needs a source, a length and the stage infer")
 
     @property
@@ -92,7 +92,7 @@ class VideoRecord:
                 "received": source.received,
                 "frames": source.frames,
                 "dropped": source.dropped,
-                "fps": source.frames / self.wall_s if self.wall_s else None,
+                "fps": source.frames / self.wall_s,
                 "age_ms": vars(Percentiles.of([age] if (age := source.age or alone) else [])),
                 "gaps": [dataclasses.asdict(gap) for gap in source.gaps],
                 "error": source.error,

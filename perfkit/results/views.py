@@ -57,7 +57,7 @@ def run_tables(run: "Run") -> list[Table]:
         header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
         stages = [(name, *figures.values()) for name, figures in run.stages.items()]
         tables.append(Table("Time by stage (stages overlap)", stages, header))
-    tables += run.profile.tables() if run.profile else []
+    tables += run.profile._tables() if run.profile else []
     tables += [run.readings.table()] if run.readings else []
     return [*tables, machine_table(run, folded=True)]
 

@@ -126,8 +126,8 @@ class PooledSession(Session):
     def device_names(self) -> Mapping[str, str]:
         return {self.device.name: self.device.full_name}
 
-    def add_spares(self) -> None:
-        for _ in range(min(self.requests, 4)):
+    def add_spares(self, count: int) -> None:
+        for _ in range(count):
             self._inputs.append(self.allocate(self._ports))
             self._results.append(())
             self._idle.put(self.requests)

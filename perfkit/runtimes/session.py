@@ -70,7 +70,7 @@ class Session(ABC):
     def close(self) -> None:
         """Let the requests in flight finish, and free the device."""
 
-    def add_spares(self) -> None:  # noqa: B027 - optional
+    def add_spares(self, count: int) -> None:  # noqa: B027 - optional
         """Before first use: add requests that wait in line, so that no stream waits for Python."""
 
     def drivers(self) -> Mapping[str, str]:

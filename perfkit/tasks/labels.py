@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import yaml
 
 from perfkit import storage
 from perfkit.errors import ConfigError
+from perfkit.tables import readable
 
 SHIPPED = ("coco-80", "coco-91", "imagenet")
 _MOST = 1_000_000
@@ -37,7 +39,9 @@ def read_labels(labels: LabelsLike) -> tuple[str, ...]:
 
 def parse_names(text: str) -> tuple[str, ...]:
     """Names from JSON, YAML or a Python dict's text, as exporters store them; else nothing."""
-    with contextlib.suppress(yaml.YAMLError, ConfigError, RecursionError):
+    with contextlib.suppress(
+        yaml.YAMLError, ConfigError, RecursionError, ValueError, OverflowError
+    ):
         # BaseLoader keeps every value as text: a class named "no" must not become False.
         found = yaml.load(text.expandtabs(2), yaml.BaseLoader)
         if isinstance(found, dict):
@@ -56,7 +60,7 @@ def for_class_count(count: int) -> tuple[str, ...]:
 def _by_line(text: str) -> tuple[str, ...]:
     # A blank line in the middle stays: dropping it would shift every later class.
     lines = [line.strip() for line in text.rstrip().split("\n")]
-    numbered = [re.fullmatch(r"(\d+)\s*[:,;\s]\s*(\S.*)", line) for line in lines if line]
+    numbered = [re.fullmatch(r"(\d{1,9})\s*[:,;\s]\s*(\S.*)", line) for line in lines if line]
     if len(numbered) > 1 and all(numbered):
         ids = [int(match[1]) for match in numbered if match]
         if ids[0] <= 1 and ids == sorted(set(ids)):
@@ -72,7 +76,7 @@ def _by_id(names: Any) -> tuple[str, ...]:
             raise ValueError(table)
     except (TypeError, ValueError) as error:
         raise ConfigError(
-            f"labels is {names!r:.60}; expected a file, a list of names, a dict of names by "
-            f"class id, or one of {', '.join(SHIPPED)}."
+            f"labels is {reprlib.repr(names)}; expected a file, a list of names, a dict of "
+            f"names by class id, or one of {', '.join(SHIPPED)}."
         ) from error
-    return tuple(table.get(i, "") for i in range(max(table, default=-1) + 1))
+    return tuple(readable(table.get(i, "")) for i in range(max(table, default=-1) + 1))

@@ -79,7 +79,7 @@ class Task:
             return result.to_dict()
         return result if isinstance(result, dict) else {"result": result}
 
-    def pixel_input(self, port: Port) -> PixelInput:
+    def _pixel_input(self, port: Port) -> PixelInput:
         """Check the settings against the model's input, and say how to compile them in."""
         values = checked({name: getattr(self, name) for name in ("color", "mean", "resize")})
         channels = port.size_of("C")

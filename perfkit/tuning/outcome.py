@@ -114,7 +114,7 @@ class Tuning(Tabular):
             "notes": self.notes,
         }
 
-    def tables(self) -> list[Table]:
+    def _tables(self) -> list[Table]:
         spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
         answer = [("Answer", self.verdict), ("Config", self.best), ("Model", self.model.path.name)]
         answer += [("Agreement with f32", self.agreement or "it is f32"), ("Time", spent)]

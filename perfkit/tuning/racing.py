@@ -63,7 +63,7 @@ class Track:
         trial.cost_s, run = turn.spent_s, turn.run
         steady = run.rounds[0].durations_ms[run.rounds[0].warmup :]
         trial.scores.append(1 / np.median(steady) if self._goal == "latency" else run.fps or 0.0)
-        trial.run = trial.run.joined(run) if trial.run else run
+        trial.run = trial.run._joined(run) if trial.run else run
 
     def within_limit(self, trial: Trial) -> bool:
         return self._limit_ms is None or trial.tail_ms <= self._limit_ms

@@ -82,4 +82,4 @@ class Workshop:
         key = hashlib.sha256(repr((model.hash, model.task and vars(model.task))).encode())
         path = storage.home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
         model.save(path, fp16=False, overwrite=True)
-        return model.stored_at(path)
+        return model._stored_at(path)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import struct
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -18,7 +19,7 @@ from perfkit.errors import VideoError, gist
 from perfkit.tensors import MAX_SIDE, Array
 from perfkit.video import addresses
 from perfkit.video.colors import Encoding
-from perfkit.video.frames import Frame, planes_of
+from perfkit.video.frames import Frame, check_size, planes_of
 
 _PLANAR_8_BIT = re.compile(r"yuv[aj]?4\d\dp")
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -27,13 +28,7 @@ _OPEN_S, _READ_S, STALL_S = 10, 20, 5
 # UDP loses packets under load. Sound would hide a stall of the picture. A long probe is a backlog.
 _CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
 _JUMP_S = 10
-
-
-def check_size(width: int, height: int, name: str) -> None:
-    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
-        raise VideoError(
-            f"{name} is {width}×{height}; expected 1 to {MAX_SIDE:,} pixels a side. Resize it."
-        )
+_LONGEST_BACKLOG = 600  # Frames.
 
 
 def threads_for(width: int, height: int, most: int) -> int:
@@ -51,12 +46,21 @@ def open_container(address: str, live: bool = False) -> InputContainer:
     )
 
 
-def _is_endless(container: InputContainer, address: str) -> bool:
-    """Whether an address tells neither a length in time nor one in bytes."""
+def _tells_no_length(container: InputContainer, address: str) -> bool:
     if address.startswith("file:") or container.duration:
         return False
     unsized = container.format.no_file or container.format.name in ("hls", "mpjpeg")
     return unsized or not container.size
+
+
+def _comes_like_a_file(container: InputContainer) -> bool:
+    """Whether, within a second, it ends or gets further ahead than a camera's backlog would."""
+    deadline = time.monotonic() + 1
+    with contextlib.suppress(av.FFmpegError, OSError):
+        for count, _ in enumerate(container.demux(container.streams.video[:1])):
+            if count > _LONGEST_BACKLOG or time.monotonic() > deadline:
+                return count > _LONGEST_BACKLOG
+    return time.monotonic() <= deadline
 
 
 class Decoder:
@@ -68,17 +72,22 @@ class Decoder:
         self._name, self._note = name, note
         try:
             self._container = open_container(address)
-            self.endless = _is_endless(self._container, address)
-            self.bursty = self._container.format.name == "hls"  # It comes seconds at a time.
+            self.endless = _tells_no_length(self._container, address)
+            self.format = self._container.format.name
+            self.bursty = self.format == "hls"  # It comes seconds at a time.
             if self.endless and not self.bursty and not addresses.is_camera_address(address):
-                self._container.close()  # A time limit can be set only when opening.
-                self._container = open_container(address, live=True)
+                with self._container as first:
+                    self.endless = (
+                        bool(live) or self.format == "mpjpeg" or not _comes_like_a_file(first)
+                    )
+                self._container = open_container(address, self.endless)
         except (av.FFmpegError, OSError) as error:
             advice = (
                 "Check the address, its password and the network."
                 if not address.startswith("file:")
-                else "Expected a video such as MP4, MKV or AVI. A recording that was cut off "
-                "before its index was written needs repairing first."
+                else f"Expected a video such as MP4, MKV or AVI, of up to {MAX_SIDE:,} pixels a "
+                "side. A recording that was cut off before its index was written needs "
+                "repairing first."
             )
             raise VideoError(f"Cannot open {name} as a video: {_why(error)}. {advice}") from None
         try:
@@ -108,7 +117,7 @@ class Decoder:
         self.first_timestamp = Fraction(0)
         self._untimed = bool(raw)
         # AVI times its packets and not its pictures, which B-frames put in another order.
-        reordered = self._container.format.name == "avi" and self._stream.has_b_frames
+        reordered = self.format == "avi" and self._stream.has_b_frames
         self._packet_times: deque[int | None] = deque(maxlen=64 if reordered else 0)
 
     def _video_stream(self) -> av.VideoStream:
@@ -172,7 +181,7 @@ class Decoder:
                     self._damaged += packet.is_corrupt
                     yield from self._decode(packet)
         except (av.FFmpegError, OSError) as error:
-            self._damaged, self.failure = self._damaged + 1, _why(error)
+            self.failure = _why(error)
         yield from self._decode(None)
 
     def _demuxed(self) -> "Iterator[av.Packet[Any]]":
@@ -202,7 +211,10 @@ class Decoder:
             short = self._packets < self.declared and seconds < promised - 1.5 / self.rate
         else:
             short = not self.has_audio and seconds < promised - 0.5
-        if count and (self._damaged or short):
+        # An address that tells no size in bytes ends in a read error, even when it is whole.
+        whole = self._packets == self.declared or (promised and seconds > promised - 0.5)
+        broken = self.failure and not whole and (promised or self._container.size)
+        if count and (self._damaged or short or broken):
             declared = f"{self.declared}" if self.declared else f"about {self.expected or count}"
             self._note(
                 f"{self._name} is cut off or damaged: read {count} frames of {declared} declared."

@@ -7,10 +7,11 @@ import av
 import cv2
 import numpy as np
 
+from perfkit.tables import readable
 from perfkit.tensors import Array
 from perfkit.video import colors
 from perfkit.video.colors import Encoding
-from perfkit.video.frames import Frame, planes_of
+from perfkit.video.frames import Frame, check_size, planes_of
 
 RGB = tuple[int, int, int]
 
@@ -35,6 +36,7 @@ class Canvas:
         # H.264 in 4:2:0, the kind that browsers play, needs even sides.
         self.width = _even(round(frame.width * height / frame.height))
         self.height = _even(height)
+        check_size(self.width, self.height, "The annotated picture")
         self.encoding = Encoding(frame.encoding.matrix)
         self.picture = av.VideoFrame(self.width, self.height, "yuv420p")
         self._planes = planes_of(self.picture)
@@ -103,6 +105,7 @@ class Canvas:
 
 @lru_cache(maxsize=512)
 def _sprite(text: str, height: int, background: int) -> Array:
+    text = readable(text)
     scale, weight = height / 40, max(1, height // 24)
     (width, _), _ = cv2.getTextSize(text, _FONT, scale, weight)
     sprite = np.full((height, _even(width + height // 2)), background, np.uint8)

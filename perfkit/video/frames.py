@@ -7,7 +7,8 @@ import av
 import cv2
 import numpy as np
 
-from perfkit.tensors import Array
+from perfkit.errors import VideoError
+from perfkit.tensors import MAX_SIDE, Array
 from perfkit.video import colors
 from perfkit.video.colors import Encoding
 
@@ -69,6 +70,13 @@ class Frame:
         across, down = plane.shape[1] / self.width, plane.shape[0] / self.height
         x, y = int(box[0] * across), int(box[1] * down)
         return plane[y : max(y + 1, round(box[3] * down)), x : max(x + 1, round(box[2] * across))]
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
+        raise VideoError(
+            f"{name} is {width}×{height}; expected 1 to {MAX_SIDE:,} pixels a side. Resize it."
+        )
 
 
 def planes_of(frame: av.VideoFrame) -> tuple[Array, ...]:

@@ -1,22 +1,26 @@
 """Anything that yields frames: a video, an address, a webcam, an image, a folder, or arrays."""
 
 import dataclasses
+import functools
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Generator, Iterable, Iterator, Sized
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
 
-import cv2
 import numpy as np
 
 from perfkit import storage
 from perfkit.errors import VideoError, gist, warn
 from perfkit.tensors import Array
 from perfkit.video import addresses
-from perfkit.video.decoding import Decoder, check_size
+from perfkit.video.decoding import Decoder
 from perfkit.video.frames import Frame
+from perfkit.video.stills import as_bgr, read_image
 from perfkit.video.webcams import Webcam
 
 SAMPLE_VIDEO = storage.bundled("data") / "sample.mp4"
@@ -56,8 +60,11 @@ class Source:
             raise VideoError(
                 f"The source is {source!r:.60}; expected a path, an address, or arrays of pixels."
             )
+        self._decoder_of = functools.partial(
+            Decoder, name=self.name, threads=threads, note=self.notes.append, live=live
+        )
         if self.address:
-            self.decoder = Decoder(self.address, self.name, threads, self.notes.append, live)
+            self.decoder = self._decoder_of(self.address)
         self.endless = bool(self.decoder and self.decoder.endless)
 
     def _find(self, source: storage.PathLike) -> None:
@@ -100,8 +107,31 @@ class Source:
             count += 1
             if count == max_frames:
                 return
-        if not count:
+        if not count and self._fetched():
+            yield from self.frames(max_frames, seconds)
+        elif not count:
             raise VideoError(f"No frame could be read from {self.name}. Check that it plays.")
+
+    def _fetched(self) -> bool:
+        """An MP4 with its index last cannot be read from a server that cannot seek. Copy it."""
+        if not (self.decoder and "mp4" in self.decoder.format and self.address):
+            return False
+        if not self.address.lower().startswith(("http://", "https://")):
+            return False
+        import pooch
+
+        folder = tempfile.mkdtemp(prefix="perfkit-")
+        weakref.finalize(self, shutil.rmtree, folder, True)  # Its sound is read after `close`.
+        try:
+            pooch.HTTPDownloader(timeout=30)(self.address, path := Path(folder, "video.mp4"), None)
+        except OSError as error:  # Its text would hold the whole address.
+            raise VideoError(
+                f"Cannot download {self.name} ({type(error).__name__}). Check the network and disk."
+            ) from None
+        self.decoder.close()
+        self.address = f"file:{path}"
+        self.decoder = self._decoder_of(self.address)
+        return True
 
     def _still_frames(self) -> Iterator[Frame]:
         step, count = Fraction(1, STILLS_RATE), 0
@@ -111,7 +141,7 @@ class Source:
                 count += 1
                 continue
             try:
-                image = _read_image(Path(item)) if isinstance(item, str | Path) else _bgr(item)
+                image = read_image(Path(item)) if isinstance(item, str | Path) else as_bgr(item)
             except VideoError as error:
                 if len(self.files) < 2:
                     raise
@@ -157,30 +187,3 @@ def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 def _natural(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
-
-
-def _read_image(path: Path) -> Array:
-    # imdecode honours EXIF orientation and, unlike imread on Windows, takes any file name.
-    try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
-    except (OSError, cv2.error):
-        image = None
-    if image is None:
-        raise VideoError(f"{path.name} is not a readable image. Check that it opens.")
-    check_size(image.shape[1], image.shape[0], path.name)
-    return image
-
-
-def _bgr(item: Any) -> Array:
-    image = np.asarray(item.convert("RGB"))[..., ::-1] if hasattr(item, "getpixel") else item
-    image = np.asarray(image)
-    if image.ndim == 2:
-        image = image[..., None]
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (1, 3, 4):
-        raise VideoError(
-            f"A frame is {image.dtype} with shape {image.shape}; expected uint8 "
-            "(height, width, 3) in BGR order, or grey, or BGRA."
-        )
-    check_size(image.shape[1], image.shape[0], "A frame")
-    # Always a copy: the caller may refill its array while this frame is still in flight.
-    return image.repeat(3, axis=2) if image.shape[2] == 1 else np.array(image[..., :3], order="C")

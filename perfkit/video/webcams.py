@@ -15,7 +15,7 @@ class Webcam:
 
     endless, bursty, has_audio, expected = True, False, False, None
     time_base, first_timestamp = Fraction(1, 90_000), Fraction(0)
-    failure = "it gave no more frames"
+    format, failure = "webcam", "it gave no more frames"
 
     def __init__(self, device: int | str, name: str) -> None:
         self._capture = cv2.VideoCapture(device)

@@ -3,10 +3,11 @@
 import dataclasses
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import perfkit as pk
 from perfkit import runtimes
@@ -94,8 +95,15 @@ def diagnose(order: Order, progress: Listener) -> tuple[Any, Entry]:
 class Runner:
     """Runs one job at a time, off the kernel's thread."""
 
+    _all: ClassVar["weakref.WeakSet[Runner]"] = weakref.WeakSet()
+
     def __init__(self, show: Listener) -> None:
-        self._show, self._worker = show, Worker()
+        # A cell that is run again leaves its old explorer alive. An idle worker restarts on demand.
+        for other in [runner for runner in self._all if not runner.busy]:
+            other._worker.close()
+        self._all.add(self)
+        self._show = show
+        self._worker: Worker = Worker()
         self._thread: threading.Thread | None = None
         self._stopping = False
         self._shown: tuple[float, Progress] = (0.0, Progress(""))

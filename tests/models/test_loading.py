@@ -139,3 +139,22 @@ def test_a_model_from_memory_is_kept_once(home):
     graph = makers.channel_means()
     assert pk.load_model(graph).hash == pk.load_model(graph).hash
     assert len(list(home.rglob("*.xml"))) == 1 and isinstance(graph, ov.Model)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "text"),
+    [
+        ("model_info", "labels", "cat traffic_light dog"),
+        ("framework", "names", "{0: 'cat', 1: 'traffic light', 2: 'dog'}"),
+    ],
+)
+def test_class_names_come_from_ir_metadata(section, key, text):
+    graph = makers.channel_means()
+    graph.set_rt_info(text, [section, key])
+    assert pk.load_model(graph).task.labels == ("cat", "traffic light", "dog")
+
+
+@pytest.mark.parametrize("shape", [(1, 3, -1, 32), (1, 3, 32, -1), (-1, -1, 32, 32)])
+def test_any_open_dimension_but_the_batch_is_asked_for(shape):
+    with pytest.raises(pk.PerfkitError, match=r"image \[.*\?.*--shape 1,3,"):
+        pk.benchmark(makers.channel_means(shape))

@@ -3,9 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import perfkit as pk
 from tests import makers
+from tests.makers import PROPERTY
 
 TRTEXEC = """\
 &&&& RUNNING TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=m.onnx --fp16 {flags}
@@ -22,6 +25,18 @@ percentile(95%) = 15 ms, percentile(99%) = 20 ms
 &&&& PASSED TensorRT.trtexec
 """
 EXPLICIT = TRTEXEC.format(flags="--shapes=x:4x3x8x8", batch="Explicit")
+BENCHMARK_APP = """\
+[Step 1/11] Parsing and validating input arguments
+[ INFO ] Compile model took 310.5 ms
+[ INFO ] Model batch size: 2
+[Step 10/11] Measuring performance (Start inference asynchronously, 4 inference requests)
+[ INFO ] Execution Devices:['CPU']
+[ INFO ] Count: 100 iterations
+[ INFO ] Duration: 1000.00 ms
+[ INFO ]    Median: 39.90 ms
+[ INFO ] Throughput: 200.00 FPS
+"""
+SAVED_AS = ["utf-8", "utf-8-sig", "utf-16"]
 
 
 def read(tmp_path, text, encoding="utf-8"):
@@ -119,3 +134,38 @@ def test_other_text_and_a_failed_build(tmp_path):
         read(tmp_path, "It does 30 FPS here. Throughput is fine.")
     failed = read(tmp_path, "&&&& RUNNING TensorRT.trtexec\n[E] Failed to parse onnx file\n")
     assert failed.fps is None and "Failed to parse" in repr(failed)
+
+
+def test_a_log_whose_copies_dwarf_its_compute_is_diagnosed(tmp_path):
+    run = read(tmp_path, EXPLICIT.replace("mean = 3 ms", "mean = 1e300 ms"))
+    assert pk.diagnose(run)["transfer"].found
+
+
+@PROPERTY
+@given(
+    st.lists(st.floats(0.01, 1e6), min_size=1, max_size=3), st.randoms(), st.sampled_from(SAVED_AS)
+)
+def test_figures_survive_however_a_log_was_pasted(tmp_path_factory, rates, dice, encoding):
+    lines = ["me@box:~$ trtexec --onnx=m.onnx"]
+    for rate in rates:
+        for line in EXPLICIT.replace("100.5", f"{rate:.2f}").splitlines():
+            lines += [dice.choice(["{}", "\x1b[32m{}\x1b[0m", "  {}  ", "{}\n"]).format(line)]
+    found = read(tmp_path_factory.mktemp("log"), dice.choice(["\n", "\r\n"]).join(lines), encoding)
+    runs = found if isinstance(found, pk.Runs) else [found]
+    assert [run.fps for run in runs] == [4 * float(f"{rate:.2f}") for rate in rates]
+
+
+@PROPERTY
+@given(st.sampled_from([EXPLICIT, BENCHMARK_APP]), st.data())
+def test_a_spoilt_log_is_read_or_refused_and_nothing_else(tmp_path_factory, text, data):
+    start = data.draw(st.integers(0, len(text)))
+    junk = data.draw(
+        st.sampled_from(["0", "1e999", "9" * 400, "-1", "\n", text]) | st.text(max_size=5)
+    )
+    text = text[:start] + junk + text[start + data.draw(st.integers(0, 40)) :]
+    try:
+        found = read(tmp_path_factory.mktemp("log"), text)
+    except pk.PerfkitError as error:
+        assert "a.log" in str(error)
+    else:
+        assert repr(found) and json.dumps(found.summary(), allow_nan=False)

@@ -107,6 +107,11 @@ def test_a_run_saved_again_by_an_editor_is_the_same(tmp_path, encoding):
         ('"requests":1', '"requests":"one"', "damaged"),
         ('"requests":1', '"requests":0', "damaged"),
         ('"status":"ok"', '"status":"fine"', "damaged"),
+        ('"warmup":0', '"warmup":true', "damaged"),
+        ('"batch":1', f'"batch":{10**400}', "damaged"),
+        ('"environment":{}', '"environment":{"versions":1.5}', "damaged"),
+        ('"environment":{}', '"environment":{"cores":[0]}', "damaged"),
+        ('"environment":{}', '"environment":{"other":NaN}', "damaged"),
     ],
 )
 def test_other_files_are_refused_with_the_reason(tmp_path, old, new, message):
@@ -123,3 +128,9 @@ def test_runs_are_labelled_by_what_differs_and_judged_by_their_intervals():
     assert pk.Runs([slow, fast]).verdict == "“streams 2” gave 2.00× the FPS of “streams 1”"
     assert pk.Runs([slow, noisy]).verdict.startswith("Too close to call")
     assert pk.Runs([slow, fast]).best_tradeoffs == [False, True]
+
+
+def test_a_name_that_is_not_whole_text_can_be_shown_and_drawn(tmp_path):
+    run = pk.load_run(run_of([1, 2], name="caf\udce9").save(tmp_path / "run.json"))
+    assert "caf\ufffd" in repr(run)
+    assert "caf\ufffd" in pk.report([run, run], tmp_path / "a.html").read_text(encoding="utf-8")

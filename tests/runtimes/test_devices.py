@@ -19,7 +19,7 @@ def test_every_property_is_listed_even_if_it_cannot_be_read():
     listed = set(core().get_property("CPU", "SUPPORTED_PROPERTIES")) - {"SUPPORTED_PROPERTIES"}
     assert set(cpu.properties) == listed
     assert "own input" in cpu._repr_html_() and cpu.full_name in repr(found)
-    assert json.loads(json.dumps(found.to_dict()))["devices"][0]["runtime"] == "openvino"
+    assert json.loads(json.dumps(found.summary()))["devices"][0]["runtime"] == "openvino"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import perfkit as pk
@@ -69,7 +69,7 @@ def test_a_users_own_task_is_written_and_drawn(tmp_path):
     assert cv2.imread(str(files["out"]))[20, 60].min() > 220
 
 
-@settings(deadline=None, derandomize=True, database=None)
+@makers.PROPERTY
 @given(st.integers(40, 300), st.integers(40, 300), st.sampled_from(RESIZES))
 def test_a_box_found_in_the_input_maps_back_to_where_it_was(width, height, resize):
     box = [width // 2 - 12, height // 2 - 10, width // 2 + 8, height // 2 + 14]
@@ -114,3 +114,32 @@ def test_a_real_upscaler_beats_bicubic(fixtures):
 def test_label_files_as_people_save_them(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.encode(encoding))
     assert read_labels(tmp_path / name) == ("人", "", "café au lait")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"), [("0 a\n1 b\n2 c", ("b",)), ("1 a\n2 b", ("a",)), ("only", ("1",))]
+)
+def test_ids_from_0_or_1_and_an_id_with_no_name(spotter, tmp_path, text, names):
+    (tmp_path / "labels.txt").write_text(text)
+    (result,) = pk.stream(makers.square(), spotter, labels=tmp_path / "labels.txt")
+    assert result.value.labels == names
+
+
+def test_a_character_that_json_wrote_in_two_halves_is_whole(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(["𠮷", "\ud800"]))
+    assert read_labels(tmp_path / "a.json") == ("𠮷", "\ufffd")
+
+
+_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize("text", ['["\\U99999999"]', "[" * 3000, _BOMB + "names: *a39"])
+def test_hostile_yaml_holds_no_names(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(pk.PerfkitError, match="holds no names"):
+        read_labels(tmp_path / "a.yaml")
+
+
+def test_an_endless_number_is_a_name(tmp_path):
+    (tmp_path / "a.txt").write_text(f"0 a\n{'9' * 5000} b")
+    assert read_labels(tmp_path / "a.txt")[0] == "0 a"

@@ -84,3 +84,21 @@ def test_a_preview_is_small_and_links_the_whole(tmp_path):
     frames, _ = read_video(tmp_path / "p.mp4")
     assert (len(frames), frames[0].shape) == (30, (144, 192, 3))
     assert 'href="sample.mp4"' in shown.to_html(pk.SAMPLE_VIDEO.parent)
+
+
+def test_raw_h264_and_a_video_of_odd_size(annotate, tmp_path):
+    assert read_video(annotate(write_video(tmp_path / "a.h264", moving(4))))[1] == [
+        0,
+        0.1,
+        0.2,
+        0.3,
+    ]
+    odd = write_video(tmp_path / "a.mkv", [square(size=(127, 95))] * 2, "ffv1")
+    assert read_video(annotate(odd, overwrite=True))[0][0].shape == (96, 128, 3)
+
+
+@pytest.mark.parametrize("name", ["a b é 人 %d.MP4", "12:30.mkv", "$x$ 100%.mov"])
+def test_any_name_will_do_for_the_output(clip, spotter, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    pk.run_video(clip, spotter, out=name, model_only=False)
+    assert len(read_video(tmp_path / name)[0]) == 20

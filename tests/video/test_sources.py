@@ -1,4 +1,7 @@
+import contextlib
 import shutil
+import struct
+import warnings
 from fractions import Fraction
 
 import av
@@ -92,13 +95,16 @@ def test_hdr_is_tone_mapped_with_a_note(tmp_path):
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_phone_clips_come_out_upright(tmp_path, degrees):
+def test_phone_clips_come_out_upright(tmp_path, spotter, degrees):
     stored = np.ascontiguousarray(np.rot90(square(), -degrees // 90))
     path = write_video(
         tmp_path / "a.mp4", [stored] * 2, setup=lambda s: s.set_display_rotation(degrees)
     )
     frame = read(path)[1]
     assert (frame.width, frame.height, bright_box(frame)) == (128, 96, [32, 16, 64, 48])
+    assert next(pk.stream(path, spotter)).value.xyxy[0] == pytest.approx([32, 16, 64, 48], abs=2)
+    pk.run_video(path, spotter, out=tmp_path / "out.mp4", task=Nothing())
+    assert read(tmp_path / "out.mp4")[0].to_bgr()[18:46, 34:62].min() > 200
 
 
 def test_photos_follow_exif(tmp_path):
@@ -174,3 +180,69 @@ def test_what_is_not_a_video_is_named(tmp_path):
         read(np.zeros((4, 4, 3)))
     with pytest.raises(pk.PerfkitError, match="16,384"):
         read(np.zeros((2, 20_000, 3), np.uint8))
+
+
+def test_a_size_change_in_mid_stream_keeps_boxes_on_their_frames(tmp_path, spotter):
+    small = write_video(tmp_path / "a.ts", [square()] * 3).read_bytes()
+    large = write_video(tmp_path / "b.ts", [square((64, 32, 128, 96), (256, 192))] * 3).read_bytes()
+    (tmp_path / "a.ts").write_bytes(small + large)
+    with warnings.catch_warnings(action="ignore"):  # The seam is a real break in the stream.
+        boxes = [result.value.xyxy[0].tolist() for result in pk.stream(tmp_path / "a.ts", spotter)]
+        pk.run_video(tmp_path / "a.ts", spotter, out=tmp_path / "out.mp4")
+    np.testing.assert_allclose(boxes, [[32, 16, 64, 48]] * 3 + [[64, 32, 128, 96]] * 3, atol=2)
+    pictures, times = read_video(tmp_path / "out.mp4")
+    assert [picture.shape for picture in pictures] == [(96, 128, 3)] * 6
+    assert times == pytest.approx(np.arange(6) / 10)
+
+
+@pytest.mark.parametrize("declared", [0, 3, 9999])
+def test_a_false_frame_count_is_read_past(tmp_path, declared):
+    data = bytearray(write_video(tmp_path / "a.avi", moving(8), "mpeg4").read_bytes())
+    for header, offset in ((b"avih", 24), (b"strh", 40)):
+        struct.pack_into("<I", data, data.index(header) + offset, declared)
+    (tmp_path / "a.avi").write_bytes(data)
+    with warnings.catch_warnings(action="ignore" if declared > 8 else "error"):
+        assert len(read(tmp_path / "a.avi")) == 8
+
+
+def test_cover_art_ahead_of_the_video_is_passed_over(tmp_path):
+    cover = cv2.imencode(".jpg", np.zeros((480, 640, 3), np.uint8))[1].tobytes()
+    path = write_video(tmp_path / "a.mp4", moving(5), muxer={"movflags": "+faststart"})
+
+    def box(name, body):
+        return struct.pack(">I", 8 + len(body)) + name + body
+
+    art = box(b"ilst", box(b"covr", box(b"data", struct.pack(">II", 13, 0) + cover)))
+    tags = box(
+        b"udta", box(b"meta", bytes(4) + box(b"hdlr", bytes(8) + b"mdirappl" + bytes(9)) + art)
+    )
+    # The index moves to the end, with the art first in it. Its old place becomes padding.
+    data = path.read_bytes()
+    at = data.index(b"moov")
+    index = data[at + 4 : at - 4 + int.from_bytes(data[at - 4 : at])]
+    path.write_bytes(data[:at] + b"free" + data[at + 4 :] + box(b"moov", tags + index))
+    with av.open(str(path)) as container:
+        assert container.streams.video[0].disposition & av.stream.Disposition.attached_pic
+    assert [frame.width for frame in read(path)] == [128] * 5
+
+
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize("name", ["index-last.mp4", "a.mkv", "a.ts"])
+def test_a_url_with_an_end_is_a_file_from_any_server(server, spotter, tmp_path, name, sized):
+    """The server cannot seek, and may not tell a length."""
+    noise = np.random.default_rng(0).integers(0, 255, (20, 240, 320, 3), np.uint8)
+    data = write_video(
+        tmp_path / name, noise, audio="aac", options={"preset": "ultrafast"}
+    ).read_bytes()
+
+    def unsized(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        with contextlib.suppress(OSError):
+            handler.wfile.write(data)
+
+    server.pages[f"/{name}"] = data if sized else unsized
+    run = pk.run_video(f"{server.url}/{name}", spotter, out=tmp_path / "out.mp4")
+    assert (run.frames, run.video.live) == (20, False)
+    with av.open(str(tmp_path / "out.mp4")) as out:
+        assert sum(frame.samples for frame in out.decode(audio=0)) > 90_000

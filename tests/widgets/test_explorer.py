@@ -5,6 +5,7 @@ import dataclasses
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import perfkit as pk
@@ -97,3 +98,18 @@ def test_the_chooser_follows_its_controls(spotter, monkeypatch):
     monkeypatch.setenv("PERFKIT_SECONDS", "soon")
     with pytest.raises(pk.PerfkitError, match="PERFKIT_SECONDS"):
         pk.choose()
+
+
+def test_a_new_explorer_ends_the_idle_worker_of_an_old_one(explorer, spotter):
+    press(explorer, "Run")
+    assert psutil.Process().children()
+    pk.explore(spotter).close()
+    assert not psutil.Process().children()
+    press(explorer, "Run")
+    assert len(explorer.runs) == 2
+
+
+def test_a_cameras_password_is_not_in_what_a_notebook_saves(spotter):
+    for make in (pk.choose, pk.explore):
+        saved = make(spotter, "rtsp://admin:hunter2@cam")._repr_mimebundle_()
+        assert "rtsp://cam" in saved["text/plain"] and "hunter2" not in str(saved)

@@ -35,7 +35,7 @@ print(f"{{{frames} / (time.perf_counter() - start):.1f}} FPS")
 def program(
     model: Model, pixels: Sequence[PixelInput], run: Run, properties: dict[str, Any], on_cpu: bool
 ) -> str:
-    model = model.as_file()
+    model = model._as_file()
     lines = ["import time", "from pathlib import Path", "", "import numpy as np"]
     lines += ["import openvino as ov", "", "core = ov.Core()"]
     lines.append(f"model = core.read_model({programs.path(model)})")

@@ -46,10 +46,10 @@ class OpenVINOSession(Session):
         ends = reading.ports(self._compiled.outputs, "output")
         self._outputs_stay = self._target.device == "CPU" and not any(p.dynamic for p in ends)
 
-    def add_spares(self) -> None:
+    def add_spares(self, count: int) -> None:
         # On other devices, the optimal number already allows for this.
         if self._devices() == ("CPU",) and self._target.mode != "BATCH":
-            self.requests += min(self.requests, 4)
+            self.requests += count
             self._make_requests()
 
     def _read(self, name: str) -> Any:
