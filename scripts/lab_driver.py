@@ -25,17 +25,17 @@ def chromium():
 
 
 @contextlib.contextmanager
-def jupyterlab(folder):
+def jupyterlab(folder, perfkit=(sys.executable, "-m", "perfkit")):
     """Yield what the server says of itself: `url`, `token`, `hostname` and so on."""
     state = Path(folder, ".state")
     names = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     env = {**os.environ, **{name: str(state / name) for name in names}}
     env.pop("MPLBACKEND", None)
     port = f"--port={20_000 + secrets.randbelow(10_000)}"
-    command = [sys.executable, "-m", "perfkit", "lab", folder, "--no-browser", port]
+    command = [*perfkit, "lab", folder, "--no-browser", port]
     state.mkdir(parents=True)
     with (state / "log").open("w") as log:
-        server = psutil.Popen(command, env=env, stdout=log, stderr=subprocess.STDOUT)
+        server = psutil.Popen(command, env=env, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
     try:
         while "Control-C" not in (said := (state / "log").read_text()):
             assert server.poll() is None, said

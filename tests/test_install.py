@@ -1,0 +1,85 @@
+"""From a wheel and from git, in a clean environment outside the checkout, as the README says."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from perfkit.environments import building
+from scripts import lab_driver
+from scripts.run_chapters import CHAPTERS
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.timeout(900)
+
+
+def examples(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch, request):
+    """Install a requirement with the core dependencies only. Gives the folder of its programs."""
+    pytest.importorskip("uv")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+    def make(requirement):
+        programs = building.Environment.of([str(requirement)]).build().parent
+        request.getfixturevalue("catalog_home")
+        return programs
+
+    return make
+
+
+def run(*words):
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def check_lab(perfkit, folder):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with lab_driver.jupyterlab(folder, [perfkit]) as server:
+        assert server["hostname"] in ("localhost", "127.0.0.1") and len(server["token"]) > 30
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            direct.open(f"{server['url']}api/contents")
+        listed = json.load(direct.open(f"{server['url']}api/contents?token={server['token']}"))
+    assert sorted(file["name"] for file in listed["content"]) == [path.name for path in CHAPTERS]
+
+
+def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
+    building._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
+    programs = install(*tmp_path.glob("dist/*.whl"))
+    lines = "".join(examples("sh")).replace("python3 start.py", "perfkit").splitlines()
+    commands = [shlex.split(line, comments=True) for line in lines]
+    assert {words[0] for words in commands} == {"perfkit"} and ["perfkit", "demo"] in commands
+    for _, *words in commands:
+        if words[:1] == ["lab"] or not words:  # start.py alone means lab.
+            check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
+        elif words != ["test"]:  # That one is running now.
+            assert "FPS" in run(programs / "perfkit", *words)
+    assert "<video" in (tmp_path / "perfkit-demo/report.html").read_text("utf-8")
+    # A server has no libGL, so nothing may have loaded it.
+    checks = """
+import os, psutil
+assert "site-packages" in pk.__file__
+if hasattr(psutil.Process, "memory_maps"):
+    assert not [m.path for m in psutil.Process().memory_maps() if "libGL" in m.path]
+"""
+    said = run(programs / "python", "-c", "".join(examples("python")) + checks)
+    assert all(word in said for word in ("Model-only FPS", "person", "compile_model", "camera"))
+
+
+def test_it_installs_from_a_git_url(install, tmp_path, need):
+    need((ROOT / ".git").exists(), "a git checkout")
+    perfkit = install(f"perfkit @ git+{ROOT.as_uri()}") / "perfkit"
+    quick = ["--model", "resnet-18", "--max-frames", "3", "--seconds", "0.2", "--json"]
+    assert all(map(os.path.getsize, json.loads(run(perfkit, "demo", *quick)).values()))
+    check_lab(perfkit, tmp_path / "course")
