@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import tempfile
 from collections import defaultdict
@@ -82,7 +83,7 @@ class OnnxRuntime(Runtime):
             "def make_stream():",
             "    options = ort.SessionOptions()",
             f"    options.intra_op_num_threads = {programs.threads(run)}",
-            f"    providers = {_providers(device, index, run.config.replace(cache=False), model)}",
+            f"    providers = {_providers(device, index, run.config.replace(cache=False))}",
             f"    session = ort.InferenceSession({programs.path(model)}, options, providers)",
             f"    feed = dict(zip({[port.name for port in model.inputs]}, inputs))",
             "    return lambda: session.run(None, feed)",
@@ -90,15 +91,15 @@ class OnnxRuntime(Runtime):
         return programs.pooled(model, run, lines)
 
 
-def _providers(device: Device, index: int, config: Config, model: Model) -> list[Any]:
+def _providers(device: Device, index: int, config: Config, graph: bytes = b"") -> list[Any]:
     options: dict[str, Any] = {"device_id": index} if index else {}
     chain = [(device.full_name, options)] * (device.name != "CPU")
     if device.name == "TENSORRT":
         chain.append(("CUDAExecutionProvider", dict(options)))
         options["trt_fp16_enable"] = config.precision == "f16"
-        if config.cache:  # TensorRT's own cache does not notice new weights.
+        if config.cache:  # TensorRT's own cache does not notice new weights or a new scaling.
             root = storage.home() / "compiled" if config.cache is True else Path(config.cache)
-            folder = root / f"tensorrt-{ort.__version__}-{model.hash[:24]}-{config.batch}"
+            folder = root / f"tensorrt-{ort.__version__}-{hashlib.sha256(graph).hexdigest()[:24]}"
             folder.mkdir(parents=True, exist_ok=True)
             options |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
     return [*chain, _CPU]
@@ -133,7 +134,7 @@ class _Session(pooled.PooledSession):
         if self._folder:
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(self._folder.name, "profile"))
-        providers = _providers(device, index, config, model)
+        providers = _providers(device, index, config, graph)
         # Calls to one session share its pool of threads, so streams with threads get one each.
         count = layout.streams if (layout.threads or 1) > 1 else 1
         self._sessions = [ort.InferenceSession(graph, options, providers) for _ in range(count)]
