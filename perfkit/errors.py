@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 # After a scheme, or where that was left out, before what can only be a host.
 _CREDENTIALS = re.compile(
-    r"""(?<=:/)(/?)[\w.%-]{1,64}:(?!\d+/)[^\s"<>]{1,200}@(?=[\w\[])"""
+    r"""(?<=:/)(/?)[\w.%-]{0,64}:(?!\d+/)[^\s"<>]{1,200}@(?=[\w\[])"""
     r"""|(?<![\w:/.%-])(?!hf:)[\w.%-]{1,64}:(?!/)[^\s"<>]{1,200}@(?=\d+\.\d+\.|[\w.-]+(/|:\d))"""
 )
-_SECRET = re.compile(r"(?i)((?<![a-z])(?:pass(?:wo?r?d)?|pw[ds]?|token|secret|key|auth)=)[^&]*")
+_SECRET = re.compile(r"(?i)([?&_/;](?:pass[a-z]*|pw[ds]?|token|secret|key|auth)=)[^&]*")
 
 
 class PerfkitError(Exception):
@@ -56,7 +56,7 @@ class PerfkitWarning(UserWarning):
 def without_passwords(text: str) -> str:
     """The text without the `user:password@` or `password=…` of any address in it."""
     text = _CREDENTIALS.sub(r"\1", text)
-    return re.sub(r""":/[^\s"'<>\\]+""", lambda url: _SECRET.sub(r"\1…", url[0]), text)
+    return re.sub(r'(:/|\?)[^\s"<>\\]+', lambda url: _SECRET.sub(r"\1…", url[0]), text)
 
 
 def warn(message: str) -> str:

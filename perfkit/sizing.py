@@ -12,7 +12,7 @@ from typing import Any
 
 from perfkit import quantize, storage
 from perfkit.config import Config, amount, duration, whole
-from perfkit.errors import ConfigError
+from perfkit.errors import ConfigError, PerfkitError
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.pipeline.intake import MOST_SOURCES
@@ -22,7 +22,7 @@ from perfkit.results.cameras import Capacity, Trial
 from perfkit.results.run import Run
 from perfkit.video.frames import Frame
 from perfkit.video.sources import SAMPLE_VIDEO, STILLS_RATE, Source
-from perfkit.worker import Worker
+from perfkit.worker import Worker, status_of
 
 TIMEOUT_S = 600
 
@@ -73,11 +73,18 @@ def capacity(
             cameras = [
                 Replay(source.name, video, rate, frames, dice.random()) for _ in range(count)
             ]
-            run: Run = worker.call(
-                run_video, cameras, loaded, config=asked, live=True, batch_wait_ms=batch_wait_ms,
-                model_only=False, timeout=TIMEOUT_S + length,
-            )  # fmt: skip
-            trials.append(Trial.of(run, limit_ms, share))
+            try:
+                run = worker.call(
+                    run_video, cameras, loaded, config=asked, live=True, model_only=False,
+                    batch_wait_ms=batch_wait_ms, timeout=TIMEOUT_S + length,
+                )  # fmt: skip
+            except PerfkitError as error:  # Such as running out of memory.
+                if not trials:
+                    raise
+                failed = Run(loaded.name, asked, status=status_of(error), error=str(error))
+                trials.append(Trial(count, None, None, False, failed))
+            else:
+                trials.append(Trial.of(run, limit_ms, share))
             return trials[-1].passed
 
         status = "interrupted"

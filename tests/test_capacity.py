@@ -1,4 +1,6 @@
 import json
+import os
+import threading
 import time
 
 import pytest
@@ -54,3 +56,15 @@ def test_the_command_says_when_not_even_one_will_do(clip, spotter):
     done = makers.cli("capacity", spotter, clip, "--max-age-ms", 0.001, "--seconds", 0.3, "--json")
     figures = json.loads(done.stdout)
     assert (figures["cameras"], figures["fps"], len(figures["trials"])) == (0, 10, 1)
+
+
+def test_a_trial_that_crashes_is_one_that_failed(clip):
+    class Greedy(makers.Raw):
+        def decode(self, outputs, view):
+            if sum("decode" in thread.name for thread in threading.enumerate()) > 1:
+                os._exit(9)
+
+    options = {"max_age_ms": 60_000, "max_dropped": 0.99, "seconds": 0.5}
+    found = pk.capacity(makers.channel_means(), clip, task=Greedy(), **options)
+    assert found.cameras == 1 and "With 2: The worker process crashed" in repr(found)
+    assert found.plot() and json.dumps(found.summary())

@@ -9,7 +9,7 @@ import click
 
 import perfkit as pk
 from perfkit.cli import options
-from perfkit.errors import ConfigError, PerfkitError
+from perfkit.errors import ConfigError, FileError, PerfkitError
 
 _wait_option = click.option(
     "--batch-wait-ms", type=float, help="Then a batch starts unfilled. Default if live: 20."
@@ -107,7 +107,9 @@ def _showing(preview: str | None) -> Iterator[Any]:
         def show(update: Progress) -> None:
             bar(update)
             if preview and update.jpeg:
-                with storage.writing(storage.absolute(preview)) as draft:
+                target = storage.absolute(preview)
+                # On Windows, a viewer that has the file open makes one update fail.
+                with contextlib.suppress(FileError), storage.writing(target) as draft:
                     draft.write_bytes(update.jpeg)
 
         yield show

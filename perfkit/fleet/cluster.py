@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import perfkit
 from perfkit.errors import ConfigError, PerfkitError, gist, require
@@ -28,7 +29,7 @@ class Cluster:
         self.client, self.job = client, secrets.token_hex(8)
         self._checked: set[str] = set()
         self._delivered: set[tuple[Parcel, str]] = set()
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}  # One for each host.
 
     def workers(self) -> dict[str, dict[str, Any]]:
         """Dask's description of each, by address."""
@@ -44,32 +45,35 @@ class Cluster:
             names.setdefault(worker["host"], worker["name"] if named else worker["host"])
         return names
 
+    def machine_of(self, address: str) -> str:
+        return self.machines().get(_host_of(address), _host_of(address))
+
     def on_each(self, function: Callable[..., Any], *args: Any, workers: Sequence[str]) -> Any:
         """Each worker's answer or exception, by address. This does not wait in Dask's queue."""
         with self._reaching():
             return self.client.run(function, *args, workers=list(workers), on_error="return")
 
-    def submit(self, function: Callable[..., Any], *args: Any, host: str | None = None) -> Any:
+    def submit(self, function: Callable[..., Any], *args: Any, where: list[str] | None) -> Any:
+        """`where` holds the hosts or workers that may run it."""
         with self._reaching(), warnings.catch_warnings():
             # Data that is scattered instead would be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *args, pure=False, workers=host and [host])
+            return self.client.submit(function, *args, pure=False, workers=where)
 
     def prepare(self, parcels: dict[Parcel, list[Path]], workers: Sequence[str]) -> None:
         """Check the workers that are new, and send them the files that their machine lacks."""
-        with self._lock:
-            for address in workers:
-                # One that has just left needs nothing. Whoever waits for it finds that out.
-                with contextlib.suppress(OSError):
-                    if address not in self._checked:
-                        self._check(address)
-                    for parcel, paths in parcels.items():
-                        if (parcel, address) not in self._delivered:
-                            self._deliver(parcel, paths, address)
+        for address in workers:
+            lock = self._locks.setdefault(_host_of(address), threading.Lock())
+            # One that has just left needs nothing. Whoever waits for it finds that out.
+            with lock, contextlib.suppress(OSError):
+                if address not in self._checked:
+                    self._check(address)
+                for parcel, paths in parcels.items():
+                    if (parcel, address) not in self._delivered:
+                        self._deliver(parcel, paths, address)
 
     def forget_deliveries(self) -> None:
-        with self._lock:
-            self._delivered.clear()
+        self._delivered = set()
 
     def _on(self, address: str, function: Callable[..., Any], *args: Any) -> Any:
         answer = self.on_each(function, *args, workers=[address])[address]
@@ -108,6 +112,10 @@ class Cluster:
             yield
         except (OSError, RuntimeError, AttributeError) as error:
             raise ClusterError(f"The Dask scheduler was lost: {gist(error)}. {advice}") from error
+
+
+def _host_of(address: str) -> str:
+    return urlsplit(address).hostname or address
 
 
 @contextlib.contextmanager

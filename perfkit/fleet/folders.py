@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import secrets
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -13,14 +11,16 @@ import numpy as np
 from perfkit import storage
 from perfkit.config import Config, duration, whole
 from perfkit.errors import ConfigError, FileError, PerfkitError, VideoError, gist, warn
-from perfkit.fleet import errands
+from perfkit.fleet import errands, ledger
 from perfkit.fleet.cluster import connected
-from perfkit.fleet.ledger import Item, Ledger
+from perfkit.fleet.ledger import Item
+from perfkit.fleet.sharing import Sharing
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, listening
 from perfkit.results.folder import FileResult, FolderRun
+from perfkit.tasks.guessing import KINDS
 from perfkit.tensors import MAX_SIDE
 from perfkit.video.sources import VIDEO_SUFFIXES, videos_in
 
@@ -54,30 +54,33 @@ def run_folder(
     items = _items(folder, {"out": out, "detections": detections})
     loaded, asked = load_with(model, config, settings)
     recipe = _recipe(loaded, asked, limits)
-    ledger = Ledger(next(iter(items[0].targets.values())).parent, recipe)
-    results, status, began = {}, "ok", time.perf_counter()
+    results: dict[Path, FileResult] = {}
+    keys: dict[Path, str] = {}  # Taken first, so that a video that grows meanwhile is not finished.
+    status, began = "ok", time.perf_counter()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(ledger.held())
+        drafts = stack.enter_context(ledger.holding(t.parent for t in items[0].targets.values()))
         for item in items:
-            figures = ledger.figures(item)
-            if figures and all(target.exists() for target in item.targets.values()):
-                results[item.video] = _result(item, "done before", **figures)
+            try:
+                keys[item.video] = ledger.key_of(item.video, recipe)
+            except VideoError as error:
+                results[item.video] = _failed(item, error)
             else:
-                for target in item.targets.values():
-                    storage.check_output(target, overwrite or bool(figures), [item.video])
+                if figures := _done_before(item, keys[item.video], overwrite):
+                    results[item.video] = _result(item, "done before", **figures)
         left = [item for item in items if item.video not in results]
-        work = (left, loaded, ledger.drafts, {"config": asked, **limits})
+        work = (left, loaded, drafts, {"config": asked, **limits})
         if client is not None and left:
-            answers = errands.on_a_cluster(*work, stack.enter_context(connected(client)))
+            answers = Sharing(*work, stack.enter_context(connected(client))).answers()
         else:
             answers = errands.here(*work)
-        stack.callback(answers.close)  # type: ignore[attr-defined]
+        stack.callback(answers.close)
         tell = stack.enter_context(listening(progress))
         try:
             tell(Progress("Videos", len(results), len(items)))
             for finished in answers:
                 if finished:
-                    results[finished[0].video] = _kept(*finished, ledger)
+                    item, answer = finished
+                    results[item.video] = _kept(item, answer, keys[item.video], drafts)
                 tell(Progress("Videos", len(results), len(items)))
         except KeyboardInterrupt:
             status = "interrupted"
@@ -122,25 +125,44 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     recipe = {"model": model.hash, "size": model.inputs[0].dims[1:], "task": task.name, **limits}
     recipe |= {name: getattr(task, name) for name in ("color", "resize", "labels", "threshold")}
     recipe |= {n: np.atleast_1d(getattr(task, n)).astype(float).tolist() for n in ("mean", "scale")}
+    if type(task) not in KINDS.values():  # One of the caller's own. Its code cannot be seen.
+        own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
+        recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}
     return json.dumps(
         recipe | {"shape": config.shape, "precision": config.precision}, sort_keys=True
     )
 
 
-def _kept(item: Item, answer: errands.Answer, ledger: Ledger) -> FileResult:
+def _done_before(item: Item, key: str, overwrite: bool) -> dict[str, Any] | None:
+    """Its figures, if it is finished. An output that stands in the way is refused."""
+    noted = [ledger.figures_of(target, key) for target in item.targets.values()]
+    for target, figures in zip(item.targets.values(), noted, strict=True):
+        if not figures and target.exists():
+            if not overwrite:
+                raise FileError(
+                    f"{target} exists, and was not made from {item.video.name} as it is now with "
+                    "these settings. Choose another folder, or pass --overwrite (overwrite=True)."
+                )
+            storage.check_output(target, overwrite, [item.video])
+    return noted[0] if all(noted) else None
+
+
+def _failed(item: Item, error: PerfkitError) -> FileResult:
+    warn(f"{item.video.name} failed, and the rest go on: {error}")
+    return _result(item, "failed", error=str(error))
+
+
+def _kept(item: Item, answer: errands.Answer, key: str, drafts: Path) -> FileResult:
     if isinstance(answer, PerfkitError):
-        warn(f"{item.video.name} failed, and the rest go on: {answer}")
-        return _result(item, "failed", error=str(answer))
-    drafts: dict[str, Path] = {}
-    for kind, file in answer["files"].items():
-        drafts[kind] = ledger.drafts / (file if isinstance(file, str) else secrets.token_hex(8))
-        if not isinstance(file, str):
-            with storage.writing(drafts[kind]) as draft:
-                draft.write_bytes(file)
+        return _failed(item, answer)
     figures = {name: answer.get(name) for name in ("frames", "fps", "machine")}
-    ledger.commit(item, drafts, figures)
-    if (attempt := next(iter(drafts.values())).parent) != ledger.drafts:
-        shutil.rmtree(attempt, ignore_errors=True)
+    for kind, file in answer["files"].items():
+        if not isinstance(file, str):
+            with storage.writing(drafts / kind) as draft:
+                draft.write_bytes(file)
+        ledger.commit(
+            drafts / (file if isinstance(file, str) else kind), item.targets[kind], key, figures
+        )
     return _result(item, "done", notes=tuple(answer["notes"]), **figures)
 
 

@@ -1,11 +1,12 @@
-"""Which videos of a folder are finished. Only the caller's process puts an output in place."""
+"""Which outputs of a folder are finished. Only the caller's process puts one in place."""
 
 import contextlib
 import hashlib
 import json
+import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from typing import Any
 import filelock
 
 from perfkit import storage
-from perfkit.errors import FileError, gist
+from perfkit.errors import FileError, VideoError, gist
 
 SUFFIXES = {"out": ".mp4", "detections": ".jsonl"}
+_HIDDEN = ".perfkit"
 _SAMPLED_BYTES = 2**20
 
 
@@ -33,64 +35,64 @@ class Item:
         return cls(video, {kind: at / (stem + SUFFIXES[kind]) for kind, at in folders.items()})
 
 
-class Ledger:
-    """A hidden folder beside the outputs, with a note for each video. `recipe` is how it is run."""
+@contextlib.contextmanager
+def holding(folders: Iterable[Path]) -> Iterator[Path]:
+    """Keep other runs out of these folders. Yields a place for drafts, which is then cleared."""
+    hidden = list(dict.fromkeys(folder.resolve() / _HIDDEN for folder in folders))
+    drafts = hidden[0] / f"drafts-{secrets.token_hex(4)}"
+    with contextlib.ExitStack() as stack:
+        for folder in hidden:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
+                stack.callback(_clear_drafts, folder)
+                drafts.mkdir(exist_ok=True)
+            except filelock.Timeout:
+                raise FileError(
+                    f"Another run is writing to {folder.parent}. Wait for it, or stop it."
+                ) from None
+            except OSError as error:
+                raise storage.unwritable(folder.parent, error) from error
+        yield drafts
 
-    def __init__(self, folder: Path, recipe: str) -> None:
-        self._folder, self._recipe = folder / ".perfkit", recipe
-        self.drafts = self._folder / f"drafts-{secrets.token_hex(4)}"
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        lock = filelock.FileLock(self._folder / "lock", timeout=0)
-        try:
-            self.drafts.mkdir(parents=True)
-            lock.acquire()
-        except filelock.Timeout:
-            self.drafts.rmdir()
-            raise FileError(
-                f"Another run is writing to {self._folder.parent}. Wait for it, or stop it."
-            ) from None
-        except OSError as error:
-            raise storage.unwritable(self._folder.parent, error) from error
-        try:
-            yield
-        finally:
-            for drafts in self._folder.glob("drafts-*"):  # Those of runs that were killed, too.
-                shutil.rmtree(drafts, ignore_errors=True)
-            lock.release()
+def _clear_drafts(folder: Path) -> None:
+    for drafts in folder.glob("drafts-*"):  # Those of runs that were killed, too.
+        shutil.rmtree(drafts, ignore_errors=True)
 
-    def figures(self, item: Item) -> dict[str, Any] | None:
-        """What was noted of this video, if the note is for this content and this recipe."""
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            note = json.loads(self._note(item).read_bytes())
-            if note["key"] == self._key(item):
-                return {name: note[name] for name in ("frames", "fps", "machine")}
-        return None
 
-    def commit(self, item: Item, drafts: dict[str, Path], figures: dict[str, Any]) -> None:
-        """The note goes first: one with an output missing says that the video is to be redone."""
-        try:
-            for target in item.targets.values():
-                target.unlink(missing_ok=True)
-            note = {"version": 1, "key": self._key(item), **figures}
-        except OSError as error:
-            raise FileError(f"Cannot finish {item.video.name}: {gist(error)}.") from error
-        storage.write_text(self._note(item), json.dumps(note), overwrite=True)
-        for kind, target in item.targets.items():
-            with storage.writing(target) as draft:
-                shutil.move(drafts[kind], draft)  # The two folders may be on different disks.
-
-    def _note(self, item: Item) -> Path:
-        name = item.video.name.encode(errors="replace")
-        return self._folder / f"{hashlib.sha256(name).hexdigest()[:24]}.json"
-
-    def _key(self, item: Item) -> str:
-        """Reading every video whole would make a restart slow, and a copy has new timestamps."""
-        size = item.video.stat().st_size
-        digest = hashlib.sha256(f"{self._recipe} {size}".encode())
-        with item.video.open("rb") as file:
+def key_of(video: Path, recipe: str) -> str:
+    """Reading every video whole would make a restart slow, and a copy has new timestamps."""
+    try:
+        size = video.stat().st_size
+        digest = hashlib.sha256(f"{recipe} {size}".encode())
+        with video.open("rb") as file:
             for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
                 file.seek(start)
                 digest.update(file.read(_SAMPLED_BYTES))
-        return digest.hexdigest()
+    except OSError as error:
+        raise VideoError(f"Cannot read {video.name}: {gist(error)}.") from error
+    return digest.hexdigest()
+
+
+def figures_of(target: Path, key: str) -> dict[str, Any] | None:
+    """What was noted of an output, if it is still there as it was made under this key."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        note = json.loads(_note_of(target).read_bytes())
+        if (note["key"], note["bytes"]) == (key, target.stat().st_size):
+            return {name: note[name] for name in ("frames", "fps", "machine")}
+    return None
+
+
+def commit(draft: Path, target: Path, key: str, figures: dict[str, Any]) -> None:
+    """In an order that never leaves a file without its note, or with another's."""
+    with storage.writing(target) as beside:
+        shutil.move(draft, beside)  # The two folders may be on different disks.
+        target.unlink(missing_ok=True)
+        note = {"version": 1, "key": key, "bytes": beside.stat().st_size, **figures}
+        storage.write_text(_note_of(target), json.dumps(note), overwrite=True)
+
+
+def _note_of(target: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:24]
+    return target.parent / _HIDDEN / f"{name}.json"

@@ -82,7 +82,7 @@ class _Machine:
                     self.cluster.prepare(self.parcels, here)
                     seen = time.monotonic()
                 self.gone = time.monotonic() - seen > COMEBACK_S
-                future = future or self.cluster.submit(*task, host=self.host)
+                future = future or self.cluster.submit(*task, where=[self.host])
                 try:
                     return future.result(timeout=0.5)
                 except TimeoutError:

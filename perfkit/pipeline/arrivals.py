@@ -11,11 +11,11 @@ class Arrivals:
 
     A backlog in the socket shows as reads that return at once, so then the camera's timestamps
     set the pace. A read that has to wait shows that there is no backlog, which also makes up for
-    timestamps that drift or are made up.
+    timestamps that drift. If they are not `timed` by the camera, any wait at all counts as one.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, timed: bool = False) -> None:
+        self._clock, self._timed = clock, timed
         self._waited = 0.0
         self._last: tuple[float, float] | None = None
         self.read_at: float | None = None
@@ -32,7 +32,8 @@ class Arrivals:
         due = self._clock() if self.read_at is None else self.read_at
         if self._last and self.read_at is not None:
             step = timestamp - self._last[1]
-            # A short wait may only be a wait for a core.
-            due = min(due, self._last[0] + step + max(0.0, self._waited - step / 4))
+            if self._waited < (step if self._timed else 0.002):
+                # A short wait may only be a wait for a core.
+                due = min(due, self._last[0] + step + max(0.0, self._waited - step / 4))
         self._last, self._waited = (due, timestamp), 0.0
         return due

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -20,6 +21,7 @@ from perfkit.video.frames import Frame
 from perfkit.video.sources import Source, SourceLike
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
+_RECORDED = (os.PathLike, Sized)  # A path, as text or not, or pictures that are all there.
 
 
 @dataclass
@@ -44,9 +46,10 @@ class Feed:
 
     def __init__(self, index: int, asked: SourceLike, shared: Shared) -> None:
         self.index, self.name = index, addresses.name_of(asked)
-        self._asked, self._shared = asked, shared
+        self.asked, self._shared = asked, shared
         camera = addresses.is_camera_address(asked) or addresses.webcam_of(asked) is not None
-        self.endless = camera and shared.live is not False
+        camera = camera or bool(shared.live and addresses.is_address(asked))
+        self.endless = camera and shared.live is not False  # Until opening it tells.
         self.live = self.endless or bool(shared.live)
         self.opened = threading.Event()
         self.source: Source | None = None
@@ -68,8 +71,17 @@ class Feed:
             self._shared.inbox.end(self.index)
             self.opened.set()
 
+    @property
+    def sets_its_own_pace(self) -> bool:
+        """A camera, or the caller's own live iterator. Its time is the clock's."""
+        return self.endless or (self.live and not isinstance(self.asked, _RECORDED))
+
     def gaps(self, now: float) -> tuple[Gap, ...]:
-        return (*self._gaps, *([self._gap_until(now, self._lost)] if self._lost else []))
+        reason, last = self._lost, self._last_due or self._shared.began
+        usual = (last - self._shared.began) / max(self.received, 1)
+        if self.endless and self.received != self._shared.max_frames and now - last > 1 + 3 * usual:
+            reason = reason or "it was silent when the run ended"
+        return (*self._gaps, *([self._gap_until(now, reason)] if reason else []))
 
     def _gap_until(self, end: float, reason: str) -> Gap:
         began = self._shared.began
@@ -78,10 +90,10 @@ class Feed:
 
     def _connection(self) -> bool:
         """Open the source, and read it to its end. Should it then be opened again?"""
-        shared = self._shared
+        shared, again = self._shared, self.first is not None
         with contextlib.ExitStack() as stack:
             try:
-                source = Source(self._asked, shared.threads, self.endless or shared.live)
+                source = Source(self.asked, shared.threads, self.endless or shared.live)
                 stack.callback(source.close)
                 self.endless = source.endless and shared.live is not False
                 frames = self._started(source)
@@ -90,8 +102,10 @@ class Feed:
                 self.opened.set()
                 retry = self.endless and isinstance(error, VideoError)
                 return retry and self._lose(str(error), shared.go.is_set())
-            if self.first is not None and self._lost and not self.endless:
-                return False  # The broadcast is over, and its address now holds the recording.
+            if not self.endless:
+                self._lost = None
+                if again:
+                    return False  # The broadcast is over, and its address holds the recording.
             self._pass_on(source, frames)
         if not self.endless or self.received == shared.max_frames:
             return False
@@ -101,7 +115,8 @@ class Feed:
     def _started(self, source: Source) -> Iterator[Frame]:
         """The first frame is read before compiling: it can set the model's size."""
         shared = self._shared
-        frames = source.frames(*(() if self.endless else (shared.max_frames, shared.seconds)))
+        limits = () if self.sets_its_own_pace else (shared.max_frames, shared.seconds)
+        frames = source.frames(*limits)
         start = shared.clock()
         first = next(frames)
         if self.first is None:
@@ -142,10 +157,10 @@ class Feed:
         if not self.live:
             self._read_ahead(frames)
         elif source.decoder and self.endless:
-            arrivals = Arrivals(self._shared.clock)
+            arrivals = Arrivals(self._shared.clock, source.decoder.timed)
             source.decoder.reading = arrivals.reading
             self._receive(self._paced(frames) if source.decoder.bursty else frames, arrivals)
-        elif source.again is None:  # The caller's own iterator sets the pace.
+        elif self.sets_its_own_pace:
             self._receive(frames, Arrivals(self._shared.clock))
         else:
             self._replay(frames)

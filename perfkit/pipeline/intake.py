@@ -1,5 +1,6 @@
 """All the sources of one run, from opening them to the record of what each gave."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -81,7 +82,15 @@ class Intake:
 
     @property
     def files(self) -> list[Path]:
-        return [file for feed in self.feeds if feed.source for file in feed.source.files]
+        """What no output may replace, whether or not it could be opened."""
+        asked = [Path(f.asked) for f in self.feeds if isinstance(f.asked, str | os.PathLike)]
+        return asked + [file for feed in self.feeds if feed.source for file in feed.source.files]
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether Ctrl-C is the only way for it to end."""
+        unlimited = not (self._shared.seconds or self._shared.max_frames)
+        return unlimited and any(feed.endless for feed in self.feeds)
 
     @property
     def notes(self) -> list[str]:
@@ -104,12 +113,12 @@ class Intake:
         first_s = 0 if self.live else max(feed.first_s for feed in self.feeds)
         shared.began, shared.prepare = shared.clock() - first_s, prepare
         shared.go.set()
-        if shared.seconds and any(feed.endless for feed in self.feeds):
+        if shared.seconds and any(feed.sets_its_own_pace for feed in self.feeds):
             self.crew.start("limit", self._end_cameras)
 
     def _end_cameras(self) -> None:
         """By the clock, since a camera that is away gives no frame to tell the time by."""
         self.crew.sleep(self._shared.seconds or 0)
         for feed in self.feeds:
-            if feed.endless:
+            if feed.sets_its_own_pace:
                 self.inbox.end(feed.index)

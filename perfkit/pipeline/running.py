@@ -97,20 +97,24 @@ def run_video(
         engine = Engine(intake, loaded, asked, wait_ms, clock, tell)
         with engine.opened.session:
             finisher, watching = Finisher(engine, outputs, out_height, clock), Monitor(monitor)
-            complete = False
+            complete, end, alone = False, 0.0, None
             try:
                 with watching, intake.crew as crew:
                     jobs = engine.jobs()
                     finished = crew.start("finish", lambda: finisher.consume(jobs))
-                    while not finished.wait(TELL_EVERY_S):
-                        tell(_progress(finisher, intake, show))
+                    try:
+                        while not finished.wait(TELL_EVERY_S):
+                            tell(_progress(finisher, intake, show))
+                    finally:
+                        end = clock()  # The wait for a silent camera's thread is not counted.
                 complete = True
             except KeyboardInterrupt:
                 if not finisher.frames:
                     raise
             finally:
-                outputs.close(complete)
-            end, alone = clock(), None
+                closing = clock()
+                outputs.close(complete or (intake.open_ended and not intake.crew.error))
+                end += clock() - closing
             if not finisher.frames:
                 raise VideoError(f"No frame came from {intake.lead.name} in time. Run for longer.")
             try:

@@ -16,7 +16,8 @@ from perfkit.results.runs import Runs
 
 
 def cameras(result: Capacity, ax: Axes | None) -> Axes:
-    if not (trials := sorted(result.trials, key=lambda trial: trial.cameras)):
+    measured = (trial for trial in result.trials if trial.age_ms is not None)
+    if not (trials := sorted(measured, key=lambda trial: trial.cameras)):
         raise ConfigError("No trial had finished, so there is nothing to plot.")
     ax = look.axes(ax, result.verdict, "", "p99 age (ms)", height=4.6)
     (below,) = look.panels_under(ax, ["dropped (%)"], "cameras", share=1.4)
@@ -24,7 +25,7 @@ def cameras(result: Capacity, ax: Axes | None) -> Axes:
     passed = np.array([trial.passed for trial in trials])
     panels = (
         (ax, np.array([trial.age_ms for trial in trials]), result.max_age_ms),
-        (below, np.array([100 * trial.dropped for trial in trials]), 100 * result.max_dropped),
+        (below, 100 * np.array([trial.dropped for trial in trials]), 100 * result.max_dropped),
     )
     for panel, values, limit in panels:
         panel.plot(counts, values, color=look.MUTED, linewidth=1)

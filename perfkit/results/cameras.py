@@ -17,8 +17,8 @@ class Trial:
     """`age_ms` is the p99 age, or the oldest seen if there are too few results for one."""
 
     cameras: int
-    age_ms: float
-    dropped: float
+    age_ms: float | None
+    dropped: float | None
     passed: bool
     run: Run
 
@@ -74,7 +74,7 @@ class Capacity(Tabular):
 
     def _tables(self) -> list[Table]:
         rows = [
-            (t.cameras, t.run.fps, t.run.latency_ms.p50, t.age_ms, f"{t.dropped:.1%}", t.passed)
+            (t.cameras, t.run.fps, t.run.latency_ms.p50, t.age_ms, _share(t.dropped), t.passed)
             for t in self.trials
         ]
         header = ("Cameras", "FPS in all", "Inference p50 ms", "Age p99 ms", "Dropped", "Passed")
@@ -85,6 +85,7 @@ class Capacity(Tabular):
         ]
         notes += dict.fromkeys(note for trial in self.trials for note in trial.run.notes)
         notes += dict.fromkeys(s["error"] for t in self.trials for s in t.run.sources if s["error"])
+        notes += [f"With {t.cameras}: {t.run.error}" for t in self.trials if t.run.error]
         if self.status != "ok":
             notes.append("Stopped early, so the answer was not tried a second time.")
         elif not self.cameras:
@@ -101,3 +102,7 @@ class Capacity(Tabular):
         from perfkit import plots
 
         return plots.cameras(self, ax)
+
+
+def _share(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1%}"

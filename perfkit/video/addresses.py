@@ -18,6 +18,13 @@ def is_camera_address(source: object) -> bool:
     return is_address(source) and str(source).partition(":")[0].lower() in _CAMERA_SCHEMES
 
 
+def is_mistyped_address(source: object) -> bool:
+    """Whether it is no file, and has what looks like a password or a query."""
+    if not isinstance(source, str | os.PathLike) or os.path.exists(os.path.expanduser(source)):
+        return False
+    return bool(re.search(r":[^\\]*@|\?.*=", os.fspath(source)))
+
+
 def webcam_of(source: object) -> int | str | None:
     """What OpenCV calls the webcam, if the source is a number such as 0, or /dev/video0."""
     if isinstance(source, int) and not isinstance(source, bool):
@@ -33,11 +40,13 @@ def name_of(source: object) -> str:
     """What to call a source in a table or a saved run."""
     if (webcam := webcam_of(source)) is not None:
         return f"webcam {webcam}"
-    if is_address(source):
-        scheme, _, rest = str(source).partition("://")
-        if re.search(r"\?.*=.*@", rest):  # The @ may end a password or lie inside one.
-            return f"{scheme}://…"
-        return without_passwords(f"{scheme}://{re.split('[?#]', rest.rpartition('@')[2])[0]}")
+    if is_address(source) or is_mistyped_address(source):
+        text = os.fspath(source).strip()  # type: ignore[call-overload]
+        scheme = found[0] if (found := re.match(r"\w+:/+", text)) else ""
+        if re.search(r"[?&_/;]\w+=.*@", text):  # The @ may end a password or lie inside one.
+            return f"{scheme}…"
+        rest = text.removeprefix(scheme).rpartition("@")[2]
+        return without_passwords(scheme + re.split("[?#]", rest)[0])
     if isinstance(source, str | os.PathLike):
-        return Path(os.path.abspath(without_passwords(os.fspath(source)))).name
+        return Path(os.path.abspath(source)).name
     return str(getattr(source, "name", "arrays"))

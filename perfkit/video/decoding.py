@@ -115,7 +115,7 @@ class Decoder:
         self.expected = self.declared or round(seconds * self.rate) or None
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
-        self._untimed = bool(raw)
+        self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.
         reordered = self.format == "avi" and self._stream.has_b_frames
         self._packet_times: deque[int | None] = deque(maxlen=64 if reordered else 0)
@@ -149,7 +149,7 @@ class Decoder:
             check_size(decoded.width, decoded.height, self._name)
             if count == 0:
                 turn = _orientation(decoded)
-            stamp = None if self._untimed else decoded.best_effort_timestamp
+            stamp = decoded.best_effort_timestamp if self.timed else None
             if self._packet_times:
                 stamp = self._packet_times.popleft()
             due = start + step
@@ -161,7 +161,7 @@ class Decoder:
                     shift = at - due
                 due = at - shift if count == 0 or at - shift > start else due
             start = due
-            known = decoded.duration > 0 and not self._untimed
+            known = decoded.duration > 0 and self.timed
             step = decoded.duration * self.time_base if known else 1 / self.rate
             planes, encoding = self._pixels(decoded)
             if turn != (False, 1, 1):

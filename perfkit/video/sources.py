@@ -68,6 +68,8 @@ class Source:
         self.endless = bool(self.decoder and self.decoder.endless)
 
     def _find(self, source: storage.PathLike) -> None:
+        if addresses.is_mistyped_address(source):
+            raise VideoError(f"There is no file {self.name}. An address starts like rtsp://.")
         path = storage.absolute(source)
         try:
             if path.is_dir():

@@ -13,7 +13,7 @@ from perfkit.video.frames import Frame
 class Webcam:
     """Stands where a `Decoder` does."""
 
-    endless, bursty, has_audio, expected = True, False, False, None
+    endless, bursty, timed, has_audio, expected = True, False, False, False, None
     time_base, first_timestamp = Fraction(1, 90_000), Fraction(0)
     format, failure = "webcam", "it gave no more frames"
 

@@ -101,7 +101,7 @@ def test_mistakes_are_refused_before_any_work(folder, spotter, tmp_path):
         ({"out": tmp_path / "mine"}, "exists"),
         ({"out": tmp_path / "busy"}, "Another run"),
     ]
-    with ledger.Ledger(tmp_path / "busy", "").held():
+    with ledger.holding([tmp_path / "busy"]):
         for given, message in cases:
             with pytest.raises(pk.PerfkitError, match=message):
                 pk.run_folder(folder, spotter, **given)
@@ -164,3 +164,62 @@ def test_a_lost_scheduler_is_said_and_finished_videos_stay(cluster_of, folder, s
             folder, spotter, out=tmp_path / "out", client=cluster.address, progress=meddle
         )
     assert statuses(pk.run_folder(folder, spotter, out=tmp_path / "out"))[0] == "done before"
+
+
+def test_each_output_answers_for_itself(folder, spotter, tmp_path):
+    out, labels = tmp_path / "out", tmp_path / "labels"
+    pk.run_folder(folder, spotter, out=out, detections=labels, max_frames=3)
+    pk.run_folder(folder, spotter, out=out, overwrite=True)
+    with pytest.raises(pk.PerfkitError, match=r"1\.jsonl exists, and was not made"):
+        pk.run_folder(folder, spotter, out=out, detections=labels)
+    assert pk.run_folder(folder, spotter, out=out, detections=labels, overwrite=True).frames == 50
+    (labels / "1.jsonl").write_text("corrected by me")
+    (out / "1.mp4").unlink()
+    with pytest.raises(pk.PerfkitError, match="exists"):
+        pk.run_folder(folder, spotter, out=out, detections=labels)
+    assert (labels / "1.jsonl").read_text() == "corrected by me"
+
+
+def test_a_video_that_grows_or_goes_meanwhile_and_a_changed_task(folder, spotter, tmp_path):
+    class Recording(SSD):
+        nms_iou = 0.5
+
+        def decode(self, outputs, view):
+            if (folder / "2.mkv").exists():
+                (folder / "2.mkv").unlink()
+                makers.write_video(tmp_path / "longer.mp4", makers.moving(30)).replace(
+                    folder / "1.mp4"
+                )
+
+    def run():
+        return pk.run_folder(folder, spotter, task=Recording, out=tmp_path / "o", overwrite=True)
+
+    with pytest.warns(pk.PerfkitWarning, match=r"2\.mkv failed"):
+        assert run().files[0].frames == 11
+    assert [(file.status, file.frames) for file in run().files[:2]] == [
+        ("done", 30),
+        ("done before", 12),
+    ]
+    Recording.nms_iou = 0.6
+    assert statuses(run()) == ["done"] * 3
+
+
+def test_workers_that_are_at_fault_cost_no_video(cluster_of, folder, spotter, tmp_path):
+    cluster, client = cluster_of("127.0.0.1", "127.0.0.2")
+    cluster.add_worker("127.0.0.3", env={"PERFKIT_HOME": str(folder / "notes.txt")})
+    client.wait_for_workers(3, timeout=120)
+
+    class Picky(SSD):
+        def decode(self, outputs, view):
+            assert not os.environ["PERFKIT_HOME"].endswith("127.0.0.2"), "no such device"
+            return super().decode(outputs, view)
+
+    out = tmp_path / "out"
+    with pytest.warns(pk.PerfkitWarning, match="gets no more videos") as warned:
+        result = pk.run_folder(
+            folder, spotter, task=Picky(), out=out, detections=out, client=client
+        )
+    assert {file.machine for file in result.files} == {"127.0.0.1"}
+    said = "".join(str(warning.message) for warning in warned)
+    assert all(part in said for part in ("127.0.0.2", "no such device", "127.0.0.3"))
+    check_whole(out)

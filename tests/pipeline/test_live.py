@@ -87,10 +87,10 @@ def test_a_slot_keeps_the_newest_and_sources_take_turns():
     assert inbox.take(timeout=0.01) is None
 
 
-def lags(arrive_every, stamp_every, decode_s, count=200):
+def lags(arrive_every, stamp_every, decode_s, timed=True, count=200):
     """How long before it was decoded each frame is said to be due, on a made-up clock."""
     now = [0.0]
-    arrivals, found = Arrivals(lambda: now[0]), []
+    arrivals, found = Arrivals(lambda: now[0], timed), []
     for index in range(count):
         with arrivals.reading():
             now[0] = max(now[0], index * arrive_every)
@@ -102,6 +102,11 @@ def lags(arrive_every, stamp_every, decode_s, count=200):
 @pytest.mark.parametrize("stamp_every", [0.1, 0.0999, 0.04, 0.2])
 def test_false_timestamps_add_no_age(stamp_every):
     assert lags(0.1, stamp_every, 0.005) == pytest.approx([0.005] * 200)
+
+
+@pytest.mark.parametrize(("every", "timed"), [(0.1, False), (0.3, True)])
+def test_slow_decoding_that_keeps_up_builds_up_no_age(every, timed):
+    assert lags(every, 0.04, 0.09, timed) == pytest.approx([0.09] * 200)
 
 
 def test_a_backlog_in_the_socket_counts_as_age():
@@ -196,6 +201,8 @@ def test_an_endless_http_stream_is_live_and_a_stall_is_a_gap(server, spotter, mo
         ("rtsp://admin:hun@te/r#2?@cam/main", "rtsp://cam/main"),
         ("http://cam/video?user=a&pwd=hunter2", "http://cam/video"),
         ("http://cam/video?pwd=hun@ter2", "http://…"),
+        ("rtsp://cam/user=a&password=hun@ter2&channel=1", "rtsp://…"),
+        ("rtsp://cam/user=a&password=hun'ter2&channel=1", "rtsp://cam/user=a&password=…&channel=1"),
         ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=…"),
     ],
 )
@@ -204,7 +211,15 @@ def test_an_address_is_named_without_its_secrets(address, shown):
 
 
 @pytest.mark.parametrize(
-    "typed", ["rtsp:/admin:hunter2@cam/main", "admin:hunter2@10.0.0.9", "admin:hunter2@cam/main"]
+    "typed",
+    [
+        *("rtsp:/admin:hunter2@cam/main", "rtsp//admin:hunter2@cam/main", "admin:hunter2@cam"),
+        *(
+            "cam/video.cgi?user=a&pwd=hunter2",
+            " rtsp://:hunter2@cam/x",
+            " srt://a?passphrase=hunter2",
+        ),
+    ],
 )
 def test_a_mistyped_address_keeps_its_password_too(typed, spotter):
     with pytest.raises(pk.PerfkitError) as caught:
@@ -240,3 +255,13 @@ def test_a_batch_starts_unfilled_once_it_has_waited(spotter):
             edges.append(np.round(result.value.xyxy[0, 0]))
             got.set()
         assert edges == [0, 4, 8]
+
+
+def test_an_iterator_ends_by_the_clock(spotter):
+    def slow():
+        while True:
+            yield makers.square()
+            time.sleep(0.2)
+
+    run = pk.run_video(slow(), spotter, live=True, seconds=0.5, model_only=False)
+    assert run.frames + run.dropped < 10  # Counted at 25 a second, it would be 13.

@@ -77,3 +77,19 @@ def test_ctrl_c_keeps_the_results_while_the_camera_hangs(camera, spotter, tmp_pa
         process.send_signal(signal.SIGINT)
         assert json.loads(process.communicate(timeout=60)[0])["frames"]
     assert process.returncode == 130
+
+
+def test_a_stall_at_the_end_is_a_gap_and_ctrl_c_is_a_cameras_proper_end(camera, spotter, tmp_path):
+    stalled = []
+
+    def meddle(update):
+        if update.done > 5 and not stalled:
+            camera.server.send_signal(signal.SIGSTOP)
+            stalled.append(time.monotonic())
+        elif stalled and time.monotonic() > stalled[0] + 2.5:
+            raise KeyboardInterrupt
+
+    (out := tmp_path / "a.mp4").write_text("earlier")
+    run = pk.run_video(camera.address, spotter, out=out, overwrite=True, progress=meddle)
+    assert run.video.sources[0].gaps[-1].end_s == pytest.approx(run.seconds)
+    assert len(makers.read_video(out)[0]) == run.frames
