@@ -54,7 +54,7 @@ def eight(options, _):
     def fps(sources, **more):
         run = pk.run_video(sources, options.model, device="CPU", model_only=False, **more)
         if run.video.live:
-            counts = [source["frames"] for source in run.sources]
+            counts = [source.frames for source in run.sources]
             spreads.append(min(counts) / max(counts))
         return run.fps
 

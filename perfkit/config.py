@@ -72,7 +72,7 @@ class Config:
             if name not in FIELDS:
                 raise ConfigError(
                     f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
-                    f"The settings are {', '.join(FIELDS)}."
+                    f"The settings are {', '.join(FIELDS)}. help() lists a function's own arguments."
                 )
         return dataclasses.replace(self, **settings)
 
@@ -98,7 +98,8 @@ def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]
     if isinstance(config, Mapping):
         config = Config().replace(**config)
     if not isinstance(config, Config | None):
-        raise ConfigError(f"config is {config!r}; expected a perfkit.Config or a dict.")
+        best = ", such as its .best" * hasattr(config, "best")
+        raise ConfigError(f"config is a {type(config).__name__}; expected a Config or dict{best}.")
     return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
 
 

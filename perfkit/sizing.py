@@ -33,7 +33,7 @@ def capacity(
     *,
     fps: float | None = None,
     max_age_ms: float = 200,
-    max_dropped: float = 0.01,
+    max_drop_rate: float = 0.01,
     max_cameras: int = 128,
     seconds: float = 5,
     batch_wait_ms: float | None = None,
@@ -44,15 +44,17 @@ def capacity(
     """Find how many cameras like `video`, each at `fps`, this machine keeps up with.
 
     Each trial replays that many copies for `seconds`, through one compiled model. It passes if
-    the p99 age is within `max_age_ms`, and no more than the share `max_dropped` of the frames is
+    the p99 age is within `max_age_ms`, and no more than the share `max_drop_rate` of the frames is
     dropped. `fps` defaults to the video's own. Ctrl-C returns what had finished.
     """
     amount("fps", fps, "of frames a second ")
     amount("batch_wait_ms", batch_wait_ms, zero=True)
     limit_ms, length = amount("max_age_ms", max_age_ms) or 200, duration("seconds", seconds) or 5
     most = whole("max_cameras", max_cameras, MOST_SOURCES) or 128
-    if (share := amount("max_dropped", max_dropped, zero=True) or 0.0) >= 1:
-        raise ConfigError(f"max_dropped is {max_dropped}; expected a share, such as 0.01 for 1%.")
+    if (share := amount("max_drop_rate", max_drop_rate, zero=True) or 0.0) >= 1:
+        raise ConfigError(
+            f"max_drop_rate is {max_drop_rate}; expected a share, such as 0.01 for 1%."
+        )
     with Source(video) as source:
         if source.endless or not source.files:
             raise ConfigError(

@@ -81,7 +81,7 @@ class Table:
         rows = rows if self.rows else []
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         if self.header and self.rows:
-            rows.insert(1, ["-" * min(width, 40) for width in widths])
+            rows.insert(1, ["-" * width for width in (*widths[:-1], min(widths[-1], 40))])
         lines = [self.title] if self.title else []
         for row in rows:
             lead = "  " + "".join(c.ljust(w + 2) for c, w in zip(row[:-1], widths, strict=False))

@@ -46,7 +46,7 @@ def test_a_slow_task_sets_the_limit(clip, tmp_path):
     )
     assert found.cameras <= 2 and not found.trials[0].run.video.sources[0].error
     for trial in found.trials:  # 24 frames each, from a clip of 20.
-        assert [source["received"] for source in trial.run.sources] == [24] * trial.cameras
+        assert [source.received for source in trial.run.sources] == [24] * trial.cameras
         assert trial.passed == (trial.run.dropped == 0)
     assert [ax.get_ylabel() for ax in found.plot().figure.axes] == ["p99 age (ms)", "dropped (%)"]
     assert "data:image/png" in pk.report(found, tmp_path / "page.html").read_text()
@@ -64,7 +64,7 @@ def test_a_trial_that_crashes_is_one_that_failed(clip):
             if sum("decode" in thread.name for thread in threading.enumerate()) > 1:
                 os._exit(9)
 
-    options = {"max_age_ms": 60_000, "max_dropped": 0.99, "seconds": 0.5}
+    options = {"max_age_ms": 60_000, "max_drop_rate": 0.99, "seconds": 0.5}
     found = pk.capacity(makers.channel_means(), clip, task=Greedy(), **options)
     assert found.cameras == 1 and "With 2: The worker process crashed" in repr(found)
     assert found.plot() and json.dumps(found.summary())

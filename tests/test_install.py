@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import urllib.error
 import urllib.request
@@ -57,6 +58,7 @@ def check_lab(perfkit, folder):
 def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
     building._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
     programs = install(*tmp_path.glob("dist/*.whl"))
+    shutil.copytree(ROOT / "data", tmp_path / "data")
     lines = "".join(examples("sh")).replace("python3 start.py", "perfkit").splitlines()
     commands = [shlex.split(line, comments=True) for line in lines]
     assert {words[0] for words in commands} == {"perfkit"} and ["perfkit", "demo"] in commands

@@ -35,7 +35,7 @@ def config_options(multiple: bool = False) -> Decorator:
         option("hint", str, f"{', '.join(HINTS)}."),
         option("precision", str, f"{', '.join(PRECISIONS)}. Default: the device's own."),
         option("batch", int, "Frames in each inference."),
-        option("streams", int, "Shares of the device that work side by side."),
+        option("streams", int, "Shares of the device that work side by side; not cameras."),
         option("threads", int, "CPU threads for inference."),
         option("requests", int, "Inferences in flight."),
         shape_option,
@@ -67,7 +67,7 @@ scheduler_option = click.option(
     "--scheduler", "client", metavar="ADDRESS", help="Work on this Dask cluster."
 )
 result_options = together(
-    click.option("--save", metavar="FILE", help="Save the whole run as JSON."),
+    click.option("--save", metavar="FILE", help="Save the raw runs as JSON."),
     overwrite_option,
     json_option,
 )
@@ -90,7 +90,10 @@ def _read_config(path: str) -> Config:
     from perfkit import storage
 
     try:
-        return Config().replace(**json.loads(storage.read_text(path, "config file")))
+        settings = json.loads(storage.read_text(path, "config file"))
+        if "format" in settings:
+            raise ValueError("it holds saved runs; `tune --best FILE` writes a config")
+        return Config().replace(**(settings["best"] if "best" in settings else settings))  # noqa: SIM401
     except (ValueError, TypeError, RecursionError) as error:
         raise ConfigError(
             f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
@@ -127,7 +130,7 @@ def check_files(
         from perfkit.reporting.page import check_target
 
         check_target(given["report"], overwrite)
-    kinds = ("out", "weights", "code", "detections", "preview", "report")
+    kinds = ("out", "weights", "code", "best", "detections", "preview", "report")
     for path in filter(None, (*map(given.get, kinds), save)):
         storage.check_output(path, overwrite, keep=files)
         files.append(path)

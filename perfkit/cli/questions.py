@@ -1,6 +1,8 @@
 """`tune`, `diagnose`, `compare` and `versions`."""
 
 import dataclasses
+import json
+import shlex
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ from perfkit.errors import PerfkitError
 
 @click.command()
 @click.argument("model")
+@click.argument("footage", required=False, metavar="[VIDEO]")
 @click.option("--video", help="Footage to calibrate and check on. Default: the sample clip.")
 @click.option("--goal", help="latency, throughput (the default) or end-to-end.")
 @click.option("--max-latency-ms", type=float, help="A limit on a request's p99.")
@@ -20,6 +23,7 @@ from perfkit.errors import PerfkitError
 @options.config_options(multiple=True)
 @options.task_options
 @click.option("--out", metavar="FILE", help="Save the winner's model, such as fast.xml.")
+@click.option("--best", metavar="FILE", help="Save the winner's settings, for --config.")
 @click.option("--code", metavar="FILE", help="Write a plain OpenVINO program for the winner.")
 @options.result_options
 def tune(
@@ -30,12 +34,14 @@ def tune(
     An option given once is held. Repeat it to limit the search to those values.
     """
     from perfkit import storage
+    from perfkit.results import views
 
     with options.stdout_kept_clean():
-        out = given.pop("out")
+        out, best = given.pop("out"), given.pop("best")
+        given["video"] = given.pop("footage") or given["video"]
         if out and not out.endswith(".xml"):
             raise PerfkitError(f"Cannot save IR as {out}: expected a name that ends in .xml.")
-        files = {"out": out, "weights": out and out[:-3] + "bin", "code": code}
+        files = {"out": out, "weights": out and out[:-3] + "bin", "code": code, "best": best}
         options.check_files(save, overwrite, model, given | files)
         keywords = options.keywords(given)
         if "runtime" in keywords:
@@ -44,7 +50,12 @@ def tune(
         if out:
             path = result.model.save(out, fp16=False, overwrite=overwrite)
             result = dataclasses.replace(result, model=result.model._stored_at(path))
-    options.show(as_json, result.summary(), f"{result}\n\nThe model is {result.model.path}")
+    settings = shlex.join(["--config", best] if best else views.options_of(result.best))
+    use = f"To use it: perfkit video VIDEO --model {shlex.quote(str(result.model.path))} {settings}"
+    options.show(as_json, result.summary(), f"{result}\n\n{use}")
+    if best:
+        text = json.dumps(result.best.to_dict(), indent=2) + "\n"
+        click.echo(f"Wrote {storage.write_text(best, text, overwrite)}", err=True)
     if code:
         click.echo(f"Wrote {storage.write_text(code, result.code(), overwrite)}", err=True)
     if save:

@@ -120,7 +120,7 @@ def _showing(preview: str | None) -> Iterator[Any]:
 @click.argument("video", required=False)
 @click.option("--fps", type=float, help="Of each camera. Default: the video's own.")
 @click.option("--max-age-ms", type=float, help="A limit on the p99 age. Default: 200.")
-@click.option("--max-dropped", metavar="1%", help="Of all frames. Default: 1%.")
+@click.option("--max-drop-rate", metavar="1%", help="Of all frames. Default: 1%.")
 @click.option("--max-cameras", type=int, help="Try no more than this. Default: 128.")
 @click.option("--seconds", type=float, help="Of each trial. Default: 5.")
 @options.config_options()
@@ -132,7 +132,7 @@ def capacity(
     model: str, report: str | None, save: str | None, overwrite: bool, as_json: bool, **given: Any
 ) -> int:
     """Find how many cameras like VIDEO this machine keeps up with."""
-    given["max_dropped"] = options.share("--max-dropped", given["max_dropped"])
+    given["max_drop_rate"] = options.share("--max-drop-rate", given["max_drop_rate"])
     with options.stdout_kept_clean():
         options.check_files(save, overwrite, model, {**given, "report": report})
         result = pk.capacity(model, progress=True, **options.keywords(given))

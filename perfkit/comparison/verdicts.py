@@ -14,6 +14,7 @@ from perfkit.results.differences import Difference, differences
 from perfkit.results.layers import Layer, Profile
 from perfkit.results.predictions import Agreement
 from perfkit.results.run import Run
+from perfkit.results.views import is_paced
 from perfkit.tables import Table, Tabular, cell, interval_note, number
 
 if TYPE_CHECKING:
@@ -118,7 +119,10 @@ def judge(
     ours, theirs = b[0].round_rates, a[0].round_rates
     together = a[0].series and a[0].series == b[0].series and len(a) == len(b) == 1
     bounds: stats.Interval | None
-    if together and len(ours) == len(theirs) > 1:
+    if any(map(is_paced, (*a, *b))):
+        bounds = None
+        method = "A live or paced run's FPS is set by its source. Compare runs on a file instead."
+    elif together and len(ours) == len(theirs) > 1:
         ratio, bounds = stats.paired_ratio(ours, theirs)
         bounds = _around(ratio, _reach(ratio, bounds), math.log1p(COMPILE_NOISE))
         method = f"The two took turns, in {len(ours)} shuffled rounds."

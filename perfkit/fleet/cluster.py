@@ -125,6 +125,11 @@ def connected(client: Any) -> Iterator[Cluster]:
     import distributed
 
     with contextlib.ExitStack() as stack:
+        if isinstance(client, str) and client.lower().startswith("http"):
+            raise ClusterError(
+                f"{client} looks like Dask's dashboard. Expected the scheduler's own address, such "
+                "as tcp://10.0.0.5:8786."
+            )
         if isinstance(client, str) or hasattr(client, "scheduler_address"):
             try:
                 client = distributed.Client(client, timeout=CONNECT_S, set_as_default=False)

@@ -66,7 +66,7 @@ def run_folder(
                 results[item.video] = _failed(item, error)
             else:
                 if figures := _done_before(item, keys[item.video], overwrite):
-                    results[item.video] = _result(item, "done before", **figures)
+                    results[item.video] = _result(item, "done", earlier=True, **figures)
         left = [item for item in items if item.video not in results]
         work = (left, loaded, drafts, {"config": asked, **limits})
         if client is not None and left:
@@ -84,7 +84,7 @@ def run_folder(
                 tell(Progress("Videos", len(results), len(items)))
         except KeyboardInterrupt:
             status = "interrupted"
-    files = tuple(results.get(item.video) or _result(item, "not done") for item in items)
+    files = tuple(results.get(item.video) or _result(item, "waiting") for item in items)
     return FolderRun(loaded.name, files, time.perf_counter() - began, status)
 
 
@@ -155,7 +155,7 @@ def _failed(item: Item, error: PerfkitError) -> FileResult:
 def _kept(item: Item, answer: errands.Answer, key: str, drafts: Path) -> FileResult:
     if isinstance(answer, PerfkitError):
         return _failed(item, answer)
-    figures = {name: answer.get(name) for name in ("frames", "fps", "machine")}
+    figures = {name: answer.get(name) for name in ledger.FIGURES}
     for kind, file in answer["files"].items():
         if not isinstance(file, str):
             with storage.writing(drafts / kind) as draft:
@@ -163,9 +163,9 @@ def _kept(item: Item, answer: errands.Answer, key: str, drafts: Path) -> FileRes
         ledger.commit(
             drafts / (file if isinstance(file, str) else kind), item.targets[kind], key, figures
         )
-    return _result(item, "done", notes=tuple(answer["notes"]), **figures)
+    return _result(item, "done", **figures)
 
 
 def _result(item: Item, status: str, **known: Any) -> FileResult:
-    paths = {kind: str(path) for kind, path in item.targets.items() if status.startswith("done")}
+    paths = {kind: str(path) for kind, path in item.targets.items() if status == "done"}
     return FileResult(item.video.name, status, **paths, **known)  # type: ignore[arg-type]

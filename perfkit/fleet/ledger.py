@@ -17,6 +17,7 @@ from perfkit import storage
 from perfkit.errors import FileError, VideoError, gist
 
 SUFFIXES = {"out": ".mp4", "detections": ".jsonl"}
+FIGURES = ("frames", "fps", "machine", "notes")
 _HIDDEN = ".perfkit"
 _SAMPLED_BYTES = 2**20
 
@@ -80,7 +81,7 @@ def figures_of(target: Path, key: str) -> dict[str, Any] | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         note = json.loads(_note_of(target).read_bytes())
         if (note["key"], note["bytes"]) == (key, target.stat().st_size):
-            return {name: note[name] for name in ("frames", "fps", "machine")}
+            return {name: note[name] for name in FIGURES} | {"notes": tuple(note["notes"])}
     return None
 
 

@@ -89,9 +89,11 @@ def _load(source: object) -> Model:
             raise ModelError(f"{source} is a folder that holds {listed}. Name the file to load.")
         path = inside[0]
     if not os.path.exists(path):
+        near = [file.name for suffix in files.SUFFIXES for file in path.parent.glob(f"*{suffix}")]
+        guess = did_you_mean(path.name, near) or did_you_mean(name, catalog.CATALOG)
         raise ModelError(
             f"There is no file {source}, and no such model in the catalog."
-            f"{did_you_mean(name, catalog.CATALOG)} The catalog has {', '.join(catalog.CATALOG)}. "
+            f"{guess} The catalog has {', '.join(catalog.CATALOG)}. "
             "For the Hugging Face hub, write hf:owner/repo/file."
         )
     return _read(path)

@@ -13,7 +13,7 @@ from perfkit.pipeline.feeds import Feed, Shared
 from perfkit.pipeline.inbox import Inbox
 from perfkit.pipeline.jobs import Job
 from perfkit.pipeline.threads import Crew
-from perfkit.video.sources import SourceLike, is_several
+from perfkit.video.sources import SourceLike, is_several, refuse_a_model
 
 DECODE_AHEAD = 4
 MOST_SOURCES = 512
@@ -37,6 +37,8 @@ class Intake:
                 f"These are {len(listed):,} sources; at most {MOST_SOURCES} run side by side. "
                 "For many files, use run_folder."
             )
+        for each in listed:
+            refuse_a_model(each)
         self.crew = Crew()
         self.inbox = Inbox(len(listed), max(2, DECODE_AHEAD // len(listed)), self.crew)
         self._shared = Shared(

@@ -25,7 +25,7 @@ def cameras(result: Capacity, ax: Axes | None) -> Axes:
     passed = np.array([trial.passed for trial in trials])
     panels = (
         (ax, np.array([trial.age_ms for trial in trials]), result.max_age_ms),
-        (below, 100 * np.array([trial.dropped for trial in trials]), 100 * result.max_dropped),
+        (below, 100 * np.array([trial.drop_rate for trial in trials]), 100 * result.max_drop_rate),
     )
     for panel, values, limit in panels:
         panel.plot(counts, values, color=look.MUTED, linewidth=1)

@@ -19,7 +19,8 @@ MOST_POINTS = 20_000
 def latency(run: Run, ax: Axes | None) -> Axes:
     """Every inference in time order, with the first and the rest of the warm-up marked."""
     p50, first = run.latency_ms.p50, run.first_inference_ms
-    title = f"The first inference took {number(first, 'ms')}"
+    warmed = bool(run.video and run.video.warm_up)  # Then the first is not among the samples.
+    title = f"The first inference{', beforehand,' * warmed} took {number(first, 'ms')}"
     title += f"; the steady median is {number(p50, 'ms')}" if p50 else ""
     span = "seconds measured, rounds end to end" if len(run.rounds) > 1 else "seconds"
     ax = look.axes(ax, title, span, "latency (ms)")
@@ -44,7 +45,10 @@ def latency(run: Run, ax: Axes | None) -> Axes:
         look.logarithmic(ax, "y")
     else:
         ax.set_ylim(0, 1.08 * y.max() or 1)
-    look.legend(ax, handles, ["first inference", "warm-up", "steady", "median"][: len(handles)])
+    for handle in handles[: 2 * warmed]:
+        handle.remove()
+    labels = ["first inference", "warm-up", "steady", "median"][: len(handles)]
+    look.legend(ax, handles[2 * warmed :], labels[2 * warmed :])
     return ax
 
 

@@ -38,7 +38,7 @@ MOST_DETAILED, MOST_PLAYERS = 24, 4
 
 
 def report(
-    items: Any, path: storage.PathLike, *, title: str | None = None, overwrite: bool = False
+    items: Any, out: storage.PathLike, *, title: str | None = None, overwrite: bool = False
 ) -> Path:
     """Write one HTML file that works offline, without home folders or user names.
 
@@ -49,11 +49,13 @@ def report(
     if not listed:
         raise ConfigError("There is nothing to report. Pass runs, or paths of runs or notebooks.")
     sources = [item for item in listed if isinstance(item, str | os.PathLike)]
-    target = check_target(path, overwrite, sources)
+    target = check_target(out, overwrite, sources)
     return storage.write_text(target, render(listed, target.parent, title), overwrite)
 
 
 def check_target(path: storage.PathLike, overwrite: bool, sources: Iterable[Any] = ()) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError("The page's name comes second, as in report(runs, 'page.html').")
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"Cannot write a report as {path}: expected a name that ends in .html.")
     return storage.check_output(path, overwrite, keep=sources)

@@ -18,17 +18,17 @@ class Trial:
 
     cameras: int
     age_ms: float | None
-    dropped: float | None
+    drop_rate: float | None
     passed: bool
     run: Run
 
     @classmethod
-    def of(cls, run: Run, max_age_ms: float, max_dropped: float) -> "Trial":
+    def of(cls, run: Run, max_age_ms: float, max_drop_rate: float) -> "Trial":
         assert run.video and run.age_ms
         age_ms = run.age_ms.p99 or float(run.video.age.durations_ms.max())
         dropped = run.dropped / (run.frames + run.dropped)
         whole = not any(source.error for source in run.video.sources)
-        passed = whole and age_ms <= max_age_ms and dropped <= max_dropped
+        passed = whole and age_ms <= max_age_ms and dropped <= max_drop_rate
         return cls(len(run.video.sources), age_ms, dropped, passed, run)
 
 
@@ -40,7 +40,7 @@ class Capacity(Tabular):
     video: str
     fps: float
     max_age_ms: float
-    max_dropped: float
+    max_drop_rate: float
     max_cameras: int
     trials: tuple[Trial, ...]
     status: str = "ok"
@@ -74,17 +74,17 @@ class Capacity(Tabular):
 
     def _tables(self) -> list[Table]:
         rows = [
-            (t.cameras, t.run.fps, t.run.latency_ms.p50, t.age_ms, _share(t.dropped), t.passed)
+            (t.cameras, t.run.fps, t.run.latency_ms.p50, t.age_ms, _share(t.drop_rate), t.passed)
             for t in self.trials
         ]
         header = ("Cameras", "FPS in all", "Inference p50 ms", "Age p99 ms", "Dropped", "Passed")
         notes = [
             f"A trial passes with a p99 age within {self.max_age_ms:g} ms (the oldest, if it had "
-            f"under 100 results), and {100 * self.max_dropped:g}% or less dropped. Decoding is "
+            f"under 100 results), and {100 * self.max_drop_rate:g}% or less dropped. Decoding is "
             "included; the network, drawing and recording are not."
         ]
         notes += dict.fromkeys(note for trial in self.trials for note in trial.run.notes)
-        notes += dict.fromkeys(s["error"] for t in self.trials for s in t.run.sources if s["error"])
+        notes += dict.fromkeys(s.error for t in self.trials for s in t.run.sources if s.error)
         notes += [f"With {t.cameras}: {t.run.error}" for t in self.trials if t.run.error]
         if self.status != "ok":
             notes.append("Stopped early, so the answer was not tried a second time.")

@@ -14,10 +14,11 @@ MOST_SHOWN = 40
 
 @dataclass(frozen=True)
 class FileResult:
-    """`status` is `done`, `done before`, `failed` or `not done`."""
+    """`status` is `done`, `failed` or `waiting`. `earlier` says that another call did it."""
 
     name: str
     status: str
+    earlier: bool = False
     frames: int | None = None
     fps: float | None = None
     machine: str | None = None
@@ -38,7 +39,7 @@ class FolderRun(Tabular):
 
     @property
     def frames(self) -> int:
-        return sum(file.frames or 0 for file in self.files if file.status == "done")
+        return sum(file.frames or 0 for file in self.files if not file.earlier)
 
     @property
     def fps(self) -> float | None:
@@ -60,10 +61,10 @@ class FolderRun(Tabular):
         return pd.DataFrame(map(vars, self.files))
 
     def _tables(self) -> list[Table]:
-        counts = Counter(file.status for file in self.files)
+        counts = Counter(map(_said, self.files))
         title = f"{self.model}: " + ", ".join(f"{n} {status}" for status, n in counts.items())
         rows = [
-            (f.name, f.status, f.frames, f.fps, (f.machine or "here") if f.frames else None)
+            (f.name, _said(f), f.frames, f.fps, (f.machine or "here") if f.frames else None)
             for f in self.files
         ]
         notes = [f"{f.name}: {f.error}" for f in self.files if f.error]
@@ -78,3 +79,7 @@ class FolderRun(Tabular):
         if len(rows) <= MOST_SHOWN:
             return [Table(title, rows, header, notes)]
         return [Table(title, notes=notes), Table("Every video", rows, header, folded=True)]
+
+
+def _said(file: FileResult) -> str:
+    return file.status + " earlier" * file.earlier

@@ -15,7 +15,7 @@ from perfkit.results.layers import Profile
 from perfkit.results.readings import SENSORS, Readings
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
-from perfkit.results.videos import VideoRecord
+from perfkit.results.videos import SourceFigures, VideoRecord
 from perfkit.storage import PathLike
 from perfkit.tables import Table, Tabular
 
@@ -103,6 +103,16 @@ class Run(Tabular):
         """The wall time behind `fps`."""
         if self.video:
             return self.video.wall_s
+        if self.load:  # The last frame's share of the timetable counts, however soon it finished.
+            slot_s = self.obtained.batch / self.load.rate
+            return sum(
+                max(
+                    each.wall_s,
+                    float(each.start_ns[-1] - each.start_ns[each.warmup]) / 1e9 + slot_s,
+                )
+                for each in self.rounds
+                if len(each.lane) > each.warmup
+            )
         return sum(each.wall_s for each in self.rounds) or self.reported.get("seconds", 0.0)
 
     @property
@@ -130,7 +140,7 @@ class Run(Tabular):
     @cached_property
     def fps_interval(self) -> stats.Interval | None:
         """95% interval: across rounds if there are several, else across blocks of this run."""
-        if self.fps is None or not self.rounds:
+        if self.fps is None or not self.rounds or self.load:
             return None
         rates = [samples.rate for samples in self.rounds if samples.rate]
         if len(rates) < 2:
@@ -171,7 +181,7 @@ class Run(Tabular):
         return self.video.dropped if self.video else 0
 
     @property
-    def sources(self) -> list[dict[str, Any]]:
+    def sources(self) -> list[SourceFigures]:
         """For a video: each source's frames, drops, FPS, age, gaps and error."""
         return self.video.by_source() if self.video else []
 
@@ -266,7 +276,7 @@ class Run(Tabular):
             summary |= {
                 "dropped": self.dropped,
                 "received": self.frames + self.dropped,
-                "sources": self.sources,
+                "sources": [dataclasses.asdict(source) for source in self.sources],
                 "age_ms": dataclasses.asdict(self.age_ms),
                 "stages": dict(self.stages),
                 "found": dict(self.video.found),

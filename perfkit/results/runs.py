@@ -56,7 +56,7 @@ class Runs(Tabular, Sequence[Run]):
                 for key in varied
                 if row[key] not in (None, {})
             )
-            or ("default" if varied else row["name"])
+            or ("the model alone" if "video" in varied else "default" if varied else row["name"])
             for row in asked
         ]
         return numbered(labels)
@@ -64,14 +64,15 @@ class Runs(Tabular, Sequence[Run]):
     @property
     def verdict(self) -> str:
         """Which run has the most FPS, if it is surely ahead of the next one."""
-        if self._runs and all(run.load for run in self):  # Their FPS is whatever was asked for.
-            kept = [run for run in self if run.fps and not views.fell_behind(run)]
-            return f"{len(kept)} of {len(self)} kept up with the load"
+        paced = [run for run in self if run.fps and views.is_paced(run)]
+        if paced and sum(bool(run.fps) for run in self) - len(paced) < 2:
+            kept = sum(not (views.fell_behind(run) if run.load else run.dropped) for run in paced)
+            return f"{kept} of {len(paced)} live or paced run(s) kept up with every frame"
         ranked = sorted(
             (
                 (run.fps, label, run)
                 for label, run in zip(self.labels, self, strict=True)
-                if run.fps
+                if run.fps and not views.is_paced(run)
             ),
             key=lambda row: -row[0],
         )
@@ -92,7 +93,10 @@ class Runs(Tabular, Sequence[Run]):
     @property
     def best_tradeoffs(self) -> list[bool]:
         """For each run, whether no other of its kind has both more FPS and less median latency."""
-        points = [(run.fps or 0, run.latency_ms.p50 or 0, views.kind(run)) for run in self]
+        points = [
+            (0 if views.is_paced(run) else run.fps or 0, run.latency_ms.p50 or 0, views.kind(run))
+            for run in self
+        ]
         return [
             bool(fps and ms) and not any(f > fps and 0 < m < ms and k == kind for f, m, k in points)
             for fps, ms, kind in points

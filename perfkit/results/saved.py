@@ -47,8 +47,8 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         document = json.loads(storage.read_text(path, "saved run"))
     except (ValueError, RecursionError) as error:
         raise FileError(
-            f"{path} is not JSON, or is cut short ({error}). Expected a file from "
-            "run.save() or --save."
+            f"{path} is not one JSON object, or is cut short ({error}). Expected a file from "
+            "run.save() or --save; a detections file is not a run."
         ) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FileError(

@@ -1,9 +1,7 @@
 """What a run on video adds to a run of the model alone."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.tables import Table, number
@@ -45,6 +43,22 @@ class SourceRecord:
 
 
 @dataclass(frozen=True)
+class SourceFigures:
+    """`frames` counts those that were processed, and `video` is the annotated copy."""
+
+    name: str
+    live: bool
+    received: int
+    frames: int
+    dropped: int
+    fps: float
+    age_ms: Percentiles
+    gaps: tuple[Gap, ...]
+    error: str | None
+    video: str | None
+
+
+@dataclass(frozen=True)
 class VideoRecord:
     """`stages` and `age` hold one span for each frame. A live run's `warm_up` came before them."""
 
@@ -82,33 +96,24 @@ class VideoRecord:
     def outs(self) -> list[str]:
         return [source.out for source in self.sources if source.out]
 
-    def by_source(self) -> list[dict[str, Any]]:
-        """Each source's figures as plain data."""
+    def by_source(self) -> list[SourceFigures]:
         alone = self.age if len(self.sources) == 1 else None
         return [
-            {
-                "name": source.name,
-                "live": source.live,
-                "received": source.received,
-                "frames": source.frames,
-                "dropped": source.dropped,
-                "fps": source.frames / self.wall_s,
-                "age_ms": vars(Percentiles.of([age] if (age := source.age or alone) else [])),
-                "gaps": [dataclasses.asdict(gap) for gap in source.gaps],
-                "error": source.error,
-                "video": source.out,
-            }
+            SourceFigures(
+                *(source.name, source.live, source.received, source.frames, source.dropped),
+                fps=source.frames / self.wall_s,
+                age_ms=Percentiles.of([age] if (age := source.age or alone) else []),
+                gaps=source.gaps,
+                error=source.error,
+                video=source.out,
+            )
             for source in self.sources
         ]
 
     def sources_table(self) -> Table:
         rows = [
-            (
-                f"{index}: {row['name']}",
-                *(row[key] for key in ("received", "frames", "dropped", "fps")),
-                *(row["age_ms"][key] for key in ("p50", "p99")),
-            )
-            for index, row in enumerate(self.by_source())
+            (f"{n}: {s.name}", s.received, s.frames, s.dropped, s.fps, s.age_ms.p50, s.age_ms.p99)
+            for n, s in enumerate(self.by_source())
         ]
         notes = []
         for index, source in enumerate(self.sources):
@@ -120,5 +125,5 @@ class VideoRecord:
                 for gap in gaps[:MOST_GAPS_SHOWN]
             ]
             notes += [f"{index}: {len(gaps)} gaps in all."] * (len(gaps) > MOST_GAPS_SHOWN)
-        header = ("Source", "Received", "Processed", "Dropped", "FPS", "Age p50 ms", "Age p99 ms")
+        header = ("Source", "Received", "Frames", "Dropped", "FPS", "Age p50 ms", "Age p99 ms")
         return Table("By source", rows, header, notes)

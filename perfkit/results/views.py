@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from perfkit.config import Config
 from perfkit.tables import Table, cell, number, size
 
 if TYPE_CHECKING:
@@ -88,7 +89,12 @@ def command(run: "Run") -> str | None:
         words += ["--out", "annotated.mp4"] * bool(run.video.outs) + ["--live"] * run.video.live
     if run.load:
         words += ["--rate", f"{run.load.rate:g}", "--arrivals", run.load.arrivals]
-    for name, value in run.config.changed().items():
+    return shlex.join(words + options_of(run.config))
+
+
+def options_of(config: Config) -> list[str]:
+    words: list[str] = []
+    for name, value in config.changed().items():
         if name == "shape":
             for port, dims in value.items():
                 words += ["--shape", f"{port}={','.join(map(str, dims))}".lstrip("=")]
@@ -100,7 +106,7 @@ def command(run: "Run") -> str | None:
             words += [f"--{name}", str(value)]
         elif not value:
             words.append("--no-cache")
-    return shlex.join(words)
+    return words
 
 
 def runs_table(runs: "Runs") -> Table:
@@ -119,6 +125,10 @@ def runs_table(runs: "Runs") -> Table:
         merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
     header = ["Run", "FPS", "95% interval", "p50 ms", "p99 ms"]
     header += ["Ran on", "Precision", "Streams", "Requests"]
+    if any(run.video and run.video.live for run in runs):
+        header += ["Dropped", "Age p99 ms"]
+        for row, run in zip(rows, runs, strict=True):
+            row += [run.dropped, run.age_ms.p99] if run.age_ms else [None, None]
     if any(run.machine for run in runs):
         header += ["Machine", "Hardware"]
         for row, run in zip(rows, runs, strict=True):
@@ -126,6 +136,7 @@ def runs_table(runs: "Runs") -> Table:
     names = ", ".join(dict.fromkeys(run.name for run in runs))
     kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
     detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
+    detail = "FPS" if detail and "paced" in kinds else detail
     title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
     return Table(title, rows, header, merged)
 
@@ -180,6 +191,8 @@ def kind(run: "Run") -> tuple[str | None, str | None]:
 
 
 def _fps_name(run: "Run") -> str:
+    if run.load:
+        return "Paced"
     alone = run.model_hash or run.origin != "perfkit"
     return "End-to-end" if run.video else "Model-only" if alone else "Callable"
 
@@ -242,6 +255,11 @@ def _notes(run: "Run") -> list[str]:
             "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."
         )
     return notes
+
+
+def is_paced(run: "Run") -> bool:
+    """Whether something other than the machine set its FPS."""
+    return bool(run.load or (run.video and run.video.live))
 
 
 def fell_behind(run: "Run") -> bool:

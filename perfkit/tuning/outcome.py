@@ -61,6 +61,8 @@ class Tuning(Tabular):
             notes.append(
                 f"Agreement is {checked.measure} against f32, on {checked.frames} inputs that were "
                 f"not used to calibrate; {least} was required. It is not accuracy."
+                + " Strict allows no slack at the score threshold."
+                * ("boxes" in checked.measure)
             )
         return cls(
             goal=search.goal,
@@ -116,7 +118,7 @@ class Tuning(Tabular):
 
     def _tables(self) -> list[Table]:
         spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
-        answer = [("Answer", self.verdict), ("Config", self.best), ("Model", self.model.path.name)]
+        answer = [("Answer", self.verdict), ("Best", self.best), ("Model", self.model.path.name)]
         answer += [("Agreement with f32", self.agreement or "it is f32"), ("Time", spent)]
         rows = [
             (
@@ -167,7 +169,7 @@ def _verdict(search: "Search") -> str:
         leader, ratio, bounds = search.final
         span = interval_note(bounds)
         gain = "as quick as" if search.goal == "latency" else "the FPS of"
-        measured = f"{_label(leader.config)} gave {ratio:.2f}× {gain} the plain hint{span}"
+        measured = f"“{_label(leader.config)}” gave {ratio:.2f}× {gain} the plain hint{span}"
     if not winner.eligible:
         return f"No candidate counts, not even the default: it {default.outcome}."
     if limit and not search.track.within_limit(winner):

@@ -29,6 +29,7 @@ VIDEO_SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
 )
+_MODELS = (".onnx", ".pb", ".pt", ".tflite", ".xml")
 STILLS_RATE = 25
 
 SourceLike = storage.PathLike | int | Array | Iterable[Any]
@@ -38,6 +39,7 @@ class Source:
     """An open source of frames, to be read once. Arrays are BGR, as OpenCV gives them."""
 
     def __init__(self, source: SourceLike, threads: int = 1, live: bool | None = None) -> None:
+        refuse_a_model(source)
         self.name = addresses.name_of(source)
         # What opens this source a second time. An iterator can be read only once.
         self.again = source if isinstance(source, str | os.PathLike | Sized) else None
@@ -58,7 +60,8 @@ class Source:
             self._stills = source
         else:
             raise VideoError(
-                f"The source is {source!r:.60}; expected a path, an address, or arrays of pixels."
+                f"The source is a {type(source).__name__}; expected a path, an address, or "
+                "arrays of pixels."
             )
         self._decoder_of = functools.partial(
             Decoder, name=self.name, threads=threads, note=self.notes.append, live=live
@@ -163,6 +166,15 @@ class Source:
         self.close()
         for note in self.notes:
             warn(note)
+
+
+def refuse_a_model(source: object) -> None:
+    named = isinstance(source, str | os.PathLike) and not addresses.is_address(source)
+    if hasattr(source, "outputs") or (named and Path(source).suffix.lower() in _MODELS):  # type: ignore[arg-type]
+        raise VideoError(
+            f"{addresses.name_of(source)} is a model, where a video was expected. Check the order "
+            "of the arguments. The command `video` takes its model as --model."
+        )
 
 
 def is_several(source: object) -> bool:

@@ -31,6 +31,11 @@ def test_under_its_limit_a_paced_call_takes_its_own_time(clock):
     assert "faster than" not in repr(run) and run.summary()["rate"] == 50
 
 
+def test_a_short_paced_run_does_not_report_more_than_was_offered(clock):
+    run = pk.benchmark(lambda: clock.sleep(0.01), rate=5, seconds=1, clock=clock)
+    assert run.fps == pytest.approx(5) and "Paced FPS" in repr(run)
+
+
 def test_a_stall_counts_against_every_frame_that_waited(clock):
     calls = itertools.count()
     stall = lambda: clock.sleep(1.0 if next(calls) == 300 else 0.01)  # noqa: E731

@@ -80,7 +80,10 @@ def test_sweep_convert_models_and_report(spotter, tmp_path):
         ("bench spotter.xml --property NONSENSE=1", "NONSENSE"),
         ("bench spotter.xml --save spotter.bin --overwrite", "already an input"),
         ("video clip.mp4 --model spotter.xml --save clip.mp4 --overwrite", "already an input"),
-        ("video spotter.xml --model spotter.xml", "Cannot open spotter.xml"),
+        ("video spotter.xml clip.mp4", "takes its model as --model"),
+        ("capacity clip.mp4 spotter.xml", "Check the order"),
+        ("bench spotter.xm", "Did you mean 'spotter.xml'"),
+        ("sweep spotter.xml --scheduler http://127.0.0.1:1", "dashboard"),
         ("sweep spotter.xml --device GPU.7", "No row could be measured"),
         ("demo --video missing.mp4", "missing.mp4"),
     ],
@@ -131,3 +134,12 @@ def test_the_demo_finds_people_and_will_not_overwrite_itself(tmp_path):
         page = file.read()
     assert all(part in page for part in ("<video", "throughput", "cold against cached", "Devices"))
     assert cli(*words).returncode == 2
+
+
+def test_what_tune_found_can_be_used_at_once(spotter, clip, tmp_path):
+    words = ("--budget", 1, "--precision", "f32", "--streams", 1, "--best", tmp_path / "best.json")
+    (tmp_path / "said.json").write_text(json.dumps(answer("tune", spotter, clip, *words)))
+    for name in ("best.json", "said.json"):
+        assert (
+            answer("bench", spotter, "--config", tmp_path / name, "--max-frames", 4)["streams"] == 1
+        )

@@ -39,7 +39,7 @@ def check_whole(out):
 
 
 def statuses(result):
-    return [file.status for file in result.files]
+    return [file.status + " before" * file.earlier for file in result.files]
 
 
 def test_only_what_is_missing_or_changed_is_done_again(folder, spotter, tmp_path):
@@ -52,7 +52,7 @@ def test_only_what_is_missing_or_changed_is_done_again(folder, spotter, tmp_path
     def run(**more):
         return pk.run_folder(folder, spotter, out=out, detections=out, **more)
 
-    assert statuses(run(progress=interrupt)) == ["done", "done", "not done", "not done"]
+    assert statuses(run(progress=interrupt)) == ["done", "done", "waiting", "waiting"]
     stamp = (out / "1.mp4").stat().st_mtime_ns
     resumed = run(hint="latency")
     assert statuses(resumed) == ["done before"] * 2 + ["done"] * 2 and resumed.frames == 27
@@ -79,7 +79,7 @@ pk.run_folder({str(folder)!r}, {str(spotter)!r}, out={str(out)!r}, detections={s
         "video", folder, "--model", spotter, "--out", out, "--detections", out, "--json"
     )
     files = json.loads(done.stdout)["files"]
-    assert [file["status"] for file in files] == ["done before", "done", "done", "done"]
+    assert [file["earlier"] for file in files] == [True, False, False, False]
     check_whole(out)
 
 
@@ -196,10 +196,7 @@ def test_a_video_that_grows_or_goes_meanwhile_and_a_changed_task(folder, spotter
 
     with pytest.warns(pk.PerfkitWarning, match=r"2\.mkv failed"):
         assert run().files[0].frames == 11
-    assert [(file.status, file.frames) for file in run().files[:2]] == [
-        ("done", 30),
-        ("done before", 12),
-    ]
+    assert [(file.earlier, file.frames) for file in run().files[:2]] == [(False, 30), (True, 12)]
     Recording.nms_iou = 0.6
     assert statuses(run()) == ["done"] * 3
 
@@ -223,3 +220,10 @@ def test_workers_that_are_at_fault_cost_no_video(cluster_of, folder, spotter, tm
     said = "".join(str(warning.message) for warning in warned)
     assert all(part in said for part in ("127.0.0.2", "no such device", "127.0.0.3"))
     check_whole(out)
+
+
+@pytest.mark.filterwarnings("ignore::perfkit.errors.PerfkitWarning")
+def test_damage_is_still_said_on_the_next_run(spotter, tmp_path):
+    (tmp_path / "a.mp4").write_bytes(pk.SAMPLE_VIDEO.read_bytes()[:200_000])
+    for _ in range(2):
+        assert "cut off" in repr(pk.run_folder(tmp_path, spotter, detections=tmp_path / "out"))

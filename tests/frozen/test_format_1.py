@@ -24,7 +24,7 @@ def holds(now, then):
 def test_runs_open_whole(tmp_path):
     runs = pk.load_run(SAVED / "runs.json")
     figures = json.loads((SAVED / "figures.json").read_text())
-    assert holds([run.summary() for run in runs], figures)
+    assert holds(json.loads(json.dumps(runs.summary()))["runs"], figures)
     assert pk.load_run(SAVED / "run.json") == runs[1]
     again = json.loads(runs.save(tmp_path / "again.json").read_text())
     assert holds(again["runs"], json.loads((SAVED / "runs.json").read_text())["runs"])
@@ -48,4 +48,4 @@ def test_a_stage_csv_opens():
 def test_a_finished_folder_is_still_finished(tmp_path):
     shutil.copytree(SAVED / "out", tmp_path / "out")
     (file,) = pk.run_folder(SAVED / "in", SAVED / "model.xml", detections=tmp_path / "out").files
-    assert (file.status, file.frames) == ("done before", 12)
+    assert (file.status, file.earlier, file.frames) == ("done", True, 12)

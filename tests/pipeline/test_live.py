@@ -43,6 +43,10 @@ def test_an_overloaded_replay_accounts_for_every_frame(tmp_path):
     assert len(run.video.stages["preprocess"].lane) == run.frames
     assert f"{run.dropped} of 100 frames received" in repr(run)
     assert pk.load_run(run.save(tmp_path / "run.json")) == run
+    free = makers.run_of([1] * 100)
+    assert pk.compare(free, run).verdict == "inconclusive"
+    assert pk.Runs([free, run]).verdict.startswith("0 of 1 live")
+    assert pk.Runs([free, run]).best_tradeoffs == [True, False]
     assert pk.diagnose(run)["starved"].status == "not checked"
 
 
@@ -151,7 +155,7 @@ def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatc
     with pytest.warns(pk.PerfkitWarning, match="webcam 0 was lost") as warned:
         run = pk.run_video(0, spotter, max_frames=20)
     assert pauses == [0.25, 0.5, 1, 2, 4, 8, 8, 8] and len(warned) == 1
-    assert [(s["received"], len(s["gaps"])) for s in run.sources] == [(20, 1)]
+    assert [(s.received, len(s.gaps)) for s in run.sources] == [(20, 1)]
     with pytest.raises(pk.PerfkitError, match=r"Cannot open webcam 3\. Check that it is plugged"):
         pk.run_video("3", spotter)
 

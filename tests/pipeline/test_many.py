@@ -35,7 +35,7 @@ def test_each_source_gets_its_own_results_in_order(videos, spotter, tmp_path, mo
         assert {round(line["boxes"][0]["xyxy"][1] / 16) for line in own} == {n}
         pictures, _ = makers.read_video(tmp_path / f"a-{n}.mp4")
         assert (len(pictures), pictures[0].shape[1]) == (len(own), (128, 128, 256)[n])
-        assert (figures["frames"], figures["dropped"]) == (len(own), 0) and figures["age_ms"]["p50"]
+        assert (figures.frames, figures.dropped) == (len(own), 0) and figures.age_ms.p50
     assert pk.load_run(run.save(tmp_path / "run.json")) == run
     assert pk.report(run, tmp_path / "r.html").read_text().count("<video") == 3
 
@@ -56,8 +56,8 @@ def test_failing_sources_do_not_stop_the_rest(videos, spotter, tmp_path):
         run = pk.run_video(
             [tmp_path / "no.mp4", breaks(), videos[0]], spotter, out=tmp_path / "a.mp4"
         )
-    assert [source["frames"] for source in run.sources] == [0, 3, 10]
-    assert "no.mp4" in run.sources[0]["error"] and "LookupError: the driver" in repr(run)
+    assert [source.frames for source in run.sources] == [0, 3, 10]
+    assert "no.mp4" in run.sources[0].error and "LookupError: the driver" in repr(run)
     assert sorted(path.name for path in tmp_path.glob("*a-*")) == ["a-1.mp4", "a-2.mp4"]
     with pytest.raises(pk.PerfkitError, match=r"no\.mp4"):
         pk.run_video([tmp_path / "no.mp4", tmp_path / "nor.mp4"], spotter)
@@ -75,13 +75,13 @@ def test_a_list_of_images_is_still_one_source(spotter, tmp_path):
     for name in "ab":
         cv2.imwrite(str(tmp_path / f"{name}.png"), makers.square())
     run = pk.run_video([tmp_path / "a.png", tmp_path / "b.png"], spotter)
-    assert [source["frames"] for source in run.sources] == [2]
+    assert [source.frames for source in run.sources] == [2]
 
 
 def test_the_command_takes_several_and_replays_them(videos, spotter, tmp_path):
     done = makers.cli("video", *videos, "--model", spotter, "--live", "--seconds", 0.5, "--json")
     figures = json.loads(done.stdout)
-    assert figures["frames"] + figures["dropped"] == 15 and figures["age_ms"]["p50"] > 0
+    assert figures.frames + figures["dropped"] == 15 and figures["age_ms"]["p50"] > 0
     assert [source["name"] for source in figures["sources"]] == [video.name for video in videos]
 
 
