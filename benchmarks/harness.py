@@ -74,7 +74,7 @@ def make_clip(source, path, size, frames):
     """`frames` frames of the source at this size as H.264, starting over if it runs out."""
     with av.open(str(path), "w") as out:
         stream = out.add_stream("libx264", 10, {"preset": "veryfast", "crf": "23"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         count = 0
         while count < frames:
             with av.open(source) as clip:

@@ -72,7 +72,7 @@ class Config:
             if name not in FIELDS:
                 raise ConfigError(
                     f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
-                    f"The settings are {', '.join(FIELDS)}. help() lists a function's own arguments."
+                    f"The settings are {', '.join(FIELDS)}. For other arguments, see help()."
                 )
         return dataclasses.replace(self, **settings)
 

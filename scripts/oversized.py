@@ -36,7 +36,11 @@ def cases(folder):
     (folder / "huge.png").write_bytes(png(30_000, 30_000))
     with av.open(str(folder / "huge.mov"), "w") as out:
         stream = out.add_stream("png", 1)
-        stream.width, stream.height, stream.pix_fmt = 17_000, 15_000, "monob"
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (
+            17_000,
+            15_000,
+            "monob",
+        )
         packet = av.Packet(png(17_000, 15_000))
         packet.stream, packet.pts, packet.dts = stream, 0, 0
         out.mux(packet)

@@ -37,7 +37,10 @@ class Camera:
             self._rate = shown.average_rate
             options = {"preset": "veryfast", "tune": "zerolatency", "g": "10"}
             stream = out.add_stream("libx264", self._rate, options)
-            stream.width, stream.height = shown.width, shown.height
+            stream.codec_context.width, stream.codec_context.height = (
+                shown.codec_context.width,
+                shown.codec_context.height,
+            )
             for frame in source.decode(shown):
                 frame.pict_type = 0
                 out.mux(stream.encode(frame))

@@ -82,8 +82,8 @@ def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", rate=10, pts=N
         f"file:{path}", "w", extra.get("format"), container_options=extra.get("muxer")
     ) as out:
         stream = out.add_stream(codec, rate, extra.get("options", {}))
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         base = Fraction(1, 1000) if pts else 1 / Fraction(rate)
         stream.codec_context.time_base = base
         extra.get("setup", lambda _: None)(stream)

@@ -79,7 +79,10 @@ if hasattr(psutil.Process, "memory_maps"):
     assert all(word in said for word in ("Model-only FPS", "person", "compile_model", "camera"))
 
 
-def test_it_installs_from_a_git_url(install, tmp_path, need):
+def test_it_installs_from_a_git_url_on_a_new_python(install, tmp_path, need, monkeypatch):
+    """A newer Python gets newer libraries, whose API may differ."""
+    need(newest := shutil.which("python3.14"), "python3.14 on PATH")
+    monkeypatch.setattr(building.sys, "executable", newest)
     need((ROOT / ".git").exists(), "a git checkout")
     perfkit = install(f"perfkit @ git+{ROOT.as_uri()}") / "perfkit"
     quick = ["--model", "resnet-18", "--max-frames", "3", "--seconds", "0.2", "--json"]

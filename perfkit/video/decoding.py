@@ -29,6 +29,10 @@ _OPEN_S, _READ_S, STALL_S = 10, 20, 5
 _CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
 _JUMP_S = 10
 _LONGEST_BACKLOG = 600  # Frames.
+# Tags need not be UTF-8. From version 19, PyAV knows that, and has no such option.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+)
 
 
 def threads_for(width: int, height: int, most: int) -> int:
@@ -42,7 +46,7 @@ def open_container(address: str, live: bool = False) -> InputContainer:
         address,
         container_options=_CAMERA if camera else {},
         timeout=(_OPEN_S, STALL_S if camera or live else _READ_S),
-        metadata_errors="replace",
+        **_ANY_TAGS,
     )
 
 
@@ -95,11 +99,12 @@ class Decoder:
         except VideoError:
             self._container.close()
             raise
+        codec = self._stream.codec_context
         # Each frame thread holds a frame back. Up to 1080p, a live source can do without them.
         prompt = self.endless if live is None else live
-        small = self._stream.width * self._stream.height <= 1920 * 1088
-        self._stream.thread_type = "SLICE" if prompt and small else "AUTO"
-        self._stream.thread_count = threads_for(self._stream.width, self._stream.height, threads)
+        small = codec.width * codec.height <= 1920 * 1088
+        codec.thread_type = "SLICE" if prompt and small else "AUTO"
+        codec.thread_count = threads_for(codec.width, codec.height, threads)
         self._reformatter = VideoReformatter()
         self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
         self._damaged = 0
@@ -117,7 +122,7 @@ class Decoder:
         self.first_timestamp = Fraction(0)
         self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.
-        reordered = self.format == "avi" and self._stream.has_b_frames
+        reordered = self.format == "avi" and codec.has_b_frames
         self._packet_times: deque[int | None] = deque(maxlen=64 if reordered else 0)
 
     def _video_stream(self) -> av.VideoStream:
@@ -130,10 +135,10 @@ class Decoder:
             raise VideoError(f"{self._name} holds {kind}. Pass a video or an image.")
         best = container.streams.best("video")
         stream = next((s for s in streams if best and s.index == best.index), streams[0])
-        if stream.codec_context is None:
+        if (codec := stream.codec_context) is None:
             raise VideoError(f"{self._name} is in a codec that PyAV lacks. Convert it to H.264.")
-        if stream.width:
-            check_size(stream.width, stream.height, self._name)
+        if codec.width:
+            check_size(codec.width, codec.height, self._name)
         return stream
 
     def close(self) -> None:

@@ -81,7 +81,7 @@ def test_a_list_of_images_is_still_one_source(spotter, tmp_path):
 def test_the_command_takes_several_and_replays_them(videos, spotter, tmp_path):
     done = makers.cli("video", *videos, "--model", spotter, "--live", "--seconds", 0.5, "--json")
     figures = json.loads(done.stdout)
-    assert figures.frames + figures["dropped"] == 15 and figures["age_ms"]["p50"] > 0
+    assert figures["frames"] + figures["dropped"] == 15 and figures["age_ms"]["p50"] > 0
     assert [source["name"] for source in figures["sources"]] == [video.name for video in videos]
 
 

@@ -22,7 +22,11 @@ def test_the_output_is_what_browsers_play(annotate, clip):
     out = annotate(clip)
     with av.open(out) as container:
         stream = container.streams.video[0]
-        assert (stream.codec_context.name, stream.pix_fmt, stream.frames) == ("h264", "yuv420p", 20)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.frames) == (
+            "h264",
+            "yuv420p",
+            20,
+        )
         assert container.duration == 2_000_000
     with open(out, "rb") as file:
         data = file.read()
@@ -65,7 +69,11 @@ def test_non_square_pixels_and_out_height(annotate, tmp_path):
         annotate(write_video(tmp_path / "a.mp4", moving(2), setup=wide), out_height=48)
     ) as out:
         stream = out.streams.video[0]
-        assert (stream.width, stream.height, stream.sample_aspect_ratio) == (64, 48, Fraction(4, 3))
+        assert (
+            stream.codec_context.width,
+            stream.codec_context.height,
+            stream.sample_aspect_ratio,
+        ) == (64, 48, Fraction(4, 3))
 
 
 def test_boxes_labels_and_the_caption_are_drawn_and_leave_no_trail(annotate, tmp_path):

@@ -246,3 +246,11 @@ def test_a_url_with_an_end_is_a_file_from_any_server(server, spotter, tmp_path, 
     assert (run.frames, run.video.live) == (20, False)
     with av.open(str(tmp_path / "out.mp4")) as out:
         assert sum(frame.samples for frame in out.decode(audio=0)) > 90_000
+
+
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    path = write_video(
+        tmp_path / "a.mkv", moving(3), setup=lambda s: s.metadata.update(title="cafe")
+    )
+    path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert len(read(path)) == 3

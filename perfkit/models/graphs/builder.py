@@ -43,6 +43,7 @@ class Builder:
         gain = gamma / np.sqrt(self.weights[f"{norm}.running_var"] + 1e-5)
         bias = beta - self.weights[f"{norm}.running_mean"] * gain
         geometry = {"strides": [stride] * 2, "pads": [kernel.shape[-1] // 2] * 4}
+        geometry["kernel_shape"] = list(kernel.shape[2:])  # OpenCV 4 cannot work it out.
         return self.op("Conv", x, kernel * gain[:, None, None, None], bias, name=layer, **geometry)
 
     def linear(self, x: str, layer: str, name: str = "") -> str:

@@ -19,7 +19,9 @@ WIDTH, HEADS, LAYERS = 256, 8, 6
 def detr_resnet50(weights: Mapping[str, Array]) -> onnx.ModelProto:
     net = Builder(weights)
     features = backbone(net, "image", "model.backbone.conv_encoder.model.")
-    features = net.op("Conv", features, *net.parameters("model.input_projection"))
+    features = net.op(
+        "Conv", features, *net.parameters("model.input_projection"), kernel_shape=[1, 1]
+    )
     shape = net.op("Shape", features)
     positions = _positions(net, shape)
 
