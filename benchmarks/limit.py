@@ -30,8 +30,12 @@ def encode(clip):
     codec = av.CodecContext.create("libx264", "w")
     with av.open(clip) as container:
         stream = container.streams.video[0]
-        stream.thread_count = codec.thread_count = 1
-        codec.width, codec.height, codec.pix_fmt = stream.width, stream.height, "yuv420p"
+        stream.codec_context.thread_count = codec.thread_count = 1
+        codec.width, codec.height, codec.pix_fmt = (
+            stream.codec_context.width,
+            stream.codec_context.height,
+            "yuv420p",
+        )
         codec.time_base, codec.options = stream.time_base, dict(FAST)
         for frame in itertools.islice(container.decode(stream), 300):
             frame.pict_type = 0

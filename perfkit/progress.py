@@ -2,11 +2,21 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tqdm import tqdm
+
+
+class Bar(tqdm):  # type: ignore[type-arg]
+    """Plain tqdm leaves a thread behind, and on some Pythons a process that watches its lock."""
+
+    monitor_interval = 0
+
+
+Bar.set_lock(threading.RLock())
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ def listening(progress: bool | Listener) -> Iterator[Listener]:
     shape = "{desc} {bar:20} {elapsed}{postfix}"
     # A log gets a line now and then; a screen gets a bar that clears itself.
     pause = 0.5 if live else 10
-    with tqdm(bar_format=shape, leave=False, mininterval=pause, miniters=0, delay=pause) as bar:
+    with Bar(bar_format=shape, leave=False, mininterval=pause, miniters=0, delay=pause) as bar:
 
         def show(update: Progress) -> None:
             picture.show(update)

@@ -98,3 +98,13 @@ def test_a_quota_below_the_cores_is_recorded_and_reported(monkeypatch):
 def test_numbers_show_three_digits():
     shown = [tables.number(value) for value in (0.012345, 9.999, 209.4, 12345.6, 0, None)]
     assert shown == ["0.0123", "10.0", "209", "12,346", "0", "–"]
+
+
+def test_a_progress_bar_leaves_no_thread_or_process_without_fork():
+    code = """
+import multiprocessing, threading, psutil, perfkit as pk
+multiprocessing.set_start_method("spawn")
+pk.benchmark(lambda: None, max_frames=3, progress=True)
+print(psutil.Process().children(), threading.active_count())
+"""
+    assert python(code) == "[] 1"

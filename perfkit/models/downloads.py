@@ -7,16 +7,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from perfkit import storage
 from perfkit.errors import DownloadError, ModelError, gist
 from perfkit.models import files
+from perfkit.progress import Bar
 
 _REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
 
 
-class CalmBar(tqdm):  # type: ignore[type-arg]
+class CalmBar(Bar):
     """Plain text, twice a second at most, and only if the download lasts over a second."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
