@@ -4,6 +4,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import harness
@@ -41,11 +42,24 @@ def ages(options, folder):
     twice = 2 * pk.benchmark(options.model, device="CPU", hint="throughput", seconds=2).fps
     fast = Replay("replay", options.video, twice, 10**6, 0)
     overloaded(f"The model, a replay at {twice:.0f} FPS", fast, options.model, options.seconds)
+    many = [Replay("", options.video, twice / 8, 10**6, n / 8) for n in range(8)]
+    overloaded(
+        f"The model, eight at {twice / 8:.0f} FPS each", many, options.model, options.seconds
+    )
     slow = "detr-resnet-50"
     overloaded("DETR, a replay at 25 FPS", Replay("replay", options.video, 25, 10**6, 0), slow, 30)
     if shutil.which("mediamtx"):
         with Camera(pk.SAMPLE_VIDEO, folder) as camera:
             overloaded("DETR, RTSP, recording", camera.address, slow, 30, out=folder / "out.mp4")
+
+
+def decoder(options, _):
+    """A camera so fast that its decoder has to compete with inference for a core."""
+    start = time.perf_counter()
+    rate = 0.4 * sum(1 for _ in Replay("", options.video, 1, 2000, 0))
+    rate /= time.perf_counter() - start
+    fast = Replay("replay", options.video, rate, 10**6, 0)
+    overloaded(f"The model, decoding {rate:.0f} FPS", fast, options.model, options.seconds)
 
 
 def eight(options, _):
@@ -82,10 +96,10 @@ def eight(options, _):
 
 
 def main():
-    options = harness.arguments(__doc__, rounds=8, seconds=20.0, parts="ages,eight")
+    options = harness.arguments(__doc__, rounds=8, seconds=20.0, parts="ages,decoder,eight")
     with tempfile.TemporaryDirectory() as folder:
         for part in options.parts.split(","):
-            {"ages": ages, "eight": eight}[part](options, Path(folder))
+            {"ages": ages, "decoder": decoder, "eight": eight}[part](options, Path(folder))
 
 
 if __name__ == "__main__":

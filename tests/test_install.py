@@ -29,6 +29,7 @@ def install(tmp_path, monkeypatch, request):
     """Install a requirement with the core dependencies only. Gives the folder of its programs."""
     pytest.importorskip("uv")
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.chdir(tmp_path)
 
     def make(requirement):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sized
@@ -21,6 +22,7 @@ from perfkit.video.frames import Frame
 from perfkit.video.sources import Source, SourceLike
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
+CATCH_UP_S = 0.25  # The longest that inference stands back for a decoder.
 _RECORDED = (os.PathLike, Sized)  # A path, as text or not, or pictures that are all there.
 
 
@@ -61,6 +63,9 @@ class Feed:
         self._lost: str | None = None  # Why the camera is away, while it is.
         self._last_due: float | None = None
         self._pause_s = FIRST_PAUSE_S
+        self._overloaded_at = -math.inf
+        self._bursty = False  # Then frames are read well before their turn, and only seem stale.
+        self.fell_behind = False
 
     def read(self) -> None:
         try:
@@ -159,7 +164,8 @@ class Feed:
         elif source.decoder and self.endless:
             arrivals = Arrivals(self._shared.clock, source.decoder.timed)
             source.decoder.reading = arrivals.reading
-            self._receive(self._paced(frames) if source.decoder.bursty else frames, arrivals)
+            self._bursty = source.decoder.bursty
+            self._receive(self._paced(frames) if self._bursty else frames, arrivals)
         elif self.sets_its_own_pace:
             self._receive(frames, Arrivals(self._shared.clock))
         else:
@@ -176,15 +182,35 @@ class Feed:
 
     def _replay(self, frames: Iterator[Frame]) -> None:
         shared = self._shared
-        start = shared.began
+        start, withheld = shared.began, None
         for frame in frames:
             due, decoded = shared.began + frame.time, shared.clock()
             shared.crew.sleep(due - decoded)
-            shared.inbox.offer(Job(self.index, frame, due, {"decode": (start, decoded)}))
+            job = Job(self.index, frame, due, {"decode": (start, decoded)})
+            withheld = None if self._offer(job) else job
             self.received += 1
             # As with a camera, the next frame cannot be decoded before it is due.
             shared.crew.sleep(due + float(frame.duration) - shared.clock())
             start = shared.clock()
+        if withheld:  # No newer one is coming.
+            shared.inbox.offer(withheld)
+
+    def _offer(self, job: Job) -> bool:
+        """Offer a frame, unless the source is overloaded and its next frame is already due.
+
+        The decoder shares the cores with inference. If it loses that race, its backlog grows
+        without end, so stale frames are dropped here until it has caught up.
+        """
+        shared = self._shared
+        now = shared.clock()
+        late = 0.0 if self._bursty else now - job.due
+        self.fell_behind |= late > 1 + job.frame.duration
+        stale = 0 < job.frame.duration < late and self.received + 1 != shared.max_frames
+        if stale and now - self._overloaded_at < CATCH_UP_S:
+            return False
+        if shared.inbox.offer(job):
+            self._overloaded_at = now
+        return True
 
     def _paced(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         began = self._shared.clock()
@@ -209,7 +235,7 @@ class Feed:
             start = Fraction(max(0, round(1e6 * (due - shared.began))), 10**6)
             frame = dataclasses.replace(frame, index=self.received, start=start)
             decode = (now if arrivals.read_at is None else arrivals.read_at, now)
-            shared.inbox.offer(Job(self.index, frame, due, {"decode": decode}))
+            self._offer(Job(self.index, frame, due, {"decode": decode}))
             self.received, self._last_due = self.received + 1, due
             if self.received == shared.max_frames:
                 return

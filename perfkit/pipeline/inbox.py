@@ -31,16 +31,17 @@ class Inbox:
             self._waiting[job.source].append(job)
             self._news.put(True)
 
-    def offer(self, job: Job) -> None:
-        """Put a live frame in its source's one slot, in place of any that is still there."""
+    def offer(self, job: Job) -> bool:
+        """Put a live frame in its source's one slot. Did it replace one that was still there?"""
         with self._lock:
             if job.source not in self._open:
                 raise Stopped
             if slot := self._waiting[job.source]:
                 slot[0] = job
-            else:
-                slot.append(job)
-                self._news.put(True)
+                return True
+            slot.append(job)
+            self._news.put(True)
+            return False
 
     def end(self, source: int) -> None:
         with self._lock:

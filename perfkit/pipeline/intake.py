@@ -17,6 +17,10 @@ from perfkit.video.sources import SourceLike, is_several, refuse_a_model
 
 DECODE_AHEAD = 4
 MOST_SOURCES = 512
+BEHIND = (
+    "Decoding fell more than a second behind a live source, which a faster model will not mend. "
+    "Ask for a smaller picture or a lower frame rate, or run fewer sources."
+)
 
 
 class Intake:
@@ -96,7 +100,10 @@ class Intake:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(n for f in self.feeds if f.source for n in f.source.notes))
+        notes = [note for feed in self.feeds if feed.source for note in feed.source.notes]
+        if any(feed.fell_behind for feed in self.feeds):
+            notes.append(BEHIND)
+        return list(dict.fromkeys(notes))
 
     @property
     def expected(self) -> int | None:

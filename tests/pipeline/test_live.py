@@ -3,6 +3,8 @@
 import json
 import threading
 import time
+from fractions import Fraction
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,6 +18,7 @@ from perfkit.pipeline.inbox import Inbox
 from perfkit.pipeline.jobs import Job
 from perfkit.pipeline.threads import Crew
 from perfkit.video.addresses import name_of
+from perfkit.video.frames import Frame
 from tests import makers
 
 
@@ -89,6 +92,53 @@ def test_a_slot_keeps_the_newest_and_sources_take_turns():
     order = [(job.source, job.frame) for job in taken]
     assert order == [(0, 0), (1, 3), (0, 1), (2, 9), (1, 7), (0, 2), (0, 3)]
     assert inbox.take(timeout=0.01) is None
+
+
+def replayed(stall_s, taken_until):
+    """The frames offered by a 100 FPS replay whose 11th is slow to decode, on a made-up clock."""
+    now, offered = [0.0], []
+
+    def sleep(seconds):
+        now[0] += max(0.0, seconds)
+
+    def offer(job):
+        offered.append(job.frame.index)
+        return job.frame.index > taken_until
+
+    def frames():
+        for index in range(100):
+            sleep(stall_s if index == 10 else 0.002)
+            step = Fraction(1, 100)
+            yield Frame((makers.square(),), index=index, start=index * step, duration=step)
+
+    crew, inbox = SimpleNamespace(sleep=sleep), SimpleNamespace(offer=offer)
+    feed = feeds.Feed(0, [], feeds.Shared(crew, inbox, lambda: now[0], True, None, None, 1, True))
+    feed._replay(frames())
+    assert feed.received == 100
+    return sorted(set(range(100)) - set(offered)), feed.fell_behind
+
+
+def test_stale_frames_give_way_to_the_decoder_only_under_overload():
+    assert replayed(0.002, taken_until=0) == ([], False)
+    assert replayed(0.055, taken_until=100) == ([], False)
+    assert replayed(0.055, taken_until=0) == ([10, 11, 12, 13, 14, 15], False)
+
+
+def test_a_decoder_that_never_catches_up_still_gives_frames_and_the_last():
+    withheld, fell_behind = replayed(3, taken_until=0)
+    assert fell_behind and withheld == list(range(11, 99))
+
+
+def test_a_run_says_when_decoding_fell_behind(spotter):
+    class Stalling(list):
+        def __iter__(self):
+            for index, picture in enumerate(super().__iter__()):
+                time.sleep(1.3 if index == 2 else 0)
+                yield picture
+
+    with pytest.warns(pk.PerfkitWarning, match="Decoding fell"):
+        run = pk.run_video(Stalling([makers.square()] * 4), spotter, live=True)
+    assert "Decoding fell more than a second behind" in repr(run)
 
 
 def lags(arrive_every, stamp_every, decode_s, timed=True, count=200):
