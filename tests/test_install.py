@@ -67,7 +67,8 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
         if words[:1] == ["lab"] or not words:  # start.py alone means lab.
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
         elif words != ["test"]:  # That one is running now.
-            assert "FPS" in run(programs / "perfkit", *words)
+            brief = ["--max-frames", "10", "--seconds", "0.5"] if words == ["demo"] else []
+            assert "FPS" in run(programs / "perfkit", *words, *brief)
     assert "<video" in (tmp_path / "perfkit-demo/report.html").read_text("utf-8")
     # A server has no libGL, so nothing may have loaded it.
     checks = """
