@@ -1,5 +1,6 @@
 """A thread that reads the sensors beside a run, for less than 1% of a core."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -53,9 +54,5 @@ class Monitor:
         if not self._wanted:
             return None
         rows = list(self._rows)  # The thread may still be adding to them.
-        names = dict.fromkeys(name for _, values in rows for name in values)
-        return Readings(
-            tuple(round(at - origin, 4) for at, _ in rows),
-            {name: tuple(values.get(name) for _, values in rows) for name in names},
-            tuple(self._nvidia.reasons),
-        )
+        reasons = tuple(self._nvidia.reasons)
+        return dataclasses.replace(Readings.of(rows, origin), throttle_reasons=reasons)

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -12,18 +11,26 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from perfkit import runtimes, storage
+from perfkit import artifacts, runtimes
 from perfkit.config import Config
 from perfkit.errors import ConfigError, ModelError, PerfkitError, gist, require, warn
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
 from perfkit.tensors import Array, PixelInput
-from perfkit.video.sources import SAMPLE_VIDEO, Source
+from perfkit.video.addresses import name_of
+from perfkit.video.sources import SAMPLE_VIDEO
 from perfkit.worker import Worker
 
 RECIPE = 1  # Part of the hash: raise it when `_quantize` changes.
 MOST_FRAMES = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class Several:
+    """Videos to calibrate one model on together."""
+
+    videos: Sequence[Path]
 
 
 def as_asked(
@@ -49,20 +56,26 @@ def int8(model: Model, data: Any, tell: Listener) -> Model:
     )
     for array in (array for sample in samples for array in sample):
         key.update(np.ascontiguousarray(array).data)
-    xml = storage.home() / "models" / "int8" / f"{key.hexdigest()[:24]}.xml"
-    if not _whole(xml):
+
+    def make(folder: Path) -> None:
         tell(Progress("Quantising"))
         try:
             with Worker() as worker:  # NNCF prints, takes much memory, and cannot be interrupted.
-                worker.call(_quantize, model, samples, pixel, xml)
+                worker.call(_quantize, model, samples, pixel, folder / "model.xml")
         except PerfkitError as error:
             raise ModelError(
                 f"NNCF could not quantise {model.name}: {gist(error)}. Use another precision."
             ) from error
+
+    xml = artifacts.cached("int8", key.hexdigest(), make) / "model.xml"
+    return stored_at(model, xml, warn(note) if data is None else note)
+
+
+def stored_at(model: Model, xml: Path, note: str) -> Model:
+    """The model as its INT8 copy in `xml`, with a note on how that was calibrated."""
+    quantized = {**model._metadata, "quantized": "int8"}
     return dataclasses.replace(
-        model._stored_at(xml),
-        _metadata={**model._metadata, "quantized": "int8"},
-        notes=(*model.notes, warn(note) if data is None else note),
+        model._stored_at(xml), _metadata=quantized, notes=(*model.notes, note)
     )
 
 
@@ -74,29 +87,19 @@ def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
             f"INT8 is calibrated on real inputs, and {model.name} does not take one image. "
             "Pass typical arrays with inputs=."
         )
-    frames, _ = inputs.spread(model, SAMPLE_VIDEO if data is None else data)
+    videos = data.videos if isinstance(data, Several) else [SAMPLE_VIDEO if data is None else data]
+    frames = [frame for video in videos for frame in inputs.spread(model, video)[0]]
     frames = frames[:: -(-len(frames) // MOST_FRAMES)]
     if data is None:
         origin = "the sample clip, since no video file was given; your own footage suits it better"
     else:
-        with Source(data) as source:
-            origin = source.name
-    return [
-        [frame] for frame in frames
-    ], f"INT8 was calibrated on {len(frames)} frames of {origin}."
+        origin = name_of(videos[0]) if len(videos) == 1 else f"{len(videos)} videos"
+    return [[each] for each in frames], f"INT8 was calibrated on {len(frames)} frames of {origin}."
 
 
 def _pixel_input(model: Model) -> PixelInput:
     port = model.inputs[0]
     return model.task._pixel_input(port) if model.task else PixelInput(port)
-
-
-def _whole(xml: Path) -> bool:
-    try:
-        sizes = [file.stat().st_size for file in (xml, xml.with_suffix(".bin"))]
-        return xml.with_suffix(".sizes").read_text() == str(sizes)
-    except OSError:
-        return False
 
 
 def _quantize(
@@ -110,14 +113,7 @@ def _quantize(
     dataset = nncf.Dataset(samples, lambda sample: [pixel.apply(sample[0])] if pixel else sample)
     kind = nncf.ModelType.TRANSFORMER if _has_attention(graph) else None
     small = nncf.quantize(graph, dataset, subset_size=len(samples), model_type=kind)
-    xml.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=xml.parent) as folder:
-        drafts = [Path(folder, "model.xml"), Path(folder, "model.bin")]
-        ov.save_model(small, drafts[0], compress_to_fp16=False)
-        sizes = [draft.stat().st_size for draft in drafts]
-        for draft in drafts:
-            storage.commit(draft, xml.with_suffix(draft.suffix))
-    storage.write_text(xml.with_suffix(".sizes"), str(sizes), overwrite=True)
+    ov.save_model(small, xml, compress_to_fp16=False)
 
 
 def _has_attention(graph: ov.Model) -> bool:

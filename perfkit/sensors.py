@@ -1,8 +1,6 @@
 """Reading the machine. A reader returns what it can read, and leaves out the rest."""
 
 import contextlib
-import os
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,18 +29,10 @@ class Load:
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root, self._process = root, psutil.Process()
-        self._mine: set[int] | None = None
-        if sys.platform == "linux":
-            self._mine = os.sched_getaffinity(0)
-        self._last = self._counters()
+        self._last, self._times = self._counters(), processor.CpuTimes.now()
 
     def _counters(self) -> Values:
-        found = {"wall": time.perf_counter(), "own": time.process_time()}
-        with contextlib.suppress(*_UNREADABLE):
-            every = enumerate(psutil.cpu_times(percpu=True))
-            cores = [times for index, times in every if not self._mine or index in self._mine]
-            found["busy"] = sum(t.user + t.system + getattr(t, "nice", 0) for t in cores)
-            found["stolen"] = sum(t.steal for t in cores)  # type: ignore[attr-defined]
+        found = {"wall": time.perf_counter()}
         for name in ("sys/fs/cgroup/cpu.stat", "sys/fs/cgroup/cpu/cpu.stat"):
             with contextlib.suppress(*_UNREADABLE):
                 stat = dict(line.split() for line in (self._root / name).read_text().splitlines())
@@ -57,12 +47,8 @@ class Load:
         now, before = self._counters(), self._last
         self._last = now
         since = {key: value - before[key] for key, value in now.items() if key in before}
-        whole = since["wall"] * processor.visible_cores() / 100
-        values = {"cpu_own": since["own"] / whole}
-        if since.get("busy"):  # Some sandboxes show counters that never move.
-            values["cpu_others"] = max(0.0, since["busy"] - since["own"]) / whole
-            if "stolen" in since:
-                values["cpu_stolen"] = since["stolen"] / whole
+        earlier, self._times = self._times, processor.CpuTimes.now()
+        values = self._times.shares_since(earlier) | {"reference_ms": processor.reference_ms()}
         if since.get("nr_periods"):
             values["cpu_throttled"] = 100 * since["nr_throttled"] / since["nr_periods"]
         if since.get("ready", 0) > 0:  # It falls when a thread ends.

@@ -124,3 +124,31 @@ def run_of(*rounds_ms, name="model", warmup=0, **settings):
 def cli(*words, **options):
     command = [sys.executable, "-m", "perfkit", *map(str, words)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def failing():
+    """Gives the mean of each channel, and fails inside the runtime on a white frame."""
+    x = image()
+    means = ops.reduce_mean(x, [2, 3])
+    white = ops.convert(ops.greater(ops.reduce_min(means, [1]), np.float32(250)), np.int64)
+    shape = ops.concat([ops.constant([1]), ops.add(white, np.int64(3))], 0)
+    return ov.Model([ops.reshape(ops.reshape(means, shape, False), [1, 3], False)], [x], "failing")
+
+
+def counter():
+    """A stateful model, which gives the number of frames that came before this one."""
+    x = image()
+    before = ops.read_value(ops.constant(np.zeros((1, 1), np.float32)), "count", np.float32, [1, 1])
+    seen = ops.add(before, ops.minimum(ops.reduce_min(ops.abs(x), [0, 1, 2, 3]), np.float32(0)))
+    keep = ops.assign(ops.add(seen, np.float32(1)), "count")
+    return ov.Model([ops.result(seen)], [keep], [x], "counter")
+
+
+def convolving():
+    """A tiny classifier that NNCF can quantise."""
+    random, x = np.random.default_rng(0), image((-1, 3, 32, 32))
+    y = x
+    for channels in (3, 16):
+        weights = np.float32(random.normal(0, 0.2, (16, channels, 3, 3)))
+        y = ops.relu(ops.convolution(y, weights, [1, 1], [1, 1], [1, 1], [1, 1]))
+    return ov.Model([ops.reduce_mean(y, [2, 3])], [x], "tiny")

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import threading
@@ -8,14 +9,25 @@ import pytest
 import perfkit as pk
 from perfkit import sizing
 from perfkit.results.cameras import Capacity, Trial
+from perfkit.results.contention import Contention
 from tests import makers
 
+RUN = makers.run_of([1])
 
-def answer(passes, most=128):
+
+def answer(passes, most=128, others=0.0):
     trials = []
 
     def recorded(count):
-        trials.append(Trial(count, 1, 0, passes(count), None))
+        trials.append(
+            Trial(
+                count,
+                1,
+                0,
+                passes(count),
+                dataclasses.replace(RUN, contention=Contention(5, others)),
+            )
+        )
         return trials[-1].passed
 
     sizing.search(recorded, most)
@@ -44,7 +56,9 @@ def test_a_slow_task_sets_the_limit(clip, tmp_path):
     found = pk.capacity(
         makers.channel_means(), clip, task=Slow(), fps=8, max_age_ms=5000, seconds=3
     )
-    assert found.cameras <= 2 and not found.trials[0].run.video.sources[0].error
+    # One camera takes 40% of the task's time, and three would take 120%.
+    assert found.cameras in (1, 2) and not found.trials[0].run.video.sources[0].error
+    assert all(trial.drop_rate > 0.05 for trial in found.trials if trial.cameras > 2)
     for trial in found.trials:  # 24 frames each, from a clip of 20.
         assert [source.received for source in trial.run.sources] == [24] * trial.cameras
         assert trial.passed == (trial.run.dropped == 0)
@@ -68,3 +82,10 @@ def test_a_trial_that_crashes_is_one_that_failed(clip):
     found = pk.capacity(makers.channel_means(), clip, task=Greedy(), **options)
     assert found.cameras == 1 and "With 2: The worker process crashed" in repr(found)
     assert found.plot() and json.dumps(found.summary())
+
+
+def test_a_limit_that_other_programs_set_is_inconclusive():
+    busy = answer(lambda count: count <= 3, others=0.4)
+    assert busy.verdict.startswith("Inconclusive, since the machine was busy: at least 3 cameras")
+    assert "other programs took 40%" in repr(busy) and busy.summary()["inconclusive"]
+    assert answer(lambda count: count <= 3, others=0.02).verdict == "3 cameras at 10 FPS"

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
 import types
 
 import psutil
@@ -83,3 +84,37 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_model_is_touched(
     monkeypatch.setattr(storage.Path, "touch", refuse)
     with pytest.raises(pk.PerfkitError, match="Cannot write.*Permission denied"):  # noqa: RUF043
         pk.run_video(clip, "no-such-model", out=tmp_path / "out.mp4")
+
+
+ADDRESS = "rtsp://admin:" + "hunter2@cam/main"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: pk.run_folder(ADDRESS, detections="out"),
+        lambda: pk.import_log(ADDRESS),
+        lambda: pk.report(ADDRESS, "page.html"),
+        lambda: pk.report(ADDRESS + ".ipynb", "page.html"),
+        lambda: pk.load_run(ADDRESS),
+        lambda: pk.load_trace(ADDRESS),
+        lambda: pk.load_model(ADDRESS),
+        lambda: pk.load_model(makers.spotter(), labels=ADDRESS),
+        lambda: pk.benchmark(makers.spotter(), inputs=ADDRESS + ".npy"),
+        lambda: pk.compare(ADDRESS + ".json", ADDRESS + ".json"),
+    ],
+)
+def test_no_traceback_shows_a_password(call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(pk.PerfkitError) as caught:
+        call()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("depth", [200, 900, 5000])
+def test_a_saved_run_with_deeply_nested_lists_is_refused(tmp_path, depth):
+    text = makers.run_of([1]).save(tmp_path / "a.json").read_text()
+    nested = '"environment":{"x":' + "[" * depth + "]" * depth + "}"
+    (tmp_path / "a.json").write_text(text.replace('"environment":{}', nested))
+    with pytest.raises(pk.PerfkitError, match=r"a\.json is"):
+        repr(pk.load_run(tmp_path / "a.json"))

@@ -100,7 +100,15 @@ def test_a_runs_figures_follow_from_its_steady_samples(durations, warmup):
     assert [min(durations), *known, max(durations)] == sorted(
         [min(durations), *known, max(durations)]
     )
-    assert run.fps_interval is None or run.fps_interval[0] <= run.fps <= run.fps_interval[1]
+    assert (run.fps_interval is None) == (len(durations) < 3)
+
+
+@pytest.mark.parametrize("rounds", [1, 3, 12])
+def test_a_95_percent_interval_holds_the_true_fps_about_that_often(rounds):
+    dice, true_fps = np.random.default_rng(0), 1e3 / (10 * np.exp(0.2**2 / 2))
+    runs = (makers.run_of(*(10 * dice.lognormal(0, 0.2, (rounds, 80)))) for _ in range(600))
+    held = [low <= true_fps <= high for low, high in (run.fps_interval for run in runs)]
+    assert 0.92 <= np.mean(held) <= 0.98
 
 
 @PROPERTY

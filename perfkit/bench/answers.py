@@ -1,5 +1,6 @@
 """What a configuration answers on some inputs, to hold against another's answers."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from perfkit.results.predictions import Classes, Detections
 from perfkit.tasks import agreement, outputs
 from perfkit.tasks.fitting import View
 from perfkit.tasks.images import SuperResolution
+from perfkit.tasks.task import Task
 from perfkit.tensors import Array
 from perfkit.video.frames import Frame
 
@@ -22,24 +24,51 @@ GENERATED = 8
 
 
 def answers(model: Model, config: Config, frames: Sequence[Array] | None) -> list[Any]:
-    """A result for each fitted frame, or for generated inputs. NaN in any of them is an error."""
-    config = config.replace(batch=None, streams=None, requests=None, hint="latency")
+    """A result for each fitted frame, or for generated inputs. NaN in any of them is an error.
+
+    They come from this very config, with its batch, its requests and its cache.
+    """
     opened = open_session(model.fixed(config), config, True, time.perf_counter)
-    task, results = model.task and agreement.lenient(model.task), []
+    count, batch = len(frames) if frames else GENERATED, opened.batch
+    by_call: dict[int, list[Array]] = {}
     with opened.session as session:
-        for index in range(len(frames) if frames else GENERATED):
-            session.fill(
-                0, [frames[index]] if frames else inputs.generate(session.inputs(0), index)
-            )
-            session.infer()
-            result: Any = outputs.split(session.outputs(0), opened.batch)[0]
-            if outputs.has_nan(result):
-                raise ModelError("Its outputs hold NaN.")
-            if task and frames:
-                height, width, _ = frames[index].shape
-                picture = np.ascontiguousarray(np.broadcast_to(frames[index], (height, width, 3)))
-                value = task.decode(result, View.of(Frame((picture,)), width, height, "stretch"))
-                if isinstance(value, Detections | Classes) or isinstance(task, SuperResolution):
-                    result = value
-            results.append(result)
-    return results
+        session.on_done(lambda token: by_call.update({token[0]: session.outputs(token[1])}))
+        # Whole groups of requests: a device that batches them would wait for the rest.
+        for call in range(session.requests * math.ceil(count / batch / session.requests)):
+            request = session.acquire()
+            indices = [(call * batch + place) % count for place in range(batch)]
+            if frames:
+                session.fill(request, [np.stack([frames[index] for index in indices])])
+            else:
+                session.fill(request, _generated(session.inputs(request), indices))
+            session.submit((call, request))
+        session.wait()
+    raw = [each for call in sorted(by_call) for each in outputs.split(by_call[call], batch)][:count]
+    if any(map(outputs.has_nan, raw)):
+        raise ModelError("Its outputs hold NaN.")
+    if not frames or not model.task:
+        return raw
+    task = agreement.lenient(model.task)
+    return [_decoded(task, each, pixels) for each, pixels in zip(raw, frames, strict=True)]
+
+
+def _generated(buffers: Sequence[Array], indices: Sequence[int]) -> list[Array]:
+    """The inputs for these frames. Each frame gets the same values at any batch size."""
+
+    def values(place: int, buffer: Array) -> Array:
+        if buffer.ndim < 2:
+            return inputs.generate([buffer], place)[0]
+        row = buffer[: len(buffer) // len(indices)]
+        seeds = (index * len(buffers) + place for index in indices)
+        return np.concatenate([inputs.generate([row], seed)[0] for seed in seeds])
+
+    return [values(place, buffer) for place, buffer in enumerate(buffers)]
+
+
+def _decoded(task: Task, raw: list[Array], pixels: Array) -> Any:
+    """The task's result if there is a measure of agreement for it, or else the raw outputs."""
+    height, width, _ = pixels.shape
+    picture = np.ascontiguousarray(np.broadcast_to(pixels, (height, width, 3)))
+    value = task.decode(raw, View.of(Frame((picture,)), width, height, "stretch"))
+    known = isinstance(value, Detections | Classes) or isinstance(task, SuperResolution)
+    return value if known else raw

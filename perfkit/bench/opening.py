@@ -1,8 +1,9 @@
 """Opening a session, with reading and compiling timed apart and any batch checked."""
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from perfkit import hardware, runtimes
 from perfkit.bench.loops import Clock
 from perfkit.config import Config
-from perfkit.errors import ModelError, PerfkitWarning
+from perfkit.errors import ConfigError, ModelError, PerfkitWarning, warn
 from perfkit.models import inputs, shapes
 from perfkit.models.model import Model
 from perfkit.results.run import Run
@@ -36,6 +37,8 @@ class Opened:
 
     def run(self, notes: Sequence[str] = (), **measured: Any) -> Run:
         """The record of what was measured in this session, which must still be open."""
+        if measured.get("status", "ok") == "ok":
+            self.session.check_cache()
         obtained = dataclasses.replace(self.session.obtained(), batch=self.batch)
         if self.model.quantized:
             obtained = dataclasses.replace(obtained, precision="int8")
@@ -60,14 +63,35 @@ def open_session(
     """Compile a model whose shapes are fixed. With `as_pixels`, image inputs take u8 NHWC."""
     runtime = runtimes.adapter(config.runtime)
     runtime.check(config)
+    asked, config = config, _for_one_state(model, config) if model._stateful else config
     pixels = pixel_inputs(model) if as_pixels else []
     shapes.check_requests(taken_as(model, pixels), config.requests or 1)
-    _ = model.hash  # Remembered from here on. It is perfkit's cost, and no part of the compile.
     start = clock()
     graph = runtime.read(model, pixels, config)
-    read = clock()
-    session = runtime.compile(graph, model, pixels, config, layers)
-    return Opened(session, model, config, _batch(model, config), read - start, clock() - read)
+    read_s, compiling = clock() - start, []
+
+    @contextlib.contextmanager
+    def timed() -> Iterator[None]:
+        began = clock()
+        try:
+            yield
+        finally:  # A device that failed first took the user's time too.
+            compiling.append(clock() - began)
+
+    session = runtime.compile(graph, model, pixels, config, layers, timed)
+    return Opened(session, model, asked, _batch(model, config), read_s, sum(compiling))
+
+
+def _for_one_state(model: Model, config: Config) -> Config:
+    """Each request of a stateful model has a state of its own, so frames must all take one."""
+    if _batch(model, config) > 1:
+        raise ConfigError(
+            f"{model.name} keeps a state from frame to frame, so it cannot take a batch of frames. "
+            "Use batch 1."
+        )
+    if (config.requests or 1) > 1:
+        warn(f"{model.name} keeps a state from frame to frame, so it gets only one request.")
+    return config.replace(requests=1)
 
 
 def check_batch(opened: Opened, as_pixels: bool) -> None:

@@ -16,7 +16,9 @@ from perfkit.errors import ConfigError, warn
 from perfkit.models.loading import ModelLike, is_function, load_with
 from perfkit.models.model import Model
 from perfkit.monitor import Monitor
+from perfkit.processor import CpuTimes
 from perfkit.progress import Listener, Progress, listening
+from perfkit.results.contention import Contention
 from perfkit.results.run import Load, Run, Status
 from perfkit.results.samples import Samples
 from perfkit.tasks import outputs
@@ -56,9 +58,10 @@ def benchmark(
                 model, {"config": config, "inputs": inputs, "profile": profile or None, **settings}
             )
             with Monitor(monitor) as watching:
-                loop = loops.BlockingLoop(model, clock)
+                loop, before = loops.BlockingLoop(model, clock), CpuTimes.now()
                 status = _drive(loop, clock, seconds, max_frames, load, tell)
-            run = callable_run(model, loop.recorder.samples())
+                contention = Contention.since(before)
+            run = callable_run(model, loop.recorder.samples(), contention)
             readings = watching.readings(loop.recorder.origin)
             return dataclasses.replace(run, status=status, readings=readings, load=load)
         loaded, asked = load_with(model, config, settings)
@@ -68,9 +71,11 @@ def benchmark(
         )  # fmt: skip
         if not profile or run.status != "ok":
             return run
-        return dataclasses.replace(
-            run, profile=profiling.profile(loaded, config=asked, inputs=inputs)
-        )
+        try:
+            layers = profiling.profile(loaded, config=asked, inputs=inputs)
+        except KeyboardInterrupt:
+            return dataclasses.replace(run, status="interrupted")
+        return dataclasses.replace(run, profile=layers)
 
 
 def measure(
@@ -92,14 +97,14 @@ def measure(
         config = runtimes.adapter(config.runtime).for_uneven_load(config)
     opened = open_filled(model, config, inputs, verify, progress, clock)
     with opened.session as session, Monitor(monitor) as watching:
-        loop = loops.loop_for(session, clock)
+        loop, before = loops.loop_for(session, clock), CpuTimes.now()
         status: Status = "ok"
         if first_only:
             loops.first_call(loop)
         else:
             calls = max_frames and math.ceil(max_frames / opened.batch)
             status = _drive(loop, clock, seconds, calls, load, progress, opened.batch)
-        samples = loop.recorder.samples()
+        contention, samples = Contention.since(before), loop.recorder.samples()
         broken = len(samples.lane) and outputs.has_nan(session.outputs(int(samples.lane[-1])))
         notes = [warn(outputs.NAN_WARNING)] if broken else []
         readings = watching.readings(loop.recorder.origin)
@@ -110,6 +115,7 @@ def measure(
             status=status,
             readings=readings,
             load=load,
+            contention=contention,
             output_rms=outputs.rms(session.outputs(0)) if repeatable else (),
         )
 
@@ -139,11 +145,18 @@ def _drive(
     return "ok"
 
 
-def callable_run(function: Callable[[], object], samples: Samples) -> Run:
+def callable_run(function: Callable[[], object], samples: Samples, contention: Contention) -> Run:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     environment = hardware.environment({})
     notes = tuple(hardware.caveats(environment))
-    return Run(name, Config(), rounds=(samples,), environment=environment, notes=notes)
+    return Run(
+        name,
+        Config(),
+        rounds=(samples,),
+        environment=environment,
+        notes=notes,
+        contention=contention,
+    )
 
 
 def check_callable(function: Callable[..., object], settings: dict[str, Any]) -> None:

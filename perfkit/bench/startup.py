@@ -21,7 +21,8 @@ def compile_times(
 ) -> Launches:
     """Launch a model with an empty cache and then with the cache that this filled, `rounds` times.
 
-    Each launch is a new process, and your own cache is left alone.
+    Each launch is a new process, and your own cache is left alone. Ctrl-C returns the rounds that
+    had finished.
     """
     whole("rounds", rounds)
     duration("timeout", timeout)
@@ -29,12 +30,17 @@ def compile_times(
     if asked.cache is not True:
         raise ConfigError("compile_times uses a temporary cache of its own. Leave cache out.")
     runs = []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
-            for _ in ("cold", "cached"):
-                with Worker() as worker:
-                    arguments = (measure, loaded, asked.replace(cache=folder))
-                    runs.append(
-                        worker.call(*arguments, first_only=True, verify=False, timeout=timeout)
-                    )
+    try:
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
+                arguments = (measure, loaded, asked.replace(cache=folder))
+                for _ in ("cold", "cached"):
+                    with Worker() as worker:
+                        runs.append(
+                            worker.call(*arguments, first_only=True, verify=False, timeout=timeout)
+                        )
+    except KeyboardInterrupt:
+        if len(runs) < 2:
+            raise
+        return Launches(tuple(runs[:-1:2]), tuple(runs[1::2]), "interrupted")
     return Launches(tuple(runs[::2]), tuple(runs[1::2]))

@@ -8,7 +8,7 @@ import random
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +20,9 @@ from perfkit.bench.single import callable_run, check_callable
 from perfkit.config import Config
 from perfkit.models.model import Model
 from perfkit.pipeline.running import run_video
+from perfkit.processor import CpuTimes
 from perfkit.progress import Listener, Progress
+from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
 from perfkit.worker import Worker
@@ -86,15 +88,23 @@ def of_callable(function: Callable[[], object], settings: dict[str, Any]) -> Tak
 
     def take(seconds: float) -> Turn:
         nonlocal rate
-        samples, spent = _turn(loops.BlockingLoop(function, time.perf_counter), seconds, rate)
+        samples, contention = _turn(loops.BlockingLoop(function, time.perf_counter), seconds, rate)
         rate = samples.rate
-        return Turn(callable_run(function, samples), spent)
+        return Turn(callable_run(function, samples, contention), contention.seconds)
 
     return take
 
 
 def alternate(takers: Sequence[Taker], seconds: float, tell: Listener) -> list[Run]:
     """Each candidate's run, after shuffled rounds that measure for about `seconds` in all."""
+    runs: list[Run] = []
+    for runs in rounds_of(takers, seconds, tell):  # noqa: B007
+        pass
+    return runs
+
+
+def rounds_of(takers: Sequence[Taker], seconds: float, tell: Listener) -> Iterator[list[Run]]:
+    """Each candidate's run so far, after each whole round."""
     turn_s = min(TURN_S, seconds / len(takers) / (2 * LEAST_ROUNDS))
     runs: dict[int, Run] = {}
     spent, done = 0.0, 0
@@ -105,7 +115,7 @@ def alternate(takers: Sequence[Taker], seconds: float, tell: Listener) -> list[R
             spent += turn.spent_s
             tell(Progress("Taking turns", spent, seconds))
         done += 1
-    return [runs[index] for index in range(len(takers))]
+        yield [runs[index] for index in range(len(takers))]
 
 
 def _alone(model: Model, config: Config, inputs: Any, seconds: float, own: str = "") -> Turn:
@@ -115,13 +125,13 @@ def _alone(model: Model, config: Config, inputs: Any, seconds: float, own: str =
         if len(_open) >= MOST_OPEN:
             _open.pop(next(iter(_open)))[0].session.close()
         opened = open_filled(model, config, inputs, True, lambda _: None, time.perf_counter)
-    samples, spent = _turn(loops.loop_for(opened.session, time.perf_counter), seconds, rate)
+    samples, contention = _turn(loops.loop_for(opened.session, time.perf_counter), seconds, rate)
     _open[key] = opened, samples.rate or 0.0
-    return Turn(opened.run(rounds=(samples,)), spent)
+    return Turn(opened.run(rounds=(samples,), contention=contention), contention.seconds)
 
 
-def _turn(loop: loops.Loop, seconds: float, last_rate: float | None) -> tuple[Samples, float]:
-    clock = time.perf_counter
+def _turn(loop: loops.Loop, seconds: float, last_rate: float | None) -> tuple[Samples, Contention]:
+    clock, before = time.perf_counter, CpuTimes.now()
     began = clock()
     # The others have had the caches since. A slow model does not notice that, and cannot spare
     # the time.
@@ -131,5 +141,5 @@ def _turn(loop: loops.Loop, seconds: float, last_rate: float | None) -> tuple[Sa
     loop.recorder.warmup = loop.recorder.count
     loop.run(clock() + seconds)
     loop.drain()
-    spent = clock() - began
-    return loop.recorder.samples(), spent
+    contention = Contention.since(before)
+    return loop.recorder.samples(), contention

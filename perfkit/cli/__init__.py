@@ -1,5 +1,6 @@
 """The `perfkit` command. Commands import what they need when they run, so `--help` is quick."""
 
+import contextlib
 import io
 import signal
 import sys
@@ -28,13 +29,17 @@ for module in (course, inspecting, measuring, questions, videos):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"warning: {message}", err=True)
+    with contextlib.suppress(OSError):  # Files are still finished after the terminal is closed.
+        click.echo(f"warning: {message}", err=True)
 
 
 def main() -> None:
     warnings.simplefilter("default", PerfkitWarning)
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Finish the files, as on Ctrl-C.
+    hangup = getattr(signal, "SIGHUP", None)  # The terminal was closed. nohup ignores that.
+    if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
+        signal.signal(hangup, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -87,8 +87,7 @@ def import_log(log: str, save: str | None, overwrite: bool, as_json: bool) -> No
     last = next(run for run in reversed(runs) if run.fps).summary()
     several = {"runs": [run.summary() for run in runs]} if len(runs) > 1 else {}
     options.show(as_json, last | several, found)
-    if save:
-        click.echo(f"Wrote {found.save(save, overwrite)}", err=True)
+    options.write(found.save, save, overwrite)
 
 
 COMMANDS = (devices, models, convert, import_log, report)

@@ -151,7 +151,21 @@ def stdout_kept_clean() -> Iterator[None]:
 
 
 def show(as_json: bool, data: Any, text: object) -> None:
-    click.echo(json.dumps(data, indent=2) if as_json else str(text))
+    from perfkit import storage
+
+    click.echo(storage.strict_json(data, indent=2) if as_json else str(text))
+
+
+def write(save: Callable[[Any, bool], object], path: str | None, overwrite: bool) -> Any:
+    """Write a file that was asked for, under another name if its own has been taken meanwhile."""
+    from perfkit import storage
+
+    if not path:
+        return None
+    kept = storage.keep(save, storage.absolute(path), overwrite)
+    with contextlib.suppress(OSError):  # The terminal may have been closed.
+        click.echo(f"Wrote {kept}", err=True)
+    return kept
 
 
 def finish(
@@ -162,11 +176,12 @@ def finish(
     report: str | None = None,
 ) -> int:
     """Print a result, and write the files that were asked for. Gives the exit code."""
-    show(as_json, result.summary(), result)
-    runs = getattr(result, "runs", result)
-    if save:
-        click.echo(f"Wrote {runs.save(save, overwrite)}", err=True)
-    if report:
-        click.echo(f"Wrote {pk.report(result, report, overwrite=overwrite)}", err=True)
+    runs: Any = getattr(result, "runs", result)
+    try:
+        if save:
+            write(runs.save, save, overwrite)
+        write(lambda path, replace: pk.report(result, path, overwrite=replace), report, overwrite)
+    finally:
+        show(as_json, result.summary(), result)
     parts = [result, *(runs if isinstance(runs, pk.Runs) else ())]
     return 130 if any(getattr(part, "status", "") == "interrupted" for part in parts) else 0

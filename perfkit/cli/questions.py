@@ -47,19 +47,24 @@ def tune(
         if "runtime" in keywords:
             keywords["runtime"] = keywords["runtime"][-1]
         result = pk.tune(model, **keywords)
-        if out:
-            path = result.model.save(out, fp16=False, overwrite=overwrite)
-            result = dataclasses.replace(result, model=result.model._stored_at(path))
-    settings = shlex.join(["--config", best] if best else views.options_of(result.best))
-    use = f"To use it: perfkit video VIDEO --model {shlex.quote(str(result.model.path))} {settings}"
-    options.show(as_json, result.summary(), f"{result}\n\n{use}")
-    if best:
-        text = json.dumps(result.best.to_dict(), indent=2) + "\n"
-        click.echo(f"Wrote {storage.write_text(best, text, overwrite)}", err=True)
-    if code:
-        click.echo(f"Wrote {storage.write_text(code, result.code(), overwrite)}", err=True)
-    if save:
-        click.echo(f"Wrote {result.runs.save(save, overwrite)}", err=True)
+        options.write(result.runs.save, save, overwrite)
+        if result.winner:
+            path = options.write(lambda *at: result.model.save(at[0], False, at[1]), out, overwrite)
+            if path:
+                result = dataclasses.replace(result, model=result.model._stored_at(path))
+            text = json.dumps(result.best.to_dict(), indent=2) + "\n"
+            best = options.write(
+                lambda *at: storage.write_text(at[0], text, at[1]), best, overwrite
+            )
+            options.write(
+                lambda *at: storage.write_text(at[0], result.code(), at[1]), code, overwrite
+            )
+    settings = ["--config", str(best)] if best else views.options_of(result.best)
+    command = shlex.join(["--model", str(result.model.path), *settings])
+    use = f"\n\nTo use it: perfkit video VIDEO {command}" if result.winner else ""
+    options.show(as_json, result.summary(), f"{result}{use}")
+    if result.status == "failed":
+        raise PerfkitError(f"{result.verdict} No model or config was written.")
     return 130 if result.status == "interrupted" else 0
 
 
@@ -112,12 +117,14 @@ def compare(
     with options.stdout_kept_clean():
         options.check_files(None, overwrite, "", {"report": report})
         result = pk.compare(a, b, progress=True, **options.keywords(given))
-    options.finish(result, as_json, None, overwrite, report)
+    if code := options.finish(result, as_json, None, overwrite, report):
+        return code
     if loss is None or result.ratio > 1 - loss:
         return 0
     if result.verdict != "slower":
         click.echo(
-            "warning: B looks slower, but that may be noise. Give three runs a side.", err=True
+            "warning: B looks slower, but that may be the machine. Give three runs a side.",
+            err=True,
         )
     return int(result.verdict == "slower")
 

@@ -48,7 +48,8 @@ def compare(
     to allow between two runs that were made at different times.
 
     Or each is a model, a `Config` for `model`, or a callable. Those are measured now, in short
-    shuffled turns for `seconds` in all, with `inputs` and `settings` as for `benchmark`.
+    shuffled turns for `seconds` in all, with `inputs` and `settings` as for `benchmark`. Ctrl-C
+    judges the rounds that had finished.
     """
     if not isinstance(noise, numbers.Real) or not 0 <= noise <= 10:
         raise ConfigError(f"noise is {noise!r}; expected a share, such as 0.1 for 10%.")
@@ -63,24 +64,28 @@ def compare(
             "The two sides are of different kinds. Give two runs, two callables, or two of models "
             "and configs."
         )
-    series, checked = secrets.token_hex(8), None
+    series, checked, status = secrets.token_hex(8), None, "interrupted"
+    runs: list[Run] = []
     with turns.Arena() as arena, listening(progress) as tell:
-        if is_function(a):
-            takers = [
-                turns.of_callable(side, {"model": model, "inputs": inputs, **settings})
-                for side in (a, b)
-            ]
-            runs = turns.alternate(takers, seconds, tell)
-        else:
-            pairs = [_loaded(side, model, inputs, settings) for side in (a, b)]
-            runs = turns.alternate([arena.taker(*pair, inputs) for pair in pairs], seconds, tell)
-            runs = [
-                dataclasses.replace(run, profile=arena.call(profile, m, config=c, inputs=inputs))
-                for run, (m, c) in zip(runs, pairs, strict=True)
-            ]
-            checked = _agreement(arena, pairs, inputs if is_footage(inputs) else None)
+        pairs = [] if is_function(a) else [_loaded(s, model, inputs, settings) for s in (a, b)]
+        takers = [arena.taker(*pair, inputs) for pair in pairs] or [
+            turns.of_callable(side, {"model": model, "inputs": inputs, **settings})
+            for side in (a, b)
+        ]
+        try:
+            for runs in turns.rounds_of(takers, seconds, tell):  # noqa: B007
+                pass
+            for index, (m, c) in enumerate(pairs):
+                layers = arena.call(profile, m, config=c, inputs=inputs)
+                runs[index] = dataclasses.replace(runs[index], profile=layers)
+            if pairs:
+                checked = _agreement(arena, pairs, inputs if is_footage(inputs) else None)
+            status = "ok"
+        except KeyboardInterrupt:
+            if not runs:
+                raise
     first, second = ([dataclasses.replace(run, series=series)] for run in runs)
-    return judge(first, second, noise, checked)
+    return dataclasses.replace(judge(first, second, noise, checked), status=status)
 
 
 def _runs(side: Any) -> list[Run] | None:
@@ -125,8 +130,8 @@ def _agreement(
     arena: turns.Arena, pairs: list[tuple[Model, Config]], footage: Any
 ) -> Agreement | None:
     """Whether B gives A's answers, if the two take and give the same things."""
-    pairs = [(model.reshape(batch=1) if config.batch else model, config) for model, config in pairs]
-    ends = [[port.shape for port in (*m.inputs, *m.outputs)] for m, _ in pairs]
+    single = [model.reshape(batch=1) if config.batch else model for model, config in pairs]
+    ends = [[port.shape for port in (*model.inputs, *model.outputs)] for model in single]
     if ends[0] != ends[1]:
         return None
     first = pairs[0][0]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from perfkit import stats
 from perfkit.results.charts import Chart
+from perfkit.results.contention import handicap
 from perfkit.results.differences import Difference, differences
 from perfkit.results.layers import Layer, Profile
 from perfkit.results.predictions import Agreement
@@ -38,6 +39,8 @@ class Comparison(Tabular):
     interval: stats.Interval | None
     method: str
     agreement: Agreement | None = None
+    busier: str | None = None  # A or B, if the machine alone could explain that side's loss.
+    status: str = "ok"
 
     @property
     def verdict(self) -> str:
@@ -62,6 +65,9 @@ class Comparison(Tabular):
         span = interval_note(self.interval)
         words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
         start = words.get(self.verdict, f"B is {self.verdict} than A")
+        if self.busier and self.verdict == "inconclusive":
+            seen = f"B gave {self.ratio:.2f}× the FPS"
+            return f"{start}: the machine was busier for {self.busier}. {seen}"
         return f"{start}: {self.ratio:.2f}× the FPS{span}"
 
     def summary(self) -> dict[str, Any]:
@@ -71,6 +77,8 @@ class Comparison(Tabular):
             "ratio": self.ratio,
             "interval": self.interval,
             "method": self.method,
+            "busier": self.busier,
+            "status": self.status,
             "agreement": self.agreement and self.agreement.value,
             "differences": [{"what": what, "a": a, "b": b} for what, (a, b) in self.differences],
             "layers": [{"a": a and vars(a), "b": b and vars(b)} for a, b in self.layers],
@@ -80,6 +88,8 @@ class Comparison(Tabular):
         rows = [("FPS", *map(mean_fps, (self.a, self.b)))]
         rows.append(("p50 ms", self.a[0].latency_ms.p50, self.b[0].latency_ms.p50))  # type: ignore[arg-type]
         notes = [self.method]
+        if self.status != "ok":
+            notes.append("Stopped early. The verdict covers the rounds that had finished.")
         if self.agreement:
             notes.append(f"B agrees with A: {self.agreement}, by {self.agreement.measure}.")
         facts = [(what, *values) for what, values in self.differences]
@@ -141,7 +151,15 @@ def judge(
         )
     else:
         bounds, method = None, "A side has too few samples, or none, so there is no interval."
-    return Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement)
+    busier = None
+    if bounds and not together:
+        (down, for_a), (up, for_b) = handicap(a, b), handicap(b, a)
+        bounds = bounds[0] / down, bounds[1] * up
+        for side, evidence, lost in (("A", for_a, ratio > 1), ("B", for_b, ratio < 1)):
+            if evidence:
+                method += f" For {side}, {evidence}; the interval allows for that."
+                busier = side if lost else busier
+    return Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement, busier)
 
 
 def _reach(centre: float, bounds: stats.Interval | None) -> float:

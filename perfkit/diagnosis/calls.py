@@ -17,6 +17,7 @@ GAPS_S = (0.0, 0.02, 0.1, 0.5, 2.0)
 SLOWER = 1 / (1 - LEAST_COST)
 LEAST_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.
 
+_AFTER_A_PAUSE = "a call after a pause"
 _KEEP_WARM = (
     "If a late answer matters more than power, run a dummy inference while you wait. Otherwise "
     "try the system's performance power plan, and report latency at your real pace."
@@ -74,7 +75,15 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
         f"a dummy call {f'every {every:g} s' if every else 'without a break'}, which keeps the "
         f"device busy {tight / (tight + every):.0%} of the time,"
     )
-    finding = Finding("idle", "found", evidence, _KEEP_WARM, cost=1 - 1 / ratio, picture=chart)
+    finding = Finding(
+        "idle",
+        "found",
+        evidence,
+        _KEEP_WARM,
+        cost=1 - 1 / ratio,
+        cost_of=_AFTER_A_PAUSE,
+        picture=chart,
+    )
     return finding.tried(
         remedy, *stats.paired_ratio([p.ratio for p in cold], [p.ratio for p in warm])
     )
@@ -102,7 +111,14 @@ def idle_in(times: Array) -> Finding:
     if ratio < SLOWER or not bounds or bounds[0] < 1.05 or np.median(after - tight) < LEAST_EXTRA_S:
         return Finding("idle", "clear", evidence, picture=chart)
     return Finding(
-        "idle", "found", evidence, _KEEP_WARM, cost=1 - 1 / ratio, gain=ratio, picture=chart
+        "idle",
+        "found",
+        evidence,
+        _KEEP_WARM,
+        cost=1 - 1 / ratio,
+        cost_of=_AFTER_A_PAUSE,
+        gain=ratio,
+        picture=chart,
     )
 
 
@@ -123,7 +139,7 @@ def transfer(probes: Sequence[Probe]) -> Finding:
     series = {name: (gaps, by_gap[:, index].tolist()) for index, name in enumerate(names)}
     title = f"Copies take {cost:.0%} of a call in a tight loop"
     chart = Chart("lines", title, "pause before the call (s)", "milliseconds", series)
-    finding = Finding("transfer", "clear", evidence, picture=chart)
+    finding = Finding("transfer", "clear", evidence, cost_of="a blocking call", picture=chart)
     if cost < LEAST_COST or copy_in + copy_out < 1e3 * LEAST_EXTRA_S:
         return finding
     stage, advice = "copy in", "Write into the request's own input tensor, and send u8, not floats."
@@ -150,7 +166,16 @@ def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
         return Finding("transfer", "clear", evidence, picture=chart)
     advice = "Send u8 and not floats, keep frames on the GPU, and overlap copies with compute."
     gain = 1 / (1 - min(cost, 0.99))
-    return Finding("transfer", "found", evidence, advice, cost=cost, gain=gain, picture=chart)
+    return Finding(
+        "transfer",
+        "found",
+        evidence,
+        advice,
+        cost=cost,
+        cost_of="a query's latency",
+        gain=gain,
+        picture=chart,
+    )
 
 
 def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
@@ -176,5 +201,13 @@ def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
     if ratio < SLOWER or usual[0] - usual[1] < 1e3 * LEAST_EXTRA_S:
         return Finding("reshape", "clear", evidence, picture=chart)
     advice = "Resize or pad to one static shape, or to a few that are each warmed up at the start."
-    finding = Finding("reshape", "found", evidence, advice, cost=1 - 1 / ratio, picture=chart)
+    finding = Finding(
+        "reshape",
+        "found",
+        evidence,
+        advice,
+        cost=1 - 1 / ratio,
+        cost_of="a call on a new shape",
+        picture=chart,
+    )
     return finding.tried("one static shape, the largest,", *stats.paired_ratio(new, static))

@@ -84,12 +84,15 @@ def _record(subject: Any) -> Run | Trace | None:
 
 
 def _of_record(record: Run | Trace, wanted: list[str]) -> Diagnosis:
-    run = record if isinstance(record, Run) else None
-    checks = records.of_run(record) if isinstance(record, Run) else records.of_trace(record.flow)
+    if isinstance(record, Run):
+        run, checks, notes = record, records.of_run(record), []
+    else:
+        flow = record.flow
+        run, checks, notes = None, records.of_trace(flow, record._readings(flow.origin)), flow.notes
     done = {check.cause: check for check in checks}
     why = f"A {'run' if run else 'trace'} cannot show it. Diagnose the model itself."
     listed = [done.get(cause) or unchecked(cause, why) for cause in wanted]
-    return Diagnosis(run.name if run else "The trace", listed, run)
+    return Diagnosis(run.name if run else "The trace", listed, run, notes=notes)
 
 
 def _carry_out(experiments: Experiments, wanted: list[str], kind: str, tell: Listener) -> Diagnosis:

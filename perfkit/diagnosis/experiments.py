@@ -10,7 +10,7 @@ import numpy as np
 from perfkit.bench import probes
 from perfkit.bench.probes import Pause, Probe
 from perfkit.bench.single import benchmark
-from perfkit.diagnosis import calls, machine, startup
+from perfkit.diagnosis import calls, drift, machine, startup
 from perfkit.diagnosis.findings import Finding
 from perfkit.results.run import Run
 
@@ -41,16 +41,7 @@ class Experiments(ABC):
 
     def warmup(self) -> Finding:
         durations = self.run.rounds[0].durations_ms / 1e3
-        finding = startup.warmup(durations, self.before_first_call())
-        if not finding.found or not finding.gain:
-            return finding
-        # The run went on past its slow calls, so the job after a warm-up was measured too.
-        job, warm = startup.JOB_FRAMES, self.run.rounds[0].warmup
-        steady = float(np.median(durations[warm:] if len(durations) > warm else durations[-1:]))
-        cold = durations[:job].sum() + steady * max(0, job - len(durations))
-        later = durations[warm:][:job]
-        warmed = later.sum() + steady * (job - len(later))
-        return finding.tried(f"warming up before a job of {job} frames", float(cold / warmed), None)
+        return startup.warmup(durations, self.before_first_call(), readings=self.run.readings)
 
     def idle(self) -> Finding:
         if not (pause := calls.suspect(self.probes)):
@@ -58,20 +49,9 @@ class Experiments(ABC):
         repeats = round(min(10, max(3, self.seconds / 2 / (pause.gap_s + 0.1))))
         return calls.idle(self.probes, self.probe([Pause(pause.gap_s), pause] * repeats))
 
+    @abstractmethod
     def drift(self) -> Finding:
-        before = _steady_ms(self.run)
-        finding = machine.drift(before, self.run)
-        if not finding.found:
-            return finding
-        # A machine's speed wanders, and at times that looks like a trend. A real one goes on.
-        again = self.watch(self.seconds)
-        return self.drift_again(finding, machine.levels(before), _steady_ms(again), again)
-
-    def drift_again(
-        self, finding: Finding, levels: np.ndarray, later: np.ndarray, run: Run
-    ) -> Finding:
-        stays = np.percentile(later, 10) >= machine.LEAST_RISE * levels.min()
-        return finding if stays else passed(finding)
+        """A machine's speed wanders, and at times that looks like a trend. So look again."""
 
     def contention(self) -> Finding:
         return machine.contention(self.run)
@@ -82,10 +62,6 @@ def passed(finding: Finding) -> Finding:
     return dataclasses.replace(
         finding, status="clear", evidence=evidence, advice="", cost=None, gain=None
     )
-
-
-def _steady_ms(run: Run) -> np.ndarray:
-    return run.rounds[0].durations_ms[run.rounds[0].warmup :]
 
 
 class OfCallable(Experiments):
@@ -101,3 +77,21 @@ class OfCallable(Experiments):
 
     def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
         return probes.after_pauses([self._function], pauses)
+
+    def drift(self) -> Finding:
+        first, times, readings = (
+            drift.of_run(self.run),
+            drift.steady_times(self.run),
+            self.run.readings,
+        )
+        if first.status == "clear" and not (self.run.contention and self.run.contention.busy):
+            return first
+        for _ in range(2):  # The function keeps its state, so each look goes on from the last.
+            again = self.watch(self.seconds)
+            assert readings and again.readings
+            offset_s = max([times.max(initial=0), *readings.time_s[-1:]])
+            times = np.concatenate([times, drift.steady_times(again) + offset_s])
+            readings = readings.followed_by(again.readings, offset_s)
+            if (finding := drift.drift(times, readings)).status != "not checked":
+                break
+        return passed(first) if first.found and finding.status == "clear" else finding

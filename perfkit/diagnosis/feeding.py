@@ -75,7 +75,17 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
                 f" If the device is asynchronous, {limiter} may only be waiting for it: give the "
                 "trace a wait= hook."
             )
-    return Finding("starved", "found", evidence, advice, limiter, cost, gain=most, picture=chart)
+    return Finding(
+        "starved",
+        "found",
+        evidence,
+        advice,
+        limiter,
+        cost,
+        cost_of="the model's own FPS",
+        gain=most,
+        picture=chart,
+    )
 
 
 def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:
@@ -134,6 +144,8 @@ def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> F
     if finding.verdict == "confirmed" and 1 - 1 / gain >= LEAST_COST:
         advice = advice.format(name)
         return dataclasses.replace(finding, status="found", advice=advice, cost=1 - 1 / gain)
+    if finding.verdict == "inconclusive" and 1 - 1 / gain >= LEAST_COST:
+        return dataclasses.replace(finding, status="not checked")  # Too noisy to call it clear.
     return finding
 
 

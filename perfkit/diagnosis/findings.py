@@ -1,6 +1,7 @@
 """What `diagnose` returns."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,9 +27,9 @@ LEAST_GAIN = 1.05
 class Finding(Tabular):
     """One cause, and what checking it showed.
 
-    `cost` is the share of the time that it takes. Once the remedy has been tried, `verdict` is
-    `confirmed` or `refuted` and `gain` is the speed-up measured. Until then it is `untested`, and
-    `gain` is the most that the remedy could give.
+    `cost` is its share of the time named in `cost_of`. Once the remedy has been tried, `verdict`
+    is `confirmed`, `refuted` or `inconclusive`, and `gain` is the speed-up measured. Until then it
+    is `untested`, and `gain` is the most that the remedy could give.
     """
 
     cause: str
@@ -38,9 +39,11 @@ class Finding(Tabular):
     stage: str | None = None
     cost: float | None = None
     remedy: str | None = None
-    verdict: Literal["confirmed", "refuted", "untested"] = "untested"
+    verdict: Literal["confirmed", "refuted", "inconclusive", "untested"] = "untested"
     gain: float | None = None
     interval: stats.Interval | None = None
+    cost_of: str = "the running time"
+    intermittent: bool = False  # It came and went, so it is not what holds the subject back.
     picture: Chart | Run | None = field(default=None, compare=False)
 
     @property
@@ -49,8 +52,9 @@ class Finding(Tabular):
 
     def tried(self, remedy: str, gain: float, interval: stats.Interval | None) -> "Finding":
         """With the result of applying a remedy and measuring again."""
-        helped = gain >= LEAST_GAIN and (interval is None or interval[0] > 1)
-        verdict: Any = "confirmed" if helped else "refuted"
+        low, high = interval or (0, math.inf)
+        verdict: Any = "refuted" if high < LEAST_GAIN else "inconclusive"
+        verdict = "confirmed" if gain >= LEAST_GAIN and low > 1 else verdict
         return dataclasses.replace(
             self, remedy=remedy, verdict=verdict, gain=gain, interval=interval
         )
@@ -71,7 +75,7 @@ class Finding(Tabular):
         return {name: value for name, value in vars(self).items() if name != "picture"}
 
     def _tables(self) -> list[Table]:
-        cost = "not known" if self.cost is None else f"{self.cost:.0%} of the time"
+        cost = "not known" if self.cost is None else f"{self.cost:.0%} of {self.cost_of}"
         rows = [("Evidence", self.evidence), ("Cost", self.found and cost)]
         rows += [("Remedy", self.advice), ("Test of the remedy", self.result)]
         title = self.cause + f", by {self.stage}" * bool(self.stage)
@@ -108,17 +112,24 @@ class Diagnosis(Tabular):
     checks: Sequence[Finding]
     run: Run | None = None
     status: str = "ok"
+    notes: Sequence[str] = ()
 
     @property
     def findings(self) -> list[Finding]:
         found = (check for check in self.checks if check.found)
-        return sorted(found, key=lambda finding: -(finding.cost or 0))
+        return sorted(found, key=lambda finding: (finding.intermittent, -(finding.cost or 0)))
 
     @property
     def verdict(self) -> str:
         causes = ", ".join(finding.cause for finding in self.findings)
         stopped = " Stopped early." * (self.status != "ok")
-        return (f"Found: {causes}." if causes else "Nothing found.") + stopped
+        made = sum(check.status != "not checked" for check in self.checks)
+        if causes or not made:
+            return (f"Found: {causes}." if causes else "Nothing could be checked.") + stopped
+        if left := len(self.checks) - made:
+            checks = f"{made} check{'s' * (made > 1)}"
+            return f"Nothing found in {checks}; {left} could not be made.{stopped}"
+        return f"Nothing found.{stopped}"
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.findings)
@@ -133,15 +144,17 @@ class Diagnosis(Tabular):
         return {
             "subject": self.subject,
             "status": self.status,
+            "verdict": self.verdict,
             "fps": self.run and self.run.fps,
             "findings": [finding.summary() for finding in self.findings],
             "checked": [check.summary() for check in self.checks if not check.found],
+            "notes": self.notes,
         }
 
     def _tables(self) -> list[Table]:
         rest = sorted((c for c in self.checks if not c.found), key=lambda check: check.status)
         rows = [(c.cause, c.status, f"{c.evidence} {c.result}".strip()) for c in rest]
-        tables = [Table(f"{self.subject}: {self.verdict}")]
+        tables = [Table(f"{self.subject}: {self.verdict}", notes=self.notes)]
         tables += [table for finding in self.findings for table in finding._tables()]
         title = "Also checked" if self.findings else "What was checked"
         return tables + [Table(title, rows, ("Cause", "Result", "Evidence"))] * bool(rows)

@@ -1,93 +1,13 @@
-"""Rules about what the machine did: `drift`, `contention` and `fallback`."""
+"""Rules about what the machine did: `contention` and `fallback`."""
 
 import dataclasses
 import math
 
-import numpy as np
-
 from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
-from perfkit.results.charts import Chart
 from perfkit.results.layers import Profile
-from perfkit.results.readings import SENSORS, Readings
+from perfkit.results.readings import Readings
 from perfkit.results.run import Run
-from perfkit.tables import cell, number
-from perfkit.tensors import Array
-
-BLOCKS = 24
-LEAST_RISE = 1 / (1 - LEAST_COST)
-LEAST_ORDER = 0.5  # Kendall's tau. Noise wanders; drift keeps going one way.
-JUMP = 0.05
-
-
-def levels(durations: Array) -> Array:
-    """The quick end of each stretch of the run. Interference only ever adds time."""
-    blocks = np.array_split(durations, min(BLOCKS, len(durations) // 3))
-    return np.array([np.percentile(block, 20) for block in blocks])
-
-
-def trend(level: Array) -> tuple[float, float]:
-    """The factor by which the levels grow from first to last, and how steadily: Kendall's tau.
-
-    Jumps are other jobs starting and stopping, so only levels between the same two are compared.
-    """
-    logs = np.log(level)
-    steps = np.diff(logs) - np.median(np.diff(logs))
-    jumps = np.abs(steps) > max(JUMP, 4 * np.median(np.abs(steps)))
-    stretch = np.concatenate([[0], jumps.cumsum()])
-    later, earlier = np.nonzero(np.tril(stretch[:, None] == stretch, -1))
-    if len(later) < 2 * len(level):
-        return 1.0, 0.0
-    slopes = (logs[later] - logs[earlier]) / (later - earlier)
-    return math.exp(np.median(slopes) * len(level)), float(np.sign(slopes).mean())
-
-
-def rise(level: Array) -> float:
-    return float(level[-2:].mean() / level[:2].mean())
-
-
-def drift(durations_ms: Array, run: Run | None = None) -> Finding:
-    """`durations_ms` holds the steady calls in order."""
-    if len(durations_ms) < 2 * BLOCKS or not durations_ms.min() > 0:
-        return unchecked("drift", f"It takes {2 * BLOCKS} steady calls to see a trend.")
-    level = levels(durations_ms)
-    steady_rise, order = trend(level)
-    moves = _moves(run.readings) if run and run.readings else {}
-    evidence = (
-        f"A quick call took {number(level[:2].mean(), 'ms')} at first, and "
-        f"{number(level[-2:].mean(), 'ms')} at last. Without jumps, that is {steady_rise:.2f}×."
-    )
-    for sensor, (a, b) in moves.items():
-        evidence += f" {SENSORS[sensor][0]}: {number(a)} to {number(b, SENSORS[sensor][1])}."
-    series = {"": (range(1, len(level) + 1), level.tolist())}
-    title = f"Without its jumps, the latency went to {steady_rise:.2f}× its start"
-    chart = Chart("lines", title, "stretch of the run", "quick calls' latency (ms)", series)
-    finding = Finding("drift", "clear", evidence, picture=run if run and run.readings else chart)
-    # A jump counts too if a clock fell with it.
-    slowed = any(s.endswith("mhz") and b < 0.92 * a for s, (a, b) in moves.items())
-    grown = max(steady_rise if order >= LEAST_ORDER else 1, rise(level) if slowed else 1)
-    if grown < LEAST_RISE:
-        return finding
-    memory = moves.get("memory_mib", (0, 0))
-    if slowed:
-        advice = "The clock fell meanwhile. Improve the cooling, or raise the power limit."
-    elif memory[1] - memory[0] > max(20, 0.05 * memory[0]):
-        advice = "Memory grew meanwhile. Look for results or tensors that are kept for ever."
-    else:
-        advice = "Look for work that grows with each frame, and for heat. No sensor showed which."
-    cost = 1 - 1 / grown
-    return dataclasses.replace(
-        finding, status="found", advice=advice, cost=cost, gain=1 / (1 - cost)
-    )
-
-
-def _moves(readings: Readings) -> dict[str, tuple[float, float]]:
-    """The first and last quarter's median of each sensor that could explain a drift."""
-    moves = {}
-    for sensor in ("cpu_mhz", "cpu_celsius", "gpu_mhz", "gpu_celsius", "memory_mib"):
-        if len(known := readings.known(sensor)) >= 4:
-            quarter = len(known) // 4
-            moves[sensor] = float(np.median(known[:quarter])), float(np.median(known[-quarter:]))
-    return moves
+from perfkit.tables import cell
 
 
 def contention(run: Run) -> Finding:
@@ -123,7 +43,13 @@ def contention(run: Run) -> Finding:
     short = 1 - own / needed
     if own + taken > 85 and taken >= 100 * LEAST_COST and short >= LEAST_COST:
         advice = "Stop the other work, or give each job cores of its own (taskset, or a cpuset)."
-        return found(evidence, advice, min(short, taken / (own + taken)))
+        finding = found(evidence, advice, min(short, taken / (own + taken)))
+        each = readings.known("cpu_others")
+        busy = sum(value + (stolen or 0) >= 100 * LEAST_COST for value in each) / max(len(each), 1)
+        if each and busy < 0.85:
+            evidence += f" They came and went, and were there for {busy:.0%} of the time."
+            return dataclasses.replace(finding, evidence=evidence, intermittent=True)
+        return finding
     if ready and ready >= 2.5 * cores:
         advice = f"Use {cores} threads in all, counting the pools of OpenCV, BLAS and the runtime."
         return found(f"{ready:.0f} threads wanted the {cores} core(s) at once.", advice, None)

@@ -10,15 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from perfkit import hardware, runtimes, stats
 from perfkit.bench import probes, turns
 from perfkit.bench.probes import Pause, Probe
 from perfkit.bench.profiling import profile
 from perfkit.bench.single import measure
 from perfkit.config import Config
-from perfkit.diagnosis import calls, feeding, machine, startup
+from perfkit.diagnosis import calls, drift, feeding, machine, startup
 from perfkit.diagnosis.experiments import Experiments, passed
 from perfkit.diagnosis.findings import Finding, unchecked
 from perfkit.errors import PerfkitError
@@ -27,6 +25,7 @@ from perfkit.results.run import Run
 from perfkit.video.previews import shrink
 
 VIDEO_ROUNDS = 4
+LAUNCHES = 3
 
 
 class OfModel(Experiments):
@@ -54,10 +53,10 @@ class OfModel(Experiments):
         self._import_s = self._import_s or import_s  # That of the main run, which comes first.
         return self._arena.call(measure, self._model, config, self._video, verify=False, **keywords)
 
-    def _race(self, *configs: Config) -> list[Run]:
+    def _race(self, *configs: Config, longer: int = 1) -> list[Run]:
         """The config as it is, and others, in turns."""
         takers = [self._arena.taker(self._model, c, self._video) for c in (self._config, *configs)]
-        return turns.alternate(takers, self.seconds / 4 * len(takers), lambda _: None)
+        return turns.alternate(takers, longer * self.seconds / 4 * len(takers), lambda _: None)
 
     def watch(self, seconds: float) -> Run:
         return self._fresh(self._config, seconds=seconds, monitor=True)
@@ -93,6 +92,15 @@ class OfModel(Experiments):
 
     def warmup(self) -> Finding:
         finding = super().warmup()
+        if finding.found:
+            launches = [
+                self._fresh(self._config, seconds=self.seconds / 8) for _ in range(LAUNCHES)
+            ]
+            cold, warmed = zip(*map(startup.job_times, launches), strict=True)
+            remedy = f"warming up before a job of {startup.JOB_FRAMES} frames"
+            finding = finding.tried(remedy, *stats.paired_ratio(cold, warmed))
+            again = (startup.warmup(run.rounds[0].durations_ms / 1e3) for run in launches)
+            finding = finding if sum(each.found for each in again) > 1 else passed(finding)
         if not (others := self._on_other_devices[0]):
             return finding
         runs = {"+".join(self.run.execution_devices): self.run, **others}
@@ -103,7 +111,7 @@ class OfModel(Experiments):
     def cold_compile(self) -> Finding:
         steady_s, first = 1 / (self.run.fps or math.inf), self.run
         if first.from_cache is not False:
-            return startup.cold_compile(first, steady_s)
+            return startup.cold_compile([first], steady_s)
         launch = self._fresh(self._config, first_only=True)
         if launch.from_cache:
             evidence = (
@@ -112,12 +120,14 @@ class OfModel(Experiments):
             )
             return Finding("cold-compile", "clear", evidence)
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
-            *_, cached = (
-                self._fresh(self._config.replace(cache=folder), first_only=True) for _ in "12"
-            )
+            working, launches = self._config.replace(cache=folder), [launch]
+            self._fresh(working, first_only=True)
+            cached = [self._fresh(working, first_only=True)]
+            while cached[-1].from_cache and len(cached) < LAUNCHES:
+                launches.append(self._fresh(self._config, first_only=True))
+                cached.append(self._fresh(working, first_only=True))
             self._arena.worker.close()
-        quicker = min(first, launch, key=lambda run: run.compile_s or 0)
-        return startup.cold_compile(quicker, steady_s, cached)
+        return startup.cold_compile(launches, steady_s, cached)
 
     def starved(self) -> Finding:
         if not self._video:
@@ -170,9 +180,16 @@ class OfModel(Experiments):
         remedies |= self._working(
             {f"a batch of {4 * got.batch}": self._config.replace(batch=4 * got.batch)}
         )
-        now, *others = self._race(*remedies.values())
         advice = "Use {}. Each frame then waits longer, and more of them finish."
-        return feeding.better_of("serial", now, dict(zip(remedies, others, strict=True)), advice)
+        return self._best_of("serial", remedies, advice)
+
+    def _best_of(self, cause: str, configs: Mapping[str, Config], advice: str) -> Finding:
+        for longer in (1, 3):  # A large gain with a wide interval is worth a second, longer race.
+            now, *others = self._race(*configs.values(), longer=longer)
+            finding = feeding.better_of(cause, now, dict(zip(configs, others, strict=True)), advice)
+            if finding.status != "not checked":
+                break
+        return finding
 
     def _working(self, configs: Mapping[str, Config]) -> dict[str, Config]:
         working = {}
@@ -191,19 +208,22 @@ class OfModel(Experiments):
         configs |= self._working(
             {f"{name} at batch 4": self._on(name).replace(batch=4) for name in (here, *launches)}
         )
-        now, *others = self._race(*configs.values())
-        return feeding.better_of("device", now, dict(zip(configs, others, strict=True)), "Use {}.")
+        return self._best_of("device", configs, "Use {}.")
 
-    def drift_again(
-        self, finding: Finding, levels: np.ndarray, later: np.ndarray, run: Run
-    ) -> Finding:
-        if machine.drift(later, run).found:
-            gain = float(levels[-2:].mean() / machine.levels(later)[:2].mean())
-            return finding.tried("a new process", gain, None)
-        if super().drift_again(finding, levels, later, run).found:  # The machine itself slowed.
-            return finding.tried(
-                "a new process", float(levels[-1] / np.percentile(later, 20)), None
-            )
+    def drift(self) -> Finding:
+        run = self.run
+        if (finding := drift.of_run(run)).status == "not checked" and run.frames > 2 * drift.BLOCKS:
+            finding = drift.of_run(run := self.watch(self.seconds))
+        if not finding.found:
+            return finding
+        again = self.watch(self.seconds)
+        before, after = (drift.Blocks.of(drift.steady_times(r), r.readings) for r in (run, again))
+        slow, fresh = before.ms[before.late], after.ms[after.early]
+        gain = stats.paired_ratio(slow[: len(fresh)].tolist(), fresh[: len(slow)].tolist())
+        if drift.of_run(again).found:
+            return finding.tried("a new process", *gain)
+        if after.ms.min() >= drift.LEAST_RISE * before.first_ms and after.quiet.sum() > 2:
+            return drift.on_the_machine(finding).tried("a new process", *gain)
         return passed(finding)
 
     def transfer(self) -> Finding:

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.diagnosis import calls, feeding, machine, startup
+from perfkit.diagnosis import calls, drift, feeding, machine, startup
 from perfkit.diagnosis.findings import Finding, unchecked
 from perfkit.errors import ConfigError
 from perfkit.results.flow import INFER, Flow
+from perfkit.results.readings import Readings
 from perfkit.results.run import Run
 
 
-def of_trace(flow: Flow) -> list[Finding]:
+def of_trace(flow: Flow, readings: Readings | None) -> list[Finding]:
     if INFER not in flow.times:
         raise ConfigError(
             f"The trace has the stages {', '.join(flow.times)}, and none is called infer. Give "
@@ -20,25 +21,33 @@ def of_trace(flow: Flow) -> list[Finding]:
         )
     times = flow.times[INFER]
     lengths = np.diff(times)[:, 0]
-    drifts = [_drift_of(flow, name) for name in flow.times]
+    drifts = [_drift_of(flow, name, readings) for name in flow.times]
     return [
-        startup.warmup(lengths, wall_s=flow.wall_s),
+        startup.warmup(lengths, wall_s=flow.wall_s, readings=readings),
         feeding.starved(flow),
         calls.idle_in(times),
         max(drifts, key=lambda f: (f.found, f.cost or 0, f.stage == INFER)),
     ]
 
 
-def _drift_of(flow: Flow, name: str) -> Finding:
+def _drift_of(flow: Flow, name: str, readings: Readings | None) -> Finding:
     """One stage's drift, at its cost to a whole frame."""
-    lengths = 1e3 * np.diff(flow.times[name])[1:, 0]
-    finding = machine.drift(lengths)
+    times = flow.times[name][1:]
+    finding = drift.drift(times, readings)
     if not finding.found or not finding.cost:
         return finding if name != INFER else dataclasses.replace(finding, stage=INFER)
-    late = machine.levels(lengths)[-2:].mean() * len(lengths) / flow.frames
+    late = drift.Blocks.of(times, readings).last_ms * len(times) / flow.frames
     cost = finding.cost * min(1.0, late * (flow.fps or 0) / 1e3)
     status: Any = "found" if cost >= 0.1 else "clear"
-    return dataclasses.replace(finding, stage=name, cost=cost, gain=1 / (1 - cost), status=status)
+    stage = finding.stage if finding.stage == drift.MACHINE else name
+    return dataclasses.replace(
+        finding,
+        stage=stage,
+        cost=cost,
+        cost_of="a frame at the end",
+        gain=1 / (1 - cost),
+        status=status,
+    )
 
 
 def of_run(run: Run) -> list[Finding]:
@@ -50,10 +59,10 @@ def of_run(run: Run) -> list[Finding]:
         raise ConfigError("A paced run's samples include waiting. Diagnose one without a rate.")
     samples = run.rounds[0]
     checks = [
-        startup.warmup(samples.durations_ms / 1e3, startup.steps_of(run)),
-        startup.cold_compile(run, 1 / run.fps if run.fps else 0),
+        startup.warmup(samples.durations_ms / 1e3, startup.steps_of(run), readings=run.readings),
+        startup.cold_compile([run], 1 / run.fps if run.fps else 0),
         feeding.serial_of(run),
-        machine.drift(samples.durations_ms[samples.warmup :], run),
+        drift.of_run(run),
         machine.fallback(run, run.profile),
         machine.contention(run),
     ]
@@ -67,7 +76,7 @@ def of_run(run: Run) -> list[Finding]:
 
 def _of_log(run: Run) -> list[Finding]:
     told = run.reported
-    checks = [machine.drift(s.durations_ms[s.warmup :]) for s in run.rounds]
+    checks = [drift.of_run(run)] if run.rounds else []
     if run.first_inference_ms and run.latency_ms.p50:
         # A first inference runs alone, and later ones may queue: this can miss, but not invent.
         calls_s = np.array([run.first_inference_ms, *[run.latency_ms.p50] * 2]) / 1e3

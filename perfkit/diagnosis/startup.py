@@ -1,29 +1,38 @@
 """Rules about the start: `warmup` and `cold-compile`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from perfkit import stats
 from perfkit.diagnosis.findings import LEAST_COST, Finding, unchecked
 from perfkit.results.charts import Chart
+from perfkit.results.readings import Readings
 from perfkit.results.run import Run
 from perfkit.tables import number
 from perfkit.tensors import Array
 
 JOB_FRAMES = 100  # What is paid once is counted as a share of a job this long.
 LEAST_S = 0.05
+_A_LAUNCH = f"a launch with a job of {JOB_FRAMES} frames"
 
 
 def warmup(
-    durations_s: Array, steps: Mapping[str, float] | None = None, wall_s: float | None = None
+    durations_s: Array,
+    steps: Mapping[str, float] | None = None,
+    wall_s: float | None = None,
+    readings: Readings | None = None,
 ) -> Finding:
     """`durations_s` holds every call from the very first. `steps` came before that one."""
     if len(durations_s) < 3:
         return unchecked("warmup", "It takes three calls to tell the first from the rest.")
     first, steady = float(durations_s[0]), float(np.median(durations_s[len(durations_s) // 2 :]))
     steady = max(steady, 1e-9)
-    slow = int(np.argmin(np.append(durations_s > 1.5 * steady, False)))
+    others = readings.known("cpu_others") if readings else []
+    # Another program that was busy at the start makes the first calls slow too.
+    least = 5 if others and others[0] > min(others) + 10 else 1.5
+    slow = int(np.argmin(np.append(durations_s > least * steady, False)))
     excess = float((durations_s[:slow] - steady).sum())
     steps = {**(steps or {}), "first call": first}
     start = sum(steps.values())
@@ -43,8 +52,21 @@ def warmup(
         "Keep the process alive between jobs."
     )
     cost = min(0.999, excess / total)
+    whole = "the traced time" if wall_s else f"a job of {JOB_FRAMES} frames"
     return Finding(
-        "warmup", "found", evidence, advice, cost=cost, gain=1 / (1 - cost), picture=chart
+        "warmup", "found", evidence, advice, cost=cost, cost_of=whole, gain=1 / (1 - cost),
+        picture=chart,
+    )  # fmt: skip
+
+
+def job_times(run: Run) -> tuple[float, float]:
+    """The seconds of inference in a launch's first job, and in one that follows its warm-up."""
+    durations, warm = run.rounds[0].durations_ms / 1e3, run.rounds[0].warmup
+    steady = float(np.median(durations[warm:]))
+    cold, warmed = (part[:JOB_FRAMES] for part in (durations[:warm], durations[warm:]))
+    return (
+        float(cold.sum() + steady * (JOB_FRAMES - len(cold))),
+        float(warmed.sum() + steady * (JOB_FRAMES - len(warmed))),
     )
 
 
@@ -69,8 +91,9 @@ def break_even(starts_s: Mapping[str, float], fps: Mapping[str, float]) -> str:
     return f"{fastest} starts {late} later than {quickest}, and wins after {frames:,} frames."
 
 
-def cold_compile(launch: Run, steady_s: float, cached: Run | None = None) -> Finding:
-    """`launch` is a start as the user has it, and `cached` one from a cache that works."""
+def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run] = ()) -> Finding:
+    """`launches` are starts as the user has them, and `cached` as many from a cache that works."""
+    launch = min(launches, key=lambda run: run.compile_s or 0)
     if launch.compile_s is None or launch.from_cache is None:
         return unchecked("cold-compile", "No compile was recorded, or this runtime has no cache.")
     took = f"Compiling took {number(launch.compile_s, 's')}"
@@ -80,7 +103,7 @@ def cold_compile(launch: Run, steady_s: float, cached: Run | None = None) -> Fin
     evidence = f"{took}, not from the cache: {miss}."
     whole = launch_s(launch) + JOB_FRAMES * steady_s
     advice = "Turn the cache on, in a folder that can be written and that outlives the process."
-    if cached is None:
+    if not cached:
         # A first compile has to miss. Only a cache that cannot work misses on every launch.
         lasting = not launch.config.cache or "folder cannot" in miss
         if not lasting or launch.compile_s < 4 * LEAST_S:
@@ -90,19 +113,29 @@ def cold_compile(launch: Run, steady_s: float, cached: Run | None = None) -> Fin
         chart = Chart.bars(took, "seconds", bars, "compile")
         cost = launch.compile_s / whole
         return Finding(
-            "cold-compile", "found", evidence, advice, cost=cost, gain=most, picture=chart
+            "cold-compile",
+            "found",
+            evidence,
+            advice,
+            cost=cost,
+            cost_of=_A_LAUNCH,
+            gain=most,
+            picture=chart,
         )
-    saved = launch.compile_s - (cached.compile_s or 0)
-    bars = {"as it is": launch.compile_s, "from a cache": cached.compile_s or 0.0}
+    cached_s = min(run.compile_s or 0.0 for run in cached)
+    saved = launch.compile_s - cached_s
+    bars = {"as it is": launch.compile_s, "from a cache": cached_s}
     chart = Chart.bars(
         f"A cache saves {number(max(0, saved), 's')} a launch", "seconds to compile", bars
     )
-    if not cached.from_cache or saved < max(LEAST_S, LEAST_COST * launch.compile_s):
-        remedy = f"a working cache took {number(cached.compile_s, 's')}"
-        return Finding(
-            "cold-compile", "clear", evidence, remedy=remedy, verdict="refuted", picture=chart
-        )
-    finding = Finding("cold-compile", "found", evidence, advice, cost=saved / whole, picture=chart)
-    return finding.tried(
-        "a launch from a working cache", launch_s(launch) / (launch_s(launch) - saved), None
-    )
+    if not all(run.from_cache for run in cached):
+        why = f" An empty cache does not help: {cached[-1].obtained.cache_miss}."
+        return Finding("cold-compile", "clear", evidence + why, picture=chart)
+    finding = Finding("cold-compile", "clear", evidence, picture=chart)
+    if saved >= max(LEAST_S, LEAST_COST * launch.compile_s):
+        finding = Finding(
+            "cold-compile", "found", evidence, advice, cost=saved / whole, cost_of=_A_LAUNCH,
+            picture=chart,
+        )  # fmt: skip
+    times = ([launch_s(run) for run in side] for side in (launches, cached))
+    return finding.tried("a launch from a working cache", *stats.paired_ratio(*times))

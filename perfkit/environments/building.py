@@ -1,6 +1,7 @@
 """Isolated environments, built by uv and kept under a hash of their requirements."""
 
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -20,6 +21,8 @@ Spec = storage.PathLike | Sequence[str]
 
 INSTALL_TIMEOUT_S = 1800
 _SOURCES = ("--find-links", "-f", "--index-url", "-i", "--extra-index-url")
+_INCLUDES = ("-r", "--requirement", "-c", "--constraint")
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,13 @@ class Environment:
     def of(cls, spec: Spec) -> "Environment":
         if not isinstance(spec, str | os.PathLike):
             words = list(map(str, spec))
-        elif os.path.exists(path := storage.absolute(spec)) and os.fspath(spec):
+        elif os.path.exists(os.path.expanduser(spec)):
+            path = storage.absolute(spec)
             inside = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe"]
             if found := next((p for p in (path, *inside) if _is_python(p)), None):
                 return cls(f"{found.name} in {_folder(found)}", python=found)
-            listed = path.suffix in (".txt", ".in")
-            words = _requirements(path) if listed else [str(path)]
-            return cls(path.name, tuple(words))
+            package = path.is_dir() or path.name.lower().endswith(_ARCHIVES)
+            return cls(path.name, (str(path),) if package else ("-r", str(path)))
         else:
             try:
                 words = shlex.split(_closed_up(os.fspath(spec)), posix=os.name != "nt")
@@ -56,7 +59,7 @@ class Environment:
     @property
     def sources(self) -> list[str]:
         """The options that say where its packages come from."""
-        return _sources(self.words)
+        return _sources(_expanded(self.words))
 
     def build(self, also: Sequence[str] = ()) -> Path:
         """Its interpreter. The first call installs it."""
@@ -68,7 +71,8 @@ class Environment:
             _uv("venv", "--python", sys.executable, folder)
             _uv("pip", "install", "--python", _python_in(folder), *words)
 
-        return _python_in(_cached((sys.version, sys.base_prefix, words, _stamps(words)), make))
+        listed = _expanded(words)
+        return _python_in(_cached((sys.version, sys.base_prefix, listed, _stamps(listed)), make))
 
 
 def overlay(python: Path, package: str, version: str, sources: Sequence[str]) -> Path:
@@ -125,13 +129,19 @@ def _closed_up(text: str) -> str:
     return re.sub(r"\s*(===?|[<>!~]=|[<>,])\s*", r"\1", text)
 
 
-def _requirements(path: Path) -> list[str]:
-    """Read here, since PowerShell's `pip freeze > file` writes UTF-16."""
-    words = []
-    for line in storage.read_text(path, "requirements file").replace("\\\n", " ").splitlines():
-        if line := re.sub(r"(^|\s)#.*|\s--hash=\S+", "", line).strip():
-            words += line.split() if line.startswith("-") else [line]
-    return words
+def _expanded(words: Sequence[str], folder: Path = Path(), seen: Sequence[Path] = ()) -> list[str]:
+    """The words, with those of each file that they include. uv reads the files for itself."""
+    expanded = list(words)
+    for option, name in itertools.pairwise(words):
+        path = (
+            storage.absolute(folder / name) if option in _INCLUDES and "://" not in name else None
+        )
+        if path and path not in seen:
+            text = re.sub(r"(?m)(^|\s)#.*", "", storage.read_text(path, "requirements file"))
+            text = re.sub(r"(?m)^\s*(-[rc]|--requirement|--constraint)=?", r"\1 ", text)
+            inside = [word.strip("\"'") for word in re.findall(r"""(?:"[^"]*"|\S)+""", text)]
+            expanded += _expanded(inside, path.parent, [*seen, path])
+    return expanded
 
 
 def _sources(words: Sequence[str]) -> list[str]:

@@ -226,6 +226,24 @@ def noise(shape: Any, dtype: Any) -> Any:
     return np.ones(tuple(shape), dtype)
 
 
+def cpu_times() -> tuple[float, float, float]:
+    """Seconds so far: of the clock, of this process, and of all on the mean core (Linux only)."""
+    busy = []
+    if sys.platform == "linux":
+        mine = {f"cpu{index}" for index in os.sched_getaffinity(0)}
+        with contextlib.suppress(OSError), open("/proc/stat") as file:
+            rows = [row for row in map(str.split, file) if row[0] in mine]
+            busy = [sum(map(int, row[1:4] + row[8:9])) / os.sysconf("SC_CLK_TCK") for row in rows]
+    cores = len(busy) or 1
+    return time.perf_counter(), time.process_time() / cores, sum(busy) / cores
+
+
+def contention_since(before: tuple[float, float, float]) -> dict[str, Any]:
+    """The share of the cores that other programs took."""
+    seconds, own, busy = (now - then for now, then in zip(cpu_times(), before))
+    return {"seconds": seconds, "others": min(1, max(0, busy - own) / seconds) if busy else None}
+
+
 def packages() -> dict[str, Any]:
     """Every installed distribution. Of two with one name, the one that would be imported."""
     try:
@@ -292,7 +310,9 @@ def main() -> None:
         parser.error(f"There is no file {given['subject']}.")
     given["shapes"] = [[int(size) for size in shape.split(",")] for shape in given["shape"]]
     subject = Subject(given)
-    run = {**subject.describe(), "rounds": [subject.turn(given["seconds"], given["seconds"] / 5)]}
+    before = cpu_times()
+    rounds = [subject.turn(given["seconds"], given["seconds"] / 5)]
+    run = {"contention": contention_since(before), "rounds": rounds, **subject.describe()}
     run["output_rms"] = subject.output_rms()
     with open(given["save"], "x") as file:
         json.dump({"format": "perfkit-run", "version": 1, "run": run}, file)

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import shutil
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from perfkit import storage
+from perfkit import artifacts, quantize, runtimes, storage
 from perfkit.config import Config, duration, whole
 from perfkit.errors import ConfigError, FileError, PerfkitError, VideoError, gist, warn
 from perfkit.fleet import errands, ledger
@@ -16,6 +17,7 @@ from perfkit.fleet.cluster import connected
 from perfkit.fleet.ledger import Item
 from perfkit.fleet.sharing import Sharing
 from perfkit.models.catalog import DETECTOR
+from perfkit.models.inputs import frame_size
 from perfkit.models.loading import ModelLike, load_with
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, listening
@@ -23,6 +25,8 @@ from perfkit.results.folder import FileResult, FolderRun
 from perfkit.tasks.guessing import KINDS
 from perfkit.tensors import MAX_SIDE
 from perfkit.video.sources import VIDEO_SUFFIXES, videos_in
+
+MAX_CALIBRATION_VIDEOS = 8
 
 
 def run_folder(
@@ -68,19 +72,21 @@ def run_folder(
                 if figures := _done_before(item, keys[item.video], overwrite):
                     results[item.video] = _result(item, "done", earlier=True, **figures)
         left = [item for item in items if item.video not in results]
+        tell = stack.enter_context(listening(progress))
+        if left and asked.precision == "int8" and not loaded.quantized:
+            loaded = _int8(loaded, asked, items, drafts.parent, tell)
         work = (left, loaded, drafts, {"config": asked, **limits})
         if client is not None and left:
             answers = Sharing(*work, stack.enter_context(connected(client))).answers()
         else:
             answers = errands.here(*work)
         stack.callback(answers.close)
-        tell = stack.enter_context(listening(progress))
         try:
             tell(Progress("Videos", len(results), len(items)))
             for finished in answers:
                 if finished:
                     item, answer = finished
-                    results[item.video] = _kept(item, answer, keys[item.video], drafts)
+                    results[item.video] = _kept(item, answer, keys[item.video], drafts, overwrite)
                 tell(Progress("Videos", len(results), len(items)))
         except KeyboardInterrupt:
             status = "interrupted"
@@ -133,6 +139,27 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     )
 
 
+def _int8(model: Model, config: Config, items: list[Item], hidden: Path, tell: Listener) -> Model:
+    """One INT8 model for every video. It stays beside the outputs, for videos that come later."""
+    runtimes.adapter(config.runtime).check(config)
+    sizes = {}
+    for item in items[:: -(-len(items) // MAX_CALIBRATION_VIDEOS)]:
+        with contextlib.suppress(VideoError):  # Its own turn will report it.
+            sizes[item.video] = frame_size(item.video)
+    if not sizes:
+        raise VideoError("None of the videos that were chosen to calibrate INT8 on can be read.")
+    fixed = model.fixed(config.replace(batch=None), next(iter(sizes.values())))
+    key = model.hash, model.inputs, config.shape, repr(fixed.task)
+    with artifacts.locked(hidden / "int8", key) as folder:
+        if not artifacts.is_whole(folder):
+            made = quantize.int8(fixed, quantize.Several(list(sizes)), tell)
+            artifacts.remove(folder)
+            shutil.copytree(made.path.parent, folder)
+            (folder / "note.txt").write_text(made.notes[-1], encoding="utf-8")
+            artifacts.seal(folder)
+    return quantize.stored_at(model, folder / "model.xml", (folder / "note.txt").read_text("utf-8"))
+
+
 def _done_before(item: Item, key: str, overwrite: bool) -> dict[str, Any] | None:
     """Its figures, if it is finished. An output that stands in the way is refused."""
     noted = [ledger.figures_of(target, key) for target in item.targets.values()]
@@ -152,18 +179,20 @@ def _failed(item: Item, error: PerfkitError) -> FileResult:
     return _result(item, "failed", error=str(error))
 
 
-def _kept(item: Item, answer: errands.Answer, key: str, drafts: Path) -> FileResult:
+def _kept(
+    item: Item, answer: errands.Answer, key: str, drafts: Path, overwrite: bool
+) -> FileResult:
     if isinstance(answer, PerfkitError):
         return _failed(item, answer)
-    figures = {name: answer.get(name) for name in ledger.FIGURES}
+    figures, kept = {name: answer.get(name) for name in ledger.FIGURES}, {}
     for kind, file in answer["files"].items():
         if not isinstance(file, str):
             with storage.writing(drafts / kind) as draft:
                 draft.write_bytes(file)
-        ledger.commit(
-            drafts / (file if isinstance(file, str) else kind), item.targets[kind], key, figures
-        )
-    return _result(item, "done", **figures)
+        made, target = drafts / (file if isinstance(file, str) else kind), item.targets[kind]
+        ours = overwrite or bool(ledger.figures_of(target, key))
+        kept[kind] = ledger.commit(made, target, key, figures, ours)
+    return _result(Item(item.video, kept), "done", **figures)
 
 
 def _result(item: Item, status: str, **known: Any) -> FileResult:

@@ -85,13 +85,24 @@ def figures_of(target: Path, key: str) -> dict[str, Any] | None:
     return None
 
 
-def commit(draft: Path, target: Path, key: str, figures: dict[str, Any]) -> None:
-    """In an order that never leaves a file without its note, or with another's."""
-    with storage.writing(target) as beside:
-        shutil.move(draft, beside)  # The two folders may be on different disks.
-        target.unlink(missing_ok=True)
+def commit(draft: Path, target: Path, key: str, figures: dict[str, Any], overwrite: bool) -> Path:
+    """Put an output in place. It is never without its note, or with another's."""
+    beside = storage.beside(target)
+
+    def place(path: Path, replace: bool) -> None:
+        if replace:
+            path.unlink(missing_ok=True)
+        elif path.exists():
+            raise FileExistsError(path)
         note = {"version": 1, "key": key, "bytes": beside.stat().st_size, **figures}
-        storage.write_text(_note_of(target), json.dumps(note), overwrite=True)
+        storage.write_text(_note_of(path), json.dumps(note), overwrite=True)
+        storage.commit(beside, path, overwrite=False)
+
+    try:
+        shutil.move(draft, beside)  # The two folders may be on different disks.
+        return storage.keep(place, target, overwrite)
+    except OSError as error:
+        raise storage.unwritable(target, error) from error
 
 
 def _note_of(target: Path) -> Path:

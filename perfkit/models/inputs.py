@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from perfkit import storage
 from perfkit.errors import ConfigError, FileError, gist
 from perfkit.models.model import Model
 from perfkit.tasks.fitting import View
@@ -77,8 +78,9 @@ def arrays(model: Model, inputs: Any) -> dict[str, Array]:
     """The user's arrays by input name, from an array, a list, a dict, or a .npy or .npz file."""
     names = [port.name for port in model.inputs]
     if isinstance(inputs, str | os.PathLike):
+        path = storage.absolute(inputs)
         try:
-            loaded = np.load(inputs, allow_pickle=False)
+            loaded = np.load(path, allow_pickle=False)
             inputs = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except Exception as error:  # numpy, zipfile and zlib each have their own.
             raise FileError(f"Cannot read arrays from {inputs}: {gist(error)}.") from error

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 import openvino as ov
 
-from perfkit import storage
+from perfkit import artifacts, storage
 from perfkit.config import Config, merge
 from perfkit.errors import ConfigError, ModelError, did_you_mean
 from perfkit.models import catalog, downloads, files, modules, reading, shapes
@@ -116,18 +117,19 @@ def _read(path: Path, name: str | None = None, source: str | None = None) -> Mod
 
 def _keep(graph: ov.Model) -> Path:
     """Write a model from memory to perfkit's home, unchanged, so that workers can read it."""
-    root = storage.home() / "models" / "from-memory"
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=root) as folder:
-            drafts = [Path(folder, "model.bin"), Path(folder, "model.xml")]
-            ov.save_model(graph, drafts[1], compress_to_fp16=False)
-            xml = root / f"{files.content_hash(drafts)[:24]}.xml"
-            for draft in drafts:
-                if not xml.with_suffix(draft.suffix).exists():
-                    storage.commit(draft, xml.with_suffix(draft.suffix))
+        storage.home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=storage.home()) as drafts:
+            ov.save_model(graph, Path(drafts, "model.xml"), compress_to_fp16=False)
+            saved = sorted(Path(drafts).iterdir())
+
+            def move_in(folder: Path) -> None:
+                for file in saved:
+                    shutil.move(file, folder)
+
+            return artifacts.cached("from-memory", files.content_hash(saved), move_in) / "model.xml"
     except (OSError, RuntimeError) as error:
         raise ModelError(
-            f"Cannot keep the model in {root}: {error}. Set PERFKIT_HOME to a folder with room."
+            f"Cannot keep the model in {storage.home()}: {error}. Set PERFKIT_HOME to a folder "
+            "with room."
         ) from error
-    return xml

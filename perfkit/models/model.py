@@ -60,6 +60,11 @@ class Model(Tabular):
         return "quantized" in self._metadata
 
     @property
+    def _stateful(self) -> bool:
+        """Whether each inference leaves a state for the next."""
+        return "stateful" in self._metadata
+
+    @property
     def task(self) -> Task | None:
         """How frames become results, or `None` if perfkit cannot tell."""
         with contextlib.suppress(ModelError):

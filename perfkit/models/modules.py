@@ -6,6 +6,7 @@ are read from that folder only: a path that a user gives is never unpickled.
 
 import copy
 import hashlib
+import inspect
 import io
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ import cloudpickle
 import numpy as np
 import openvino as ov
 
-from perfkit import storage
+from perfkit import artifacts
 from perfkit.config import parse_shapes
 from perfkit.errors import ModelError, gist
 from perfkit.tensors import Port
@@ -37,7 +38,19 @@ def keep(thing: Any, shape: Any) -> tuple[Path, tuple[Port, ...], int]:
     """The file, the inputs and the number of parameters. The caller's object is left as it is."""
     import torch
 
-    data, exported = io.BytesIO(), not isinstance(thing, torch.nn.Module)
+    weights = list(thing.parameters())
+    if exported := not isinstance(thing, torch.nn.Module):
+        inputs = _ports(thing.graph_signature.user_inputs, tensors_in(thing.example_inputs))
+    elif shapes := dict(parse_shapes(shape) or ()):
+        kind = "f16" if weights and weights[0].dtype == torch.float16 else "f32"
+        order = _argument_order(thing, list(shapes), shape)
+        inputs = tuple(Port(name or "input", shapes[name], kind) for name in order)
+    else:
+        raise ModelError(
+            "A module does not say what it takes. Give it, as in shape=(1, 3, 224, 224), or for "
+            "inputs that are not floats, pass torch.export.export(module, example)."
+        )
+    data = io.BytesIO()
     try:
         if exported:
             torch.export.save(thing, data)
@@ -48,25 +61,35 @@ def keep(thing: Any, shape: Any) -> tuple[Path, tuple[Port, ...], int]:
             f"The module cannot be copied: {gist(error)}. To time it as it is, pass a function "
             "that calls it."
         ) from error
-    digest = hashlib.sha256(data.getbuffer()).hexdigest()[:24]
-    path = storage.home() / "models" / "from-memory" / (digest + (EXPORTED if exported else MODULE))
-    if not path.exists():
-        with storage.writing(path) as draft:
-            draft.write_bytes(data.getbuffer())
-    weights = list(thing.parameters())
-    if exported:
-        names = thing.graph_signature.user_inputs
-        inputs = _ports(names, tensors_in(thing.example_inputs))
-    elif shapes := parse_shapes(shape):
-        order = list(shape) if isinstance(shape, Mapping) else [name for name, _ in shapes]
-        kind = "f16" if weights and weights[0].dtype == torch.float16 else "f32"
-        inputs = tuple(Port(name or "input", dict(shapes)[name], kind) for name in order)
-    else:
-        raise ModelError(
-            "A module does not say what it takes. Give it, as in shape=(1, 3, 224, 224), or for "
-            "inputs that are not floats, pass torch.export.export(module, example)."
-        )
-    return path, inputs, sum(weight.numel() for weight in weights)
+    name, key = "model" + (EXPORTED if exported else MODULE), hashlib.sha256(data.getbuffer())
+    folder = artifacts.cached(
+        "from-memory", key.hexdigest(), lambda folder: (folder / name).write_bytes(data.getbuffer())
+    )
+    return folder / name, inputs, sum(weight.numel() for weight in weights)
+
+
+def _as_written(shape: Any) -> list[str] | None:
+    """The inputs' names in the user's order. A `Config` holds them sorted, which tells nothing."""
+    if isinstance(shape, Mapping):
+        return [str(name).strip() for name in shape]
+    if shape == parse_shapes(shape):
+        return None
+    return [name for item in shape for name, _ in parse_shapes([item]) or ()]
+
+
+def _argument_order(module: Any, names: list[str], shape: Any) -> list[str]:
+    """The order in which to pass the inputs: that of `forward`, if they are named after it."""
+    parameters = list(inspect.signature(module.forward).parameters)
+    if set(names) == set(parameters[: len(names)]):
+        return parameters[: len(names)]
+    order = names if len(names) == 1 else _as_written(shape)
+    if order and all(parameters.index(n) == i for i, n in enumerate(order) if n in parameters):
+        return order
+    raise ModelError(
+        f"shape names {', '.join(names)}, but the module's forward takes {', '.join(parameters)}, "
+        "so it is not clear which input is which. Give a dict with its first arguments' names, or "
+        "pass torch.export.export(module, example)."
+    )
 
 
 def load(path: Path) -> Any:
@@ -114,23 +137,21 @@ def outputs_of(path: Path, inputs: Sequence[Port], name: str) -> tuple[Port, ...
 
 def converted(path: Path, inputs: Sequence[Port], name: str) -> Path:
     """The file of an OpenVINO IR, which is made once for each shape."""
-    shapes = hashlib.sha256(repr((tuple(inputs), ov.get_version())).encode()).hexdigest()[:12]
-    xml = path.with_name(f"{path.stem}-{shapes}.xml")
-    if xml.exists():
-        return xml
-    try:
-        dims = [list(port.dims) for port in inputs]
-        graph = ov.convert_model(load(path), example_input=tuple(_examples(inputs)), input=dims)
-    except Exception as error:
-        raise ModelError(
-            f"OpenVINO cannot convert {name}: {gist(error)}. Use the runtime torch."
-        ) from error
-    for end, port in zip(graph.inputs, inputs, strict=True):
-        end.tensor.set_names({port.name})
-    with storage.writing(xml) as draft:
-        ov.save_model(graph, draft, compress_to_fp16=False)
-        storage.commit(draft.with_suffix(".bin"), xml.with_suffix(".bin"))
-    return xml
+
+    def convert(folder: Path) -> None:
+        try:
+            dims = [list(port.dims) for port in inputs]
+            graph = ov.convert_model(load(path), example_input=tuple(_examples(inputs)), input=dims)
+        except Exception as error:
+            raise ModelError(
+                f"OpenVINO cannot convert {name}: {gist(error)}. Use the runtime torch."
+            ) from error
+        for end, port in zip(graph.inputs, inputs, strict=True):
+            end.tensor.set_names({port.name})
+        ov.save_model(graph, folder / "model.xml", compress_to_fp16=False)
+
+    key = path.parent.name, tuple(inputs), ov.get_version()
+    return artifacts.cached("from-memory", key, convert) / "model.xml"
 
 
 def _examples(inputs: Sequence[Port]) -> list[Any]:

@@ -69,6 +69,8 @@ def metadata(graph: ov.Model, path: Path) -> Mapping[str, str]:
     found = {"graph": graph.get_friendly_name()}
     if any(op.get_type_name() == "FakeQuantize" for op in graph.get_ops()):
         found["quantized"] = "int8"
+    if graph.get_variables():
+        found["stateful"] = "yes"
     for section in ("framework", "model_info"):
         for key in ("task", "names", "labels", "id2label"):
             with contextlib.suppress(RuntimeError):

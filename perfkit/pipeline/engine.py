@@ -13,10 +13,11 @@ from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.bench.opening import Opened, check_batch, open_session
 from perfkit.config import Config
-from perfkit.errors import ConfigError, warn
+from perfkit.errors import ConfigError, DeviceError, warn
 from perfkit.models.model import Model
 from perfkit.pipeline.intake import Intake
 from perfkit.pipeline.jobs import Job
+from perfkit.pipeline.threads import POLL_S
 from perfkit.progress import Listener, Progress
 from perfkit.results.samples import Samples
 from perfkit.tasks import outputs
@@ -76,7 +77,8 @@ class Engine:
                 loop.run(-math.inf)
                 loop.drain()
                 self.warm_up = loop.recorder.samples()
-            elif config.hint != "latency" and not config.requests:
+                session.check_cache()  # A camera's run ends with Ctrl-C, which cannot wait for it.
+            elif config.hint != "latency" and not config.requests and not model._stateful:
                 session.add_spares(min(session.requests, MOST_SPARES))
             on_error.pop_all()
 
@@ -100,7 +102,7 @@ class Engine:
         job.pixels, job.spans["preprocess"] = np.atleast_3d(pixels), (start, self._clock())
 
     def _submitted(self) -> Iterator[_Batch]:
-        clock, session = self._clock, self.opened.session
+        clock, session, stateful = self._clock, self.opened.session, self.opened.model._stateful
 
         def finished(batch: _Batch) -> None:
             batch.end = clock()
@@ -112,6 +114,8 @@ class Engine:
             (buffer,) = session.inputs(request)
             if not (group := self._filled(buffer)):
                 return session.wait()
+            if stateful:
+                session.use_state(group[0].source)
             batch = _Batch(group, request, clock())
             session.submit(batch)
             yield batch
@@ -132,10 +136,23 @@ class Engine:
             buffer[len(group) :] = 0
         return group
 
+    def _outputs_of(self, batch: _Batch) -> list[Array]:
+        """Wait for a batch. A request that fails calls nothing, so a slow one has to be asked."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self.intake.crew.take(batch.outputs, POLL_S)
+            try:
+                self.opened.session.raise_if_failed(batch.request)
+            except DeviceError as error:
+                if batch.outputs.empty():  # Or else the request has gone on to a later batch.
+                    job = batch.jobs[0]
+                    where = f"Frame {job.frame.index} of {self.intake.feeds[job.source].name}"
+                    raise DeviceError(f"{where} ended the run. {error}") from error
+
     def _decoded(self, batches: Iterable[_Batch]) -> Iterator[Job]:
         clock = self._clock
         for count, batch in enumerate(batches):
-            raw = self.intake.crew.take(batch.outputs)
+            raw = self._outputs_of(batch)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
             if count % 16 == 0 and not self.notes and outputs.has_nan(raw):

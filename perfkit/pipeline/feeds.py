@@ -18,10 +18,12 @@ from perfkit.pipeline.jobs import Job
 from perfkit.pipeline.threads import Crew, Stopped
 from perfkit.results.videos import Gap
 from perfkit.video import addresses
+from perfkit.video.decoding import STALL_S
 from perfkit.video.frames import Frame
 from perfkit.video.sources import Source, SourceLike
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
+FREEZE_S = 1.0  # A silence this much longer than three frame times is a gap.
 CATCH_UP_S = 0.25  # The longest that inference stands back for a decoder.
 _RECORDED = (os.PathLike, Sized)  # A path, as text or not, or pictures that are all there.
 
@@ -62,6 +64,9 @@ class Feed:
         self._gaps: list[Gap] = []
         self._lost: str | None = None  # Why the camera is away, while it is.
         self._last_due: float | None = None
+        self._last_arrival: float | None = None
+        self._thawed: float | None = None  # When frames came again, until the backlog is over.
+        self._backlog = 0
         self._pause_s = FIRST_PAUSE_S
         self._overloaded_at = -math.inf
         self._bursty = False  # Then frames are read well before their turn, and only seem stale.
@@ -83,8 +88,8 @@ class Feed:
 
     def gaps(self, now: float) -> tuple[Gap, ...]:
         reason, last = self._lost, self._last_due or self._shared.began
-        usual = (last - self._shared.began) / max(self.received, 1)
-        if self.endless and self.received != self._shared.max_frames and now - last > 1 + 3 * usual:
+        silent = now - last > FREEZE_S + 3 * self._usual_step()
+        if self.endless and self.received != self._shared.max_frames and silent:
             reason = reason or "it was silent when the run ended"
         return (*self._gaps, *([self._gap_until(now, reason)] if reason else []))
 
@@ -218,6 +223,29 @@ class Feed:
             self._shared.crew.sleep(began + frame.time - self._shared.clock())
             yield frame
 
+    def _is_backlog(self, due: float) -> bool:
+        """Whether the frame is one that a freeze held back, which is part of the gap.
+
+        Those come in a burst when the camera thaws, much faster than its usual pace.
+        """
+        before, self._last_arrival = self._last_arrival, due
+        usual = max(self._usual_step(), 1e-3)
+        if before and due - before > (STALL_S if self._bursty else FREEZE_S) + 3 * usual:
+            self._thawed, self._backlog = due, 0
+        elif self._thawed and self._backlog < 2:  # A read that times out gives one stray frame.
+            self._thawed = due
+        if not self._thawed or self._lost:
+            return False
+        self._backlog += 1
+        held_back = (self._thawed - (self._last_due or self._thawed)) / usual
+        return self._backlog <= held_back and due - self._thawed < 0.1 + self._backlog * usual / 2
+
+    def _usual_step(self) -> float:
+        """The mean time between frames, outside gaps."""
+        away = sum(gap.end_s - gap.start_s for gap in self._gaps)
+        began = self._shared.began
+        return ((self._last_due or began) - began - away) / max(self.received, 1)
+
     def _receive(self, frames: Iterator[Frame], arrivals: Arrivals) -> None:
         shared = self._shared
         for frame in frames:
@@ -227,9 +255,11 @@ class Feed:
             if not shared.go.is_set():  # While the model compiles, no backlog may build up.
                 self._lost = None
                 continue
-            if self._lost:
-                self._gaps.append(self._gap_until(due, self._lost))
-                self._lost = None
+            if self.endless and self._is_backlog(due):
+                continue
+            if reason := self._lost or (self._thawed and "it froze"):
+                self._gaps.append(self._gap_until(due, reason))
+                self._lost = self._thawed = None
             if frame.index >= 30:  # A camera that keeps dropping at once is not pestered.
                 self._pause_s = FIRST_PAUSE_S
             start = Fraction(max(0, round(1e6 * (due - shared.began))), 10**6)

@@ -34,6 +34,7 @@ class Finisher:
         self._setup = f"{'+'.join(obtained.execution_devices)} | {hint}".strip(" |")
         self._caption, self._captioned = "", -CAPTION_EVERY_S
         self._latest: dict[int, Job] = {}
+        self._all_live = all(feed.live for feed in self._intake.feeds)
         self.frames = 0
         self.fps: float | None = None
         self._times: dict[str | int, Recorder] = {}  # Each stage, "age", and each source's age.
@@ -84,7 +85,7 @@ class Finisher:
 
     def _keep(self, job: Job) -> None:
         lanes, now = {"infer": job.request, "decode": job.source}, self._clock()
-        if not self._intake.feeds[job.source].live:
+        if not self._all_live:  # A live frame is prepared by the thread that submits it.
             lanes["preprocess"] = job.source
         for name, span in job.spans.items():
             self._recorder(name).add(*span, lanes.get(name, 0))

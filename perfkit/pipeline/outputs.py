@@ -1,7 +1,6 @@
-"""The files that a video run writes. They appear only when whole, or when whole so far."""
+"""The files that a video run writes. They can be read at any moment, under a name of their own."""
 
 import contextlib
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ import av
 import numpy as np
 
 from perfkit import processor, storage
-from perfkit.errors import ConfigError, warn
+from perfkit.errors import ConfigError
 from perfkit.pipeline.intake import Intake
 from perfkit.pipeline.jobs import Job
+from perfkit.pipeline.recording import Recording
 from perfkit.video import encoding
 from perfkit.video.drawing import Canvas
 
@@ -44,9 +44,8 @@ class Outputs:
             self._paths[key] = storage.check_output(path, overwrite, keep)
         if self.wants_video:
             encoding.check_suffix(self._paths[0], None if intake.several else intake.lead.source)
-        self._drafts = {key: storage.beside(path) for key, path in self._paths.items()}
+        self._recordings: dict[Key, Recording] = {}
         self._writers: dict[Key, Any] = {}
-        self._broken: set[Key] = set()
         self._written: dict[Key, Path] = {}
 
     def spare(self, files: Iterable[Path]) -> None:
@@ -59,19 +58,18 @@ class Outputs:
         try:
             yield
         except (OSError, av.FFmpegError) as error:
-            self._broken.add(key)
             raise storage.unwritable(self._paths[key], error) from error
 
     def _writer(self, key: Key) -> Any:
         if key not in self._writers:
-            draft, feeds = self._drafts[key], self._intake.feeds
-            draft.parent.mkdir(parents=True, exist_ok=True)
+            self._recordings[key] = Recording(self._paths[key], self._overwrite)
+            draft, feeds = self._recordings[key].path, self._intake.feeds
             if isinstance(key, int):
                 source, threads = feeds[key].source, processor.codec_threads() // len(feeds)
                 assert source
                 self._writers[key] = encoding.Encoder(draft, source, max(1, threads))
             else:
-                self._writers[key] = draft.open("w", encoding="utf-8", newline="\n")
+                self._writers[key] = draft.open("w", buffering=1, encoding="utf-8", newline="\n")
         return self._writers[key]
 
     def write_picture(self, job: Job, canvas: Canvas) -> None:
@@ -82,7 +80,7 @@ class Outputs:
         record = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
         if self._intake.several:
             record["source"] = job.source
-        line = json.dumps(record | found | record, default=_plain)
+        line = storage.strict_json(record | found | record, default=_plain)
         with self._writing("detections"):
             self._writer("detections").write(line + "\n")
 
@@ -97,22 +95,17 @@ class Outputs:
         return str(self._written[key]) if key in self._written else None
 
     def _finish(self, key: Key, complete: bool) -> None:
-        draft, target = self._drafts[key], self._paths[key]
-        try:
-            with self._writing(key):
+        recording, closed = self._recordings[key], False
+        with self._writing(key):
+            try:
                 self._writers[key].close()
-                if key in self._broken or not draft.exists():
-                    return
-                if not complete and target.exists():
-                    kept, target = (
-                        target,
-                        storage.unused(target.with_stem(f"{target.stem}-partial")),
-                    )
-                    warn(f"{kept.name} was kept; the frames so far are in {target}.")
-                storage.commit(draft, target)
-                self._written[key] = target
-        finally:
-            draft.unlink(missing_ok=True)
+                closed = True
+            finally:  # Even on a full disk, the frames that were written can be played.
+                recording.locate()
+                if closed and isinstance(key, int):
+                    encoding.move_index_to_front(recording.path)
+                if kept := recording.finish(complete and closed):
+                    self._written[key] = kept
 
 
 def numbered(video: storage.PathLike, source: int) -> Path:

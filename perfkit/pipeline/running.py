@@ -18,7 +18,9 @@ from perfkit.pipeline.finishing import Finisher
 from perfkit.pipeline.intake import Intake
 from perfkit.pipeline.jobs import Result
 from perfkit.pipeline.outputs import Outputs
+from perfkit.processor import CpuTimes
 from perfkit.progress import Listener, Progress, listening
+from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
 from perfkit.storage import PathLike
@@ -97,7 +99,7 @@ def run_video(
         engine = Engine(intake, loaded, asked, wait_ms, clock, tell)
         with engine.opened.session:
             finisher, watching = Finisher(engine, outputs, out_height, clock), Monitor(monitor)
-            complete, end, alone = False, 0.0, None
+            complete, end, alone, before = False, 0.0, None, CpuTimes.now()
             try:
                 with watching, intake.crew as crew:
                     jobs = engine.jobs()
@@ -115,6 +117,7 @@ def run_video(
                 closing = clock()
                 outputs.close(complete or (intake.open_ended and not intake.crew.error))
                 end += clock() - closing
+            contention = Contention.since(before)
             if not finisher.frames:
                 raise VideoError(f"No frame came from {intake.lead.name} in time. Run for longer.")
             try:
@@ -130,6 +133,7 @@ def run_video(
                 [*intake.notes, *engine.notes],
                 rounds=(record.stages["infer"],),
                 video=record,
+                contention=contention,
                 readings=watching.readings(intake.began),
                 status="ok" if complete else "interrupted",
             )

@@ -56,13 +56,19 @@ class Crew:
             room.put(None)
 
         def produce() -> None:
-            for item in items:
-                self.take(room)
-                waiting.put(item)
-            waiting.put(_END)
+            try:
+                for item in items:
+                    self.take(room)
+                    waiting.put(item)
+            except Exception as error:  # It waits its turn, so that the items before it are kept.
+                waiting.put(error)
+            else:
+                waiting.put(_END)
 
         def consume() -> Iterator[T]:
             while (item := self.take(waiting)) is not _END:
+                if isinstance(item, Exception):
+                    raise item
                 room.put(None)
                 yield item
 

@@ -60,7 +60,7 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
     chosen = slice(start, start + count)
     t0, t1 = infer.start_ns[start], infer.end_ns[chosen].max()
     lanes = []
-    for name, samples in (run.video.stages if run.video else {"infer": infer}).items():
+    for name, samples in (run.video.stages_by_frame() if run.video else {"infer": infer}).items():
         inside = (samples.end_ns > t0) & (samples.start_ns < t1)
         for lane in np.unique(samples.lane)[:16]:
             label = f"{name} {lane}" if samples.lane.any() else name

@@ -150,7 +150,8 @@ def section(item: Tabular, folder: Path) -> dict[str, Any]:
             "The fastest configuration",
             [*blocks, figure(lambda ax: item.plot(ax=ax))],
         )
-        blocks.append(_fold("Plain code", [Markup("<pre>{}</pre>").format(item.code())]))
+        if item.winner:
+            blocks.append(_fold("Plain code", [Markup("<pre>{}</pre>").format(item.code())]))
     blocks += [Markup(machine_table(run, folded=True).to_html()) for run in _measured_by(item)]
     return {"heading": heading, "blocks": blocks}
 
@@ -161,7 +162,7 @@ def _measured_by(item: Tabular) -> list[Run]:
     if isinstance(item, Comparison):
         runs = [item.a[0], item.b[0]]
     elif isinstance(item, Tuning):
-        runs = [run for run in item.runs if run.config == item.best]
+        runs = [item.winner or item.runs[0]]
     elif isinstance(item, Diagnosis):
         runs = [item.run]
     elif isinstance(item, Launches):

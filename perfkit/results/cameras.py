@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from perfkit.results.contention import BUSY, handicap
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.views import machine_table
@@ -56,8 +57,22 @@ class Capacity(Tabular):
         return Runs(trial.run for trial in self.trials)
 
     @property
+    def busy(self) -> str:
+        """The evidence that other programs, and not the cameras, may have set the limit."""
+        failed = [t.run for t in self.trials if t.cameras == self.cameras + 1 and not t.passed]
+        if not failed or not all(run.contention for run in failed):
+            return ""
+        if (taken := min(run.contention.others or 0 for run in failed if run.contention)) >= BUSY:
+            return f"other programs took {taken:.0%} of the cores"
+        factor, evidence = handicap(failed, [t.run for t in self.trials if t.passed])
+        return evidence if factor > 1.3 else ""
+
+    @property
     def verdict(self) -> str:
         count, each = self.cameras, f"at {self.fps:.4g} FPS"
+        if self.busy:
+            least = f"at least {count} camera{'s' * (count > 1)}" if count else "no camera kept up"
+            return f"Inconclusive, since the machine was busy: {least} {each}"
         if not count:
             return f"Not even one camera {each}" if self.trials else "Nothing was tried"
         open_ended = self.status != "ok" or count == self.max_cameras
@@ -70,7 +85,13 @@ class Capacity(Tabular):
             | {"fps": trial.run.fps}
             for trial in self.trials
         ]
-        return {"cameras": self.cameras, "verdict": self.verdict, **vars(self), "trials": trials}
+        return {
+            "cameras": self.cameras,
+            "verdict": self.verdict,
+            "inconclusive": bool(self.busy),
+            **vars(self),
+            "trials": trials,
+        }
 
     def _tables(self) -> list[Table]:
         rows = [
@@ -86,6 +107,10 @@ class Capacity(Tabular):
         notes += dict.fromkeys(note for trial in self.trials for note in trial.run.notes)
         notes += dict.fromkeys(s.error for t in self.trials for s in t.run.sources if s.error)
         notes += [f"With {t.cameras}: {t.run.error}" for t in self.trials if t.run.error]
+        if self.busy:
+            notes.append(
+                f"While {self.cameras + 1} failed, {self.busy}. Try again on a quiet machine."
+            )
         if self.status != "ok":
             notes.append("Stopped early, so the answer was not tried a second time.")
         elif not self.cameras:

@@ -1,7 +1,7 @@
 """What a trace's spans say: each stage's rate, the queues between them, and who holds up whom."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +56,21 @@ class Flow:
     @property
     def fps(self) -> float | None:
         return self.frames / self.wall_s if self.wall_s else None
+
+    @property
+    def notes(self) -> list[str]:
+        """A warning if frames seem to pass through every stage more than once."""
+        counts = [Counter(span[1] for span in spans) for spans in self._by_frame.values()]
+        repeated = sum(
+            len(stages) == len(self.times) and min(stages.values()) > 1 for stages in counts
+        )
+        if repeated < max(2, len(counts) / 20):
+            return []
+        return [
+            f"{repeated:,} frame numbers pass through every stage more than once. If they come "
+            "from different cameras, the FPS is too low: number them apart, or give the CSV a "
+            "column named source."
+        ]
 
     def without_start(self) -> "Flow":
         """From the end of the first inference, or the whole if too little would be left."""
@@ -143,4 +158,4 @@ class Flow:
         rows = [(s.name, s.mean_ms, f"{s.busy:.0%}", s.rate, f"{s.queue:.1f}") for s in self.stages]
         header = ("Stage", "ms a frame", "Busy", "FPS it could do alone", "Frames waiting for it")
         title = f"{self.frames:,} frames in {number(self.wall_s, 's')}: {number(self.fps)} FPS"
-        return Table(title, rows, header, notes)
+        return Table(title, rows, header, [*self.notes, *notes])

@@ -17,6 +17,7 @@ class Launches(Tabular):
 
     cold: tuple[Run, ...]
     cached: tuple[Run, ...]
+    status: str = "ok"
 
     @property
     def speedup(self) -> float:

@@ -28,6 +28,8 @@ def open_record(path: storage.PathLike) -> Run | Runs | Trace:
     if suffix in (".csv", ".tsv"):
         return load_trace(path)
     head = storage.read_text(path, "file")[:4000]
+    if trace_files.is_timeline(head):
+        return load_trace(path)
     if suffix == ".json" or head.lstrip().startswith("{"):
         return import_log(path) if re.match(r"\s*\[", head) else load_run(path)
     words = set(re.findall(r"\w+", head.lower()))

@@ -76,7 +76,7 @@ class Agreement:
     """How closely results follow f32's: a share from 0 to 1, or decibels for `PSNR`.
 
     `value` is `None` if there was nothing to compare, as with frames that hold no boxes. `strict`
-    is top-1 for classes, and for boxes allows no slack around the score threshold.
+    forgives nothing: it is top-1 for classes, and for boxes has no slack at the score threshold.
     """
 
     value: float | None
@@ -89,5 +89,8 @@ class Agreement:
             return "no boxes to compare"
         if self.measure == "PSNR":
             return f"{self.value:.1f} dB"
-        name = "strict" if self.measure == "matched boxes" else "top-1"
-        return f"{self.value:.1%}" + ("" if self.strict is None else f" ({name} {self.strict:.0%})")
+        if self.strict is None:
+            return f"{self.value:.1%}"
+        if self.measure == "matched boxes":
+            return f"{self.strict:.1%} of boxes ({self.value:.1%} with slack at the threshold)"
+        return f"top-1 {self.strict:.1%} ({self.value:.1%} apart from near-ties)"

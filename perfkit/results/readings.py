@@ -1,7 +1,8 @@
 """What the machine's sensors showed during a run."""
 
+import bisect
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from perfkit.tables import Table
@@ -13,6 +14,7 @@ SENSORS = {
     "cpu_stolen": ("CPU, taken by the host", "%"),
     "cpu_throttled": ("CPU quota, periods throttled", "%"),
     "threads_ready": ("Threads wanting a core", "threads"),
+    "reference_ms": ("A fixed reference workload", "ms"),
     "cpu_mhz": ("CPU clock", "MHz"),
     "cpu_celsius": ("CPU temperature", "°C"),
     "memory_mib": ("Memory of this process", "MiB"),
@@ -40,6 +42,30 @@ class Readings:
 
     def mean(self, sensor: str) -> float | None:
         return statistics.fmean(known) if (known := self.known(sensor)) else None
+
+    def during(self, sensor: str, start_s: float, end_s: float) -> list[float]:
+        """The readings that cover a stretch of time. Each covers the time since the one before."""
+        first, last = (bisect.bisect_left(self.time_s, at) for at in (start_s, end_s))
+        chosen = self.values.get(sensor, ())[min(first, len(self.time_s) - 1) : last + 1]
+        return [value for value in chosen if value is not None]
+
+    def followed_by(self, later: "Readings", offset_s: float) -> "Readings":
+        """With the readings of a run that began `offset_s` later."""
+        values = {
+            name: self.values.get(name, (None,) * len(self.time_s))
+            + later.values.get(name, (None,) * len(later.time_s))
+            for name in {**self.values, **later.values}
+        }
+        return Readings(self.time_s + tuple(at + offset_s for at in later.time_s), values)
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[float, Mapping[str, float]]], origin: float) -> "Readings":
+        """From each reading's time and values, with times counted from `origin`."""
+        names = dict.fromkeys(name for _, values in rows for name in values)
+        return cls(
+            tuple(round(at - origin, 4) for at, _ in rows),
+            {name: tuple(values.get(name) for _, values in rows) for name in names},
+        )
 
     def table(self) -> Table:
         rows: list[tuple[object, ...]] = []

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.results import views
+from perfkit.results.contention import Contention
 from perfkit.results.layers import Profile
 from perfkit.results.readings import SENSORS, Readings
 from perfkit.results.samples import Percentiles, Samples
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Status = Literal["ok", "interrupted", "error", "crashed", "timeout"]
+CacheCheck = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Obtained:
     fell_back: bool = False
     emulated: bool = False  # The device has no instructions for this precision.
     inputs: tuple[str, ...] = ()
+    cache_check: CacheCheck | None = None  # Whether its entry gives a fresh compile's outputs.
 
     def __post_init__(self) -> None:
         if min(self.requests, self.batch) < 1:
@@ -89,6 +92,7 @@ class Run(Tabular):
     machine: str | None = None  # Its name in a Dask cluster.
     origin: str = "perfkit"  # Or the tool whose log this was read from.
     reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.
+    contention: Contention | None = None  # What else the machine did meanwhile.
 
     @property
     def frames(self) -> int:
@@ -223,7 +227,9 @@ class Run(Tabular):
     def trace(self) -> Trace:
         """Each frame's stages. Other than for a video, there is only the stage `infer`."""
         stages = (
-            self.video.stages if self.video else dict(zip(["infer"], self.rounds, strict=False))
+            self.video.stages_by_frame()
+            if self.video
+            else dict(zip(["infer"], self.rounds, strict=False))
         )
         return of_spans(
             [
@@ -240,7 +246,9 @@ class Run(Tabular):
         if self.video:
             return later
         notes = tuple(dict.fromkeys(self.notes + later.notes))
-        return dataclasses.replace(self, rounds=self.rounds + later.rounds, notes=notes)
+        contention = Contention.mean([self.contention, later.contention])
+        rounds = self.rounds + later.rounds
+        return dataclasses.replace(self, rounds=rounds, notes=notes, contention=contention)
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
@@ -268,6 +276,7 @@ class Run(Tabular):
             summary |= {"frames": self.frames or None, "stable": None, "fell_back": None}
         summary |= vars(self.load) if self.load else {}
         summary |= {"machine": self.machine} if self.machine else {}
+        summary |= {"contention": dict(vars(self.contention))} if self.contention else {}
         if self.profile:
             summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
         if self.readings:

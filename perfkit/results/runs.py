@@ -8,6 +8,7 @@ from perfkit import stats, storage
 from perfkit.config import FIELDS
 from perfkit.errors import ConfigError
 from perfkit.results import views
+from perfkit.results.contention import handicap
 from perfkit.results.run import Run
 from perfkit.storage import PathLike
 from perfkit.tables import Table, Tabular, cell, number, numbered, spreadsheet_text
@@ -86,6 +87,14 @@ class Runs(Tabular, Sequence[Run]):
             # Round for round, the drift that widens both intervals cancels out.
             bounds = stats.paired_ratio(a.round_rates, b.round_rates)[1]
             clear = clear or (bounds is not None and bounds[0] > 1)
+        elif clear and not (a.series and a.series == b.series):
+            factor, _ = handicap([b], [a])
+            if (
+                a.fps_interval
+                and b.fps_interval
+                and a.fps_interval[0] <= factor * b.fps_interval[1]
+            ):
+                return f"Inconclusive: the machine was busier for “{second}” than for “{first}”"
         if clear:
             return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”"
         return f"Too close to call: “{first}” and “{second}”"

@@ -19,6 +19,7 @@ from perfkit.tables import size
 
 FORMAT = "perfkit-run"
 VERSION = 1
+MAX_DEPTH = 32
 # The facts of an environment that are computed with. Any other is only shown.
 _FACTS: dict[str, Any] = {
     **dict.fromkeys(("versions", "devices", "drivers"), Mapping[str, str]),
@@ -103,6 +104,7 @@ def _build(kind: Any, value: Any) -> Any:
     if origin is typing.Literal and value not in parts:
         raise ValueError(f"{value!r} is not one of {parts}")
     if kind is Any:
+        _check_depth(value)
         json.dumps(value, allow_nan=False)
     if kind in (int, float):
         if isinstance(_expect(int | float, value), bool) or not abs(value) < 2**63:
@@ -112,6 +114,15 @@ def _build(kind: Any, value: Any) -> Any:
     if kind in (str, int, bool):
         _expect(kind, value)
     return value
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    """Python can read deeper nesting than it can show or compare."""
+    if isinstance(value, list | dict):
+        if depth == MAX_DEPTH:
+            raise ValueError(f"it nests lists or objects over {MAX_DEPTH} deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
 
 
 def _expect(kind: Any, value: Any) -> Any:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perfkit import processor
 from perfkit.config import whole
-from perfkit.errors import ConfigError
+from perfkit.errors import ConfigError, warn
 from perfkit.results import trace_files
 from perfkit.results.flow import Flow, Span
+from perfkit.results.readings import Readings
 from perfkit.storage import PathLike
 from perfkit.tables import Table, Tabular
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_SPANS = 200_000
+MAX_READINGS, READ_EVERY_S = 10_000, 0.25
 
 
 class _Current(threading.local):
@@ -44,10 +47,12 @@ class Trace(Tabular):
         self._wait, self._clock = wait, clock
         self._current, self._frames = _Current(), itertools.count()
         self._calls: dict[str, itertools.count[int]] = {}
+        self._machine: deque[tuple[float, dict[str, float]]] = deque(maxlen=MAX_READINGS)
+        self._cpu = processor.CpuTimes.now() if clock is time.perf_counter else None
 
     def frame(self, number: int | None = None) -> "_Frame":
         """A block whose stages, on this thread, belong to one frame: the next, or `number`."""
-        return _Frame(self._current, next(self._frames) if number is None else number)
+        return _Frame(self, next(self._frames) if number is None else number)
 
     def stage(
         self, name: str, frame: int | None = None, wait: Callable[[], object] | None = None
@@ -62,6 +67,16 @@ class Trace(Tabular):
         if frame is None and (frame := self._current.frame) is None:
             frame = next(self._calls.get(name) or self._calls.setdefault(name, itertools.count()))
         self._spans.append((frame, name, start, end))
+
+    def _read_the_machine(self) -> None:
+        """Between frames, now and then: so that a diagnosis can tell the loop from the machine."""
+        if (before := self._cpu) and time.perf_counter() - before.wall > READ_EVERY_S:
+            self._cpu = now = processor.CpuTimes.now()
+            values = now.shares_since(before) | {"reference_ms": processor.reference_ms()}
+            self._machine.append((now.wall, values))
+
+    def _readings(self, origin: float) -> Readings | None:
+        return Readings.of(list(self._machine), origin) if self._machine else None
 
     @property
     def flow(self) -> Flow:
@@ -91,22 +106,24 @@ class Trace(Tabular):
         return plots.draw_flow(self.flow, kind, ax)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write a .csv that `load_trace` reads, or a .json timeline for ui.perfetto.dev."""
+        """Write a .csv, or a .json timeline for ui.perfetto.dev. `load_trace` reads both."""
         return trace_files.write(self.flow, path, overwrite)
 
 
 class _Frame:
-    __slots__ = ("_before", "_current", "_number")
+    __slots__ = ("_before", "_number", "_trace")
 
-    def __init__(self, current: _Current, number: int) -> None:
-        self._current, self._number = current, number
+    def __init__(self, trace: Trace, number: int) -> None:
+        self._trace, self._number = trace, number
 
     def __enter__(self) -> int:
-        self._before, self._current.frame = self._current.frame, self._number
+        current = self._trace._current
+        self._before, current.frame = current.frame, self._number
         return self._number
 
     def __exit__(self, *_: object) -> None:
-        self._current.frame = self._before
+        self._trace._current.frame = self._before
+        self._trace._read_the_machine()
 
 
 class _Stage:
@@ -131,5 +148,8 @@ def of_spans(spans: list[Span]) -> Trace:
 
 
 def load_trace(path: PathLike) -> Trace:
-    """Read a CSV of `frame,stage,start_s,end_s`, which a program in any language can write."""
-    return of_spans(trace_files.read(path))
+    """Read what `Trace.save` wrote, or any program's CSV of `frame,stage,start_s,end_s`."""
+    trace = of_spans(trace_files.read(path))
+    for note in trace.flow.notes:
+        warn(note)
+    return trace

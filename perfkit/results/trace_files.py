@@ -13,6 +13,7 @@ from perfkit.errors import FileError
 from perfkit.results.flow import INFER, Flow, Span
 
 COLUMNS = ("frame", "stage", "start_s", "end_s")
+_SOURCE_COLUMNS = ("source", "source_id", "camera", "camera_id", "cam", "stream", "stream_id")
 _EXPECTED = f"Expected the columns {','.join(COLUMNS)}, with times in seconds."
 
 
@@ -54,14 +55,44 @@ def _timeline(flow: Flow) -> str:
 
 
 def read(path: storage.PathLike) -> list[Span]:
-    lines = storage.read_text(path, "trace").splitlines(keepends=True)
+    text = storage.read_text(path, "trace")
+    if is_timeline(text):
+        return _events(path, text)
+    lines = text.splitlines(keepends=True)
     for start, line in enumerate(lines[:20]):  # A title, or Excel's "sep=", may stand above.
         for separator in ",;\t|":
             names = [_heading(name) for name in line.split(separator)]
             if set(COLUMNS) <= set(names):
-                places = [names.index(name) for name in COLUMNS]
+                wanted = [*COLUMNS, *[name for name in names if name in _SOURCE_COLUMNS][:1]]
+                places = [names.index(name) for name in wanted]
                 return _rows(path, lines[start + 1 :], start + 1, separator, places, len(names))
     raise FileError(f"{path} has no heading row that names a trace's columns. {_EXPECTED}")
+
+
+def is_timeline(text: str) -> bool:
+    return bool(re.match(r'\s*\{[^\[]{0,2000}"traceEvents"', text))
+
+
+def _events(path: object, text: str) -> list[Span]:
+    try:
+        spans = []
+        for event in json.loads(text)["traceEvents"]:
+            if event["ph"] == "X":
+                start, length = float(event["ts"]), float(event["dur"])
+                if not (abs(start) < 1e18 and 0 <= length < 1e18):
+                    raise ValueError(f"an event starts at {start} and lasts {length}")
+                # Whole nanoseconds, as they were written, so that neighbours still touch.
+                begins = round(1e3 * start)
+                times = begins / 1e9, (begins + round(1e3 * length)) / 1e9
+                spans.append((_count(str(event["args"]["frame"])), str(event["name"]), *times))
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise FileError(
+            f"{path} is not a timeline that trace.save wrote ({error}). Each event needs name, ts, "
+            "dur and args.frame."
+        ) from error
+    if not spans:
+        raise FileError(f"The timeline {path} holds no stages.")
+    return spans
 
 
 def _heading(name: str) -> str:
@@ -72,7 +103,9 @@ def _rows(
     path: object, lines: list[str], above: int, separator: str, places: list[int], width: int
 ) -> list[Span]:
     spans: list[Span] = []
-    mark = _decimal_mark(lines[:2000], separator, places[2:])
+    mark = _decimal_mark(lines[:2000], separator, places[2:4])
+    owners: list[tuple[int, str]] = []  # Of each span: which of the joined files, and which source.
+    joined = 0
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -80,8 +113,9 @@ def _rows(
                 continue
             if len(row) <= max(places) or "".join(row[width:]).strip():
                 raise ValueError(f"it has {len(row)} values, and the heading has {width}")
-            frame, name, start, end = (row[place].strip() for place in places)
+            frame, name, start, end, *source = (row[place].strip() for place in places)
             if _heading(frame) == "frame":  # Two files were joined.
+                joined += 1
                 continue
             name = re.sub(r"^'(?=\s*[=+@-])", "", name)
             name = INFER if name.lower() == INFER else name
@@ -89,13 +123,26 @@ def _rows(
             if not name or span[3] < span[2]:
                 raise ValueError("the stage ends before it starts" if name else "it has no stage")
             spans.append(span)
+            owners.append((joined, "".join(source)))
     except (ValueError, csv.Error) as error:
         raise FileError(
             f"Line {above + reader.line_num} of {path}: {error}. {_EXPECTED}"
         ) from error
     if not spans:
         raise FileError(f"{path} has a heading and no rows. {_EXPECTED}")
-    return spans
+    return _numbered_apart(spans, owners)
+
+
+def _numbered_apart(spans: list[Span], owners: list[tuple[int, str]]) -> list[Span]:
+    """With new frame numbers, if two sources or two joined files use the same ones."""
+    by_stage: dict[tuple[int, str], tuple[int, str]] = {}
+    if all(
+        by_stage.setdefault(s[:2], owner) == owner for s, owner in zip(spans, owners, strict=True)
+    ):
+        return spans
+    numbers: dict[object, int] = {}
+    pairs = sorted(zip(spans, owners, strict=True), key=lambda pair: pair[0][2])
+    return [(numbers.setdefault((owner, s[0]), len(numbers)), *s[1:]) for s, owner in pairs]
 
 
 def _count(text: str) -> int:

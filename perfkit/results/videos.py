@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.tables import Table, number
 
@@ -95,6 +97,28 @@ class VideoRecord:
     @property
     def outs(self) -> list[str]:
         return [source.out for source in self.sources if source.out]
+
+    def stages_by_frame(self) -> dict[str, Samples]:
+        """The stages with their spans in the frames' order of finishing, so that the rows pair up.
+
+        Sources decode side by side, so their spans do not start in that order. Within one source
+        they do, and each source's ages say when its frames finished.
+        """
+        ages = {index: source.age for index, source in enumerate(self.sources) if source.age}
+        stages = dict(self.stages)
+        if len(ages) < 2:
+            return stages
+        ends = np.concatenate([age.end_ns for age in ages.values()])
+        owners = np.concatenate([np.full(len(age.lane), index) for index, age in ages.items()])
+        owners = owners[np.argsort(ends, kind="stable")]
+        for name in stages.keys() & {"decode", "preprocess"}:
+            spans = stages[name]
+            wanted = owners[: len(spans.lane)]
+            if np.array_equal(np.sort(spans.lane), np.sort(wanted)):  # Its lanes are sources.
+                order = np.empty_like(wanted)
+                order[np.argsort(wanted, kind="stable")] = np.argsort(spans.lane, kind="stable")
+                stages[name] = Samples(spans.start_ns[order], spans.end_ns[order], wanted)
+        return stages
 
     def by_source(self) -> list[SourceFigures]:
         alone = self.age if len(self.sources) == 1 else None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from perfkit.results.runs import Runs
     from perfkit.results.samples import Percentiles
 
+_BUSY = "Other programs used the processor meanwhile, so it may be faster on a quiet machine."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
 
 
@@ -72,6 +73,12 @@ def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Ta
     facts["cpu_quota"] = run.environment.get("cpu_quota") or "none"
     rows = [("command", command(run)), ("model hash", run.model_hash)]
     rows += [("inputs", cell(run.obtained.inputs))]
+    if run.contention:
+        others = run.contention.others
+        rows.append(
+            ("other programs", "not available" if others is None else f"{others:.0%} of the cores")
+        )
+        rows.append(("reference workload", number(run.contention.reference_ms, "ms")))
     rows = rows * settings + [(key.replace("_", " "), value) for key, value in facts.items()]
     title = "Machine, versions and settings" if settings else "Machine and versions"
     title += f": {run.machine}" if run.machine else ""
@@ -158,7 +165,7 @@ def samples_frame(run: "Run") -> "pd.DataFrame":
         for index, samples in enumerate(run.rounds)
     ]
     frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-    for name, samples in run.video.stages.items() if run.video else ():
+    for name, samples in run.video.stages_by_frame().items() if run.video else ():
         frame[f"{name}_ms"] = samples.durations_ms
     return frame
 
@@ -241,6 +248,8 @@ def _startup(run: "Run") -> str:
 
 def _notes(run: "Run") -> list[str]:
     notes = [*filter(None, [run.error]), *run.notes]
+    if run.contention and run.contention.busy and run.contention.seconds >= 0.5:
+        notes.append(_BUSY)
     if run.status == "interrupted":
         notes.append("Stopped early; the figures cover what had finished.")
     elif run.load:

@@ -21,7 +21,7 @@ from perfkit.results.inventory import Device, Devices
 from perfkit.results.layers import Layer
 from perfkit.results.run import Run
 from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session
+from perfkit.runtimes.session import Runtime, Session, Timer
 from perfkit.tensors import Array, PixelInput
 
 ort.disable_telemetry_events()
@@ -63,11 +63,18 @@ class OnnxRuntime(Runtime):
         return onnx_graphs.prepared(model, pixels, "ONNX Runtime")
 
     def compile(
-        self, graph: bytes, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+        self,
+        graph: bytes,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
     ) -> Session:
         device, index = self._pick(config)
         try:
-            return _Session(graph, model, pixels, config, device, index, layers)
+            with timed():
+                return _Session(graph, model, pixels, config, device, index, layers)
         except Exception as error:
             if not type(error).__module__.startswith(("onnxruntime", "builtins")):
                 raise

@@ -16,7 +16,7 @@ from perfkit.results.inventory import Device, Devices
 from perfkit.results.layers import Layer
 from perfkit.results.run import Run
 from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session
+from perfkit.runtimes.session import Runtime, Session, Timer
 from perfkit.tensors import Array, PixelInput
 
 # Each device's backend, and its target for each precision.
@@ -58,10 +58,18 @@ class OpenCV(Runtime):
         return onnx_graphs.prepared(model, (), "OpenCV DNN")
 
     def compile(
-        self, graph: bytes, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+        self,
+        graph: bytes,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
     ) -> Session:
+        device = self._pick(config)
         try:
-            return _Session(graph, model, pixels, config, self._pick(config))
+            with timed():
+                return _Session(graph, model, pixels, config, device)
         except cv2.error as error:
             raise ModelError(
                 f"OpenCV DNN cannot run {model.name}: {gist(error)}. It knows fewer operators than "

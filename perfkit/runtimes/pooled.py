@@ -95,7 +95,7 @@ class PooledSession(Session):
         self._inputs = [self.allocate(ports) for _ in range(self.requests)]
         self._results: list[Sequence[Array]] = [()] * self.requests
         self._callback: Callable[[Any], None] = lambda _: None
-        self._error: Exception | None = None
+        self._errors: dict[int, Exception] = {}  # By request.
         self._held: int | None = None
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._waiting: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
@@ -182,7 +182,7 @@ class PooledSession(Session):
                 self._results[request] = self.run(stream, request, self._inputs[request])
                 self._callback(token)
             except Exception as error:
-                self._error = self._error or error
+                self._errors.setdefault(request, error)
             self._idle.put(request)
             with self._landed:
                 self._flying -= 1
@@ -194,8 +194,12 @@ class PooledSession(Session):
         self._check()
 
     def _check(self) -> None:
-        if self._error:
-            raise self._failure(self._error) from self._error
+        for request in list(self._errors):
+            self.raise_if_failed(request)
+
+    def raise_if_failed(self, request: int) -> None:
+        if error := self._errors.get(request):
+            raise self._failure(error) from error
 
     def close(self) -> None:
         for _ in self._threads:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from typing import Any, Self
 
 from perfkit.config import Config
@@ -10,6 +11,9 @@ from perfkit.results.inventory import Devices
 from perfkit.results.layers import Layer
 from perfkit.results.run import Obtained, Run
 from perfkit.tensors import Array, PixelInput
+
+# Marks a block for the caller to time. What an adapter does outside it is in no figure.
+Timer = Callable[[], AbstractContextManager[None]]
 
 
 class Session(ABC):
@@ -50,9 +54,13 @@ class Session(ABC):
     def on_done(self, callback: Callable[[Any], None]) -> None:
         """Have each submitted token passed to `callback`, on any thread and in any order.
 
-        The request stays busy until the callback returns. A request that fails calls nothing,
-        and its error comes from a later `acquire` or `wait`.
+        The request stays busy until the callback returns. A request that fails calls nothing.
+        Its error comes from `raise_if_failed`, or from a later `acquire` or `wait`.
         """
+
+    @abstractmethod
+    def raise_if_failed(self, request: int) -> None:
+        """Raise the error of a request that was submitted and has failed. Any thread may ask."""
 
     @abstractmethod
     def acquire(self) -> int:
@@ -73,6 +81,12 @@ class Session(ABC):
     def add_spares(self, count: int) -> None:  # noqa: B027 - optional
         """Before first use: add requests that wait in line, so that no stream waits for Python."""
 
+    def check_cache(self) -> None:  # noqa: B027 - optional
+        """Once the timing is over: check what this compile put in the cache."""
+
+    def use_state(self, source: int) -> None:  # noqa: B027 - optional
+        """Give a stateful model's idle request the state that this source left, or a new one."""
+
     def drivers(self) -> Mapping[str, str]:
         """The version of each device's driver, where the runtime tells it."""
         return {}
@@ -89,8 +103,10 @@ class Session(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with closing(self):
+            if error_type is None:
+                self.check_cache()
 
 
 class Runtime(ABC):
@@ -113,9 +129,15 @@ class Runtime(ABC):
 
     @abstractmethod
     def compile(
-        self, graph: Any, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+        self,
+        graph: Any,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
     ) -> Session:
-        """With `layers`, the session records each layer's time."""
+        """The runtime's own work goes inside `timed()`. With `layers`, each layer is timed too."""
 
     @abstractmethod
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:

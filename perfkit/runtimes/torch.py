@@ -19,7 +19,7 @@ from perfkit.results.inventory import Device, Devices
 from perfkit.results.layers import Layer
 from perfkit.results.run import Run
 from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session
+from perfkit.runtimes.session import Runtime, Session, Timer
 from perfkit.tensors import Array, PixelInput, Port
 
 _ADVICE = "CUDA takes an NVIDIA driver, and a CUDA build of PyTorch from pytorch.org."
@@ -55,11 +55,18 @@ class Torch(Runtime):
         return modules.load(model.path)
 
     def compile(
-        self, graph: Any, model: Model, pixels: Sequence[PixelInput], config: Config, layers: bool
+        self,
+        graph: Any,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
     ) -> Session:
         device = self._pick(config)
         try:
-            return _Session(graph, model, pixels, config, device)
+            with timed():
+                return _Session(graph, model, pixels, config, device)
         except RuntimeError as error:
             raise DeviceError(
                 f"PyTorch could not put {model.name} on {device.name}: {gist(error)}. Try a "

@@ -8,7 +8,7 @@ import numpy as np
 
 from perfkit.results.predictions import Agreement, Classes, Detections
 from perfkit.tasks import outputs
-from perfkit.tasks.images import SuperResolution
+from perfkit.tasks.images import Classification, SuperResolution
 from perfkit.tasks.task import Task
 from perfkit.tensors import Array
 
@@ -16,12 +16,15 @@ LEAST_IOU = 0.5
 # Boxes are read down to this much below the threshold, so that a score of 0.51 against 0.49
 # counts as the same box, which it is.
 SCORE_SLACK = 0.1
+SURE_MARGIN = 2.0  # A classifier is sure if its top class scores this many times the next.
 TOLERANCE = 0.05
 SHARE, PSNR_DB = 0.95, 35.0
 
 
 def lenient(task: Task) -> Task:
     """The task to decode with before `agreement`."""
+    if isinstance(task, Classification):
+        return task.replace(threshold=0)
     return task.replace(threshold=max(task.threshold - SCORE_SLACK, task.threshold / 2))
 
 
@@ -35,15 +38,29 @@ def agreement(found: Sequence[Any], expected: Sequence[Any], task: Task | None) 
     if task and isinstance(expected[0], Detections):
         return _of_boxes(pairs, task.threshold)
     if isinstance(expected[0], Classes):
-        top = [(b.class_ids[0], a.class_ids.tolist()) for a, b in pairs]
-        among = sum(best in ids for best, ids in top) / frames
-        strict = sum(best in ids[:1] for best, ids in top) / frames
-        return Agreement(float(among), "top class among the top five", frames, float(strict))
+        return _of_classes(pairs)
     if isinstance(task, SuperResolution):
         error = np.mean([np.mean((a.astype(np.float32) - b) ** 2) for a, b in pairs])
         return Agreement(min(99.0, 10 * math.log10(255**2 / max(error, 1e-9))), "PSNR", frames)
     close = sum(outputs.difference(a, b) <= TOLERANCE for a, b in pairs)
     return Agreement(close / frames, f"outputs within {TOLERANCE:.0%}", frames)
+
+
+def _of_classes(pairs: list[tuple[Classes, Classes]]) -> Agreement:
+    """Where the reference is sure, the top class must match. Elsewhere, a close rival will do.
+
+    The lower of the two shares counts, so that many unclear frames cannot hide a few wrong ones.
+    """
+    same, close, margins = [], [], []
+    for found, expected in pairs:
+        rivals = expected.class_ids[expected.scores * SURE_MARGIN > expected.scores[0]]
+        same.append(found.class_ids[0] == expected.class_ids[0])
+        close.append(same[-1] or found.class_ids[0] in rivals)
+        margins.append(expected.scores[0] / max(expected.scores[1:].max(initial=0), 1e-9))
+    # Footage without a clear class still has its surest frames.
+    sure = np.array(margins) >= min(SURE_MARGIN, np.quantile(margins, 0.75))
+    value = min(np.mean(close), np.array(same)[sure].mean())
+    return Agreement(float(value), "the top class", len(pairs), float(np.mean(same)))
 
 
 def _of_boxes(pairs: list[tuple[Detections, Detections]], threshold: float) -> Agreement:
@@ -66,9 +83,11 @@ def match_boxes(a: Array, b: Array, allowed: Array | bool = True) -> int:
     shared = sides.clip(0).prod(axis=2)
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b)]
     iou = allowed * shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
-    count = 0
-    while iou.size and iou.max() >= LEAST_IOU:
-        row, column = np.unravel_index(iou.argmax(), iou.shape)
-        iou[row], iou[:, column] = 0, 0
-        count += 1
-    return count
+    rows, columns = np.nonzero(iou >= LEAST_IOU)
+    order = np.argsort(-iou[rows, columns], kind="stable")
+    paired_a, paired_b = set(), set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in paired_a and column not in paired_b:
+            paired_a.add(row)
+            paired_b.add(column)
+    return len(paired_a)

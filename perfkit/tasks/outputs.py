@@ -38,10 +38,13 @@ def has_nan(outputs: Sequence[Array]) -> bool:
     return any(np.isnan(values).any() for values in floats)
 
 
-def difference(found: Sequence[Array], expected: Sequence[Array]) -> float:
-    """The largest distance between two frames' outputs, as a share of the expected length."""
-    worst = 0.0
-    for a, b in zip(map(_comparable, found), map(_comparable, expected), strict=True):
+def difference(found: Sequence[Array], expected: Sequence[Array], whole: bool = False) -> float:
+    """The largest distance between two frames' outputs, as a share of the expected length.
+
+    Of a ranked list of boxes only the best scores count, unless it is to be compared `whole`.
+    """
+    worst, values = 0.0, _flat if whole else _comparable
+    for a, b in zip(map(values, found), map(values, expected), strict=True):
         if a.shape != b.shape:
             return np.inf
         worst = max(worst, float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-6))
@@ -58,6 +61,11 @@ def _is_ssd(output: Array) -> bool:
     return output.ndim == 4 and output.shape[:2] == (1, 1) and output.shape[3] == 7
 
 
+def _flat(output: Array) -> Array:
+    values = ssd_rows(output) if _is_ssd(output) else output
+    return np.nan_to_num(values.astype(np.float32)).astype(float).ravel()
+
+
 def _comparable(output: Array) -> Array:
     # In a ranked list of boxes, rounding swaps near-ties. The best scores stay put.
     if _is_ssd(output):
@@ -65,5 +73,5 @@ def _comparable(output: Array) -> Array:
     elif output.ndim == 3 and output.shape[2] == 6:
         scores = output[0, :, 4]
     else:
-        return np.nan_to_num(output.astype(np.float32)).astype(float).ravel()
+        return _flat(output)
     return np.sort(np.concatenate([np.nan_to_num(scores), np.zeros(20)]))[-20:]

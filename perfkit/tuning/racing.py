@@ -32,6 +32,7 @@ class Trial:
     eligible: bool = True
     cost_s: float = 0.0
     scores: list[float] = field(default_factory=list)  # Of the current heat; higher is better.
+    latencies_ms: list[float] = field(default_factory=list)  # Of every turn.
 
     def rule_out(self, reason: str) -> None:
         self.eligible, self.outcome = False, reason
@@ -39,9 +40,7 @@ class Trial:
     @property
     def tail_ms(self) -> float:
         """The p99 latency, or the slowest seen while there are too few samples for one."""
-        assert self.run
-        slowest = (s.durations_ms[s.warmup :].max(initial=0) for s in self.run.rounds)
-        return self.run.latency_ms.p99 or float(max(slowest))
+        return stats.percentile(np.array(self.latencies_ms), 99) or max(self.latencies_ms)
 
 
 class Track:
@@ -61,30 +60,46 @@ class Track:
             return
         self.spent_s += turn.spent_s
         trial.cost_s, run = turn.spent_s, turn.run
-        steady = run.rounds[0].durations_ms[run.rounds[0].warmup :]
+        every = run.rounds[0].durations_ms
+        # A short video may be all warm-up. Its calls are then the only evidence there is.
+        steady = every[run.rounds[0].warmup :] if run.rounds[0].count else every
+        trial.latencies_ms += steady.tolist()
         trial.scores.append(1 / np.median(steady) if self._goal == "latency" else run.fps or 0.0)
         trial.run = trial.run._joined(run) if trial.run else run
+
+    def score(self, trial: Trial) -> float:
+        """How good it was over all its turns. Higher is better."""
+        assert trial.run
+        if self._goal == "latency":
+            return 1 / float(np.median(trial.latencies_ms))
+        return trial.run.fps or 0.0
 
     def within_limit(self, trial: Trial) -> bool:
         return self._limit_ms is None or trial.tail_ms <= self._limit_ms
 
     def heat(
-        self, trials: Sequence[Trial], rounds: int, until_s: float, limited: bool = True
+        self,
+        trials: Sequence[Trial],
+        rounds: int,
+        until_s: Callable[[float], float],
+        limited: bool = True,
     ) -> list[Trial]:
         """Those still in the race at the end, the best first. The first trial wins near-ties.
 
-        No turn starts that is expected to take the time spent past `until_s`.
+        No turn starts that is expected to take the time spent past `until_s`. That is given the
+        cost of the longest turn, since the final may have to repeat it.
         """
         alive = list(trials)
         for trial in alive:
             trial.scores = []
         for done in range(rounds):
-            if done and (len(alive) < 2 or self.spent_s + sum(t.cost_s for t in alive) > until_s):
+            costs = [trial.cost_s for trial in alive]
+            if done and (len(alive) < 2 or self.spent_s + sum(costs) > until_s(max(costs))):
                 break
             # In the first round, the likeliest go first, in case the time runs out.
             for trial in random.sample(alive, len(alive)) if done else alive:
                 guess = trial.cost_s or trials[0].cost_s * math.sqrt(trial.config.batch or 1)
-                if done or self.spent_s + guess <= until_s:
+                if done or self.spent_s + guess <= until_s(guess):
                     self.turn(trial)
             alive = _without_twins([t for t in alive if t.eligible and t.scores])
             if not alive:
@@ -111,8 +126,8 @@ class Track:
             if limited and not self.within_limit(trial):
                 trial.outcome = f"over the limit, at {number(trial.tail_ms, 'ms')}"
                 # One slow sample among few may be the machine's fault.
-                assert trial.run and self._limit_ms
-                if count >= 3 or (trial.run.latency_ms.p50 or 0) > self._limit_ms:
+                assert self._limit_ms
+                if count >= 3 or np.median(trial.latencies_ms) > self._limit_ms:
                     continue
             elif ratio < HOPELESS[count - 1] if count < 3 else bounds and bounds[1] < bar:
                 trial.outcome = f"{ratio:.2f}× the leader in {count} round{'s' * (count > 1)}"

@@ -1,10 +1,9 @@
 """`tune`, and the plan that it follows."""
 
-import dataclasses
 import numbers
 import random
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from perfkit import hardware, processor, stats
@@ -25,6 +24,7 @@ from perfkit.video.sources import SAMPLE_VIDEO
 
 GOALS = ("latency", "throughput", "end-to-end")
 TURNS_IN_A_BUDGET = 300
+FINAL_ROUNDS = 5  # With fewer, the interval is too wide to confirm even a large gain.
 
 
 def tune(
@@ -80,7 +80,7 @@ def tune(
         if footage and not video:
             search.notes.append("No video was given, so the sample clip stood in for yours.")
         search.run()
-        winner = workshop.saved(search.winner.config)
+        winner = workshop.saved(search.winner.config) if search.winner.eligible else loaded
     apart = {"quantising": workshop.quantising_s, "checking": workshop.checking_s}
     times = {"measuring": search.track.spent_s, **apart}
     times["compiling"] = max(0.0, time.perf_counter() - began - sum(times.values()))
@@ -114,6 +114,7 @@ class Search:
         self.default = self.winner = Trial(space.default)
         self.trials = [self.default]
         self.final: tuple[Trial, float, stats.Interval | None] | None = None
+        self.leader: Trial | None = None  # The best of the search, before the final.
         self.notes: list[str] = []
         self.interrupted = False
 
@@ -126,16 +127,44 @@ class Search:
         if not self.default.run:
             raise PerfkitError(self.default.outcome.removeprefix("failed: "))
         try:
-            leader = self._leader()
+            self.leader = leader = self._leader()
             if leader and leader is not self.default:
                 self._confirm(leader)
+            self._check_winner()
         except KeyboardInterrupt:
-            self.interrupted = True
+            self.interrupted, self.winner = True, self.default
+
+    def _check_winner(self) -> None:
+        """Check it in a new process, with the model's file and the cache that the user will get."""
+        for trial in dict.fromkeys([self.winner, self.default]):
+            self.winner = trial
+            if trial.eligible and not (trial is self.default and self.default_is_f32):
+                self._check(trial, as_delivered=True)
+            if trial.eligible:
+                return
+
+    @property
+    def default_is_f32(self) -> bool:
+        """Whether the default is the reference that agreement is measured against."""
+        got = self.default.run and self.default.run.obtained
+        return bool(
+            got and (got.execution_devices, got.precision, got.batch) == (("CPU",), "f32", 1)
+        )
+
+    def _until(self, share: float) -> Callable[[float], float]:
+        """The end of a heat: its share of the budget, or sooner if the final needs the time."""
+
+        def until_s(turn_s: float) -> float:
+            # A first turn, with its warm-up, costs about two.
+            final_s = (FINAL_ROUNDS + 1) * (turn_s + self.default.cost_s)
+            return min(share * self.budget, self.budget - final_s)
+
+        return until_s
 
     def _leader(self) -> Trial | None:
         assert self.default.run
         got, track, budget = self.default.run.obtained, self.track, self.budget
-        if (got.execution_devices, got.precision) != (("CPU",), "f32"):
+        if not self.default_is_f32:
             self._check(self.default)
         families = self._enter(self._space.families(got.device or "", got.precision))
         for trial in families:
@@ -145,7 +174,12 @@ class Search:
         checked = [trial for trial in families if trial.agreement]
         entrants = [trial for trial in (self.default, *checked) if trial.eligible]
         # A family that is over the limit under this hint may well be under it with another.
-        ahead = track.heat(entrants, 8, 0.3 * budget, limited=False) if entrants else []
+        first_round_s = min(0.3 * budget, track.spent_s + 1.5 * len(entrants) * self.default.cost_s)
+
+        def until_s(turn_s: float) -> float:  # The largest gains lie here, so each gets a turn.
+            return max(first_round_s, self._until(0.3)(turn_s))
+
+        ahead = track.heat(entrants, 8, until_s, limited=False) if entrants else []
         if not ahead:
             return None
         self._phase = "Streams, threads and requests"
@@ -153,16 +187,16 @@ class Search:
         entrants = list(reversed(best_on.values())) if len(best_on) > 1 else ahead[:1]
         for device, family in best_on.items():
             entrants += self._enter(self._space.layouts(family.config, device or ""), family)
-        close = track.heat(entrants, 8, 0.5 * budget)
+        close = track.heat(entrants, 8, self._until(0.5))
         if not close:
             return None
         self._phase = "Batches"
         batched = self._enter(self._space.batches(close[0].config), close[0])
-        finalists = track.heat([close[0], *batched], 6, 0.65 * budget)[:2]
+        finalists = track.heat([close[0], *batched], 6, self._until(0.65))[:2]
         self._phase = "The closest"
         finalists = list(dict.fromkeys([ahead[0], *close[:2], *finalists]))
         if len(finalists) > 1:
-            finalists = track.heat(finalists, 16, 0.82 * budget)
+            finalists = track.heat(finalists, 16, self._until(0.82))
         return next((trial for trial in finalists if trial.eligible), None)
 
     def _enter(self, configs: Iterable[Config], family: Trial | None = None) -> list[Trial]:
@@ -172,41 +206,43 @@ class Search:
         self.trials += new
         return new
 
-    def _check(self, trial: Trial) -> None:
+    def _check(self, trial: Trial, as_delivered: bool = False) -> None:
         try:
-            trial.agreement = found = self._workshop.agreement(trial.config)
+            trial.agreement = found = self._workshop.agreement(trial.config, as_delivered)
         except PerfkitError as error:
             return trial.rule_out(f"{'failed: ' * (not isinstance(error, MissingPackage))}{error}")
         if found.value is None:
-            if trial is not self.default and trial.config.precision != "f32":
+            got = trial.run.obtained.precision if trial.run else trial.config.precision
+            # Keeping the device's own precision recommends nothing new.
+            own = trial is self.default and trial.config.precision is None
+            if got != "f32" and not own:
                 trial.rule_out("could not be checked: f32 finds nothing in this video")
         elif found.value < self.threshold:
-            trial.rule_out("does not agree closely enough")
+            trial.rule_out("does not agree closely enough" + " in a new process" * as_delivered)
         return None
 
     def _confirm(self, leader: Trial) -> None:
         """The search picked the luckiest of the best, so its figures flatter. Measure again."""
         self._phase = "The leader against the default"
         self._workshop.restart()
-        pair = [dataclasses.replace(t, run=None, scores=[]) for t in (leader, self.default)]
-        for trial in pair:
-            trial.eligible = True
-        # A first turn, with its warm-up, costs about two.
-        left, cost = self.budget - self.track.spent_s, leader.cost_s + self.default.cost_s
-        for _ in range(min(20, int(left / cost) - 1)):
-            if self.track.spent_s + sum(trial.cost_s for trial in pair) > self.budget:
+        pair = [Trial(t.config, cost_s=t.cost_s) for t in (leader, self.default)]
+        for done in range(20):
+            # A first turn, with its warm-up, costs about two.
+            round_s = sum(trial.cost_s for trial in pair) * (1 if done else 2)
+            if self.track.spent_s + round_s > self.budget:
                 break
             for trial in random.sample(pair, 2):
                 self.track.turn(trial)
-            if failed := next((trial for trial in pair if not trial.eligible), None):
-                self.notes.append(f"The final could not be run: it {failed.outcome}")
-                return
-        if len(pair[0].scores) < 2:
-            self.notes.append("Too little of the budget was left to confirm the leader. Raise it.")
-            return
-        leader.run, self.default.run = pair[0].run, pair[1].run
-        ratio, bounds = stats.paired_ratio(pair[0].scores, pair[1].scores)
-        self.final = leader, ratio, bounds
+            for trial, again in zip((leader, self.default), pair, strict=True):
+                if not again.eligible:
+                    trial.rule_out(again.outcome)
+            if not all(trial.eligible for trial in pair):
+                break
+        if len(pair[0].scores) >= 2 and all(trial.eligible for trial in pair):
+            for trial, again in zip((leader, self.default), pair, strict=True):
+                trial.run, trial.latencies_ms = again.run, again.latencies_ms
+            self.final = leader, *stats.paired_ratio(pair[0].scores, pair[1].scores)
+        _, ratio, bounds = self.final or (None, 1.0, None)
         surely = bounds is not None and bounds[0] > 1 and ratio >= WORTH_IT
         if not self.default.eligible:
             self.winner = leader

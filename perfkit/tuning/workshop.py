@@ -3,10 +3,12 @@
 import hashlib
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 from perfkit import quantize, storage
 from perfkit.bench.answers import answers
+from perfkit.bench.single import measure
 from perfkit.bench.turns import Arena, Turn
 from perfkit.config import Config
 from perfkit.errors import ConfigError
@@ -29,6 +31,7 @@ class Workshop:
         self._int8: Model | None = None
         self._expected: list[Any] = []
         self._frames = 0
+        self._saved: set[Path] = set()
         self.quantising_s = self.checking_s = 0.0
 
     def model(self, config: Config) -> Model:
@@ -44,13 +47,21 @@ class Workshop:
                 self.quantising_s += time.perf_counter() - start
         return self._int8
 
-    def agreement(self, config: Config) -> Agreement:
-        """How closely the config's answers follow those of f32 on the CPU."""
-        model, start = self.model(config), time.perf_counter()
+    def agreement(self, config: Config, as_delivered: bool = False) -> Agreement:
+        """How closely the config's answers follow those of f32 on the CPU.
+
+        `as_delivered` checks it as the user gets it: the saved model, on its second launch.
+        """
+        model = self.saved(config) if as_delivered else self.model(config)
+        start = time.perf_counter()
         self._tell(Progress("Checking answers"))
         try:
-            reference = Config(config.runtime, "CPU", precision="f32", cache=config.cache)
+            reference = Config(config.runtime, "CPU", "throughput", "f32", cache=False)
             self._expected = self._expected or self._answers(self._model, reference)
+            if as_delivered:
+                footage = model.task and self._video
+                self._arena.call(measure, model, config, footage, first_only=True, verify=False)
+                self.restart()
             return agreement(self._answers(model, config), self._expected, model.task)
         finally:
             self.checking_s += time.perf_counter() - start
@@ -81,5 +92,6 @@ class Workshop:
             return model
         key = hashlib.sha256(repr((model.hash, model.task and vars(model.task))).encode())
         path = storage.home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
-        model.save(path, fp16=False, overwrite=True)
+        if path not in self._saved:
+            self._saved.add(model.save(path, fp16=False, overwrite=True))
         return model._stored_at(path)

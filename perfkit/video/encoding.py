@@ -11,6 +11,7 @@ import cv2
 from av.container import OutputContainer
 from av.video.reformatter import ColorRange
 
+from perfkit import storage
 from perfkit.errors import FileError, gist
 from perfkit.video.decoding import open_container, threads_for
 from perfkit.video.drawing import Canvas
@@ -20,6 +21,12 @@ from perfkit.video.sources import IMAGE_SUFFIXES, STILLS_RATE, Source
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 # A constant quantiser skips the analysis pass that CRF makes of every frame, even at ultrafast.
 FAST = {"preset": "ultrafast", "qp": "23"}
+# A second at a time reaches the disk, so that the file plays even if the process is killed.
+# An MP4's fragments become one ordinary index when it is closed.
+_PROMPTLY = {"flush_packets": "1", "max_interleave_delta": "1000000"}
+_IN_FRAGMENTS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_IN_CLUSTERS = {"cluster_time_limit": "1000"}
+MAX_REWRITTEN_BYTES = 256 * 2**20  # Rewriting a larger file would hold up a stop.
 
 
 def check_suffix(path: Path, source: Source | None) -> None:
@@ -67,7 +74,7 @@ class Encoder:
     def _open(self, canvas: Canvas, frame: Frame) -> None:
         decoder = self._source.decoder
         kind = CONTAINERS[self._path.suffix.lower()]
-        options = {} if kind == "matroska" else {"movflags": "+faststart"}
+        options = {**_PROMPTLY, **(_IN_CLUSTERS if kind == "matroska" else _IN_FRAGMENTS)}
         self._container = av.open(f"file:{self._path}", "w", kind, container_options=options)
         self._time_base = decoder.time_base if decoder else Fraction(1, 90_000)
         rate = decoder.rate if decoder else STILLS_RATE
@@ -103,6 +110,24 @@ class Encoder:
             self._container = None
 
 
+def move_index_to_front(path: Path) -> None:
+    """Rewrite an MP4 so that a browser can play it while it loads. If that fails, it stays."""
+    kind = CONTAINERS.get(path.suffix.lower())
+    if kind not in ("mp4", "mov") or path.stat().st_size > MAX_REWRITTEN_BYTES:
+        return
+    with (
+        contextlib.suppress(av.FFmpegError, FileError),
+        storage.writing(path) as draft,
+        open_container(f"file:{path}") as source,
+        av.open(f"file:{draft}", "w", kind, container_options={"movflags": "+faststart"}) as copy,
+    ):
+        streams: list[Any] = [copy.add_stream_from_template(each) for each in source.streams]  # type: ignore[type-var]
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = streams[packet.stream.index]
+                copy.mux(packet)
+
+
 class _Sound:
     """The source's first audio track: copied if it is AAC or MP3, else turned into AAC."""
 
@@ -113,7 +138,9 @@ class _Sound:
             self._input.close()
             raise ValueError("PyAV cannot decode it")
         self._stream: Any
-        if track.codec_context.name in ("aac", "mp3", "mp3float"):
+        codec = track.codec_context
+        # AAC without extradata is framed as in a broadcast, which an MP4's fragments cannot hold.
+        if codec.name in ("mp3", "mp3float") or (codec.name == "aac" and codec.extradata):
             self._stream = output.add_stream_from_template(track)
             self._packets = self._copied(track)
         else:

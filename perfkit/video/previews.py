@@ -15,7 +15,7 @@ from perfkit import storage
 from perfkit.config import duration, whole
 from perfkit.tensors import Array
 from perfkit.video.drawing import Canvas
-from perfkit.video.encoding import Encoder
+from perfkit.video.encoding import Encoder, move_index_to_front
 from perfkit.video.frames import Frame
 from perfkit.video.sources import Source
 
@@ -100,5 +100,6 @@ def shrink(
                 encoder.write(canvas, frame)
         finally:
             encoder.close()
+    move_index_to_front(file)
     assert canvas is not None
     return canvas.to_frame(), float(frame.start + frame.duration)

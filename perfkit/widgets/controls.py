@@ -1,15 +1,15 @@
 """The controls that the chooser and the explorer share."""
 
+import hashlib
 import html
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
-from perfkit import storage
+from perfkit import artifacts, storage
 from perfkit.config import Config
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.models import files
@@ -98,12 +98,14 @@ def _keep(uploads: Any) -> Path:
             f"Uploaded {', '.join(names)}; expected one model ({', '.join(files.SUFFIXES)}), "
             "with its weights if they are in a file of their own."
         )
-    root = storage.home() / "models" / "uploads"
-    root.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="", dir=root))
-    for name, upload in zip(names, uploads, strict=True):
-        (folder / name).write_bytes(upload["content"])
-    return folder / models[0]
+    contents = {name: upload["content"] for name, upload in zip(names, uploads, strict=True)}
+
+    def write(folder: Path) -> None:
+        for name, content in contents.items():
+            (folder / name).write_bytes(content)
+
+    key = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in contents.items())
+    return artifacts.cached("uploads", key, write) / models[0]
 
 
 class VideoBox:

@@ -107,7 +107,7 @@ class Explorer:
             order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
         self._set_busy(True)
         self._status.value, self._preview.layout.display = "Starting…", "none"
-        self._runner.start(job, order, partial(self._finish, order))
+        self._runner.start(job, order, self._finish)
 
     def _stop(self) -> None:
         if self._runner.busy:
@@ -121,13 +121,8 @@ class Explorer:
         if update.jpeg:
             self._preview.value, self._preview.layout.display = update.jpeg, None
 
-    def _finish(self, order: jobs.Order, result: Any) -> None:
+    def _finish(self, result: Any) -> None:
         try:
-            if result is None or isinstance(result, Exception):
-                for draft in (
-                    self._folder.glob(f".{order.out.stem}-????????.mp4") if order.out else ()
-                ):
-                    draft.unlink()
             if result is None:
                 self._status.value = "Stopped."
             elif isinstance(result, Exception):

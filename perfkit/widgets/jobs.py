@@ -79,7 +79,9 @@ def tune(order: Order, progress: Listener) -> tuple[Any, Entry]:
     result = pk.tune(
         model, video, goal, budget=15 * order.seconds, config=config, progress=progress
     )
-    return result, Entry(next(r for r in result.runs if r.config == result.best), result.code())
+    if not result.winner:
+        raise pk.PerfkitError(result.verdict)
+    return result, Entry(result.winner, result.code())
 
 
 def diagnose(order: Order, progress: Listener) -> tuple[Any, Entry]:

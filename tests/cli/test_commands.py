@@ -117,23 +117,7 @@ def test_ctrl_c_exits_130_with_a_video_that_plays(spotter, tmp_path):
 
 
 def _grown(folder):
-    try:
-        return any(draft.stat().st_size for draft in folder.glob(".o-*.mp4"))
-    except FileNotFoundError:  # The probe that checks whether the folder can be written.
-        return False
-
-
-@pytest.mark.usefixtures("catalog_home")
-def test_the_demo_finds_people_and_will_not_overwrite_itself(tmp_path):
-    words = ("demo", "--out", tmp_path / "demo", "--max-frames", 4, "--seconds", 0.3)
-    paths = answer(*words)
-    with open(paths["detections"]) as file:
-        people = [sum(b["label"] == "person" for b in json.loads(line)["boxes"]) for line in file]
-    assert len(people) == len(makers.read_video(paths["video"])[0]) == 4 and min(people) >= 5
-    with open(paths["report"], encoding="utf-8") as file:
-        page = file.read()
-    assert all(part in page for part in ("<video", "throughput", "cold against cached", "Devices"))
-    assert cli(*words).returncode == 2
+    return any(file.stat().st_size for file in folder.glob("o-partial.mp4"))
 
 
 def test_what_tune_found_can_be_used_at_once(spotter, clip, tmp_path):

@@ -1,10 +1,14 @@
 import dataclasses
+import itertools
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.results.contention import Contention
 from perfkit.results.layers import Layer, Profile
 from tests import makers
 
@@ -95,3 +99,46 @@ def test_saved_runs_show_that_the_outputs_changed():
     assert "outputs" not in str(pk.compare(a, same).differences)
     before, after = dict(pk.compare(a, b).differences)["outputs, root mean square"]
     assert after[0] == pytest.approx(2 * before[0], rel=0.01)
+
+
+def test_a_busier_machine_is_not_a_slower_model():
+    def on(ms, others=0.0, reference_ms=1.0, cpu="one"):
+        facts = {"cores": 2, "devices": {"CPU": cpu}}
+        return steady(ms, contention=Contention(3, others, reference_ms), environment=facts)
+
+    for b in (on(20, others=0.45), on(20, reference_ms=1.8), [on(20, others=0.45)] * 3):
+        result = pk.compare([on(10)] * 3, b)
+        assert result.headline.startswith("Inconclusive: the machine was busier for B")
+    assert "busier for A" in pk.compare(on(20, others=0.45), on(10)).headline
+    assert "busier for" in pk.Runs([on(10), on(20, others=0.45)]).verdict
+    for a, b in ((on(10, others=0.45), on(20)), (on(10), on(20, reference_ms=2, cpu="another"))):
+        assert pk.compare(a, b).verdict == "slower"
+
+
+def test_every_kind_of_run_records_a_busy_program(spotter, clip):
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            runs = [pk.benchmark(subject, seconds=0.5) for subject in (spotter, dict)]
+            runs += [pk.run_video(clip, spotter, live=True, seconds=0.5)]
+            runs += pk.compare(dict, list, seconds=1).a
+        finally:
+            busy.kill()
+    for run in runs:
+        assert run.contention.others * run.environment["cores"] > 0.1
+        assert run.contention.reference_ms > 0
+
+
+def test_ctrl_c_keeps_the_rounds_that_had_finished():
+    turns = itertools.count(1)
+
+    def interrupt(_):
+        if next(turns) == 7:
+            raise KeyboardInterrupt
+
+    result = pk.compare(dict, list, seconds=5, progress=interrupt)
+    assert (result.status, len(result.a[0].rounds), len(result.b[0].rounds)) == (
+        "interrupted",
+        3,
+        3,
+    )
+    assert "Stopped early" in repr(result) and result.interval

@@ -8,6 +8,7 @@ import pytest
 import perfkit as pk
 from perfkit import sensors
 from perfkit.diagnosis.findings import CAUSES
+from perfkit.diagnosis.of_model import OfModel
 from tests import makers
 
 
@@ -118,3 +119,20 @@ def test_nvml_is_read_with_gaps_where_a_gpu_lacks_a_sensor(monkeypatch):
 def test_bad_input_is_named(subject, settings, message):
     with pytest.raises(pk.PerfkitError, match=message):
         pk.diagnose(subject, **settings)
+
+
+def test_a_slow_first_call_that_cannot_be_made_again_is_not_called_confirmed():
+    calls = iter([0.5])
+    finding = pk.diagnose(lambda: time.sleep(next(calls, 0)), causes="warmup", seconds=0.05)[
+        "warmup"
+    ]
+    assert (finding.found, finding.verdict) == (True, "untested")
+
+
+def test_a_models_slow_start_is_measured_again_in_new_processes(spotter, monkeypatch):
+    slow, quick = (makers.run_of([first] + [5] * 200, warmup=5) for first in (900, 5))
+    for later, expected in ((slow, ("found", "confirmed")), (quick, ("clear", "refuted"))):
+        launches = iter([slow, later, later, later])
+        monkeypatch.setattr(OfModel, "_fresh", lambda *_, **__: next(launches))  # noqa: B023
+        finding = pk.diagnose(spotter, device="CPU", causes="warmup")["warmup"]
+        assert (finding.status, finding.verdict) == expected

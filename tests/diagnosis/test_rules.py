@@ -7,7 +7,8 @@ import pytest
 
 import perfkit as pk
 from perfkit.bench.probes import Pause, after_pauses
-from perfkit.diagnosis import calls, feeding, machine, startup
+from perfkit.diagnosis import calls, drift, feeding, machine, startup
+from perfkit.diagnosis.findings import Finding
 from perfkit.results.layers import Layer, Profile
 from perfkit.results.readings import Readings
 from tests import makers
@@ -111,7 +112,7 @@ def test_a_cache_that_cannot_work_is_found_and_a_first_miss_is_not():
     assert causes(off) == ["cold-compile"]
     for cached_s, verdict in ((0.5, "confirmed"), (4.99, "refuted")):
         cached = changed(HEALTHY, {"from_cache": True}, compile_s=cached_s)
-        finding = startup.cold_compile(off, 0.01, cached)
+        finding = startup.cold_compile([off] * 3, 0.01, [cached] * 3)
         assert (finding.verdict, finding.found) == (verdict, verdict == "confirmed")
 
 
@@ -132,16 +133,64 @@ def test_serial_and_device_need_a_sure_gain():
     assert (finding.found, finding.verdict) == (False, "refuted")
 
 
-def test_drift_is_a_trend_and_not_a_jump_or_a_wander():
+def watched(run, **sensors):
+    """With readings that are spread evenly over the run."""
+    time_s = tuple(np.linspace(0, run.seconds, 25)[1:])
+    values = {name: tuple(np.repeat(v, 24 // len(v)).tolist()) for name, v in sensors.items()}
+    return dataclasses.replace(run, readings=Readings(time_s, values))
+
+
+STEPS = makers.run_of(np.concatenate([[ms] * (2400 // ms) for ms in (16, 31, 47)]))
+
+
+@pytest.mark.parametrize(
+    ("sensors", "blamed", "advice"),
+    [
+        ({}, None, "To tell which"),
+        ({"reference_ms": [0.1]}, "its own work", "work that grows"),
+        ({"reference_ms": [0.1, 0.2, 0.29]}, "the machine", "heat"),
+        ({"cpu_mhz": [3000, 2000]}, "the machine", "clock fell"),
+    ],
+)
+def test_slowing_in_steps_is_drift_and_the_reference_workload_says_whose(sensors, blamed, advice):
+    finding = pk.diagnose(watched(STEPS, **sensors))["drift"]
+    assert (finding.found, finding.stage) == (True, blamed) and advice in finding.advice
+    assert "66% of a call at the end" in repr(finding)
+
+
+def test_another_program_neither_makes_a_drift_nor_hides_one():
+    came = makers.run_of([10] * 400 + [20] * 100)
+    assert pk.diagnose(watched(came, cpu_others=[0, 0, 50]))["drift"].status == "clear"
+    assert pk.diagnose(watched(STEPS, cpu_others=[0, 50, 50]))["drift"].status == "not checked"
+    assert pk.diagnose(watched(STEPS, cpu_others=[50, 0] * 3))["drift"].found
+    left = makers.run_of([20] * 100 + [10] * 400)
+    assert pk.diagnose(left)["warmup"].found
+    assert not pk.diagnose(watched(left, cpu_others=[50, 0, 0]))["warmup"].found
+
+
+def test_programs_that_came_and_went_are_found_and_listed_last():
+    sensors = {"cpu_own": [50, 98], "cpu_others": [50, 0]}
+    run = makers.run_of([200] + [10] * 300, warmup=1)
+    first, second = pk.diagnose(changed(run, sensors=sensors), causes=["contention", "warmup"])
+    assert (first.cause, second.cause) == ("warmup", "contention") and first.cost < second.cost
+    assert "came and went" in second.evidence and "of a job of 100 frames" in repr(first)
+
+
+def test_a_remedy_has_three_verdicts_and_an_unmade_check_is_not_nothing_found():
+    finding = Finding("serial", "found", "")
+    trials = ((1.8, (1.5, 2.1)), (1.8, (0.95, 3.4)), (1.8, None), (1.0, (0.97, 1.03)))
+    verdicts = [finding.tried("more requests", *trial).verdict for trial in trials]
+    assert verdicts == ["confirmed", "inconclusive", "inconclusive", "refuted"]
+    assert pk.diagnose(HEALTHY, causes="idle").verdict == "Nothing could be checked."
+    assert pk.diagnose(HEALTHY, causes=["idle", "drift"]).verdict.endswith("1 could not be made.")
+
+
+def test_drift_is_a_trend_and_not_a_wander():
     rising = 10 * np.linspace(1, 1.5, 300) * noise(300)
     assert causes(makers.run_of(rising)) == ["drift"]
-    jump = makers.run_of(np.repeat([10, 15], 150) * noise(300))
-    assert causes(jump) == []
-    hot = pk.diagnose(changed(jump, sensors={"cpu_mhz": [3000] * 4 + [2000] * 4}))["drift"]
-    assert hot.found and "clock fell" in hot.advice
     assert "clock" not in pk.diagnose(makers.run_of(rising))["drift"].advice
     waves = (10 + 3 * np.sin(np.arange(300) / 15 + phase) for phase in range(12))
-    assert not any(machine.drift(wave).found for wave in waves)
+    assert not any(drift.of_run(makers.run_of(wave)).found for wave in waves)
     slowing = pk.diagnose(loop(200, track=lambda frame: 1 + frame / 10, infer=100))["drift"]
     assert (slowing.found, slowing.stage) == (True, "track")
 

@@ -99,8 +99,6 @@ def test_specs_as_people_write_them(tmp_path):
         "openvino==2025.4.1",
         "numpy<2",
     )
-    (tmp_path / "r.txt").write_text("# old\r\na==1  # why\r\n\r\nb==2\r\n", encoding="utf-16")
-    assert Environment.of(tmp_path / "r.txt").words == ("a==1", "b==2")
     assert Environment.of("-i https://me:secret@127.0.0.1/simple a==1").label == "a==1"
 
 
@@ -117,3 +115,16 @@ def test_specs_as_people_write_them(tmp_path):
 def test_bad_input_is_named(subject, specs, settings, message):
     with pytest.raises(pk.PerfkitError, match=message):
         pk.versions(subject, specs, **settings)
+
+
+def test_a_requirements_file_is_read_as_pip_reads_it(spec, tmp_path):
+    (tmp_path / "more").mkdir()
+    (outer := tmp_path / "frozen").write_text(
+        "# old\r\nhelper==1.0  # why\r\n\r\n-r more/a.lock\r\n", "utf-16"
+    )
+    (tmp_path / "more/a.lock").write_text(f"--no-index\n--find-links {tmp_path.as_posix()}\n-r b\n")
+    for version in ("1.0", "2.0"):
+        (tmp_path / "more/b").write_text(f"engine=={version}")
+        (run,) = pk.versions(workload, [outer], seconds=0.01).runs
+        assert run.environment["versions"] == {"engine": version, "helper": "1.0"}
+    assert Environment.of(outer).sources == ["--find-links", tmp_path.as_posix()]

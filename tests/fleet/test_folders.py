@@ -227,3 +227,30 @@ def test_damage_is_still_said_on_the_next_run(spotter, tmp_path):
     (tmp_path / "a.mp4").write_bytes(pk.SAMPLE_VIDEO.read_bytes()[:200_000])
     for _ in range(2):
         assert "cut off" in repr(pk.run_folder(tmp_path, spotter, detections=tmp_path / "out"))
+
+
+def test_int8_is_made_once_for_the_whole_folder_and_for_videos_that_come_later(
+    folder, tmp_path, home
+):
+    model = pk.load_model(makers.convolving())
+
+    def notes():
+        files = pk.run_folder(folder, model, precision="int8", detections=tmp_path / "out").files
+        return {note for file in files for note in file.notes if "INT8" in note}
+
+    first = notes()
+    makers.write_video(folder / "later.mp4", makers.moving(5))
+    assert notes() == first and len(first) == 1 and "of 4 videos" in first.pop()
+    assert len(list(home.glob("models/int8/*/*.xml"))) == 1
+
+
+def test_a_name_that_is_taken_meanwhile_is_not_replaced(folder, spotter, tmp_path):
+    taken = tmp_path / "out/1.jsonl"
+    with pytest.warns(pk.PerfkitWarning, match="1-2.jsonl"):
+        result = pk.run_folder(
+            folder, spotter, detections=taken.parent,
+            progress=lambda update: update.done or taken.write_text("someone else's"),
+        )  # fmt: skip
+    assert taken.read_text() == "someone else's" and result.files[0].detections.endswith(
+        "1-2.jsonl"
+    )

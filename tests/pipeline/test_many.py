@@ -1,6 +1,8 @@
 """Several sources through one compiled model."""
 
+import itertools
 import json
+import time
 from collections import Counter
 
 import cv2
@@ -90,3 +92,31 @@ def test_an_input_that_will_not_open_is_still_not_overwritten(videos, spotter, t
     (damaged := tmp_path / "cam-0.mp4").write_text("to be repaired")
     with pytest.raises(pk.PerfkitError, match="already an input"):
         pk.run_video([videos[0], damaged], spotter, out=tmp_path / "cam.mp4", overwrite=True)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_stateful_model_has_one_state_for_each_source(live):
+    sources = [[makers.square()] * count for count in (9, 6)]
+    results = list(pk.stream(sources, makers.counter(), task=makers.Raw, live=live))
+    for source in (0, 1):
+        counts = [result.value[0] for result in results if result.source == source]
+        assert counts == list(range(len(counts))) and counts
+    with pytest.raises(pk.PerfkitError, match="keeps a state"):
+        list(pk.stream(sources, makers.counter(), task=makers.Raw, batch=2))
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_the_trace_follows_each_frame_of_each_source(spotter, live):
+    def source(pause):
+        for frame in makers.moving(8):
+            time.sleep(pause)
+            yield frame
+
+    run = pk.run_video([source(0.05), source(0.002)], spotter, live=live)
+    frames = run.trace.to_frame().pivot(index="frame", columns="stage")
+    stages = ["decode", "preprocess", "infer", "postprocess"]
+    assert len(frames) == run.frames
+    for earlier, later in itertools.pairwise(stages):
+        assert (frames.end_s[earlier] <= frames.start_s[later]).all()
+    lengths = 1e3 * (frames.end_s - frames.start_s)
+    assert run.to_frame().decode_ms.tolist() == pytest.approx(lengths.decode.tolist(), abs=1e-4)

@@ -93,3 +93,22 @@ def test_a_stall_at_the_end_is_a_gap_and_ctrl_c_is_a_cameras_proper_end(camera, 
     run = pk.run_video(camera.address, spotter, out=out, overwrite=True, progress=meddle)
     assert run.video.sources[0].gaps[-1].end_s == pytest.approx(run.seconds)
     assert len(makers.read_video(out)[0]) == run.frames
+
+
+def test_a_freeze_is_a_gap_of_its_length_and_its_backlog_is_not_dropped_frames(camera, spotter):
+    marks = []
+
+    def meddle(update):
+        if update.done > 20 and not marks:
+            camera.server.send_signal(signal.SIGSTOP)
+            marks.append(time.monotonic())
+        elif len(marks) == 1 and time.monotonic() > marks[0] + 6:
+            camera.server.send_signal(signal.SIGCONT)
+            marks.extend([time.monotonic(), update.done])
+        elif marks[2:] and update.done > marks[2] + 20:
+            raise KeyboardInterrupt
+
+    (source,) = pk.run_video(camera.address, spotter, progress=meddle).sources
+    gap = max(source.gaps, key=lambda gap: gap.end_s - gap.start_s)
+    assert gap.end_s - gap.start_s == pytest.approx(marks[1] - marks[0], abs=1)
+    assert source.dropped < 20  # The freeze held back 120 frames.

@@ -102,3 +102,26 @@ def test_a_stage_s_name_stays_text(tmp_path):
     assert ",'=SUM" in trace.save(tmp_path / "a.csv").read_text(encoding="utf-8")
     assert pk.load_trace(tmp_path / "a.csv").flow.spans == trace.flow.spans
     assert "<b>" not in pk.report(trace, tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+def test_a_saved_timeline_opens_again(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN, encoding="utf-8")
+    trace = pk.load_trace(tmp_path / "a.csv")
+    path = trace.save(tmp_path / "a.json")
+    shifted = [(frame, name, a - 1000, b - 1000) for frame, name, a, b in trace.flow.spans]
+    assert pk.load_trace(path).flow.spans == shifted and pk.diagnose(path).checks
+    path.write_text(path.read_text().replace('"frame"', '"other"'))
+    with pytest.raises(pk.PerfkitError, match="not a timeline that trace.save wrote"):  # noqa: RUF043
+        pk.load_trace(path)
+
+
+def test_two_cameras_that_share_frame_numbers(tmp_path):
+    heading = "frame,stage,start_s,end_s"
+    cameras = [[f"{n},infer,{n + c / 2},{n + c / 2 + 0.5}" for n in range(5)] for c in (0, 1)]
+    named = [f"{row},cam{c}" for c, rows in enumerate(cameras) for row in rows]
+    for lines in ([f"{heading},Camera", *named], [heading, *cameras[0], heading, *cameras[1]]):
+        (tmp_path / "a.csv").write_text("\n".join(lines))
+        assert pk.load_trace(tmp_path / "a.csv").fps == 2
+    (tmp_path / "a.csv").write_text("\n".join([heading, *cameras[0], *cameras[1]]))
+    with pytest.warns(pk.PerfkitWarning, match="different cameras"):
+        assert "different cameras" in repr(pk.diagnose(tmp_path / "a.csv"))

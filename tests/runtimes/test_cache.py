@@ -1,5 +1,6 @@
 import json
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,8 +8,10 @@ import openvino as ov
 import pytest
 
 import perfkit as pk
+from perfkit import artifacts
 from perfkit.bench.opening import open_session
-from perfkit.runtimes import cache
+from perfkit.widgets import controls
+from perfkit.widgets.jobs import entry
 from tests import makers
 
 
@@ -69,8 +72,100 @@ def test_two_processes_at_once_compile_once(path):
 
 
 def test_old_entries_make_room_and_other_files_stay(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 1)
+    monkeypatch.setattr(artifacts, "MAX_BYTES", 1)
     for hint in ("latency", "throughput"):
         infer(path, hint=hint, cache=tmp_path)
     assert len(list(tmp_path.glob("*/*.blob"))) == 1
     assert infer(path, hint="throughput", cache=tmp_path) == (2, True)
+
+
+@pytest.fixture
+def bad_blobs(monkeypatch):
+    """OpenVINO hands back another network whenever it loads from its cache."""
+    real, loads = ov.Core.compile_model, []
+
+    def compile_model(core, graph, device, settings):
+        compiled = real(core, graph, device, settings)
+        if "CACHE_DIR" in settings and compiled.get_property("LOADED_FROM_CACHE"):
+            loads.append(device)
+            return real(core, makers.channel_means(gain=2.01), device)
+        return compiled
+
+    monkeypatch.setattr(ov.Core, "compile_model", compile_model)
+    return loads
+
+
+def test_an_entry_with_other_outputs_is_never_served_and_is_checked_once(path, home, bad_blobs):
+    for _ in range(3):
+        with pytest.warns(pk.PerfkitWarning, match="gives other outputs"):
+            assert infer(path) == (2, False)
+    assert len(bad_blobs) == 1 and not list(home.glob("compiled/*/*.blob"))
+
+
+def test_an_entry_that_was_never_checked_is_checked_before_it_is_served(path, bad_blobs):
+    config = pk.Config(device="CPU")
+    session = open_session(pk.load_model(path), config, False, float).session
+    with pytest.raises(KeyboardInterrupt), session:
+        raise KeyboardInterrupt
+    assert not bad_blobs
+    with pytest.warns(pk.PerfkitWarning, match="gives other outputs"):
+        assert infer(path) == (2, False)
+
+
+def test_inputs_that_cannot_show_a_difference_prove_nothing():
+    constant = makers.answering({"scores": [[1, 2]]})
+    *_, run = (pk.benchmark(constant, device="CPU", max_frames=1) for _ in range(3))
+    assert not run.from_cache and "same outputs for every input" in run.obtained.cache_miss
+
+
+def test_emitted_code_uses_only_a_cache_that_passed(path, request):
+    def code(**settings):
+        model, inputs = pk.load_model(path), np.ones((1, 3, 32, 32), np.float32)
+        run = pk.benchmark(model, device="CPU", max_frames=1, inputs=inputs, **settings)
+        return entry(model, run, None).code
+
+    assert "['CACHE_DIR']" in code()
+    request.getfixturevalue("bad_blobs")
+    with pytest.warns(pk.PerfkitWarning, match="gives other outputs"):
+        assert "['CACHE_DIR']" not in code(hint="throughput")
+
+
+def test_an_int8_detector_finds_the_same_people_on_its_second_launch(fixtures):
+    model = fixtures / "models/person-detection-0200.xml"
+    video = fixtures / "videos/one-by-one-person-detection.mp4"
+    first, second = (
+        pk.run_video(video, model, device="CPU", precision="int8", max_frames=140).video.found
+        for _ in range(2)
+    )
+    assert first == second and first["person"] > 50
+
+
+def test_compile_time_holds_none_of_perfkits_bookkeeping(path, monkeypatch):
+    now, checksum = [0.0], zlib.crc32
+
+    def slow(*arguments):
+        now[0] += 100
+        return checksum(*arguments)
+
+    monkeypatch.setattr(zlib, "crc32", slow)
+    opened = open_session(pk.load_model(path), pk.Config(device="CPU"), False, lambda: now[0])
+    opened.session.close()
+    assert now[0] and opened.compile_s == 0
+
+
+def test_models_from_memory_and_uploads_are_trimmed_once_they_are_old(home, monkeypatch):
+    monkeypatch.setattr(artifacts, "MAX_BYTES", 1)
+    (released := home / "models/from-memory/0123456789abcdef01234567.bin").parent.mkdir(
+        parents=True
+    )
+    released.write_bytes(b"kept by an earlier release")
+
+    def kept(number):
+        upload = {"name": "m.onnx", "content": bytes([number])}
+        return [pk.load_model(makers.channel_means(gain=number)).path, controls._keep([upload])]
+
+    old = kept(1) + kept(2)
+    assert all(file.exists() for file in old)
+    monkeypatch.setattr(artifacts, "IN_USE_S", -1)
+    assert all(file.exists() for file in kept(3))
+    assert not any(file.exists() for file in (*old, released))

@@ -14,6 +14,7 @@ from perfkit import errors
 from perfkit.bench.filling import open_filled
 from perfkit.config import RUNTIMES
 from perfkit.models.graphs.builder import Builder
+from perfkit.models.loading import load_with
 from perfkit.widgets.jobs import entry
 from tests import makers
 
@@ -180,3 +181,26 @@ def test_a_module_and_an_exported_program_run_in_both_runtimes(torch, tmp_path):
     for source, message in ((module, "shape="), (model.path, "not a model file")):
         with pytest.raises(pk.PerfkitError, match=message):
             pk.load_model(source)
+
+
+@pytest.mark.parametrize("runtime", ["torch", "openvino"])
+def test_a_modules_inputs_reach_the_arguments_of_their_names(torch, runtime):
+    class Minus(torch.nn.Module):
+        def forward(self, x, bias):
+            return x - bias
+
+    def answer(**settings):
+        model, config = load_with(Minus(), settings.pop("config", None), settings)
+        given = {
+            port.name: np.float32([[5 if port.name in "xz" else 2] * 2]) for port in model.inputs
+        }
+        config = config.replace(runtime=runtime, precision="f32")
+        with open_filled(model, config, given, False, lambda _: None, float).session as session:
+            session.infer()
+            return session.outputs(0)[0][0, 0]
+
+    by_name = {"bias": (1, 2), "x": (1, 2)}
+    assert answer(shape=by_name) == answer(config=pk.Config(shape=by_name)) == 3
+    assert answer(shape=["z=1,2", "a=1,2"]) == 3  # Other names go by their place.
+    with pytest.raises(pk.PerfkitError, match="forward takes x, bias"):
+        answer(config=pk.Config(shape=["z=1,2", "a=1,2"]))

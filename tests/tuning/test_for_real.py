@@ -13,7 +13,7 @@ import perfkit as pk
 from perfkit import errors
 from perfkit.models import inputs
 from perfkit.results.predictions import Classes
-from perfkit.tasks.agreement import agreement
+from perfkit.tasks.agreement import agreement, match_boxes
 from perfkit.tasks.detection import SSD
 from perfkit.tasks.images import SuperResolution
 from tests import makers
@@ -21,12 +21,7 @@ from tests import makers
 
 @pytest.fixture
 def classifier(tmp_path):
-    random, x = np.random.default_rng(0), makers.image((-1, 3, 32, 32))
-    y = x
-    for channels in (3, 16):
-        weights = np.float32(random.normal(0, 0.2, (16, channels, 3, 3)))
-        y = ops.relu(ops.convolution(y, weights, [1, 1], [1, 1], [1, 1], [1, 1]))
-    ov.save_model(ov.Model([ops.reduce_mean(y, [2, 3])], [x]), tmp_path / "tiny.xml")
+    ov.save_model(makers.convolving(), tmp_path / "tiny.xml")
     return tmp_path / "tiny.xml"
 
 
@@ -36,7 +31,7 @@ def test_int8_works_everywhere_and_is_cached_by_its_frames(classifier, clip, hom
     assert default.obtained.precision == "int8" and "int8" in default.profile.by("precision")
     own = pk.run_video(clip, classifier, precision="int8")
     assert "frames of clip.mp4" in own.notes[0] and own.model_hash != default.model_hash
-    made = {file: file.stat().st_mtime_ns for file in home.glob("models/int8/*.bin")}
+    made = {file: file.stat().st_mtime_ns for file in home.glob("models/int8/*/*.bin")}
     (again,) = pk.sweep(classifier, precision="int8", inputs=clip, seconds=0.05, rounds=1)
     assert again.model_hash == own.model_hash
     assert len(made) == 2 and made == {file: file.stat().st_mtime_ns for file in made}
@@ -63,7 +58,17 @@ def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, cl
     result = makers.cli("tune", classifier, *words, *files, "--json")
     assert result.returncode == 0, result.stderr
     tuned = json.loads(result.stdout)
-    assert tuned["agreement"] >= 0.95 and tuned["speedup"] >= 1
+    # The figure is held against both models' own answers, on the frames that it was taken on.
+    held_out = [frame[..., ::-1] for frame in inputs.spread(pk.load_model(classifier), clip)[1]]
+    exact, rounded = (
+        [
+            r.value.class_ids[0]
+            for r in pk.stream(held_out, model, device="CPU", precision=precision)
+        ]
+        for model, precision in ((classifier, "f32"), (tuned["model"], "int8"))
+    )
+    assert tuned["agreement_detail"]["strict"] == np.mean(np.equal(exact, rounded))
+    assert pk.load_model(tuned["model"]).quantized
     (tmp_path / "best.json").write_text(json.dumps(tuned["best"]))
     words = ("--config", tmp_path / "best.json", "--max-frames", 4, "--json")
     again = json.loads(makers.cli("bench", tuned["model"], *words).stdout)
@@ -122,12 +127,7 @@ def test_boxes_match_by_place_and_class_once_each():
     assert agreement([boxes()], [boxes()], SSD()).value is None
 
 
-def test_classes_images_and_raw_outputs():
-    def top(*ids):
-        return Classes(np.ones(5), np.array(ids), ())
-
-    found = agreement([top(2, 1, 3, 4, 5), top(6, 2, 3, 4, 5)], [top(1, 2, 3, 4, 5)] * 2, None)
-    assert (found.value, found.strict) == (0.5, 0)
+def test_images_and_raw_outputs():
     dark = np.zeros((4, 4, 3), np.uint8)
     assert agreement([dark], [dark + 1], SuperResolution()).value == pytest.approx(48.13, abs=0.01)
     assert agreement([[np.full(3, 1.01)], [np.full(3, 2)]], [[np.ones(3)]] * 2, None).value == 0.5
@@ -139,3 +139,47 @@ def test_the_best_config_carries_a_size_that_came_from_the_video(clip):
     tuned = pk.tune(doubled, clip, "latency", budget=0.2, precision="f32", progress=False)
     run = pk.benchmark(doubled, config=tuned.best, max_frames=1)
     assert run.obtained.inputs == ("image [1,96,128,3] u8",)
+
+
+def top(*scores):
+    ids = np.argsort(scores)[::-1][:5]
+    return Classes(np.array(scores)[ids], ids, ())
+
+
+@pytest.mark.parametrize("classes", [2, 3, 10, 1000])
+@pytest.mark.parametrize("lead", [0.9, 0.55])
+def test_a_classifier_that_picks_the_runner_up_fails_at_any_class_count(classes, lead):
+    rest = [0.0] * (classes - 2)
+    right, wrong = top(lead, 1 - lead, *rest), top(1 - lead, lead, *rest)
+    assert agreement([wrong] * 8, [right] * 8, None).value == 0
+    assert agreement([right] * 8, [right] * 8, None).value == 1
+
+
+def test_near_ties_are_forgiven_and_hide_no_sure_mistake():
+    sure, tie, flipped = top(0.9, 0.1, 0), top(0.5, 0.45, 0.05), top(0.45, 0.5, 0.05)
+    found = agreement([sure] * 2 + [flipped] * 2, [sure] * 2 + [tie] * 2, None)
+    assert (found.value, found.strict) == (1, 0.5) and str(found).startswith("top-1 50.0%")
+    assert agreement([top(0, 0, 1)] * 2 + [sure] * 2, [tie] * 2 + [sure] * 2, None).value == 0.5
+    assert agreement([flipped] * 30 + [tie] * 70, [sure] * 30 + [tie] * 70, None).value == 0
+
+
+def test_with_no_candidate_that_counts_nothing_is_written_or_recommended(
+    classifier, clip, tmp_path
+):
+    files = ("--out", "fast.xml", "--best", "best.json", "--code", "fast.py", "--save", "runs.json")
+    words = ("--budget", 0.1, "--precision", "f32", "--max-latency-ms", 1e-6)
+    done = makers.cli("tune", classifier, clip, *words, *files, cwd=tmp_path)
+    assert done.returncode == 2 and "Nothing stayed under" in done.stderr
+    assert "To use it" not in done.stdout and (tmp_path / "runs.json").exists()
+    assert not [*tmp_path.glob("fast.*"), *tmp_path.glob("best.*")]
+
+
+def test_two_thousand_boxes_are_matched_in_one_pass_over_the_overlaps():
+    corners = 20.0 * np.indices((40, 50)).reshape(2, -1).T
+    boxes = np.hstack([corners, corners + 10])
+
+    class Counting(np.ndarray):
+        def argmax(self):
+            pytest.fail("Searching the whole table for each pair is cubic.")
+
+    assert match_boxes(boxes.view(Counting), boxes[::-1] + 1) == 2000

@@ -12,6 +12,7 @@ from perfkit.results.inventory import Device, Devices
 from perfkit.results.predictions import Agreement
 from perfkit.results.run import Obtained
 from perfkit.tuning.outcome import Tuning
+from perfkit.tuning.racing import Track, Trial
 from perfkit.tuning.search import Search
 from perfkit.tuning.space import Space
 from tests import makers
@@ -26,6 +27,7 @@ class Bench:
     def __init__(self, fps, agreement=1.0, noise=0.05, seed=0):
         self.fps, self.value, self.noise = fps, agreement, noise
         self.dice, self.turns, self.fresh = random.Random(seed), [], False
+        self.broken_when_delivered = ()
 
     def turn(self, config):
         self.turns.append(config)
@@ -44,7 +46,9 @@ class Bench:
         got = dataclasses.replace(got, inputs=(str(config.batch),))
         return Turn(dataclasses.replace(run, config=config, obtained=got, rounds=rounds), 0.2)
 
-    def agreement(self, config):
+    def agreement(self, config, as_delivered):
+        if as_delivered and config.precision in self.broken_when_delivered:
+            return Agreement(0.0, "matched boxes", 48)
         if isinstance(self.value, Exception) and config.precision == "int8":
             raise self.value
         return Agreement(self.value if config.precision == "int8" else 1.0, "matched boxes", 48)
@@ -152,3 +156,31 @@ def test_ctrl_c_keeps_what_was_measured():
     bench = Bench(fps)
     result = tune(bench)
     assert result.status == "interrupted" and len(result.runs) > 2 and result.speedup == 1
+
+
+def test_a_winner_that_is_wrong_in_a_new_process_is_not_recommended():
+    bench = Bench(hilly)
+    bench.broken_when_delivered = ("int8",)
+    result = tune(bench)
+    assert result.best == pk.Config(hint="throughput") and result.speedup == 1
+    assert "led, but it does not agree closely enough in a new process" in result.verdict
+
+
+@pytest.mark.parametrize("budget", [1, 1.5, 2, 2.5, 3, 4, 5, 8])
+def test_a_short_budget_confirms_a_large_gain_or_says_that_it_ran_out(budget):
+    result = tune(Bench(hilly), budget=budget)
+    assert result.speedup > 1.7 or (budget < 3 and "Raise the budget" in result.verdict)
+
+
+@pytest.mark.parametrize("where", ["all warm-up", "an earlier turn"])
+def test_the_latency_limit_sees_every_turn_of_a_video(where, spotter, clip):
+    video = pk.run_video(clip, spotter, model_only=False).video
+    slow = makers.run_of([900] * 8, warmup=8 * (where == "all warm-up"))
+    runs = iter([slow] if where == "all warm-up" else [slow, makers.run_of([5] * 8)])
+    track, trial = (
+        Track(lambda _: Turn(dataclasses.replace(next(runs), video=video), 1), "end-to-end", 50),
+        Trial(pk.Config()),
+    )
+    for _ in range(1 if where == "all warm-up" else 2):
+        track.turn(trial)
+    assert trial.tail_ms == 900 and not track.within_limit(trial)

@@ -52,7 +52,8 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
     press("Stop")
     expect(status).to_have_text("Stopped.")
     expect(rows).to_have_count(1)
-    assert [file.name for file in (tmp_path / "course/output").iterdir()] == ["annotated.mp4"]
+    kept = sorted(file.name for file in (tmp_path / "course/output").iterdir())
+    assert kept == ["annotated-2-partial.mp4", "annotated.mp4"]
 
     box.get_by_label("Model", exact=True).fill("<b>missing</b>.onnx")
     press("Run")

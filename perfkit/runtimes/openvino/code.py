@@ -4,6 +4,8 @@ import pprint
 from collections.abc import Sequence
 from typing import Any
 
+import openvino as ov
+
 from perfkit.models import reading
 from perfkit.models.model import Model
 from perfkit.results.run import Run
@@ -46,12 +48,24 @@ def program(
     got = run.obtained
     settings = pprint.pformat(properties, width=80, sort_dicts=False).replace("\n", "\n" + " " * 11)
     lines += ["", f"settings = {settings}"]
-    if run.config.cache:
-        lines.append("settings['CACHE_DIR'] = 'model_cache'  # Empty it when the weights change.")
+    lines += _cache_lines(run)
     lines.append(f"compiled = core.compile_model(model, {got.device!r}, settings)")
     count = got.requests * programs.calls(run, got.requests)
     frames = "count" if got.batch == 1 else f"{got.batch} * count"
     return "\n".join([*lines, _MEASURE.format(requests=got.requests, count=count, frames=frames)])
+
+
+def _cache_lines(run: Run) -> list[str]:
+    """The cache, only where perfkit has seen it give the outputs of a fresh compile."""
+    if run.obtained.cache_check == "failed":
+        return ["# Do not set CACHE_DIR: from OpenVINO's cache, this model gives other outputs."]
+    if run.obtained.cache_check != "passed":
+        return []
+    return [
+        "# With this build, the cached model was checked against a fresh compile.",
+        f"if ov.get_version() == {ov.get_version()!r}:",
+        "    settings['CACHE_DIR'] = 'model_cache'  # Empty it when the weights change.",
+    ]
 
 
 def _preprocessing(model: Model, pixels: Sequence[PixelInput], on_cpu: bool) -> list[str]:

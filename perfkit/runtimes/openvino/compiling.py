@@ -12,11 +12,11 @@ from perfkit.models import reading
 from perfkit.models.model import Model
 from perfkit.results.inventory import Devices
 from perfkit.results.run import Run
-from perfkit.runtimes import cache
 from perfkit.runtimes.openvino import code, listing, pixel_steps, targets
+from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.requests import OpenVINOSession
 from perfkit.runtimes.openvino.targets import Target
-from perfkit.runtimes.session import Runtime, Session
+from perfkit.runtimes.session import Runtime, Session, Timer
 from perfkit.tensors import PixelInput
 
 _PROPERTIES = {
@@ -62,6 +62,7 @@ class OpenVINO(Runtime):
         pixels: Sequence[PixelInput],
         config: Config,
         layers: bool,
+        timed: Timer,
     ) -> Session:
         notes: list[str] = []
         content = {
@@ -71,18 +72,23 @@ class OpenVINO(Runtime):
             "the preprocessing": tuple(pixels),
         }
 
+        def note(text: str) -> None:
+            notes.append(warn(text))
+
         def attempt(target: Target, fell_back: bool) -> Session:
             properties = _properties(config, target)
             properties |= {"PERF_COUNT": True} if layers else {}
             key = {**content, "the device": target.device, "the settings": properties}
-            note = lambda text: notes.append(warn(text))  # noqa: E731
+
+            def compile_with(more: dict[str, str]) -> ov.CompiledModel:
+                return reading.core().compile_model(graph, target.device, properties | more)
+
+            # An entry is checked on inputs of the model's shape, so that must be known.
+            cache = not any(port.dynamic for port in model.inputs) and config.cache
+            entry = CacheEntry(cache, model.name, key, compile_with, note)
             try:
-                with cache.entry(config.cache, model.name, key, model.size_bytes, note) as entry:
-                    cached = {"CACHE_DIR": str(entry.folder)} if entry.folder else {}
-                    compiled = reading.core().compile_model(
-                        graph, target.device, properties | cached
-                    )
-                session = OpenVINOSession(compiled, target, config, notes, fell_back, entry.miss)
+                compiled = entry.compile(model.size_bytes, timed)
+                session = OpenVINOSession(compiled, target, config, notes, fell_back, entry)
                 if layers and target.mode == "HETERO":
                     session.place_layers(graph)
                 return session

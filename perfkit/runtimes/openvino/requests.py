@@ -13,6 +13,7 @@ from perfkit.models import reading, shapes
 from perfkit.results.layers import Layer
 from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import listing
+from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.targets import Target, same_device
 from perfkit.runtimes.session import Session
 from perfkit.tensors import Array
@@ -26,10 +27,12 @@ class OpenVINOSession(Session):
         config: Config,
         notes: list[str],
         fell_back: bool,
-        miss: str,
+        entry: CacheEntry,
     ) -> None:
         self._compiled, self._target, self._config = compiled, target, config
-        self.notes, self._fell_back, self._miss = notes, fell_back, miss
+        self.notes, self._fell_back, self._entry = notes, fell_back, entry
+        self._states: dict[int, list[Array]] = {}
+        self._state_owner: int | None = None  # `None` is whatever ran before the first source.
         self._ports = reading.ports(compiled.inputs, "input")
         self.requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
         shapes.check_requests(self._ports, self.requests)
@@ -83,7 +86,8 @@ class OpenVINOSession(Session):
             threads=counts[1] or None,
             requests=self.requests,
             from_cache=bool(self._read("LOADED_FROM_CACHE")),
-            cache_miss=None if self._read("LOADED_FROM_CACHE") else self._miss,
+            cache_miss=None if self._read("LOADED_FROM_CACHE") else self._entry.miss,
+            cache_check=self._entry.checked,
             fell_back=self._note_fallback(devices) or self._fell_back,
             inputs=tuple(map(str, self._ports)),
         )
@@ -177,6 +181,23 @@ class OpenVINOSession(Session):
 
     def on_done(self, callback: Callable[[Any], None]) -> None:
         self._queue.set_callback(lambda _, token: callback(token))
+
+    def raise_if_failed(self, request: int) -> None:
+        self._call(self._pool[request].wait_for, timeout=0)
+
+    def check_cache(self) -> None:
+        self._entry.check(self._compiled, self._inputs[0])
+
+    def use_state(self, source: int) -> None:
+        if source == self._state_owner:
+            return
+        variables = self._pool[0].query_state()
+        if self._state_owner is not None:
+            self._states[self._state_owner] = [each.state.data.copy() for each in variables]
+        self._pool[0].reset_state()
+        for variable, values in zip(variables, self._states.get(source, ()), strict=False):
+            variable.state = ov.Tensor(values)
+        self._state_owner = source
 
     def acquire(self) -> int:
         return self._call(self._queue.get_idle_request_id)
