@@ -1,16 +1,20 @@
 """What the benchmarks share: their inputs, interleaved rounds, and ratios with intervals."""
 
 import argparse
+import contextlib
 import json
 import math
 import random
 import statistics
 import subprocess
 import sys
+import threading
+import time
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import psutil
 
 import perfkit as pk
 from perfkit import stats
@@ -45,6 +49,35 @@ def interleave(candidates, rounds):
         for name in random.sample(list(candidates), len(candidates)):
             figures[name].append(candidates[name]())
     return figures
+
+
+@contextlib.contextmanager
+def busy_at_random(wanted=True):
+    """A process that spins and rests by turns, each for 1 to 6 s. Yields the times that it spun."""
+    spells, over = [], threading.Event()
+    if not wanted:
+        yield spells
+        return
+    hog = psutil.Popen([sys.executable, "-c", "while True: pass"])
+
+    def switch():
+        busy = random.random() < 0.5
+        while not over.is_set():
+            (hog.resume if busy else hog.suspend)()
+            start = time.perf_counter()
+            over.wait(random.uniform(1, 6))
+            spells.extend([(start, time.perf_counter())] * busy)
+            busy = not busy
+
+    thread = threading.Thread(target=switch)
+    thread.start()
+    try:
+        yield spells
+    finally:
+        over.set()
+        thread.join()
+        hog.kill()
+        hog.wait()
 
 
 def verdict(met):

@@ -104,6 +104,28 @@ def tutorial(compiled, layout, source, size, out):
     return finish(layout, zip(again, outputs, strict=True), size, out)
 
 
+def overlapped(compiled, layout, source, size, out):
+    """Read and submit while earlier frames are inferred, and draw and write each in its turn."""
+
+    def pairs():
+        done, upcoming = {}, 0
+
+        def keep(request, job):
+            done[job[0]] = job[1], [tensor.data.copy() for tensor in request.output_tensors]
+
+        queue = ov.AsyncInferQueue(compiled, 2 * compiled.get_property("NUM_STREAMS"))
+        queue.set_callback(keep)
+        for job in enumerate(frames_of(source)):
+            queue.start_async(layout.prepare(job[1]), job)
+            while upcoming in done:
+                yield done.pop(upcoming)
+                upcoming += 1
+        queue.wait_all()
+        yield from (done[index] for index in sorted(done))
+
+    return finish(layout, pairs(), size, out)
+
+
 def loop(compiled, layout, source, size, out):
     """Read, infer, draw and write, one frame at a time."""
     pairs = ((frame, compiled(layout.prepare(frame))) for frame in frames_of(source))
@@ -111,7 +133,8 @@ def loop(compiled, layout, source, size, out):
 
 
 def main(name, layout, model, source, out=None):
-    way, hint = {"tutorial": (tutorial, "THROUGHPUT"), "loop": (loop, "LATENCY")}[name]
+    way = {"tutorial": tutorial, "overlapped": overlapped, "loop": loop}[name]
+    hint = "LATENCY" if way is loop else "THROUGHPUT"
     graph = ov.Core().read_model(model)
     graph.reshape([1, *(size.get_length() for size in list(graph.input().partial_shape)[1:])])
     compiled = ov.Core().compile_model(graph, "CPU", {"PERFORMANCE_HINT": hint})

@@ -1,14 +1,16 @@
-"""Faults to plant around real models. Each returns its cost, and the diagnosis to be judged.
+"""Faults to plant around real models. Each returns its cost, and a call that diagnoses it.
 
-A cost is known by construction, or measured here with none of `diagnose`'s code. The checks do
-not depend on one another, so a case runs only the check that ought to find it.
+A cost is known by construction, or measured here with none of `diagnose`'s code. Every diagnosis
+runs every check.
 """
 
 import contextlib
+import functools
 import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 import cv2
 import numpy as np
@@ -57,21 +59,33 @@ def odds(cost):
     return cost / (1 - cost)
 
 
-def warmup(model, cost):
-    (call, usual), calls = call_of(model), iter([True])
+def slow_at_first(call, usual, cost):
+    calls = iter([True])
 
     def planted():
         time.sleep(100 * usual * odds(cost) * next(calls, False))
         call()
 
-    return cost, pk.diagnose(planted, causes="warmup")
+    return planted
+
+
+def growing(call, share):
+    """`call`, made longer by what `share` gives for the seconds since it was first made."""
+    began = functools.cache(time.perf_counter)
+    return slowed(call, lambda _: share(max(0.0, time.perf_counter() - began())))
+
+
+def after_a_pause(call, cost):
+    return slowed(call, lambda gap: odds(cost) * (gap > 0.07))
+
+
+def warmup(model, cost):
+    return cost, partial(pk.diagnose, slow_at_first(*call_of(model), cost))
 
 
 def starved_loop(model, cost):
     call, usual = call_of(model)
-    trace = traced(call, track=lambda: time.sleep(usual * odds(cost)))
-    diagnosis = pk.diagnose(trace)
-    return cost, diagnosis if diagnosis["starved"].stage == "track" else None
+    return cost, lambda: pk.diagnose(traced(call, track=lambda: time.sleep(usual * odds(cost))))
 
 
 def starved_video(model, cost):
@@ -81,32 +95,63 @@ def starved_video(model, cost):
         def decode(self, outputs, view):
             time.sleep(frame_s / (1 - cost))
 
-    diagnosis = pk.diagnose(model, pk.SAMPLE_VIDEO, task=Slow(), device="CPU", causes="starved")
-    return cost, diagnosis if diagnosis["starved"].stage == "postprocess" else None
+    return cost, partial(pk.diagnose, model, pk.SAMPLE_VIDEO, task=Slow(), device="CPU")
 
 
 def idle(model, cost):
-    planted = slowed(call_of(model)[0], lambda gap: odds(cost) * (gap > 0.07))
-    return cost, pk.diagnose(planted, causes="idle")
+    return cost, partial(pk.diagnose, after_a_pause(call_of(model)[0], cost))
 
 
 def drift(model, cost):
     """It reaches its cost at the end of the eight seconds that are watched."""
-    call, began = call_of(model)[0], time.perf_counter()
-    planted = slowed(call, lambda _: odds(cost) * (time.perf_counter() - began) / 8)
-    return cost, pk.diagnose(planted, causes="drift")
+    return cost, partial(pk.diagnose, growing(call_of(model)[0], lambda s: odds(cost) * s / 8))
+
+
+def drift_in_steps(model, cost):
+    """It slows after three seconds and again after six, and then stays as it is."""
+    planted = growing(call_of(model)[0], lambda s: odds(cost) * min(2, s // 3) / 2)
+    return cost, partial(pk.diagnose, planted)
+
+
+def warmup_and_drift(model, costs):
+    call, usual = call_of(model)
+    stepped = growing(call, lambda s: odds(costs[1]) * (s > 4))
+    return max(costs), partial(pk.diagnose, slow_at_first(stepped, usual, costs[0]))
+
+
+def warmup_and_idle(model, costs):
+    call, usual = call_of(model)
+    planted = slow_at_first(after_a_pause(call, costs[1]), usual, costs[0])
+    return max(costs), partial(pk.diagnose, planted)
+
+
+def starved_and_warmup(model, costs):
+    """The first call takes its share of a trace of four seconds."""
+    (call, usual), wait = call_of(model), iter([4 * costs[1]])
+
+    def infer():
+        time.sleep(next(wait, 0))
+        call()
+
+    def diagnose():
+        return pk.diagnose(traced(infer, 4, track=lambda: time.sleep(usual * odds(costs[0]))))
+
+    return max(costs), diagnose
 
 
 def contention(model, hogs):
-    """Busy processes, beside a model that wants every core."""
+    """Busy processes that stay, beside a model that wants every core."""
     settings = {"device": "CPU", "hint": "throughput"}
-    free = pk.benchmark(model, seconds=2, **settings).fps
-    with contextlib.ExitStack() as stack:
-        for _ in range(hogs):
-            hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
-            stack.callback(hog.kill)
-        diagnosis = pk.diagnose(model, causes="contention", **settings)
-    return 1 - diagnosis.run.fps / free, diagnosis
+
+    def crowded(work):
+        with contextlib.ExitStack() as stack:
+            for _ in range(hogs):
+                hog = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+                stack.callback(stack.enter_context(hog).kill)
+            return work(model, **settings)
+
+    measure = partial(pk.benchmark, seconds=2)
+    return 1 - crowded(measure).fps / measure(model, **settings).fps, partial(crowded, pk.diagnose)
 
 
 def cold_compile(model, _):
@@ -115,16 +160,13 @@ def cold_compile(model, _):
     cold, cached = (
         s["read_s"] + s["compile_s"] + s["first_inference_ms"] / 1e3 for s in launches.values()
     )
-    return 1 - cached / cold, pk.diagnose(model, device="CPU", cache=False, causes="cold-compile")
+    return 1 - cached / cold, partial(pk.diagnose, model, device="CPU", cache=False)
 
 
-def misconfigured(cause):
-    def plant(model, settings):
-        good, bad = (pk.Config(device="CPU", **s) for s in ({"hint": "throughput"}, settings))
-        cost = 1 - pk.compare(good, bad, model=model, seconds=4).ratio
-        return cost, pk.diagnose(model, config=bad, causes=cause)
-
-    return plant
+def misconfigured(model, settings):
+    good, bad = (pk.Config(device="CPU", **s) for s in ({"hint": "throughput"}, settings))
+    cost = 1 - pk.compare(good, bad, model=model, seconds=4).ratio
+    return cost, partial(pk.diagnose, model, config=bad)
 
 
 def median_s(call, count=15):
@@ -143,7 +185,7 @@ def transfer(model, side):
     graph.add_results([ops.result(ops.broadcast(value, [1, 2, side, side]))])
     request = ov.Core().compile_model(graph, "CPU").create_infer_request()
     shared, copied = (median_s(lambda s=s: request.infer(share_outputs=s)) for s in (True, False))
-    return 1 - shared / copied, pk.diagnose(graph, device="CPU", causes="transfer")
+    return 1 - shared / copied, partial(pk.diagnose, graph, device="CPU")
 
 
 def reshape(model, side):
@@ -155,5 +197,6 @@ def reshape(model, side):
         values = np.ones(shape, np.float32)
         new, later = (median_s(lambda v=values: compiled(v), count) for count in (1, 3))
         ratios.append(later / new)
-    diagnosis = pk.diagnose(model, device="CPU", shapes=shapes, causes="reshape")
-    return 1 - statistics.median(ratios[1:]), diagnosis
+    return 1 - statistics.median(ratios[1:]), partial(
+        pk.diagnose, model, device="CPU", shapes=shapes
+    )

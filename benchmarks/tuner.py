@@ -18,8 +18,6 @@ PLAIN = pk.Config(device="CPU", hint="throughput")
 
 def against(model, result, config, seconds):
     """The winner's FPS over that of `config`, with its interval."""
-    if result.best == config:
-        return 1.0, "it is the same config"
     found = pk.compare(config, result.best, model=model, inputs=pk.SAMPLE_VIDEO, seconds=seconds)
     return found.ratio, "{:.2f} to {:.2f}".format(*found.interval)
 

@@ -1,5 +1,5 @@
-"""A video through a detector: perfkit beside the tutorial's way, a plain loop, FFmpeg, and the
-limit that the processor sets. All run on the CPU, at its own precision, and infer every frame.
+"""A video through a detector: perfkit beside the tutorial's way, two hand-written loops, FFmpeg,
+and the limit that the processor sets. All infer every frame, on the CPU at its own precision.
 """
 
 import json
@@ -90,6 +90,7 @@ def compare(options, clip, out, label):
     candidates = {
         "perfkit": ways.perfkit,
         "the tutorial's way": lambda: ways.peer("tutorial"),
+        "an overlapped loop": lambda: ways.peer("overlapped"),
         "a plain loop": lambda: ways.peer("loop"),
         "FFmpeg": ways.ffmpeg,
         "the limit": ways.limit,
