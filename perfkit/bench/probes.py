@@ -17,9 +17,12 @@ from perfkit.bench.opening import open_session
 from perfkit.config import Config
 from perfkit.models import inputs
 from perfkit.models.model import Model
+from perfkit.processor import CpuTimes
 from perfkit.results.run import Run
 
 Steps = Sequence[Callable[[], object]]
+
+PATIENCE_S = 8.0
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,18 @@ class Probe:
     pause: Pause
     tight: tuple[float, ...]
     after: tuple[float, ...]
+    busy: bool = False  # Other programs were running, which slows a call after a pause the most.
 
     @property
     def ratio(self) -> float:
         return sum(self.after) / max(sum(self.tight), 1e-9)
+
+
+def others_are_busy() -> bool:
+    """Whether other programs take a share of the cores over the next moment."""
+    before = CpuTimes.now()
+    time.sleep(0.06)
+    return CpuTimes.now().shares_since(before).get("cpu_others", 0) >= 25
 
 
 def after_pauses(
@@ -48,8 +59,12 @@ def after_pauses(
     pauses: Sequence[Pause],
     clock: Clock = time.perf_counter,
     sleep: Callable[[float], None] = time.sleep,
+    busy: Callable[[], bool] = others_are_busy,
 ) -> list[Probe]:
-    """One probe for each pause, in shuffled order. Each has its own baseline, so drift cancels."""
+    """One probe for each pause, in shuffled order. Each has its own baseline, so drift cancels.
+
+    It waits out other programs, and repeats a probe that they disturbed, for `PATIENCE_S` in all.
+    """
 
     def call() -> tuple[float, ...]:
         marks = [clock()]
@@ -58,8 +73,14 @@ def after_pauses(
             marks.append(clock())
         return tuple(np.diff(marks).tolist())
 
-    probes = []
-    for pause in random.sample(list(pauses), len(pauses)):
+    probes, patience_s, crowded = [], PATIENCE_S, busy()
+    left_to_do = random.sample(list(pauses), len(pauses))
+    while left_to_do:
+        if crowded and patience_s > 0:
+            sleep(0.2)
+            patience_s, crowded = patience_s - 0.25, busy()
+            continue
+        pause = left_to_do.pop()
         call()  # This one may still feel the last pause.
         began, tight = clock(), [call()]
         while clock() - began < 0.1 and len(tight) < 50:
@@ -71,7 +92,12 @@ def after_pauses(
         if (left := until - clock()) > 0:
             sleep(left)
         usual = tuple(statistics.median(times) for times in zip(*tight, strict=True))
-        probes.append(Probe(pause, usual, call()))
+        after, was_crowded = call(), crowded
+        if (crowded := busy()) and patience_s > 0:
+            patience_s -= pause.gap_s
+            left_to_do.append(pause)
+        else:
+            probes.append(Probe(pause, usual, after, crowded or was_crowded))
     return probes
 
 

@@ -29,7 +29,9 @@ def plan(repeats: int) -> list[Pause]:
 
 
 def _at(probes: Sequence[Probe], gap: float) -> list[Probe]:
-    return [probe for probe in probes if probe.pause == Pause(gap)]
+    """The probes after this gap, without those that other programs disturbed if any are left."""
+    same = [probe for probe in probes if probe.pause == Pause(gap)]
+    return [probe for probe in same if not probe.busy] or same
 
 
 def _slowdown(probes: Sequence[Probe]) -> float:
@@ -40,7 +42,7 @@ def suspect(probes: Sequence[Probe]) -> Pause | None:
     """The shortest gap that shows most of a penalty, with how often to call to stay clear of it."""
     ratios = [_slowdown(_at(probes, gap)) for gap in GAPS_S]
     for index in range(1, len(GAPS_S)):
-        longer = [probe for probe in probes if probe.pause.gap_s >= GAPS_S[index]]
+        longer = [probe for gap in GAPS_S[index:] for probe in _at(probes, gap)]
         if min(ratios[index], _slowdown(longer)) >= max(SLOWER, 1 + (max(ratios[1:]) - 1) / 2):
             clean = [g for g, r in zip(GAPS_S[:index], ratios, strict=False) if r < 1.08]
             return Pause(GAPS_S[index], max(clean, default=0.0))
@@ -56,8 +58,11 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
         "one call": ([f"{p.pause.gap_s:g}" for p in each], [1e3 * tight * p.ratio for p in each]),
         "median": ([f"{gap:g}" for gap in GAPS_S], list(typical.values())),
     }  # fmt: skip
-    cold = [probe for probe in again if probe.pause.warm_s is None]
-    warm = [probe for probe in again if probe.pause.warm_s is not None]
+    cold = [probe for probe in again if probe.pause.warm_s is None and not probe.busy]
+    warm = [probe for probe in again if probe.pause.warm_s is not None and not probe.busy]
+    pairs = min(len(cold), len(warm))
+    if again and pairs < 3:
+        return unchecked("idle", "Other programs were busy, which also slows a call after a pause.")
     shown = cold or _at(probes, GAPS_S[-1])
     gap, ratio = shown[0].pause.gap_s, _slowdown(shown)
     evidence = (
@@ -85,7 +90,8 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
         picture=chart,
     )
     return finding.tried(
-        remedy, *stats.paired_ratio([p.ratio for p in cold], [p.ratio for p in warm])
+        remedy,
+        *stats.paired_ratio([p.ratio for p in cold[:pairs]], [p.ratio for p in warm[:pairs]]),
     )
 
 

@@ -244,9 +244,9 @@ class Sleepy:
         self.now += 0.01 * (self.penalty if self.now - self.busy > 0.3 else 1)
         self.busy = self.now
 
-    def probe(self, pauses):
+    def probe(self, pauses, busy=lambda: False):
         steps = (lambda: None, self.compute, lambda: self.sleep(self.copy_s))
-        return after_pauses(steps, pauses, lambda: self.now, self.sleep)
+        return after_pauses(steps, pauses, lambda: self.now, self.sleep, busy)
 
 
 def test_an_idle_penalty_is_found_with_what_keeping_warm_gains_and_costs():
@@ -260,6 +260,15 @@ def test_an_idle_penalty_is_found_with_what_keeping_warm_gains_and_costs():
     assert "busy 9%" in finding.result and not calls.transfer(probes).found
     assert not calls.idle(probes, Sleepy(1).probe([Pause(0.5), pause] * 4)).found
     assert calls.suspect(Sleepy(1.05).probe(calls.plan(4))) is None
+
+
+def test_a_busy_program_is_waited_out_and_never_taken_for_an_idle_penalty():
+    pauses, device = [Pause(0.5), Pause(0.5, 0.1)] * 4, Sleepy(3)
+    crowded = device.probe(pauses, lambda: True)
+    assert calls.idle(device.probe(calls.plan(1)), crowded).status == "not checked"
+    start = device.now
+    probes = device.probe(pauses, lambda: 1 < device.now - start < 4)
+    assert len(probes) == len(pauses) and not any(probe.busy for probe in probes)
 
 
 def test_an_idle_penalty_shows_in_a_trace_that_pauses():
