@@ -19,8 +19,8 @@ import harness
 import psutil
 
 import perfkit as pk
+from perfkit.experiments.capacity.search import Replay
 from perfkit.results import samples
-from perfkit.sizing import Replay
 
 BYTES_A_SPAN = 24
 SLACK_MIB = 8  # What the allocator holds back varies by about this much.

@@ -11,10 +11,10 @@ import time
 import av
 
 import perfkit as pk
+from perfkit.bench.compiled import open_session
 from perfkit.bench.loops import loop_for
-from perfkit.bench.opening import open_session
 from perfkit.models.inputs import frames
-from perfkit.video.encoding import FAST
+from perfkit.video.encoder import FAST
 
 
 def decode(clip):

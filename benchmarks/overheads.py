@@ -8,7 +8,7 @@ import harness
 import psutil
 
 import perfkit as pk
-from perfkit.monitor import Monitor
+from perfkit.machine.monitor import Monitor
 
 
 def main():

@@ -9,9 +9,10 @@ import onnxruntime
 import openvino as ov
 
 import perfkit as pk
-from perfkit import errors, processor
+from perfkit import errors
 from perfkit.bench import loops
-from perfkit.bench.filling import open_filled
+from perfkit.bench.workload import Workload
+from perfkit.machine import cpu
 
 TURN_S = 0.15
 INPUT = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
@@ -23,7 +24,7 @@ def bare_loops(resnet):
     yield "openvino", resnet, lambda: request.infer(INPUT)
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = processor.cores()
+    options.intra_op_num_threads = cpu.cores()
     session = onnxruntime.InferenceSession(resnet.path, options, ["CPUExecutionProvider"])
     yield "onnxruntime", resnet, lambda: session.run(None, {resnet.inputs[0].name: INPUT})
 
@@ -53,7 +54,7 @@ def main():
     clock = time.perf_counter
     for runtime, model, bare in bare_loops(pk.load_model("resnet-18")):
         config = pk.Config(runtime, "CPU", "latency")
-        with open_filled(model, config, INPUT, False, lambda _: None, clock).session as session:
+        with Workload.of(model, config, INPUT).compile().session as session:
             both = {"ours": loops.loop_for(session, clock), "bare": loops.BlockingLoop(bare, clock)}
             turns = {name: lambda loop=loop: rate(loop) for name, loop in both.items()}
             fps = harness.interleave(turns, options.rounds)

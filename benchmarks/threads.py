@@ -11,13 +11,13 @@ from pathlib import Path
 import harness
 
 import perfkit as pk
-from perfkit.pipeline.threads import Crew
+from perfkit.pipeline.threads import ThreadGroup
 
 spent, marks = {}, []
-start_thread = Crew.start
+start_thread = ThreadGroup.start
 
 
-def start_timed(crew, name, work, patience=None):
+def start_timed(thread_group, name, work, patience=None):
     def timed():
         marks.append(time.process_time())
         try:
@@ -25,12 +25,12 @@ def start_timed(crew, name, work, patience=None):
         finally:
             spent[name] = time.thread_time()
 
-    return start_thread(crew, name, timed, patience)
+    return start_thread(thread_group, name, timed, patience)
 
 
 def main():
     options = harness.arguments(__doc__, rounds=1, frames=400)
-    Crew.start = start_timed
+    ThreadGroup.start = start_timed
     with tempfile.TemporaryDirectory() as folder:
         for size in ((768, 432), (1920, 1080)):
             clip = harness.make_clip(options.video, Path(folder, "in.mp4"), size, options.frames)

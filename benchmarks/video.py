@@ -14,9 +14,9 @@ import harness
 import numpy as np
 
 import perfkit as pk
-from perfkit import processor
-from perfkit.tasks.agreement import match_boxes
-from perfkit.video.encoding import FAST
+from perfkit.machine import cpu
+from perfkit.tasks.boxes import match_boxes
+from perfkit.video.encoder import FAST
 
 TARGETS = {"the tutorial's way": 1.8, "FFmpeg": 1.15, "the limit": 0.9}
 
@@ -75,7 +75,7 @@ class Ways:
         cost = json.loads(harness.python(harness.HERE / "limit.py", self.options.model, self.clip))
         self.costs.append(cost)
         total = cost["decode"] + cost["infer"] + cost["encode"] * bool(self.out)
-        return processor.usable_cores() / total
+        return cpu.usable_cores() / total
 
     def agreement(self, way):
         """The share of all boxes that have a partner on the same frame."""

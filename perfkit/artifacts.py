@@ -33,22 +33,38 @@ def digest(value: object) -> str:
 
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The folder that holds the artifact for `key`. If it is not whole, `make` fills it first."""
-    root = storage.home() / "models" / kind
+    with _made(storage.home() / "models" / kind, key, make, is_whole) as folder:
+        seal(folder)
+        _trim(
+            [path for path in folder.parent.iterdir() if path.suffix != ".lock"], folder, IN_USE_S
+        )
+    return folder
+
+
+def environment(key: object, make: Callable[[Path], object]) -> Path:
+    """As `cached`, for a Python environment. Using one adds files, so they are not listed."""
+    root = storage.home() / "environments"
+    with _made(root, key, make, lambda folder: (folder / _MANIFEST).exists()) as folder:
+        (folder / _MANIFEST).touch()
+    return folder
+
+
+@contextlib.contextmanager
+def _made(
+    root: Path, key: object, make: Callable[[Path], object], is_done: Callable[[Path], bool]
+) -> Iterator[Path]:
     try:
         with locked(root, key) as folder:
-            if not is_whole(folder):
+            if not is_done(folder):
                 remove(folder)
                 folder.mkdir()
                 with contextlib.ExitStack() as on_error:
                     on_error.callback(remove, folder)
                     make(folder)
                     on_error.pop_all()
-            seal(folder)
-            others = [path for path in root.iterdir() if path.suffix != ".lock"]
-            _trim(others, folder, IN_USE_S)
+            yield folder
     except OSError as error:
         raise storage.unwritable(root, error) from error
-    return folder
 
 
 @contextlib.contextmanager
@@ -94,9 +110,13 @@ def remove(path: Path) -> None:
     """Delete a file or a folder, as far as that is possible."""
     for file in [path] if path.is_file() else path.rglob("*"):
         with contextlib.suppress(OSError):
-            if file.is_file():  # OpenVINO's blobs are read-only, which stops Windows deleting them.
+            # OpenVINO's blobs are read-only, which stops Windows deleting them. A link, as to an
+            # environment's interpreter, and a file shared with uv's cache must keep their mode.
+            if file.is_file() and not file.is_symlink() and file.stat().st_nlink == 1:
                 file.chmod(stat.S_IREAD | stat.S_IWRITE)
                 file.unlink()
+    with contextlib.suppress(OSError):
+        path.unlink()
     shutil.rmtree(path, ignore_errors=True)
 
 

@@ -1,11 +1,12 @@
 """The settings of one run."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from perfkit.errors import ConfigError, did_you_mean
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
 HINTS = ("latency", "throughput", "cumulative_throughput")
 PRECISIONS = ("f32", "bf16", "f16", "int8")
+
+MAX_CONFIGS = 10_000  # In a sweep.
 _SPELLINGS = {
     "tput": "throughput",
     "ctput": "cumulative_throughput",
@@ -27,7 +30,7 @@ _SPELLINGS = {
     "cv2": "opencv",
     "pytorch": "torch",
 }
-_MOST = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
+_LIMITS = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
 
 # Input names with their dimensions. The name is empty for "the only input".
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -49,7 +52,7 @@ class Config:
     streams: int | None = None
     threads: int | None = None
     requests: int | None = None
-    cache: bool | str | os.PathLike[str] = True
+    cache: Any = True
     properties: Any = ()
 
     def __post_init__(self) -> None:
@@ -61,7 +64,9 @@ class Config:
             "shape": parse_shapes(self.shape),
             "cache": _cache(self.cache),
             "properties": _properties(self.properties),
-            **{name: whole(name, getattr(self, name), most) for name, most in _MOST.items()},
+            **{
+                name: check_count(name, getattr(self, name), most) for name, most in _LIMITS.items()
+            },
         }
         for name, value in clean.items():
             object.__setattr__(self, name, value)
@@ -98,12 +103,12 @@ def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]
     if isinstance(config, Mapping):
         config = Config().replace(**config)
     if not isinstance(config, Config | None):
-        best = ", such as its .best" * hasattr(config, "best")
+        best = ", such as its .best" if hasattr(config, "best") else ""
         raise ConfigError(f"config is a {type(config).__name__}; expected a Config or dict{best}.")
     return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
 
 
-def whole(name: str, value: Any, most: float = math.inf) -> int | None:
+def check_count(name: str, value: Any, most: float = math.inf) -> int | None:
     """Check an optional count."""
     if value is None:
         return None
@@ -114,7 +119,7 @@ def whole(name: str, value: Any, most: float = math.inf) -> int | None:
     return int(value)
 
 
-def amount(name: str, value: Any, unit: str = "", zero: bool = False) -> float | None:
+def check_number(name: str, value: Any, unit: str = "", zero: bool = False) -> float | None:
     """Check an optional number above 0, or with `zero`, from 0 up."""
     if value is None:
         return None
@@ -125,9 +130,9 @@ def amount(name: str, value: Any, unit: str = "", zero: bool = False) -> float |
     return float(value)
 
 
-def duration(name: str, value: Any) -> float | None:
+def check_seconds(name: str, value: Any) -> float | None:
     """Check an optional time in seconds."""
-    return amount(name, value, "of seconds ")
+    return check_number(name, value, "of seconds ")
 
 
 def parse_shapes(value: Any) -> Shapes | None:
@@ -152,6 +157,20 @@ def parse_shapes(value: Any) -> Shapes | None:
             "or name=1,128 once for each input."
         ) from error
     return tuple(sorted(shapes.items()))
+
+
+def values_of(name: str, value: Any) -> list[Any]:
+    """A setting's values, whether it was given one or several."""
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+        return [value]
+    values = list(itertools.islice(value, MAX_CONFIGS + 1))
+    if not values:
+        raise ConfigError(f"{name} is empty, which leaves nothing to measure. Give a value.")
+    if name == "shape":  # One shape is itself a list: of sizes, or of differently named inputs.
+        named = {c.partition("=")[0] for c in values if isinstance(c, str) and "=" in c}
+        if isinstance(values[0], numbers.Number) or len(named) == len(values):
+            return [values]
+    return values
 
 
 def _dimensions(dims: Any) -> tuple[int, ...]:

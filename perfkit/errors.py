@@ -3,8 +3,10 @@
 import difflib
 import importlib.util
 import re
+import sys
 import warnings
 from collections.abc import Iterable
+from types import ModuleType
 
 # After a scheme, or where that was left out, before what can only be a host.
 _CREDENTIALS = re.compile(
@@ -82,9 +84,19 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def gist(error: BaseException) -> str:
+def short_message(error: BaseException | str) -> str:
     """A native library's message, without the trail of source lines that it passed through."""
     text = getattr(error, "strerror", None) or str(error)
     text = re.sub(r"(Exception from|Check '.*?' failed at) \S+:\d+:", "", text)
     text = " ".join(text.split()).rstrip(".") or type(error).__name__
     return text if len(text) <= 300 else text[:300] + "…"
+
+
+def point_to(module: str, call: str) -> None:
+    """Make calling a module, which has a command's name, say which function is meant."""
+
+    class NotAFunction(ModuleType):
+        def __call__(self, *_: object, **__: object) -> None:
+            raise TypeError(f"{module} is a module, not a function. Use {call}.")
+
+    sys.modules[module].__class__ = NotAFunction

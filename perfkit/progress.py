@@ -33,8 +33,12 @@ class Progress:
 Listener = Callable[[Progress], None]
 
 
+def ignore_progress(_: Progress) -> None:
+    """The listener for work that nobody watches."""
+
+
 @contextlib.contextmanager
-def listening(progress: bool | Listener) -> Iterator[Listener]:
+def progress_listener(progress: bool | Listener) -> Iterator[Listener]:
     """A listener for a `progress=` argument: the caller's own, a bar on stderr, or silence."""
     if not isinstance(progress, bool):
         yield progress

@@ -1,6 +1,5 @@
 """Where perfkit keeps things, and how it reads and writes files without harming any."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -10,9 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import chardet
 import platformdirs
 
-from perfkit.errors import FileError, gist, warn, without_passwords
+from perfkit.errors import FileError, short_message, warn, without_passwords
 from perfkit.tables import size
 
 PathLike = str | os.PathLike[str]
@@ -42,7 +42,7 @@ def absolute(path: PathLike) -> Path:
 
 
 def read_text(path: PathLike, what: str) -> str:
-    """Read text however it was saved: UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    """Read text in any encoding, with any line ending. `what` names the file in messages."""
     file = absolute(path)
     try:
         with file.open("rb") as opened:  # A pipe or a device tells no size.
@@ -53,19 +53,21 @@ def read_text(path: PathLike, what: str) -> str:
                 f"{size(MAX_TEXT_BYTES)}. Check that it is the right file."
             )
     except OSError as error:
-        raise FileError(f"Cannot read the {what} {path}: {gist(error)}. Check the path.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 0 in data[:200]:
-        encodings = ["utf-16-le" if data.index(0) % 2 else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        with contextlib.suppress(UnicodeDecodeError):
-            text = data.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise FileError(f"The {what} {path} is not text. Check the path, or save it as UTF-8.")
+        raise FileError(
+            f"Cannot read the {what} {path}: {short_message(error)}. Check the path."
+        ) from error
+    # The detector names nothing for text that is full of control codes, such as a coloured log.
+    encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES)["encoding"] or "utf-8"
+    not_text = f"The {what} {path} is not text. Check the path, or save it as UTF-8."
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise FileError(not_text) from error
+    if "\0" in text:
+        raise FileError(not_text)
+    if not encoding.lower().startswith(("utf", "ascii")):
+        warn(f"The {what} {path} was read as {encoding}. If it looks wrong, save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def check_output(path: PathLike, overwrite: bool, keep: Iterable[PathLike] = ()) -> Path:
@@ -96,7 +98,7 @@ def check_output(path: PathLike, overwrite: bool, keep: Iterable[PathLike] = ())
 
 def unwritable(target: Path, error: Exception) -> FileError:
     return FileError(
-        f"Cannot write {target}: {gist(error)}. Free some space, or choose another folder."
+        f"Cannot write {target}: {short_message(error)}. Free some space, or choose another folder."
     )
 
 
@@ -128,7 +130,7 @@ def keep(write: Callable[[Path, bool], object], target: Path, overwrite: bool) -
         if not target.exists():
             raise
         why = (
-            f"cannot be replaced ({gist(error.__cause__ or error)})"
+            f"cannot be replaced ({short_message(error.__cause__ or error)})"
             if overwrite
             else "was taken meanwhile"
         )

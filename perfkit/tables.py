@@ -1,9 +1,9 @@
-"""Tables that read well in a terminal, a notebook and a page."""
+"""Tables that read well in a terminal, a notebook and a page, and the other blocks of a page."""
 
 import html
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,10 @@ def number(value: float | None, unit: str = "") -> str:
         return f"{value:.3g} {unit}".rstrip()
     decimals = max(0, 2 - math.floor(math.log10(float(f"{abs(value):.3g}"))))
     return f"{value:,.{decimals}f} {unit}".rstrip()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def interval_note(bounds: tuple[float, float] | None) -> str:
@@ -101,7 +105,8 @@ class Table:
 
         head = f"<thead>{row('th', self.header)}</thead>" if self.header else ""
         body = "".join(row("td", values) for values in self.rows)
-        content = f'<table style="margin-left:0">{head}<tbody>{body}</tbody></table>' * bool(body)
+        content = f'<table style="margin-left:0">{head}<tbody>{body}</tbody></table>'
+        content = content if body else ""
         if self.notes:
             content += f"<ul>{''.join(f'<li>{html.escape(n)}</li>' for n in self.notes)}</ul>"
         title = html.escape(self.title)
@@ -113,11 +118,49 @@ class Table:
         return f'<div class="tex2jax_ignore mathjax_ignore">{readable(content)}</div>'
 
 
+@dataclass(frozen=True)
+class Plot:
+    """`draw` takes matplotlib axes as `ax`, and returns them."""
+
+    draw: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Video:
+    path: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Blocks that open on a click."""
+
+    summary: str
+    blocks: Sequence["Block"]
+    opened: bool = False
+
+
+Block = Table | Plot | Code | Video | Fold
+
+
 class Tabular:
     """Gives a result its terminal and notebook forms from one list of tables."""
 
     def _tables(self) -> list[Table]:
         raise NotImplementedError
+
+    @property
+    def _heading(self) -> str:
+        """The heading of its section in a report."""
+        return type(self).__name__
+
+    def _blocks(self) -> list[Block]:
+        """The body of that section."""
+        return [*self._tables()]
 
     def __repr__(self) -> str:
         return "\n\n".join(table.to_text() for table in self._tables() if not table.folded)

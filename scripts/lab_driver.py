@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -40,13 +41,23 @@ def jupyterlab(folder, perfkit=(sys.executable, "-m", "perfkit")):
         while "Control-C" not in (said := (state / "log").read_text()):
             assert server.poll() is None, said
             time.sleep(0.1)
-        yield json.loads(next(state.glob("*/jpserver-*.json")).read_text())
+        facts = json.loads(next(state.glob("*/jpserver-*.json")).read_text())
+        while not _listens(facts["port"]):  # It announces itself a moment early.
+            assert server.poll() is None, (state / "log").read_text()
+            time.sleep(0.1)
+        yield facts
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             for process in [*server.children(recursive=True), server]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
         server.wait()
+
+
+def _listens(port):
+    with contextlib.suppress(OSError), socket.create_connection(("localhost", port), 1):
+        return True
+    return False
 
 
 def run_cells(browser, server, folder, *cells):

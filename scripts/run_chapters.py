@@ -9,7 +9,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 
-from perfkit.reporting.privacy import scrub
+from perfkit.reporting.redact import scrub
 
 CHAPTERS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 

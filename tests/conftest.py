@@ -1,6 +1,8 @@
+import contextlib
 import http.server
 import os
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import openvino as ov
 import pytest
 
 from perfkit import storage
+from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
 
 FIXTURES = Path(__file__).parents[2] / "shared" / "fixtures"
@@ -97,3 +100,22 @@ def browser(need):
     need(shutil.which("chromium"), "chromium on PATH")
     with lab_driver.chromium() as opened:
         yield opened
+
+
+@pytest.fixture
+def cluster_of(tmp_path, need):
+    """Start a worker on each of these hosts. Gives the cluster and a client."""
+    need(sys.platform == "linux", "several loopback addresses")
+    distributed = pytest.importorskip("distributed")
+    with contextlib.ExitStack() as stack:
+
+        def start(*hosts):
+            cluster = stack.enter_context(LoopbackCluster(tmp_path / "cluster"))
+            for host in hosts:
+                cluster.add_worker(*host.split())
+            client = stack.enter_context(distributed.Client(cluster.address, set_as_default=False))
+            if hosts:
+                client.wait_for_workers(len(hosts), timeout=120)
+            return cluster, client
+
+        yield start

@@ -12,7 +12,7 @@ import pytest
 
 import perfkit as pk
 from perfkit import storage
-from perfkit.bench import rounds
+from perfkit.experiments import sweep
 from scripts import oversized
 from tests import makers
 
@@ -44,7 +44,7 @@ ways[path.rpartition(".")[2]](path, overwrite=True)
 
 @posix
 def test_a_row_that_runs_out_of_memory_says_so(spotter, monkeypatch):
-    real = rounds.measure
+    real = sweep.measure_row
 
     def greedy(model, config, *args, **keywords):
         if config.requests == 2:
@@ -53,7 +53,7 @@ def test_a_row_that_runs_out_of_memory_says_so(spotter, monkeypatch):
             bytearray(2**60)
         return real(model, config, *args, **keywords)
 
-    monkeypatch.setattr(rounds, "measure", greedy)
+    monkeypatch.setattr(sweep, "measure_row", greedy)
     runs = pk.sweep(spotter, requests=[1, 2, 3], seconds=0.05, rounds=1)
     assert runs[0].fps and all("ran out of memory" in run.error for run in runs[1:])
 

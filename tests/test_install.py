@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from perfkit.environments import building
+from perfkit.experiments.versions import venvs
 from scripts import lab_driver
 from scripts.run_chapters import CHAPTERS
 
@@ -33,7 +33,7 @@ def install(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
 
     def make(requirement):
-        programs = building.Environment.of([str(requirement)]).build().parent
+        programs = venvs.Environment.of([str(requirement)]).build().parent
         request.getfixturevalue("catalog_home")
         return programs
 
@@ -57,7 +57,7 @@ def check_lab(perfkit, folder):
 
 
 def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
-    building._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
+    venvs._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
     programs = install(*tmp_path.glob("dist/*.whl"))
     shutil.copytree(ROOT / "data", tmp_path / "data")
     lines = "".join(examples("sh")).replace("python3 start.py", "perfkit").splitlines()
@@ -84,7 +84,7 @@ if hasattr(psutil.Process, "memory_maps"):
 def test_it_installs_from_a_git_url_on_a_new_python(install, tmp_path, need, monkeypatch):
     """A newer Python gets newer libraries, whose API may differ."""
     need(newest := shutil.which("python3.14"), "python3.14 on PATH")
-    monkeypatch.setattr(building.sys, "executable", newest)
+    monkeypatch.setattr(venvs.sys, "executable", newest)
     need((ROOT / ".git").exists(), "a git checkout")
     perfkit = install(f"perfkit @ git+{ROOT.as_uri()}") / "perfkit"
     quick = ["--model", "resnet-18", "--max-frames", "3", "--seconds", "0.2", "--json"]

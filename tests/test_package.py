@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import perfkit as pk
-from perfkit import processor, storage, tables
+from perfkit import storage, tables
+from perfkit.machine import cpu
 
 
 def python(code, **env):
@@ -85,11 +86,11 @@ def test_cpu_quota(tmp_path, files, cores):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
-    assert processor.cpu_quota(tmp_path) == cores
+    assert cpu.cpu_quota(tmp_path) == cores
 
 
 def test_a_quota_below_the_cores_is_recorded_and_reported(monkeypatch):
-    monkeypatch.setattr(processor, "cpu_quota", lambda: 0.5)
+    monkeypatch.setattr(cpu, "cpu_quota", lambda: 0.5)
     run = pk.benchmark(lambda: None, max_frames=5)
     assert run.environment["cpu_quota"] == 0.5
     assert "quota allows 0.5" in repr(run)

@@ -14,10 +14,10 @@ import perfkit as pk
 from perfkit import stats
 from perfkit.results.run import Load
 from perfkit.results.samples import Samples
-from perfkit.runtimes.openvino.requests import OpenVINOSession
-from perfkit.tasks.agreement import match_boxes
-from perfkit.tasks.fitting import RESIZES, View
-from perfkit.video.frames import Frame
+from perfkit.runtimes.openvino.session import OpenVINOSession
+from perfkit.tasks.boxes import match_boxes
+from perfkit.tasks.preprocess import RESIZES, View
+from perfkit.video.frame import Frame
 from tests import makers
 from tests.makers import PROPERTY
 

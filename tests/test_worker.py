@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 import perfkit as pk
+from perfkit.child_process import WorkerCrashed, WorkerTimeout
 from perfkit.errors import warn
-from perfkit.worker import Worker, WorkerCrashed, WorkerTimeout
+from perfkit.worker import Worker
 
 
 def test_it_is_reused_and_survives_errors_prints_crashes_and_hangs():

@@ -1,20 +1,25 @@
-"""The timing loops, and the rules for when warm-up ends and when a figure has settled."""
+"""The timing loops: their pace, when warm-up ends, and when a figure has settled."""
 
 import math
+import random
+import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from perfkit import stats
+from perfkit.config import check_number
+from perfkit.errors import ConfigError
 from perfkit.progress import Listener, Progress
+from perfkit.results.run import Load
 from perfkit.results.samples import Recorder
-from perfkit.runtimes.session import Session
+from perfkit.runtimes.base import Session
 
 Clock = Callable[[], float]
 
 STEP_S = 0.25
-WARMUP_MOST_S = 1.5
-STEADY_LEAST_S = 2.0
-STEADY_MOST_S = 5.0
+MAX_WARMUP_S = 1.5
+MIN_STEADY_S = 2.0
+MAX_STEADY_S = 5.0
 
 
 class Loop(Protocol):
@@ -104,24 +109,26 @@ def warm_up(loop: Loop, clock: Clock) -> None:
         loop.run(start + STEP_S / 2)
         loop.drain()
         rate = (loop.recorder.count - count) / (clock() - start)
-        if rate <= 1.05 * best or clock() - began >= WARMUP_MOST_S:
+        if rate <= 1.05 * best or clock() - began >= MAX_WARMUP_S:
             return
         best = max(best, rate)
 
 
 def steady(
-    loop: Loop, clock: Clock, seconds: float | None, calls: int | None, tell: Listener
+    loop: Loop, clock: Clock, seconds: float | None, calls: int | None, on_progress: Listener
 ) -> None:
     """Measure for `seconds` or `calls`, whichever comes first; with neither, until settled."""
     recorder = loop.recorder
     recorder.warmup = before = recorder.count
     began = clock()
-    limit = seconds or (math.inf if calls else STEADY_MOST_S)
+    limit = seconds or (math.inf if calls else MAX_STEADY_S)
     most = before + (calls or math.inf)
     while True:
         loop.run(min(clock() + STEP_S, began + limit), most)
         elapsed, count = clock() - began, recorder.count - before
-        tell(Progress("Measuring", elapsed, limit if limit < math.inf else None, count / elapsed))
+        on_progress(
+            Progress("Measuring", elapsed, limit if limit < math.inf else None, count / elapsed)
+        )
         if seconds or calls:
             if elapsed < limit and recorder.count + loop.width < most:
                 continue
@@ -131,7 +138,7 @@ def steady(
         elif elapsed >= limit and count >= 2 * loop.width:
             return loop.drain()
         # A hundred samples is the least that supports a p99.
-        elif elapsed >= STEADY_LEAST_S and count >= 100 and _settled(loop):
+        elif elapsed >= MIN_STEADY_S and count >= 100 and _settled(loop):
             loop.drain()
             if _settled(loop):
                 return None
@@ -141,3 +148,42 @@ def _settled(loop: Loop) -> bool:
     samples = loop.recorder.samples()
     rate = samples.rate or 0
     return stats.settled(rate, stats.interval(rate, stats.block_rates(*samples.curve, loop.width)))
+
+
+def load_of(rate: Any, arrivals: Any) -> Load | None:
+    kind: Any = str(arrivals or "paced").lower()
+    if kind not in ("paced", "poisson"):
+        raise ConfigError(f"arrivals is {arrivals!r}; expected paced or poisson.")
+    if (fps := check_number("rate", rate, "of frames a second ")) is None and arrivals:
+        raise ConfigError("arrivals needs a rate, in frames a second.")
+    return Load(fps, kind) if fps else None
+
+
+def usual_seconds(load: Load) -> float:
+    """Long enough for a p99, within reason."""
+    return min(20.0, max(5.0, 200 / load.rate))
+
+
+def schedule(
+    load: Load,
+    batch: int,
+    clock: Callable[[], float],
+    sleep: Callable[[float], None] = time.sleep,
+) -> Callable[[], float]:
+    """A function that waits until a call's last frame is due, and gives when its first was.
+
+    The times are fixed in advance. A slow call that put off the next would hide its wait.
+    """
+    due, dice = clock(), random.Random()
+
+    def begin() -> float:
+        nonlocal due
+        first = due
+        for _ in range(batch):
+            last = due
+            due += dice.expovariate(load.rate) if load.arrivals == "poisson" else 1 / load.rate
+        if (wait := last - clock()) > 0:
+            sleep(wait)
+        return min(first, clock())
+
+    return begin

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import perfkit
-from perfkit.cli import course, inspecting, measuring, questions, videos
+from perfkit.cli import bench, course, experiments, info, video
 from perfkit.errors import PerfkitError, PerfkitWarning, without_passwords
 
 
@@ -23,7 +23,7 @@ def commands() -> None:
     """
 
 
-for module in (course, inspecting, measuring, questions, videos):
+for module in (course, info, bench, experiments, video):
     for command in module.COMMANDS:
         commands.add_command(command)
 

@@ -11,6 +11,7 @@ import click
 
 import perfkit as pk
 from perfkit.cli import options
+from perfkit.cli.command import show, stdout_kept_clean
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -76,7 +77,7 @@ def demo(
     """Do the main job once: devices, hints, the cache, and detection on video."""
     from perfkit import storage
     from perfkit.models.catalog import CLASSIFIER, DETECTOR
-    from perfkit.video.sources import Source
+    from perfkit.video.source import Source
 
     source = pk.SAMPLE_VIDEO if video is None else video
     folder = Path("perfkit-demo")
@@ -88,7 +89,7 @@ def demo(
 
     def step(heading: str, work: Any) -> Any:
         click.echo(f"\n== {heading}", err=as_json)
-        with options.stdout_kept_clean():
+        with stdout_kept_clean():
             result = work()
         click.echo(result, err=as_json)
         runs = result if isinstance(result, pk.Runs) else [result]
@@ -121,7 +122,7 @@ def demo(
     )
     written = "".join(f"\n{name:<11} {path}" for name, path in paths.items())
     text = f"{written}\n\nOpen the report in a browser. For the course, run `perfkit lab`."
-    options.show(as_json, {name: str(path) for name, path in paths.items()}, text)
+    show(as_json, {name: str(path) for name, path in paths.items()}, text)
 
 
 COMMANDS = (lab, demo)

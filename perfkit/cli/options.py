@@ -1,15 +1,11 @@
-"""Options that several commands share, and how a command prints its result."""
+"""Options that several commands share, and turning them into keywords."""
 
-import contextlib
 import json
-import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-import perfkit as pk
 from perfkit.config import HINTS, PRECISIONS, RUNTIMES, Config
 from perfkit.errors import ConfigError
 
@@ -73,6 +69,19 @@ result_options = together(
 )
 
 
+def share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    # Without its sign, 0.1 could be a tenth or a thousandth.
+    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
+        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
+    return value / 100
+
+
 def keywords(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, as keywords for the Python API."""
     given = {name: value for name, value in options.items() if value not in (None, ())}
@@ -98,90 +107,3 @@ def _read_config(path: str) -> Config:
         raise ConfigError(
             f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
         ) from error
-
-
-def share(option: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = -1
-    # Without its sign, 0.1 could be a tenth or a thousandth.
-    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
-        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
-    return value / 100
-
-
-def check_files(
-    save: str | None,
-    overwrite: bool,
-    model: str,
-    given: dict[str, Any],
-    sources: Sequence[str] = (),
-) -> None:
-    """Refuse, before any work, an output that exists or that is another of the command's files."""
-    from perfkit import storage
-
-    files = [*sources, *(given[k] for k in ("video", "inputs", "labels", "config") if given.get(k))]
-    if (save or given.get("code") or given.get("weights")) and os.path.exists(model):
-        files += pk.load_model(model).files
-    if given.get("report"):
-        from perfkit.reporting.page import check_target
-
-        check_target(given["report"], overwrite)
-    kinds = ("out", "weights", "code", "best", "detections", "preview", "report")
-    for path in filter(None, (*map(given.get, kinds), save)):
-        storage.check_output(path, overwrite, keep=files)
-        files.append(path)
-
-
-@contextlib.contextmanager
-def stdout_kept_clean() -> Iterator[None]:
-    """Send to stderr whatever libraries print meanwhile, native ones included."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def show(as_json: bool, data: Any, text: object) -> None:
-    from perfkit import storage
-
-    click.echo(storage.strict_json(data, indent=2) if as_json else str(text))
-
-
-def write(save: Callable[[Any, bool], object], path: str | None, overwrite: bool) -> Any:
-    """Write a file that was asked for, under another name if its own has been taken meanwhile."""
-    from perfkit import storage
-
-    if not path:
-        return None
-    kept = storage.keep(save, storage.absolute(path), overwrite)
-    with contextlib.suppress(OSError):  # The terminal may have been closed.
-        click.echo(f"Wrote {kept}", err=True)
-    return kept
-
-
-def finish(
-    result: Any,
-    as_json: bool,
-    save: str | None = None,
-    overwrite: bool = False,
-    report: str | None = None,
-) -> int:
-    """Print a result, and write the files that were asked for. Gives the exit code."""
-    runs: Any = getattr(result, "runs", result)
-    try:
-        if save:
-            write(runs.save, save, overwrite)
-        write(lambda path, replace: pk.report(result, path, overwrite=replace), report, overwrite)
-    finally:
-        show(as_json, result.summary(), result)
-    parts = [result, *(runs if isinstance(runs, pk.Runs) else ())]
-    return 130 if any(getattr(part, "status", "") == "interrupted" for part in parts) else 0

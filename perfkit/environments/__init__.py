@@ -1,1 +1,1 @@
-"""The same model or function, measured in several Python environments."""
+"""The stand-alone probe, for environments that do not have perfkit."""

@@ -6,7 +6,7 @@ This file stands alone. Copy it into a container or onto a board, and bring back
     python probe.py my_script.py:my_function --save there.json
     perfkit compare here.json there.json
 
-With --serve, it takes one line of JSON for each turn on stdin, and answers with one on stdout.
+perfkit itself starts it with --serve, and then exchanges one JSON message for each round.
 """
 
 from __future__ import annotations
@@ -268,12 +268,16 @@ def imported() -> list[str]:
     ]
 
 
-def serve() -> None:
-    channel = os.fdopen(os.dup(1), "w")  # Libraries print to stdout, so that goes to stderr.
-    os.dup2(2, 1)
+def serve(handle: int) -> None:
+    """Answer perfkit's messages, on the pipe whose handle this process inherited."""
+    from multiprocessing import connection
+
+    if sys.platform == "win32":
+        pipe = connection.PipeConnection(handle)
+    else:
+        pipe = connection.Connection(handle)
     subject = None
-    for line in sys.stdin:
-        order = json.loads(line)
+    for order in map(json.loads, iter(pipe.recv_bytes, None)):
         try:
             if subject is None:
                 sys.path[:0] = order.get("overlay", [])
@@ -286,7 +290,7 @@ def serve() -> None:
         except Exception as error:
             traceback.print_exc()
             answer = {"error": f"{type(error).__name__}: {error}"}
-        print(json.dumps(answer), file=channel, flush=True)
+        pipe.send_bytes(json.dumps(answer).encode())
 
 
 def main() -> None:
@@ -321,4 +325,4 @@ def main() -> None:
 if __name__ == "__main__":
     # Its neighbours in perfkit's folder must not stand in for the environment's own modules.
     sys.path[:] = [path for path in sys.path if path != os.path.dirname(os.path.abspath(__file__))]
-    serve() if sys.argv[1:] == ["--serve"] else main()
+    serve(int(sys.argv[2])) if sys.argv[1:2] == ["--serve"] else main()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from perfkit import storage
-from perfkit.models import downloads, files, graphs
+from perfkit.models import download, files, graphs
 
 DETECTOR = "detr-resnet-50"
 CLASSIFIER = "resnet-18"
@@ -99,7 +99,7 @@ def fetch(name: str) -> Path:
     if built.is_file() and checksum.is_file() and checksum.read_text() == files.sha256(built):
         return built
     path, *_ = (
-        downloads.fetch(source, folder / source.partition("@")[0].rpartition("/")[2], sha256)
+        download.fetch(source, folder / source.partition("@")[0].rpartition("/")[2], sha256)
         for source, sha256 in CATALOG[name].sources.items()
     )
     if path.suffix != ".safetensors":

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from perfkit.errors import ModelError, gist
+from perfkit.errors import ModelError, short_message
 
 SUFFIXES = (".xml", ".onnx", ".pb", ".tflite")
 
@@ -35,7 +35,7 @@ def check_suffix(name: str) -> None:
         raise ModelError(f"{name} is {what}.")
 
 
-def impostor(path: Path) -> str | None:
+def failed_download(path: Path) -> str | None:
     """What a file is, if it is one of the things that failed downloads leave behind."""
     with path.open("rb") as file:
         head = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
@@ -62,7 +62,7 @@ def files_of(path: Path) -> tuple[Path, ...]:
                 )
             _check(other)
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {gist(error)}. Check the path.") from error
+        raise ModelError(f"Cannot read {path}: {short_message(error)}. Check the path.") from error
     return (path, *others)
 
 
@@ -73,7 +73,7 @@ def weight_files(path: Path) -> list[Path]:
 
 
 def _check(path: Path) -> None:
-    if what := impostor(path):
+    if what := failed_download(path):
         raise ModelError(f"{path} is {what}.")
 
 
@@ -108,7 +108,9 @@ def _onnx_weights(path: Path) -> list[Path]:
     try:
         tensors = list(_get_all_tensors(onnx.load(path, "protobuf", load_external_data=False)))
     except Exception as error:
-        raise ModelError(f"{path} is not whole ONNX ({gist(error)}). Copy it again.") from error
+        raise ModelError(
+            f"{path} is not whole ONNX ({short_message(error)}). Copy it again."
+        ) from error
     entries = (entry for tensor in tensors for entry in tensor.external_data)
     return sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
 
@@ -132,5 +134,5 @@ def content_hash(files: Iterable[Path]) -> str:
         return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
     except OSError as error:
         raise ModelError(
-            f"Cannot read {error.filename}: {gist(error)}. Load the model again."
+            f"Cannot read {error.filename}: {short_message(error)}. Load the model again."
         ) from error

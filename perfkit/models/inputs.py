@@ -4,20 +4,23 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from perfkit import storage
-from perfkit.errors import ConfigError, FileError, gist
+from perfkit.errors import ConfigError, FileError, short_message
 from perfkit.models.model import Model
-from perfkit.tasks.fitting import View
-from perfkit.tasks.task import Task
+from perfkit.tasks.base import Task
+from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
-from perfkit.video.sources import Source
+from perfkit.video.source import Source
 
 SPREAD_FRAMES = 96
 SPREAD_REACH = 1500  # Frames further in than this would take too long to decode.
+
+# The path of a video, an image or saved arrays; the arrays themselves; or `None` to generate some.
+Inputs = storage.PathLike | Array | Sequence[Array] | Mapping[str, Array] | None
 
 
 def generate(buffers: Sequence[Array], seed: int) -> list[Array]:
@@ -35,7 +38,8 @@ def generate(buffers: Sequence[Array], seed: int) -> list[Array]:
     return [values(buffer) for buffer in buffers]
 
 
-def is_footage(inputs: Any) -> bool:
+def is_footage(inputs: object) -> TypeGuard[storage.PathLike]:
+    """Whether it is the path of a video or of images, and not of saved arrays."""
     return isinstance(inputs, str | os.PathLike) and Path(inputs).suffix not in (".npy", ".npz")
 
 
@@ -83,7 +87,7 @@ def arrays(model: Model, inputs: Any) -> dict[str, Array]:
             loaded = np.load(path, allow_pickle=False)
             inputs = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except Exception as error:  # numpy, zipfile and zlib each have their own.
-            raise FileError(f"Cannot read arrays from {inputs}: {gist(error)}.") from error
+            raise FileError(f"Cannot read arrays from {inputs}: {short_message(error)}.") from error
     if not isinstance(inputs, Mapping):
         values = inputs if isinstance(inputs, list | tuple) else [inputs]
         keys = names if len(values) == len(names) else range(len(values))

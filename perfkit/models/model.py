@@ -14,12 +14,12 @@ import openvino as ov
 
 from perfkit import storage, tables
 from perfkit.config import Config
-from perfkit.errors import FileError, ModelError, gist
-from perfkit.models import files, modules, reading, shapes
+from perfkit.errors import FileError, ModelError, short_message
+from perfkit.models import files, ir, shapes, torch_module
 from perfkit.tables import Table, Tabular
-from perfkit.tasks import guessing
-from perfkit.tasks.images import SuperResolution
-from perfkit.tasks.task import Task, checked
+from perfkit.tasks import registry
+from perfkit.tasks.base import Task, checked
+from perfkit.tasks.super_resolution import SuperResolution
 from perfkit.tensors import Port
 
 
@@ -86,7 +86,7 @@ class Model(Tabular):
             )
         task = self._task
         if not isinstance(task, Task):
-            task = guessing.guess(self.inputs[0], self.outputs, self._metadata, task)
+            task = registry.guess(self.inputs[0], self.outputs, self._metadata, task)
         task = task.replace()
         vars(task).update(self._task_settings)
         return task
@@ -98,7 +98,7 @@ class Model(Tabular):
         if isinstance(chosen, Task):
             kept = {}
         elif chosen is not None:
-            chosen = guessing.check_name(chosen)
+            chosen = registry.check_name(chosen)
         settings = {**kept, **checked(settings)}
         return dataclasses.replace(self, _task=chosen or self._task, _task_settings=settings)
 
@@ -108,12 +108,12 @@ class Model(Tabular):
         inputs = shapes.wanted(self.name, self.inputs, asked.shape, asked.batch)
         if inputs == self.inputs:
             return self
-        if modules.holds_one(self.path):
-            outputs = modules.outputs_of(self.path, inputs, self.name)
+        if torch_module.holds_one(self.path):
+            outputs = torch_module.outputs_of(self.path, inputs, self.name)
         else:
-            graph = reading.read(self.path)
-            reading.reshape(graph, inputs, self.name)
-            outputs = reading.ports(graph.outputs, "output")
+            graph = ir.read(self.path)
+            ir.reshape(graph, inputs, self.name)
+            outputs = ir.ports(graph.outputs, "output")
         return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
 
     def fixed(
@@ -152,15 +152,15 @@ class Model(Tabular):
 
     def to_openvino(self) -> ov.Model:
         """A new `ov.Model` at this model's shapes, for your own OpenVINO code."""
-        graph = reading.read(self._as_file().path)
-        reading.reshape(graph, self.inputs, self.name)
+        graph = ir.read(self._as_file().path)
+        ir.reshape(graph, self.inputs, self.name)
         return graph
 
     def _as_file(self) -> "Model":
         """The model in a file that OpenVINO reads. Only a PyTorch module has to be converted."""
-        if not modules.holds_one(self.path):
+        if not torch_module.holds_one(self.path):
             return self
-        return self._stored_at(modules.converted(self.path, self.inputs, self.name))
+        return self._stored_at(torch_module.converted(self.path, self.inputs, self.name))
 
     def save(self, path: storage.PathLike, fp16: bool = True, overwrite: bool = False) -> Path:
         """Write OpenVINO IR: `path`, which ends in .xml, and its .bin."""
@@ -178,7 +178,9 @@ class Model(Tabular):
                 storage.commit(Path(folder, "model.bin"), weights)
                 storage.commit(Path(folder, "model.xml"), xml)
         except (OSError, RuntimeError) as error:
-            raise FileError(f"Cannot write {xml}: {gist(error)}. Check the free space.") from error
+            raise FileError(
+                f"Cannot write {xml}: {short_message(error)}. Check the free space."
+            ) from error
         return xml
 
     def _stored_at(self, xml: Path) -> "Model":
@@ -213,7 +215,7 @@ class Model(Tabular):
 
 def _describe(task: Task) -> dict[str, Any]:
     """A built-in task as plain data, so that a saved model draws the same boxes."""
-    if type(task) is not guessing.KINDS.get(task.name):
+    if type(task) is not registry.KINDS.get(task.name):
         return {}
     names = ("color", "mean", "scale", "resize", "labels", "threshold")
     return {"task": task.name, **{name: getattr(task, name) for name in names}}

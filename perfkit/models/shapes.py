@@ -45,7 +45,7 @@ def left_open(model: str, inputs: Sequence[Port], example: Sequence[Port] | None
     """The error for dimensions that only the user can settle. `example` is known to work."""
     unsettled = [port for port in inputs if port.dynamic]
     named = len(inputs) > 1
-    texts = [f"{port.name}=" * named + example_of(port) for port in example or unsettled]
+    texts = [(f"{port.name}=" if named else "") + example_of(port) for port in example or unsettled]
     return ModelError(
         f"{model} leaves the size of {', '.join(map(str, unsettled))} open. Give it, as in "
         f"{' '.join(f'--shape {text}' for text in texts)} "

@@ -17,7 +17,7 @@ class Stopped(Exception):
     """Unwinds a stage when the pipeline is stopping."""
 
 
-class Crew:
+class ThreadGroup:
     """The threads of one pipeline. The first error in any of them stops all, and is kept."""
 
     def __init__(self) -> None:

@@ -1,1 +1,1 @@
-"""What comes out: runs, predictions and device lists."""
+"""What a measurement leaves: runs, samples, traces and their tables."""

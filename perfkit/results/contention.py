@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from perfkit import processor
+from perfkit.machine import cpu
 
 if TYPE_CHECKING:
     from perfkit.results.run import Run
@@ -30,12 +30,12 @@ class Contention:
             raise ValueError(f"{self} is out of range")
 
     @classmethod
-    def since(cls, start: processor.CpuTimes) -> "Contention":
-        now = processor.CpuTimes.now()
+    def since(cls, start: cpu.CpuTimes) -> "Contention":
+        now = cpu.CpuTimes.now()
         shares = now.shares_since(start)
         taken = shares.get("cpu_others", 0) + shares.get("cpu_stolen", 0)
         others = min(1.0, taken / 100) if "cpu_others" in shares else None
-        return cls(max(now.wall - start.wall, 1e-9), others, processor.reference_ms(15))
+        return cls(max(now.wall - start.wall, 1e-9), others, cpu.reference_ms(15))
 
     @classmethod
     def mean(cls, parts: Iterable["Contention | None"]) -> "Contention | None":

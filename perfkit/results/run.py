@@ -3,27 +3,28 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
 from perfkit.config import Config
-from perfkit.results import views
+from perfkit.machine.readings import SENSORS, Readings
+from perfkit.results import run_tables
 from perfkit.results.contention import Contention
-from perfkit.results.layers import Profile
-from perfkit.results.readings import SENSORS, Readings
+from perfkit.results.profile import Profile
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
-from perfkit.results.videos import SourceFigures, VideoRecord
+from perfkit.results.video_record import SourceFigures, VideoRecord
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular
+from perfkit.tables import Block, Plot, Table, Tabular, Video
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+MAX_PLAYERS = 4  # In a report.
 Status = Literal["ok", "interrupted", "error", "crashed", "timeout"]
 CacheCheck = Literal["passed", "failed", "inconclusive"]
 
@@ -45,6 +46,7 @@ class Obtained:
     fell_back: bool = False
     emulated: bool = False  # The device has no instructions for this precision.
     inputs: tuple[str, ...] = ()
+    cache_unusable: bool = False  # Its folder cannot be used, so every launch will miss.
     cache_check: CacheCheck | None = None  # Whether its entry gives a fresh compile's outputs.
 
     def __post_init__(self) -> None:
@@ -295,11 +297,23 @@ class Run(Tabular):
         return summary
 
     def _tables(self) -> list[Table]:
-        return views.run_tables(self)
+        return run_tables.run_tables(self)
+
+    @property
+    def _heading(self) -> str:
+        return f"{self.name} on {self.video.name}" if self.video else self.name
+
+    def _blocks(self) -> list[Block]:
+        players = [Video(out) for out in self.video.outs[:MAX_PLAYERS]] if self.video else []
+        latency = "monitor" if self.readings else "latency"
+        kinds = ("stages", "timeline", latency) if self.video else (latency, "distribution")
+        steady = any(samples.count for samples in self.rounds)
+        plots = [Plot(partial(self.plot, kind)) for kind in kinds if steady]
+        return [*players, *self._tables(), *plots]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each raw sample, warm-up included and marked."""
-        return views.samples_frame(self)
+        return run_tables.samples_frame(self)
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw `latency`, `distribution`, `timeline`, `monitor` or, for a video, `stages`."""
@@ -309,6 +323,6 @@ class Run(Tabular):
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write versioned JSON that `load_run` reads back equal."""
-        from perfkit.results import saved
+        from perfkit.results.formats import run_json
 
-        return saved.save(self, path, overwrite)
+        return run_json.save(self, path, overwrite)

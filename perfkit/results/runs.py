@@ -1,21 +1,34 @@
 """Several runs, side by side."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from perfkit import stats, storage
 from perfkit.config import FIELDS
 from perfkit.errors import ConfigError
-from perfkit.results import views
+from perfkit.results import run_tables
 from perfkit.results.contention import handicap
 from perfkit.results.run import Run
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular, cell, number, numbered, spreadsheet_text
+from perfkit.tables import (
+    Block,
+    Fold,
+    Plot,
+    Table,
+    Tabular,
+    cell,
+    number,
+    numbered,
+    spreadsheet_text,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+MAX_DETAILED = 24  # In a report, later runs get no plots of their own.
 
 
 class Runs(Tabular, Sequence[Run]):
@@ -65,15 +78,17 @@ class Runs(Tabular, Sequence[Run]):
     @property
     def verdict(self) -> str:
         """Which run has the most FPS, if it is surely ahead of the next one."""
-        paced = [run for run in self if run.fps and views.is_paced(run)]
+        paced = [run for run in self if run.fps and run_tables.is_paced(run)]
         if paced and sum(bool(run.fps) for run in self) - len(paced) < 2:
-            kept = sum(not (views.fell_behind(run) if run.load else run.dropped) for run in paced)
+            kept = sum(
+                not (run_tables.fell_behind(run) if run.load else run.dropped) for run in paced
+            )
             return f"{kept} of {len(paced)} live or paced run(s) kept up with every frame"
         ranked = sorted(
             (
                 (run.fps, label, run)
                 for label, run in zip(self.labels, self, strict=True)
-                if run.fps and not views.is_paced(run)
+                if run.fps and not run_tables.is_paced(run)
             ),
             key=lambda row: -row[0],
         )
@@ -103,7 +118,11 @@ class Runs(Tabular, Sequence[Run]):
     def best_tradeoffs(self) -> list[bool]:
         """For each run, whether no other of its kind has both more FPS and less median latency."""
         points = [
-            (0 if views.is_paced(run) else run.fps or 0, run.latency_ms.p50 or 0, views.kind(run))
+            (
+                0 if run_tables.is_paced(run) else run.fps or 0,
+                run.latency_ms.p50 or 0,
+                run_tables.kind(run),
+            )
             for run in self
         ]
         return [
@@ -117,12 +136,28 @@ class Runs(Tabular, Sequence[Run]):
 
     def _tables(self) -> list[Table]:
         measured = {run.machine: run for run in reversed(self) if run.environment}
-        machine = [views.machine_table(r, True, False) for r in reversed(measured.values())]
-        return [views.runs_table(self), *machine]
+        machine = [run_tables.machine_table(r, True, False) for r in reversed(measured.values())]
+        return [run_tables.runs_table(self), *machine]
+
+    @property
+    def _heading(self) -> str:
+        return "Side by side"
+
+    def _blocks(self) -> list[Block]:
+        blocks: list[Block] = [*self._tables()]
+        if any(run.fps for run in self):
+            blocks.append(Plot(partial(self.plot, "fps")))
+        if len(timed := [run for run in self if run.latency_ms.p50]) > 1:
+            kind = "load" if all(run.load for run in timed) else "tradeoff"
+            blocks.append(Plot(partial(self.plot, kind)))
+        for index, (label, run) in enumerate(zip(self.labels, self, strict=True)):
+            details = run._blocks() if index < MAX_DETAILED else run._tables()
+            blocks.append(Fold(f"{label} in detail", details, opened=bool(run.video)))
+        return blocks
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each run."""
-        return views.runs_frame(self)
+        return run_tables.runs_frame(self)
 
     def to_csv(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write `to_frame` for a spreadsheet, in which a name such as =SUM(A1) stays text."""
@@ -137,6 +172,6 @@ class Runs(Tabular, Sequence[Run]):
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write versioned JSON that `load_run` reads back equal."""
-        from perfkit.results import saved
+        from perfkit.results.formats import run_json
 
-        return saved.save(self, path, overwrite)
+        return run_json.save(self, path, overwrite)

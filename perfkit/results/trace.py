@@ -5,17 +5,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfkit import processor
-from perfkit.config import whole
+from perfkit.config import check_count
 from perfkit.errors import ConfigError, warn
-from perfkit.results import trace_files
-from perfkit.results.flow import Flow, Span
-from perfkit.results.readings import Readings
+from perfkit.machine import cpu
+from perfkit.machine.readings import Readings
+from perfkit.results.formats import trace_files
+from perfkit.results.trace_stats import Flow, Span
 from perfkit.storage import PathLike
-from perfkit.tables import Table, Tabular
+from perfkit.tables import Block, Plot, Table, Tabular
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,12 +44,12 @@ class Trace(Tabular):
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         # Appending to a deque and advancing a count are atomic, so no lock is needed.
-        self._spans: deque[Span] = deque(maxlen=whole("max_spans", max_spans))
+        self._spans: deque[Span] = deque(maxlen=check_count("max_spans", max_spans))
         self._wait, self._clock = wait, clock
         self._current, self._frames = _Current(), itertools.count()
         self._calls: dict[str, itertools.count[int]] = {}
         self._machine: deque[tuple[float, dict[str, float]]] = deque(maxlen=MAX_READINGS)
-        self._cpu = processor.CpuTimes.now() if clock is time.perf_counter else None
+        self._cpu = cpu.CpuTimes.now() if clock is time.perf_counter else None
 
     def frame(self, number: int | None = None) -> "_Frame":
         """A block whose stages, on this thread, belong to one frame: the next, or `number`."""
@@ -71,8 +72,8 @@ class Trace(Tabular):
     def _read_the_machine(self) -> None:
         """Between frames, now and then: so that a diagnosis can tell the loop from the machine."""
         if (before := self._cpu) and time.perf_counter() - before.wall > READ_EVERY_S:
-            self._cpu = now = processor.CpuTimes.now()
-            values = now.shares_since(before) | {"reference_ms": processor.reference_ms()}
+            self._cpu = now = cpu.CpuTimes.now()
+            values = now.shares_since(before) | {"reference_ms": cpu.reference_ms()}
             self._machine.append((now.wall, values))
 
     def _readings(self, origin: float) -> Readings | None:
@@ -91,7 +92,14 @@ class Trace(Tabular):
         if not self._spans:
             return [Table("An empty trace")]
         full = len(self._spans) == self._spans.maxlen
-        return [self.flow.table([f"Only the latest {len(self._spans):,} spans are kept."] * full)]
+        return [
+            self.flow.table(
+                [f"Only the latest {len(self._spans):,} spans are kept."] if full else []
+            )
+        ]
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), *(Plot(partial(self.plot, k)) for k in ("graph", "timeline"))]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each span."""

@@ -3,8 +3,9 @@
 import importlib
 
 from perfkit import errors
-from perfkit.config import RUNTIMES
-from perfkit.runtimes.session import Runtime
+from perfkit.config import RUNTIMES, Config
+from perfkit.runtimes.base import Runtime
+from perfkit.runtimes.device import Devices
 
 
 def module_of(name: str) -> str:
@@ -20,3 +21,16 @@ def adapter(name: str) -> Runtime:
     """The adapter for one of `config.RUNTIMES`."""
     errors.require(module_of(name), f"The runtime {name}")
     return importlib.import_module(f"perfkit.runtimes.{name}").RUNTIME
+
+
+def devices(runtime: str = "openvino") -> Devices:
+    """A runtime's devices with their properties, and the reason if there is no GPU or NPU.
+
+    `all` lists the devices of every runtime that is installed.
+    """
+    names = installed() if runtime == "all" else [Config(runtime).runtime]
+    found = [adapter(name).devices() for name in names]
+    return Devices(
+        tuple(device for each in found for device in each.present),
+        tuple(absence for each in found for absence in each.missing),
+    )

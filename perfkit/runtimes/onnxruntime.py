@@ -12,16 +12,16 @@ from typing import Any
 
 import onnxruntime as ort
 
-from perfkit import processor, storage
+from perfkit import storage
 from perfkit.config import Config
-from perfkit.errors import DeviceError, gist, warn
-from perfkit.models import onnx_graphs
+from perfkit.errors import DeviceError, short_message, warn
+from perfkit.machine import cpu
 from perfkit.models.model import Model
-from perfkit.results.inventory import Device, Devices
-from perfkit.results.layers import Layer
+from perfkit.results.profile import Layer
 from perfkit.results.run import Run
-from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session, Timer
+from perfkit.runtimes import codegen, onnx_graph, threaded
+from perfkit.runtimes.base import Runtime, Session, Timer
+from perfkit.runtimes.device import Device, Devices
 from perfkit.tensors import Array, PixelInput
 
 ort.disable_telemetry_events()
@@ -41,9 +41,9 @@ class OnnxRuntime(Runtime):
 
     def _providers(self) -> list[Device]:
         return [
-            pooled.describe(
+            threaded.describe(
                 "onnxruntime", _name(provider), provider,
-                ("f32", "f16") if _name(provider) == "TENSORRT" else ("f32",), processor.cores(),
+                ("f32", "f16") if _name(provider) == "TENSORRT" else ("f32",), cpu.cores(),
             )
             for provider in ort.get_available_providers()
         ]  # fmt: skip
@@ -53,14 +53,14 @@ class OnnxRuntime(Runtime):
         if name not in ("CUDA", "TENSORRT") or not index.isdecimal():
             name, index = config.device or "", "0"
         has = ("properties", "cache") if name == "TENSORRT" else ("properties",)
-        device = pooled.pick(config.replace(device=name or None), self._providers(), _ADVICE, has)
+        device = threaded.pick(config.replace(device=name or None), self._providers(), _ADVICE, has)
         return device, int(index)
 
     def check(self, config: Config) -> None:
         self._pick(config)
 
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> bytes:
-        return onnx_graphs.prepared(model, pixels, "ONNX Runtime")
+        return onnx_graph.prepared(model, pixels, "ONNX Runtime")
 
     def compile(
         self,
@@ -79,7 +79,8 @@ class OnnxRuntime(Runtime):
             if not type(error).__module__.startswith(("onnxruntime", "builtins")):
                 raise
             raise DeviceError(
-                f"ONNX Runtime could not load {model.name} on {device.name}: {gist(error)}. "
+                f"ONNX Runtime could not load {model.name} on {device.name}: "
+                f"{short_message(error)}. "
                 "Try the runtime openvino, or export the model again."
             ) from error
 
@@ -89,18 +90,18 @@ class OnnxRuntime(Runtime):
             "import onnxruntime as ort",
             "def make_stream():",
             "    options = ort.SessionOptions()",
-            f"    options.intra_op_num_threads = {programs.threads(run)}",
+            f"    options.intra_op_num_threads = {codegen.threads(run)}",
             f"    providers = {_providers(device, index, run.config.replace(cache=False))}",
-            f"    session = ort.InferenceSession({programs.path(model)}, options, providers)",
+            f"    session = ort.InferenceSession({codegen.path(model)}, options, providers)",
             f"    feed = dict(zip({[port.name for port in model.inputs]}, inputs))",
             "    return lambda: session.run(None, feed)",
         ]
-        return programs.pooled(model, run, lines)
+        return codegen.pooled(model, run, lines)
 
 
 def _providers(device: Device, index: int, config: Config, graph: bytes = b"") -> list[Any]:
     options: dict[str, Any] = {"device_id": index} if index else {}
-    chain = [(device.full_name, options)] * (device.name != "CPU")
+    chain = [(device.full_name, options)] if device.name != "CPU" else []
     if device.name == "TENSORRT":
         chain.append(("CUDAExecutionProvider", dict(options)))
         options["trt_fp16_enable"] = config.precision == "f16"
@@ -112,7 +113,7 @@ def _providers(device: Device, index: int, config: Config, graph: bytes = b"") -
     return [*chain, _CPU]
 
 
-class _Session(pooled.PooledSession):
+class _Session(threaded.PooledSession):
     def __init__(
         self,
         graph: bytes,
@@ -123,8 +124,8 @@ class _Session(pooled.PooledSession):
         index: int,
         layers: bool,
     ) -> None:
-        layout = pooled.Layout.of(config, device.name == "CPU", processor.cores())
-        super().__init__(pooled.taken_as(model, pixels), layout, device)
+        layout = threaded.Layout.of(config, device.name == "CPU", cpu.cores())
+        super().__init__(threaded.taken_as(model, pixels), layout, device)
         options = ort.SessionOptions()
         options.log_severity_level = 4  # Its errors come as exceptions too.
         options.intra_op_num_threads = layout.threads or 0

@@ -7,16 +7,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from perfkit import processor
 from perfkit.config import Config
-from perfkit.errors import ModelError, gist, warn
-from perfkit.models import onnx_graphs
+from perfkit.errors import ModelError, short_message, warn
+from perfkit.machine import cpu
 from perfkit.models.model import Model
-from perfkit.results.inventory import Device, Devices
-from perfkit.results.layers import Layer
+from perfkit.results.profile import Layer
 from perfkit.results.run import Run
-from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session, Timer
+from perfkit.runtimes import codegen, onnx_graph, threaded
+from perfkit.runtimes.base import Runtime, Session, Timer
+from perfkit.runtimes.device import Device, Devices
 from perfkit.tensors import Array, PixelInput
 
 # Each device's backend, and its target for each precision.
@@ -43,19 +42,17 @@ class OpenCV(Runtime):
             offered = cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
             if precisions := [p for p, t in targets.items() if _constant("TARGET", t) in offered]:
                 full_name = f"OpenCV {cv2.__version__}, {name}"
-                found.append(
-                    pooled.describe("opencv", name, full_name, precisions, processor.cores())
-                )
+                found.append(threaded.describe("opencv", name, full_name, precisions, cpu.cores()))
         return found
 
     def _pick(self, config: Config) -> Device:
-        return pooled.pick(config, self._present(_TARGETS), _ADVICE)
+        return threaded.pick(config, self._present(_TARGETS), _ADVICE)
 
     def check(self, config: Config) -> None:
         self._pick(config)
 
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> bytes:
-        return onnx_graphs.prepared(model, (), "OpenCV DNN")
+        return onnx_graph.prepared(model, (), "OpenCV DNN")
 
     def compile(
         self,
@@ -72,7 +69,8 @@ class OpenCV(Runtime):
                 return _Session(graph, model, pixels, config, device)
         except cv2.error as error:
             raise ModelError(
-                f"OpenCV DNN cannot run {model.name}: {gist(error)}. It knows fewer operators than "
+                f"OpenCV DNN cannot run {model.name}: {short_message(error)}. "
+                "It knows fewer operators than "
                 "the other runtimes; try onnxruntime."
             ) from error
 
@@ -81,9 +79,9 @@ class OpenCV(Runtime):
         target = targets[run.config.precision or "f32"]
         lines = [
             "import cv2",
-            f"cv2.setNumThreads({programs.threads(run) or -1})",
+            f"cv2.setNumThreads({codegen.threads(run) or -1})",
             "def make_stream():",
-            f"    net = cv2.dnn.readNetFromONNX({programs.path(model)})",
+            f"    net = cv2.dnn.readNetFromONNX({codegen.path(model)})",
             f"    net.setPreferableBackend(cv2.dnn.DNN_BACKEND_{backend})",
             f"    net.setPreferableTarget(cv2.dnn.DNN_TARGET_{target})",
             "    def infer():",
@@ -92,10 +90,10 @@ class OpenCV(Runtime):
             "        return net.forward(net.getUnconnectedOutLayersNames())",
             "    return infer",
         ]
-        return programs.pooled(model, run, lines)
+        return codegen.pooled(model, run, lines)
 
 
-class _Session(pooled.PooledSession):
+class _Session(threaded.PooledSession):
     def __init__(
         self,
         graph: bytes,
@@ -104,12 +102,12 @@ class _Session(pooled.PooledSession):
         config: Config,
         device: Device,
     ) -> None:
-        layout = pooled.Layout.of(config, device.name == "CPU", processor.cores())
+        layout = threaded.Layout.of(config, device.name == "CPU", cpu.cores())
         if (
             layout.streams > 1 and layout.threads
         ):  # The process has one pool, for one net at a time.
-            layout = pooled.Layout(layout.hint, layout.streams, 1, layout.requests)
-        super().__init__(pooled.taken_as(model, pixels), layout, device)
+            layout = threaded.Layout(layout.hint, layout.streams, 1, layout.requests)
+        super().__init__(threaded.taken_as(model, pixels), layout, device)
         self._model, self._threads_before = model, cv2.getNumThreads()
         self._pixels = {model.inputs.index(pixel.port): pixel for pixel in pixels}
         self._outputs = [port.name for port in model.outputs]

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from perfkit import processor
 from perfkit.config import Config
-from perfkit.errors import DeviceError, ModelError, gist
-from perfkit.models import modules
+from perfkit.errors import DeviceError, ModelError, short_message
+from perfkit.machine import cpu
+from perfkit.models import torch_module
 from perfkit.models.model import Model
-from perfkit.results.inventory import Device, Devices
-from perfkit.results.layers import Layer
+from perfkit.results.profile import Layer
 from perfkit.results.run import Run
-from perfkit.runtimes import pooled, programs
-from perfkit.runtimes.session import Runtime, Session, Timer
+from perfkit.runtimes import codegen, threaded
+from perfkit.runtimes.base import Runtime, Session, Timer
+from perfkit.runtimes.device import Device, Devices
 from perfkit.tensors import Array, PixelInput, Port
 
 _ADVICE = "CUDA takes an NVIDIA driver, and a CUDA build of PyTorch from pytorch.org."
@@ -28,31 +28,33 @@ _TYPES = {"f16": "float16", "bf16": "bfloat16"}
 
 class Torch(Runtime):
     def devices(self) -> Devices:
-        cores = processor.cores()
+        cores = cpu.cores()
         found = [
-            pooled.describe("torch", "CPU", f"PyTorch {torch.__version__}", ("f32", "bf16"), cores)
+            threaded.describe(
+                "torch", "CPU", f"PyTorch {torch.__version__}", ("f32", "bf16"), cores
+            )
         ]
         for index in range(torch.cuda.device_count()):
             precisions = ("f32", "f16", "bf16")[
                 : 2 + (torch.cuda.get_device_capability(index)[0] >= 8)
             ]
             name = torch.cuda.get_device_name(index)
-            found.append(pooled.describe("torch", f"CUDA:{index}", name, precisions, cores))
+            found.append(threaded.describe("torch", f"CUDA:{index}", name, precisions, cores))
         return Devices(tuple(found), ())
 
     def _pick(self, config: Config) -> Device:
-        return pooled.pick(config, self.devices().present, _ADVICE)
+        return threaded.pick(config, self.devices().present, _ADVICE)
 
     def check(self, config: Config) -> None:
         self._pick(config)
 
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> Any:
-        if not modules.holds_one(model.path):
+        if not torch_module.holds_one(model.path):
             raise ModelError(
                 f"PyTorch cannot read {model.source}. Pass a torch.nn.Module or an exported "
                 "program to load_model, or choose another runtime."
             )
-        return modules.load(model.path)
+        return torch_module.load(model.path)
 
     def compile(
         self,
@@ -69,33 +71,34 @@ class Torch(Runtime):
                 return _Session(graph, model, pixels, config, device)
         except RuntimeError as error:
             raise DeviceError(
-                f"PyTorch could not put {model.name} on {device.name}: {gist(error)}. Try a "
+                f"PyTorch could not put {model.name} on {device.name}: {short_message(error)}. "
+                "Try a "
                 "smaller batch, or the CPU."
             ) from error
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
         where = (run.obtained.device or "CPU").lower()
         kind = _TYPES.get(run.config.precision or "")
-        cast = f", torch.autocast({where.partition(':')[0]!r}, torch.{kind})" * bool(kind)
-        loaded = f"torch.load({programs.path(model)}, weights_only=False)"
-        if model.path.suffix == modules.EXPORTED:
-            loaded = f"torch.export.load(open({programs.path(model)}, 'rb')).module()"
+        cast = f", torch.autocast({where.partition(':')[0]!r}, torch.{kind})" if kind else ""
+        loaded = f"torch.load({codegen.path(model)}, weights_only=False)"
+        if model.path.suffix == torch_module.EXPORTED:
+            loaded = f"torch.export.load(open({codegen.path(model)}, 'rb')).module()"
         lines = [
             "import torch",
             f"module = {loaded}.to({where!r})  # Or your own.",
             "def make_stream():",
-            f"    torch.set_num_threads({programs.threads(run) or 1})",
+            f"    torch.set_num_threads({codegen.threads(run) or 1})",
             "    def infer():",
             f"        with torch.inference_mode(){cast}:",
             f"            result = module(*(torch.from_numpy(x).to({where!r}) for x in inputs))",
-            *["        torch.cuda.synchronize()"] * (where != "cpu"),
+            *(["        torch.cuda.synchronize()"] if where != "cpu" else []),
             "        return result",
             "    return infer",
         ]
-        return programs.pooled(model, run, lines)
+        return codegen.pooled(model, run, lines)
 
 
-class _Session(pooled.PooledSession):
+class _Session(threaded.PooledSession):
     def __init__(
         self,
         module: Any,
@@ -106,10 +109,10 @@ class _Session(pooled.PooledSession):
     ) -> None:
         self._where = where = torch.device(device.name.lower())
         self._cuda = where.type == "cuda"
-        layout = pooled.Layout.of(config, not self._cuda, processor.cores())
-        super().__init__(pooled.taken_as(model, pixels), layout, device)
+        layout = threaded.Layout.of(config, not self._cuda, cpu.cores())
+        super().__init__(threaded.taken_as(model, pixels), layout, device)
         self._module, self._threads_before = (
-            modules.to_device(module, where),
+            torch_module.to_device(module, where),
             torch.get_num_threads(),
         )
         self.facts["precision"] = config.precision or "f32"
@@ -157,7 +160,7 @@ class _Session(pooled.PooledSession):
             if self._cast != torch.float32
             else _AS_IT_IS
         ):
-            results = modules.tensors_in(self._module(*tensors))
+            results = torch_module.tensors_in(self._module(*tensors))
         return [r.float() if r.dtype == torch.bfloat16 else r for r in results]
 
     def _download(self, request: int, results: list[Any]) -> list[Array]:

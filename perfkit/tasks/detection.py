@@ -8,9 +8,10 @@ import cv2
 import numpy as np
 
 from perfkit.errors import ModelError
-from perfkit.results.predictions import Detections, name_classes
-from perfkit.tasks.fitting import View
-from perfkit.tasks.task import IMAGENET_MEAN, IMAGENET_SCALE, Task, softmax
+from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, Task, softmax
+from perfkit.tasks.boxes import Detections
+from perfkit.tasks.predictions import name_classes
+from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array, Port
 
 # Corners, scores and class ids of the candidates that pass the threshold.

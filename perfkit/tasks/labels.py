@@ -14,7 +14,7 @@ from perfkit.errors import ConfigError
 from perfkit.tables import readable
 
 SHIPPED = ("coco-80", "coco-91", "imagenet")
-_MOST = 1_000_000
+_LIMITS = 1_000_000
 
 LabelsLike = storage.PathLike | Sequence[str] | Mapping[int, str]
 
@@ -54,7 +54,7 @@ def parse_names(text: str) -> tuple[str, ...]:
 def for_class_count(count: int) -> tuple[str, ...]:
     """The usual names for this many classes, if there are any."""
     name = {80: "coco-80", 91: "coco-91", 1000: "imagenet", 1001: "imagenet"}.get(count)
-    return (("background",) * (count == 1001) + read_labels(name)) if name else ()
+    return ((("background",) if count == 1001 else ()) + read_labels(name)) if name else ()
 
 
 def _by_line(text: str) -> tuple[str, ...]:
@@ -72,7 +72,7 @@ def _by_id(names: Any) -> tuple[str, ...]:
     try:
         items = names.items() if isinstance(names, Mapping) else enumerate(names)
         table = {int(key): name for key, name in items}
-        if not all(isinstance(name, str) and 0 <= i < _MOST for i, name in table.items()):
+        if not all(isinstance(name, str) and 0 <= i < _LIMITS for i, name in table.items()):
             raise ValueError(table)
     except (TypeError, ValueError) as error:
         raise ConfigError(

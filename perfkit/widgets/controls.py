@@ -15,7 +15,7 @@ from perfkit.errors import ConfigError, PerfkitError
 from perfkit.models import files
 from perfkit.models.catalog import CATALOG
 from perfkit.models.model import Model
-from perfkit.video.sources import SAMPLE_VIDEO
+from perfkit.video.source import SAMPLE_VIDEO
 
 
 def labelled(name: str, width: str = "230px") -> dict[str, Any]:

@@ -10,34 +10,35 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit import hardware, runtimes, storage
-from perfkit.errors import PerfkitError, gist
-from perfkit.models import modules
+from perfkit import runtimes, storage
+from perfkit.errors import PerfkitError, short_message
+from perfkit.models import torch_module
 from perfkit.models.catalog import DETECTOR
-from perfkit.models.loading import ModelLike, load_model
+from perfkit.models.load import ModelLike, load_model
 from perfkit.models.model import Model
 from perfkit.progress import Progress
-from perfkit.reporting import page
-from perfkit.reporting.privacy import scrub
-from perfkit.results.inventory import Devices
+from perfkit.reporting import html_report
+from perfkit.reporting.redact import scrub
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.runtimes.device import Devices
 from perfkit.tables import Table, number
-from perfkit.video.addresses import name_of
-from perfkit.widgets import controls, jobs
-from perfkit.widgets.board import STYLE, Board
+from perfkit.video.urls import name_of
+from perfkit.widgets import controls
+from perfkit.widgets.actions import Entry, Runner, diagnose, entry, measure, tune
 from perfkit.widgets.controls import text
-from perfkit.widgets.form import Form
+from perfkit.widgets.results_table import STYLE, ResultsTable
+from perfkit.widgets.settings_form import SettingsForm
 
-MOST_LINKED_BYTES = 20 * 2**20
+MAX_LINKED_BYTES = 20 * 2**20
 
 
 class Explorer:
     """Shows as a widget. `runs` holds what it has measured."""
 
-    def __init__(self, form: Form, folder: Path) -> None:
-        self._form, self._folder, self._board = form, folder, Board()
-        self._runner = jobs.Runner(self._show)
+    def __init__(self, form: SettingsForm, folder: Path) -> None:
+        self._form, self._folder, self._table = form, folder, ResultsTable()
+        self._runner = Runner(self._show)
         self._answers: list[Any] = []
         self._status = w.HTML("Choose the settings, and press Run.").add_class("perfkit-status")
         self._bar = w.FloatProgress(max=1, layout=w.Layout(width="160px", display="none"))
@@ -45,12 +46,10 @@ class Explorer:
         self._saved = w.HTML()
         self._buttons: dict[str, w.Button] = {}
         actions = [
-            self._button("Run", "Measure these settings", partial(self._start, jobs.measure)),
+            self._button("Run", "Measure these settings", partial(self._start, measure)),
             self._button("Stop", "End the work in progress", self._stop),
-            self._button("Tune", "Search for faster settings", partial(self._start, jobs.tune)),
-            self._button(
-                "Why?", "Look for what holds it back", partial(self._start, jobs.diagnose)
-            ),
+            self._button("Tune", "Search for faster settings", partial(self._start, tune)),
+            self._button("Why?", "Look for what holds it back", partial(self._start, diagnose)),
         ]
         exports = [
             self._button(name, f"Save every run as {file}", partial(self._export, file))
@@ -62,14 +61,14 @@ class Explorer:
         ]
         self._buttons["Run"].button_style = "primary"
         self._set_busy(False)
-        self._board.box.children += (controls.row(w.Label("Export"), *exports, self._saved),)
+        self._table.box.children += (controls.row(w.Label("Export"), *exports, self._saved),)
         parts = [form.box, controls.row(*actions, self._bar), self._status, self._preview]
         style = w.HTML(STYLE, layout=w.Layout(display="none"))
-        self._box = w.VBox([style, *parts, self._board.box]).add_class("perfkit-explorer")
+        self._box = w.VBox([style, *parts, self._table.box]).add_class("perfkit-explorer")
 
     @property
     def runs(self) -> Runs:
-        return self._board.runs
+        return self._table.runs
 
     def close(self) -> None:
         """Stop the worker process, and take the widget off the page."""
@@ -90,11 +89,11 @@ class Explorer:
 
     def _fail(self, error: Exception) -> None:
         own = isinstance(error, PerfkitError)
-        words = str(error) if own else f"{type(error).__name__}: {gist(error)}"
+        words = str(error) if own else f"{type(error).__name__}: {short_message(error)}"
         self._status.value = text(words, "perfkit-error")
 
     def _set_busy(self, busy: bool) -> None:
-        self._board.pause(busy)
+        self._table.pause(busy)
         self._bar.value, self._bar.layout.display = 0, None if busy else "none"
         for name, button in self._buttons.items():
             button.disabled = busy != (name == "Stop")
@@ -103,7 +102,7 @@ class Explorer:
         if self._buttons["Run"].disabled:  # A second click was already on its way.
             return
         order = self._form.order()
-        if order.mode == "save" and job is jobs.measure:
+        if order.mode == "save" and job is measure:
             order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
         self._set_busy(True)
         self._status.value, self._preview.layout.display = "Starting…", "none"
@@ -134,42 +133,43 @@ class Explorer:
         finally:
             self._set_busy(False)
 
-    def _take(self, answer: Any, entry: jobs.Entry) -> None:
-        board, run = self._board, entry.run
-        board.add(entry)
-        words = [f"Run {len(board.entries)}: {number(run.fps)} FPS.", *run.notes]
+    def _take(self, answer: Any, entry: Entry) -> None:
+        table, run = self._table, entry.run
+        table.add(entry)
+        words = [f"Run {len(table.entries)}: {number(run.fps)} FPS.", *run.notes]
         if answer is not None:
             self._answers.append(answer)
-            blocks = page.section(answer, self._folder)["blocks"]
-            board.panes["Answer"].value = "".join(map(str, blocks))
-            board.tabs.selected_index = list(board.panes).index("Answer")
+            blocks = html_report.section(answer, self._folder)["blocks"]
+            table.panes["Answer"].value = "".join(map(str, blocks))
+            table.tabs.selected_index = list(table.panes).index("Answer")
             words = [answer.verdict]
         self._status.value = text(" ".join(words))
 
     def _export(self, name: str) -> None:
         path, runs = storage.unused(self._folder / name), self.runs
         if path.suffix == ".html":
-            page.report([runs, *self._answers], path)
+            html_report.report([runs, *self._answers], path)
         else:
             (runs.to_csv if path.suffix == ".csv" else runs.save)(path)
         self._saved.value = text(f"Wrote {storage.link(path, Path.cwd(), quoted=True)}")
-        if path.stat().st_size <= MOST_LINKED_BYTES:  # The kernel may be on another machine.
+        if path.stat().st_size <= MAX_LINKED_BYTES:  # The kernel may be on another machine.
             data = "data:application/octet-stream;base64," + b64encode(path.read_bytes()).decode()
             link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'
             self._saved.value += f" ({link})"
 
     def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
         """The widget, and what stands in for it where there is no kernel."""
-        order, board = self._form.order(), self._board
+        order, table = self._form.order(), self._table
         rows = [
             ("Model", Path(self._form.model.field.value).name),
             ("Video", name_of(order.video)),
         ]
         rows += [(name.title(), str(value)) for name, value in order.config.changed().items()]
         tables = [Table("The explorer (controls and buttons, once this cell runs)", rows)]
-        tables += [board.still()] * bool(board.entries)
+        if table.entries:
+            tables.append(table.still())
         still = "".join(table.to_html() for table in tables)
-        still += board.picture() if board.entries else ""
+        still += table.picture() if table.entries else ""
         plain = "\n".join(table.to_text() for table in tables)
         return self._box._repr_mimebundle_(**keywords) | {
             "text/html": scrub(still),
@@ -190,14 +190,14 @@ def explore(
     `runs` are earlier results to start the table with. Exports and videos go to `folder`.
     """
     # PyTorch takes seconds to import, and can run nothing but its own modules.
-    own_file = not isinstance(model, Model) or not modules.holds_one(model.path)
+    own_file = not isinstance(model, Model) or not torch_module.holds_one(model.path)
     names = [name for name in runtimes.installed() if name != "torch" or not own_file]
-    devices = Devices(tuple(each for name in names for each in hardware.devices(name)), ())
-    explorer = Explorer(Form(model, video, device, devices), storage.absolute(folder))
+    devices = Devices(tuple(each for name in names for each in runtimes.devices(name)), ())
+    explorer = Explorer(SettingsForm(model, video, device, devices), storage.absolute(folder))
     if earlier := [run for run in Runs([runs] if isinstance(runs, Run) else runs) if run.fps]:
         loaded, unknown = load_model(model), "# This run was made elsewhere. Run it here again."
         for run in earlier:
             own = run.model_hash == loaded.hash
-            explorer._board.add(jobs.entry(loaded, run, None) if own else jobs.Entry(run, unknown))
-        explorer._board.redraw()
+            explorer._table.add(entry(loaded, run, None) if own else Entry(run, unknown))
+        explorer._table.redraw()
     return explorer

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.bench import pacing
+from perfkit.bench import loops
 from perfkit.results.run import Load
 
 
@@ -20,8 +20,8 @@ class Time:
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, schedule = Time(), pacing.schedule
-    monkeypatch.setattr(pacing, "schedule", lambda *given: schedule(*given[:3], clock.sleep))
+    clock, schedule = Time(), loops.schedule
+    monkeypatch.setattr(loops, "schedule", lambda *given: schedule(*given[:3], clock.sleep))
     return clock
 
 
@@ -60,7 +60,7 @@ def test_poisson_arrivals_wait_as_queueing_theory_says(clock):
 
 def test_a_batch_waits_for_its_last_frame_and_is_timed_from_its_first():
     clock = Time()
-    begin = pacing.schedule(Load(10), 4, clock, clock.sleep)
+    begin = loops.schedule(Load(10), 4, clock, clock.sleep)
     np.testing.assert_allclose([(begin(), clock()) for _ in range(2)], [(0, 0.3), (0.4, 0.7)])
 
 

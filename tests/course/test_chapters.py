@@ -7,7 +7,7 @@ import pytest
 from nbconvert import HTMLExporter
 
 import perfkit as pk
-from perfkit.reporting.privacy import scrub
+from perfkit.reporting.redact import scrub
 from scripts.run_chapters import CHAPTERS, execute
 
 each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)

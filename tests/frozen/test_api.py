@@ -8,33 +8,34 @@ from pathlib import Path
 
 import perfkit as pk
 from perfkit.cli import commands
-from perfkit.tasks.task import SETTINGS
+from perfkit.tasks.base import SETTINGS
 
 PINNED = Path(__file__).with_name("api.txt").read_text("utf-8").splitlines()
 MANUAL = "".join(page.read_text("utf-8") for page in Path(__file__).parents[2].glob("docs/*.md"))
 # Users get these from calls, and never import them. If one moves, only this table changes.
 HOMES = {
-    "comparison.verdicts": ("Comparison",),
-    "diagnosis.findings": ("Diagnosis", "Finding"),
-    "environments.outcome": ("Versions",),
-    "pipeline.jobs": ("Result",),
+    "experiments.comparison": ("Comparison",),
+    "experiments.diagnose.finding": ("Finding",),
+    "experiments.diagnose.result": ("Diagnosis",),
+    "experiments.versions.result": ("Versions",),
+    "pipeline.frame_queue": ("Result",),
     "progress": ("Progress",),
-    "results.cameras": ("Capacity",),
-    "results.flow": ("Flow",),
-    "results.folder": ("FileResult", "FolderRun"),
-    "results.videos": ("Gap", "SourceFigures"),
-    "results.inventory": ("Device", "Devices"),
-    "results.launches": ("Launches",),
-    "results.layers": ("Profile",),
-    "results.predictions": ("Classes",),
+    "experiments.capacity.result": ("Capacity",),
+    "results.trace_stats": ("Flow",),
+    "folder.result": ("FileResult", "FolderRun"),
+    "results.video_record": ("Gap", "SourceFigures"),
+    "runtimes.device": ("Device", "Devices"),
+    "experiments.compile_times": ("Launches",),
+    "results.profile": ("Profile",),
+    "tasks.classification": ("Classes",),
     "results.run": ("Obtained",),
     "results.samples": ("Percentiles",),
-    "tasks.fitting": ("View",),
+    "tasks.preprocess": ("View",),
     "tensors": ("Port",),
-    "tuning.outcome": ("Tuning",),
-    "video.drawing": ("Canvas",),
-    "video.frames": ("Frame",),
-    "widgets.choosing": ("Choice",),
+    "experiments.tune.result": ("Tuning",),
+    "video.canvas": ("Canvas",),
+    "video.frame": ("Frame",),
+    "widgets.chooser": ("Choice",),
     "widgets.explorer": ("Explorer",),
 }
 MADE_BY_USERS = ("Config", "Detections", "Runs", "Task", "Trace")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.models.reading import core
+from perfkit.models.ir import core
 
 REFERENCE = Path(__file__).parent / "reference"
 EXPECTED = np.load(REFERENCE / "outputs.npz")

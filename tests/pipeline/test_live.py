@@ -12,13 +12,12 @@ import pytest
 
 import perfkit as pk
 from perfkit.errors import without_passwords
-from perfkit.pipeline import feeds
-from perfkit.pipeline.arrivals import Arrivals
-from perfkit.pipeline.inbox import Inbox
-from perfkit.pipeline.jobs import Job
-from perfkit.pipeline.threads import Crew
-from perfkit.video.addresses import name_of
-from perfkit.video.frames import Frame
+from perfkit.pipeline import reader
+from perfkit.pipeline.frame_queue import FrameQueue, Job
+from perfkit.pipeline.reader import Arrivals
+from perfkit.pipeline.threads import ThreadGroup
+from perfkit.video.frame import Frame
+from perfkit.video.urls import name_of
 from tests import makers
 
 
@@ -81,17 +80,17 @@ def test_limits_count_what_is_received(clip, spotter):
 
 
 def test_a_slot_keeps_the_newest_and_sources_take_turns():
-    inbox = Inbox(3, 4, Crew())
+    frame_queue = FrameQueue(3, 4, ThreadGroup())
     for frame in range(4):
-        inbox.put(Job(0, frame, 0, {}))
-        inbox.offer(Job(1, frame, 0, {}))
-    taken = [inbox.take() for _ in range(3)]
-    inbox.offer(Job(2, 9, 0, {}))
-    inbox.offer(Job(1, 7, 0, {}))
-    taken += [inbox.take() for _ in range(4)]
+        frame_queue.put(Job(0, frame, 0, {}))
+        frame_queue.offer(Job(1, frame, 0, {}))
+    taken = [frame_queue.take() for _ in range(3)]
+    frame_queue.offer(Job(2, 9, 0, {}))
+    frame_queue.offer(Job(1, 7, 0, {}))
+    taken += [frame_queue.take() for _ in range(4)]
     order = [(job.source, job.frame) for job in taken]
     assert order == [(0, 0), (1, 3), (0, 1), (2, 9), (1, 7), (0, 2), (0, 3)]
-    assert inbox.take(timeout=0.01) is None
+    assert frame_queue.take(timeout=0.01) is None
 
 
 def replayed(stall_s, taken_until):
@@ -111,8 +110,10 @@ def replayed(stall_s, taken_until):
             step = Fraction(1, 100)
             yield Frame((makers.square(),), index=index, start=index * step, duration=step)
 
-    crew, inbox = SimpleNamespace(sleep=sleep), SimpleNamespace(offer=offer)
-    feed = feeds.Feed(0, [], feeds.Shared(crew, inbox, lambda: now[0], True, None, None, 1, True))
+    thread_group, frame_queue = SimpleNamespace(sleep=sleep), SimpleNamespace(offer=offer)
+    feed = reader.SourceReader(
+        0, [], reader.Shared(thread_group, frame_queue, lambda: now[0], True, None, None, 1, True)
+    )
     feed._replay(frames())
     assert feed.received == 100
     return sorted(set(range(100)) - set(offered)), feed.fell_behind
@@ -192,16 +193,16 @@ class FakeCapture:
 
 
 def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatch):
-    pauses, FakeCapture.started, start = [], threading.Event(), feeds.Feed._receive
+    pauses, FakeCapture.started, start = [], threading.Event(), reader.SourceReader._receive
     monkeypatch.setattr(FakeCapture, "opened", 0)
     monkeypatch.setattr(cv2, "VideoCapture", FakeCapture)
-    monkeypatch.setattr(Crew, "sleep", lambda _, seconds: pauses.append(seconds))
+    monkeypatch.setattr(ThreadGroup, "sleep", lambda _, seconds: pauses.append(seconds))
 
     def receive(feed, *arguments):
         FakeCapture.started = feed._shared.go
         start(feed, *arguments)
 
-    monkeypatch.setattr(feeds.Feed, "_receive", receive)
+    monkeypatch.setattr(reader.SourceReader, "_receive", receive)
     with pytest.warns(pk.PerfkitWarning, match="webcam 0 was lost") as warned:
         run = pk.run_video(0, spotter, max_frames=20)
     assert pauses == [0.25, 0.5, 1, 2, 4, 8, 8, 8] and len(warned) == 1
@@ -211,7 +212,7 @@ def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatc
 
 
 def test_an_endless_http_stream_is_live_and_a_stall_is_a_gap(server, spotter, monkeypatch):
-    monkeypatch.setattr("perfkit.video.decoding.STALL_S", 0.5)
+    monkeypatch.setattr("perfkit.video.decoder.STALL_S", 0.5)
     picture = cv2.imencode(".jpg", makers.square())[1].tobytes()
     part = b"--x\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(picture)
     stall, over = threading.Event(), threading.Event()

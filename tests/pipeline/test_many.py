@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.runtimes.openvino.compiling import OpenVINO
+from perfkit.runtimes.openvino.runtime import OpenVINO
 from tests import makers
 
 

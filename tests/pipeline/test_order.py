@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.models.reading import core
-from perfkit.runtimes.openvino.requests import OpenVINOSession
+from perfkit.models.ir import core
+from perfkit.runtimes.openvino.session import OpenVINOSession
 from tests import makers
 
 

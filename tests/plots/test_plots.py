@@ -3,7 +3,7 @@ import pytest
 from matplotlib import pyplot
 
 import perfkit as pk
-from perfkit.plots import look
+from perfkit.plots.style import png
 from tests.makers import run_of
 
 
@@ -42,7 +42,7 @@ def test_every_kind_draws_with_a_title_and_units_and_leaves_the_style_alone(spot
 @pytest.mark.parametrize("kind", ["fps", "tradeoff", "distribution"])
 def test_names_are_not_typeset(kind):
     runs = pk.Runs([run_of([10] * 9, name=r"$\nonsense{$"), run_of([20] * 9, name="_b")])
-    assert look.png(lambda ax: runs.plot(kind, ax)).startswith(b"\x89PNG")
+    assert png(lambda ax: runs.plot(kind, ax)).startswith(b"\x89PNG")
 
 
 def test_what_cannot_be_drawn_is_explained():

@@ -8,8 +8,8 @@ import pytest
 from nbformat import v4
 
 import perfkit as pk
-from perfkit.reporting.privacy import scrub
-from perfkit.results import views
+from perfkit.reporting.redact import scrub
+from perfkit.results import run_tables
 from tests.makers import cli, run_of
 
 HOSTILE = "<script>document.title='x'</script>$x$"
@@ -41,7 +41,7 @@ def test_the_command_in_a_report_repeats_the_run(spotter, tmp_path):
     model = spotter.rename(tmp_path / "a b;c.xml")
     spotter.with_suffix(".bin").rename(model.with_suffix(".bin"))
     run = pk.benchmark(model, hint="throughput", shape="2,3,64,64", cache=False, max_frames=2)
-    words = shlex.split(views.command(run))[1:]
+    words = shlex.split(run_tables.command(run))[1:]
     assert cli(*words, "--max-frames", 2, "--save", "again.json", cwd=tmp_path).returncode == 0
     again = pk.load_run(tmp_path / "again.json")
     assert (again.config, again.model_hash) == (run.config, run.model_hash)

@@ -9,9 +9,9 @@ import pytest
 
 import perfkit as pk
 from perfkit import artifacts
-from perfkit.bench.opening import open_session
+from perfkit.bench.compiled import open_session
 from perfkit.widgets import controls
-from perfkit.widgets.jobs import entry
+from perfkit.widgets.actions import entry
 from tests import makers
 
 

@@ -11,11 +11,11 @@ import pytest
 
 import perfkit as pk
 from perfkit import errors
-from perfkit.bench.filling import open_filled
+from perfkit.bench.workload import Workload
 from perfkit.config import RUNTIMES
 from perfkit.models.graphs.builder import Builder
-from perfkit.models.loading import load_with
-from perfkit.widgets.jobs import entry
+from perfkit.models.load import load_with_config
+from perfkit.widgets.actions import entry
 from tests import makers
 
 WEIGHTS = np.float32([[1, 0, 0], [0, 2, 0], [0, 0, 3], [1, 1, 1]])
@@ -95,7 +95,7 @@ def test_it_reports_what_it_got_and_its_code_runs(subject, tmp_path):
 
 def test_outputs_are_copies_and_the_three_steps_make_an_inference(subject):
     model, settings = subject
-    opened = open_filled(model, pk.Config(**settings), None, True, lambda _: None, float)
+    opened = Workload.of(model, pk.Config(**settings)).compile(verify=True)
     with opened.session as session:
         session.fill(0, [np.full((1, 16, 16, 3), 40, np.uint8)])
         *_, (first,) = (step() for step in session.steps())
@@ -190,12 +190,12 @@ def test_a_modules_inputs_reach_the_arguments_of_their_names(torch, runtime):
             return x - bias
 
     def answer(**settings):
-        model, config = load_with(Minus(), settings.pop("config", None), settings)
+        model, config = load_with_config(Minus(), settings.pop("config", None), settings)
         given = {
             port.name: np.float32([[5 if port.name in "xz" else 2] * 2]) for port in model.inputs
         }
         config = config.replace(runtime=runtime, precision="f32")
-        with open_filled(model, config, given, False, lambda _: None, float).session as session:
+        with Workload.of(model, config, given).compile().session as session:
             session.infer()
             return session.outputs(0)[0][0, 0]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import perfkit as pk
-from perfkit.models.reading import core
-from perfkit.runtimes.openvino import absence, targets
+from perfkit.models.ir import core
+from perfkit.runtimes.openvino import devices, missing_devices
 from tests.makers import cli
 
 MESA = Path("/etc/OpenCL/vendors/rusticl.icd")
@@ -34,7 +34,7 @@ def test_every_property_is_listed_even_if_it_cannot_be_read():
     ],
 )
 def test_device_strings_with_two_gpus(asked, device, dropped):
-    target = targets.resolve(asked, ["CPU", "GPU.0", "GPU.1"])
+    target = devices.resolve(asked, ["CPU", "GPU.0", "GPU.1"])
     assert (target.device, target.dropped) == (device, dropped)
 
 
@@ -50,7 +50,7 @@ def test_device_strings_with_two_gpus(asked, device, dropped):
 )
 def test_absent_and_malformed_devices(asked, message):
     with pytest.raises(pk.PerfkitError, match=message):
-        targets.resolve(asked, ["CPU", "GPU"])
+        devices.resolve(asked, ["CPU", "GPU"])
 
 
 def test_absent_devices_are_dropped_from_a_list_with_a_warning(spotter):
@@ -85,9 +85,11 @@ def test_each_reason_for_a_missing_gpu_is_told_apart(tmp_path, monkeypatch, syst
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     # Root may open anything, so permissions cannot be had for real.
-    monkeypatch.setattr(absence.os, "access", lambda path, _: path.read_text() != "locked")
+    monkeypatch.setattr(missing_devices.os, "access", lambda path, _: path.read_text() != "locked")
     linux = {"os_name": "linux", "machine": "x86_64", "release": "6.8", "environ": {}}
-    found = absence.explain("GPU", "", absence.System(root=tmp_path, **linux | system))
+    found = missing_devices.explain(
+        "GPU", "", missing_devices.System(root=tmp_path, **linux | system)
+    )
     assert [reason.cause for reason in found] == causes
 
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import perfkit as pk
-from perfkit.tasks.fitting import RESIZES, View
 from perfkit.tasks.labels import read_labels
-from perfkit.video.frames import Frame
+from perfkit.tasks.preprocess import RESIZES, View
+from perfkit.video.frame import Frame
 from tests import makers
 
 BGR = np.full((16, 32, 3), (10, 100, 200), np.uint8)

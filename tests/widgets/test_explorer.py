@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import perfkit as pk
-from perfkit.results.inventory import Devices
-from perfkit.widgets.form import Form
+from perfkit.runtimes.device import Devices
+from perfkit.widgets.settings_form import SettingsForm
 from tests import makers
 
 
@@ -33,7 +33,7 @@ def test_only_what_the_device_supports_is_offered():
     bare = dataclasses.replace(
         cpu, name="NPU", choices={"hint": ("latency",), "precision": ("f16",)}
     )
-    form = Form("resnet-18", None, "CPU", Devices((cpu, bare), ()))
+    form = SettingsForm("resnet-18", None, "CPU", Devices((cpu, bare), ()))
     offered = lambda name: [value for _, value in form.settings[name].options]  # noqa: E731
     assert offered("precision") == [None, *cpu.precisions]
     form.settings["streams"].value = 1
@@ -49,9 +49,9 @@ def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     press(explorer, "Run")
     explorer._form.settings["batch"].value = 2
     assert "Run 2" in press(explorer, "Run")
-    panes = explorer._board.panes
+    panes = explorer._table.panes
     assert "<img" in panes["Trade-offs"].value and ">batch<" in panes["Selected"].value
-    code = explorer._board.entries[1].code
+    code = explorer._table.entries[1].code
     assert "import perfkit" not in code and "reshape({0: [2, 3, 64, 64]})" in code
     assert b"FPS" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
     still = explorer._repr_mimebundle_()["text/html"]
@@ -84,7 +84,7 @@ def test_names_stay_text_and_exports_replace_nothing(spotter, tmp_path):
     press(explorer, "CSV")
     with (tmp_path / "runs-2.csv").open(encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=SUM(A1)", "<script>$x$"]
-    assert "&lt;script&gt;" in explorer._board._rows[1].children[1].value
+    assert "&lt;script&gt;" in explorer._table._rows[1].children[1].value
     assert "<script>" not in explorer._repr_mimebundle_()["text/html"]
 
 

@@ -1,5 +1,5 @@
 """The OpenVINO adapter."""
 
-from perfkit.runtimes.openvino.compiling import OpenVINO
+from perfkit.runtimes.openvino.runtime import OpenVINO
 
 RUNTIME = OpenVINO()

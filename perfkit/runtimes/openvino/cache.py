@@ -14,10 +14,10 @@ from pathlib import Path
 import openvino as ov
 
 from perfkit import artifacts, storage
-from perfkit.errors import gist
+from perfkit.errors import short_message
 from perfkit.results.run import CacheCheck
+from perfkit.runtimes.base import Timer
 from perfkit.runtimes.openvino.cache_check import compare_outputs
-from perfkit.runtimes.session import Timer
 from perfkit.tensors import Array
 
 _KEY, _CHECK = "key.json", "check.txt"
@@ -54,6 +54,7 @@ class CacheEntry:
         self._check_is_due = False
         self.checked: CacheCheck | None = None
         self.miss = "the cache is off"
+        self.unusable = False
 
     def compile(self, size_bytes: int, timed: Timer) -> ov.CompiledModel:
         """The compiled model, from the cache if its entry has passed the check."""
@@ -64,9 +65,11 @@ class CacheEntry:
                     folder = stack.enter_context(artifacts.locked(self._root, self._key))
                     self._prepare(folder, size_bytes)
             except OSError as error:
-                folder, self.miss = None, f"its folder cannot be used: {gist(error)}"
+                self.unusable = True
+                folder, self.miss = None, f"its folder cannot be used: {short_message(error)}"
                 self._note(
-                    f"Compiled without the cache, since {self._root} cannot be used: {gist(error)}."
+                    f"Compiled without the cache, since {self._root} cannot be used: "
+                    f"{short_message(error)}."
                 )
             use = folder and self.checked in (None, "passed")
             with timed():

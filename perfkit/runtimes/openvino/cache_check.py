@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import openvino as ov
 
-from perfkit.models import inputs, reading
+from perfkit.models import inputs, ir
 from perfkit.results.run import CacheCheck
-from perfkit.tasks import outputs
+from perfkit.tasks import raw_outputs
 from perfkit.tensors import Array
-from perfkit.video.sources import SAMPLE_VIDEO, Source
+from perfkit.video.source import SAMPLE_VIDEO, Source
 
 TOLERANCE = 1e-3  # The two run the same kernels, so they are usually equal to the bit.
 ACROSS_DEVICES = 0.02  # Two devices that share the requests round differently.
@@ -51,7 +51,7 @@ def compare_outputs(
 
 
 def _probes(compiled: ov.CompiledModel, own: Tensors) -> list[Tensors]:
-    ports = reading.ports(compiled.inputs, "input")
+    ports = ir.ports(compiled.inputs, "input")
     noise = inputs.generate([np.empty(port.dims, port.numpy_type) for port in ports], seed=0)
     other = inputs.generate(noise, seed=1)
     if all(map(np.array_equal, noise, other)):  # Ids and masks are generated as all ones.
@@ -91,4 +91,4 @@ def _infer(compiled: ov.CompiledModel, probes: list[Tensors]) -> list[Tensors | 
 def _gap(found: Tensors | None, expected: Tensors | None, exact: bool) -> float:
     if found is None or expected is None:
         return 0.0 if found is expected else np.inf
-    return max(outputs.difference(found, expected, whole) for whole in {False, exact})
+    return max(raw_outputs.difference(found, expected, whole) for whole in {False, exact})

@@ -1,0 +1,35 @@
+"""The public names. `__init__.py` reads this file, and imports each on first use."""
+
+from .bench.benchmark import benchmark as benchmark
+from .bench.profile import profile as profile
+from .config import Config as Config
+from .errors import PerfkitError as PerfkitError
+from .errors import PerfkitWarning as PerfkitWarning
+from .experiments.capacity.search import capacity as capacity
+from .experiments.compare import compare as compare
+from .experiments.compile_times import compile_times as compile_times
+from .experiments.diagnose.run import diagnose as diagnose
+from .experiments.sweep import sweep as sweep
+from .experiments.tune.run import tune as tune
+from .experiments.versions.run import versions as versions
+from .folder.run import run_folder as run_folder
+from .models.load import load_model as load_model
+from .models.model import Model as Model
+from .pipeline.run import run_video as run_video
+from .pipeline.run import stream as stream
+from .reporting.html_report import report as report
+from .results.formats.logs import import_log as import_log
+from .results.formats.run_json import load_run as load_run
+from .results.run import Run as Run
+from .results.runs import Runs as Runs
+from .results.trace import Trace as Trace
+from .results.trace import load_trace as load_trace
+from .runtimes import devices as devices
+from .tasks.base import Task as Task
+from .tasks.boxes import Detections as Detections
+from .video.preview import preview as preview
+from .video.source import SAMPLE_VIDEO as SAMPLE_VIDEO
+from .widgets.chooser import choose as choose
+from .widgets.explorer import explore as explore
+
+__version__: str

@@ -1,0 +1,182 @@
+"""One benchmark, in the caller's process."""
+
+import dataclasses
+import inspect
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from perfkit import runtimes
+from perfkit.bench import loops
+from perfkit.bench.loops import Clock, Loop, load_of, schedule, usual_seconds
+from perfkit.bench.profile import time_layers
+from perfkit.bench.workload import Workload
+from perfkit.config import Config, check_count, check_seconds
+from perfkit.errors import ConfigError, warn
+from perfkit.machine import metadata
+from perfkit.machine.cpu import CpuTimes
+from perfkit.machine.monitor import Monitor
+from perfkit.models.load import ModelLike, is_function, load_with_config
+from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
+from perfkit.results.contention import Contention
+from perfkit.results.run import Load, Run, Status
+from perfkit.results.samples import Samples
+from perfkit.tasks import raw_outputs
+
+
+def benchmark(
+    model: ModelLike | Callable[[], object],
+    *,
+    config: Config | None = None,
+    inputs: Any = None,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+    rate: float | None = None,
+    arrivals: str | None = None,
+    monitor: bool = False,
+    profile: bool = False,
+    progress: bool | Listener = False,
+    clock: Clock = time.perf_counter,
+    **settings: Any,
+) -> Run:
+    """Measure a model alone, or any callable without arguments.
+
+    `settings` are the fields of `Config` and the task's overrides. `inputs` is a video or image,
+    or the model's own arrays; by default they are generated. It stops when the FPS has settled,
+    unless `seconds` or `max_frames` is given. With `monitor`, the machine's sensors are read
+    meanwhile. Ctrl-C returns what had finished.
+
+    With `rate`, frames come at that many a second, and latency counts from when each was due.
+    `arrivals` is `paced` for even gaps (the default), or `poisson` for random ones.
+    """
+    seconds, max_frames = check_seconds("seconds", seconds), check_count("max_frames", max_frames)
+    if (load := load_of(rate, arrivals)) and not max_frames:
+        seconds = seconds or usual_seconds(load)
+    with progress_listener(progress) as on_progress:
+        if is_function(model):
+            check_callable(
+                model, {"config": config, "inputs": inputs, "profile": profile or None, **settings}
+            )
+            with Monitor(monitor) as watching:
+                loop, before = loops.BlockingLoop(model, clock), CpuTimes.now()
+                status = _drive(loop, clock, seconds, max_frames, load, on_progress)
+                contention = Contention.since(before)
+            run = callable_run(model, loop.recorder.samples(), contention)
+            readings = watching.readings(loop.recorder.origin)
+            return dataclasses.replace(run, status=status, readings=readings, load=load)
+        loaded, asked = load_with_config(model, config, settings)
+        workload = Workload.of(loaded, asked, inputs, on_progress)
+        run = measure(
+            workload, seconds, max_frames, load=load, monitor=monitor, on_progress=on_progress,
+            clock=clock,
+        )  # fmt: skip
+        if not profile or run.status != "ok":
+            return run
+        try:
+            layers = time_layers(workload)
+        except KeyboardInterrupt:
+            return dataclasses.replace(run, status="interrupted")
+        return dataclasses.replace(run, profile=layers)
+
+
+def measure(
+    workload: Workload,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+    *,
+    load: Load | None = None,
+    verify: bool = True,
+    first_only: bool = False,
+    monitor: bool = False,
+    on_progress: Listener = ignore_progress,
+    clock: Clock = time.perf_counter,
+) -> Run:
+    """`benchmark`, for arguments that are already checked."""
+    if load:
+        config = runtimes.adapter(workload.config.runtime).for_uneven_load(workload.config)
+        workload = dataclasses.replace(workload, config=config)
+    on_progress(Progress("Compiling"))
+    compiled = workload.compile(clock, verify)
+    with compiled.session as session, Monitor(monitor) as watching:
+        loop, before = loops.loop_for(session, clock), CpuTimes.now()
+        status: Status = "ok"
+        if first_only:
+            loops.first_call(loop)
+        else:
+            calls = max_frames and math.ceil(max_frames / compiled.batch)
+            status = _drive(loop, clock, seconds, calls, load, on_progress, compiled.batch)
+        contention, samples = Contention.since(before), loop.recorder.samples()
+        broken = len(samples.lane) and raw_outputs.has_nan(session.outputs(int(samples.lane[-1])))
+        notes = [warn(raw_outputs.NAN_WARNING)] if broken else []
+        readings = watching.readings(loop.recorder.origin)
+        repeatable = workload.inputs is None and 0 in samples.lane
+        return compiled.run(
+            notes,
+            rounds=(samples,),
+            status=status,
+            readings=readings,
+            load=load,
+            contention=contention,
+            output_rms=raw_outputs.rms(session.outputs(0)) if repeatable else (),
+        )
+
+
+def _drive(
+    loop: Loop,
+    clock: Clock,
+    seconds: float | None,
+    calls: int | None,
+    load: Load | None,
+    on_progress: Listener,
+    batch: int = 1,
+) -> Status:
+    def in_frames(update: Progress) -> None:
+        on_progress(dataclasses.replace(update, fps=update.fps and update.fps * batch))
+
+    try:
+        on_progress(Progress("Warming up"))
+        loops.first_call(loop)
+        loops.warm_up(loop, clock)
+        if load:
+            loop.begin = schedule(load, batch, clock)
+        loops.steady(loop, clock, seconds, calls, in_frames)
+    except KeyboardInterrupt:
+        loop.drain()
+        return "interrupted"
+    return "ok"
+
+
+def callable_run(function: Callable[[], object], samples: Samples, contention: Contention) -> Run:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    environment = metadata.environment({})
+    notes = tuple(metadata.caveats(environment))
+    return Run(
+        name,
+        Config(),
+        rounds=(samples,),
+        environment=environment,
+        notes=notes,
+        contention=contention,
+    )
+
+
+def check_callable(function: Callable[..., object], settings: dict[str, Any]) -> None:
+    if given := [name for name, value in settings.items() if value is not None]:
+        raise ConfigError(
+            f"{', '.join(given)} cannot apply to a callable, which is timed as it is. Leave "
+            "that out, or pass a model."
+        )
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigError(
+            "Calling an async or generator function does none of its work. Wrap it in a plain "
+            "function that runs it to the end."
+        )
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise ConfigError(
+            f"The callable needs arguments ({error}). Wrap it, as in lambda: function(frame)."
+        ) from error
+    except ValueError:  # Built-ins may have no signature.
+        pass

@@ -1,0 +1,44 @@
+"""The per-layer profile. It is a pass of its own, since timing layers slows them."""
+
+import dataclasses
+import statistics
+import time
+import warnings
+from typing import Any
+
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import PerfkitWarning
+from perfkit.models.load import ModelLike, load_with_config
+from perfkit.results.profile import Layer, Profile
+
+MIN_PASSES, MAX_PASSES, ENOUGH_S = 3, 30, 1.0
+
+
+def profile(
+    model: ModelLike, *, config: Config | None = None, inputs: Any = None, **settings: Any
+) -> Profile:
+    """Each layer's time, device, precision and kernel. The arguments are those of `benchmark`."""
+    return time_layers(Workload.of(*load_with_config(model, config, settings), inputs))
+
+
+def time_layers(workload: Workload) -> Profile:
+    """`profile`, for arguments that are already checked."""
+    clock = time.perf_counter
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PerfkitWarning)  # The profile itself shows what ran.
+        compiled = workload.compile(layers=True)
+    with compiled.session as session:
+        session.infer()
+        start = clock()
+        session.infer()
+        passes = min(MAX_PASSES, max(MIN_PASSES, round(ENOUGH_S / (clock() - start))))
+        seen: dict[str, list[Layer]] = {}
+        for layer in session.layers(passes):
+            seen.setdefault(layer.name, []).append(layer)
+    return Profile(
+        tuple(
+            dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
+            for same in seen.values()
+        )
+    )

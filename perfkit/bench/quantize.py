@@ -1,0 +1,122 @@
+"""INT8 models, made with NNCF and kept under a hash of everything that went into them."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from perfkit import artifacts
+from perfkit.errors import ConfigError, ModelError, PerfkitError, require, short_message, warn
+from perfkit.models import inputs
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress
+from perfkit.tensors import Array, PixelInput
+from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.video.urls import name_of
+from perfkit.worker import Worker
+
+RECIPE = 1  # Part of the hash: raise it when `_quantize` changes.
+MAX_FRAMES = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class CalibrationVideos:
+    """Videos to calibrate one model on together."""
+
+    videos: Sequence[Path]
+
+
+def int8(model: Model, data: Any, on_progress: Listener) -> Model:
+    """An INT8 copy of a model whose shapes are fixed, with the same inputs, outputs and task.
+
+    It is calibrated on `data`: footage, arrays by input name, or `None` for the sample clip.
+    """
+    require("nncf", "INT8")
+    samples, note = _calibration(model, data)
+    pixel = None if isinstance(data, dict) else _pixel_input(model)
+    key = hashlib.sha256(
+        repr((RECIPE, metadata.version("nncf"), model.hash, model.inputs, pixel)).encode()
+    )
+    for array in (array for sample in samples for array in sample):
+        key.update(np.ascontiguousarray(array).data)
+
+    def make(folder: Path) -> None:
+        on_progress(Progress("Quantising"))
+        try:
+            with Worker() as worker:  # NNCF prints, takes much memory, and cannot be interrupted.
+                worker.call(_quantize, model, samples, pixel, folder / "model.xml")
+        except PerfkitError as error:
+            raise ModelError(
+                f"NNCF could not quantise {model.name}: {short_message(error)}. "
+                "Use another precision."
+            ) from error
+
+    xml = artifacts.cached("int8", key.hexdigest(), make) / "model.xml"
+    return stored_at(model, xml, warn(note) if data is None else note)
+
+
+def stored_at(model: Model, xml: Path, note: str) -> Model:
+    """The model as its INT8 copy in `xml`, with a note on how that was calibrated."""
+    quantized = {**model._metadata, "quantized": "int8"}
+    return dataclasses.replace(
+        model._stored_at(xml), _metadata=quantized, notes=(*model.notes, note)
+    )
+
+
+def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
+    if isinstance(data, dict):
+        return [list(data.values())], "INT8 was calibrated on the one set of arrays given."
+    if len(model.inputs) != 1 or not model.inputs[0].layout:
+        raise ConfigError(
+            f"INT8 is calibrated on real inputs, and {model.name} does not take one image. "
+            "Pass typical arrays with inputs=."
+        )
+    videos = (
+        data.videos
+        if isinstance(data, CalibrationVideos)
+        else [SAMPLE_VIDEO if data is None else data]
+    )
+    frames = [frame for video in videos for frame in inputs.spread(model, video)[0]]
+    frames = frames[:: -(-len(frames) // MAX_FRAMES)]
+    if data is None:
+        origin = "the sample clip, since no video file was given; your own footage suits it better"
+    else:
+        origin = name_of(videos[0]) if len(videos) == 1 else f"{len(videos)} videos"
+    return [[each] for each in frames], f"INT8 was calibrated on {len(frames)} frames of {origin}."
+
+
+def _pixel_input(model: Model) -> PixelInput:
+    port = model.inputs[0]
+    return model.task._pixel_input(port) if model.task else PixelInput(port)
+
+
+def _quantize(
+    model: Model, samples: Sequence[list[Array]], pixel: PixelInput | None, xml: Path
+) -> None:
+    if os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1":
+        os.environ["NNCF_CI"] = "1"  # NNCF's own switch for the same thing.
+    import nncf
+
+    graph = model.to_openvino()
+    dataset = nncf.Dataset(samples, lambda sample: [pixel.apply(sample[0])] if pixel else sample)
+    kind = nncf.ModelType.TRANSFORMER if _has_attention(graph) else None
+    small = nncf.quantize(graph, dataset, subset_size=len(samples), model_type=kind)
+    ov.save_model(small, xml, compress_to_fp16=False)
+
+
+def _has_attention(graph: ov.Model) -> bool:
+    def feeds_matmul(op: Any) -> bool:
+        users = op.output(0).get_target_inputs()
+        return any(user.get_node().get_type_name() == "MatMul" for user in users)
+
+    return any(
+        op.get_type_name() == "ScaledDotProductAttention"
+        or (op.get_type_name() == "Softmax" and feeds_matmul(op))
+        for op in graph.get_ops()
+    )

@@ -1,0 +1,147 @@
+"""`tune`, `diagnose`, `compare` and `versions`."""
+
+import dataclasses
+import json
+import shlex
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+from perfkit.cli.command import Command, if_none_measured
+from perfkit.errors import PerfkitError
+
+
+@click.command()
+@click.argument("model")
+@click.argument("footage", required=False, metavar="[VIDEO]")
+@click.option("--video", help="Footage to calibrate and check on. Default: the sample clip.")
+@click.option("--goal", help="latency, throughput (the default) or end-to-end.")
+@click.option("--max-latency-ms", type=float, help="A limit on a request's p99.")
+@click.option("--budget", type=float, metavar="SECONDS", help="Of measuring. Default: 60.")
+@click.option("--min-agreement", type=float, help="With f32. Default: 0.95, or 35 dB for images.")
+@options.config_options(multiple=True)
+@options.task_options
+@click.option("--out", metavar="FILE", help="Save the winner's model, such as fast.xml.")
+@click.option("--best", metavar="FILE", help="Save the winner's settings, for --config.")
+@click.option("--code", metavar="FILE", help="Write a plain OpenVINO program for the winner.")
+@options.result_options
+def tune(model: str, out: str | None, best: str | None, code: str | None, **given: Any) -> int:
+    """Search for the fastest configuration that agrees with f32.
+
+    An option given once is held. Repeat it to limit the search to those values.
+    """
+    command = Command.take_from(given)
+    given["video"] = given.pop("footage") or given["video"]
+    if out and not out.endswith(".xml"):
+        raise PerfkitError(f"Cannot save IR as {out}: expected a name that ends in .xml.")
+    files = {"out": out, "weights": out and out[:-3] + "bin", "code": code, "best": best}
+    with command.working(given | files, model):
+        keywords = options.keywords(given)
+        if "runtime" in keywords:
+            keywords["runtime"] = keywords["runtime"][-1]
+        result = pk.tune(model, **keywords)
+        if not result.winner:
+            use, failure = "", f"{result.verdict} No model or config was written."
+        else:
+            (result, use), failure = _write_winner(result, command, out, best, code), None
+    return command.finish(result, failure, f"{result}{use}")
+
+
+def _write_winner(
+    result: Any, command: Command, out: str | None, best: str | None, code: str | None
+) -> tuple[Any, str]:
+    """The result with its model where it was saved, and a line on how to use it."""
+    from perfkit import storage
+    from perfkit.results.run_tables import options_of
+
+    if path := command.write(lambda at, replace: result.model.save(at, False, replace), out):
+        result = dataclasses.replace(result, model=result.model._stored_at(path))
+    text = json.dumps(result.best.to_dict(), indent=2) + "\n"
+    best = command.write(lambda at, replace: storage.write_text(at, text, replace), best)
+    command.write(lambda at, replace: storage.write_text(at, result.code(), replace), code)
+    settings = ["--config", str(best)] if best else options_of(result.best)
+    words = shlex.join(["--model", str(result.model.path), *settings])
+    return result, f"\n\nTo use it: perfkit video VIDEO {words}"
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("video", required=False)
+@click.option("--cause", "causes", multiple=True, help="Check only this. May be repeated.")
+@options.config_options()
+@click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
+@options.task_options
+@click.option("--seconds", type=float, help="The main run's length. Default: 8.")
+@options.report_option
+@options.overwrite_option
+@options.json_option
+def diagnose(subject: str, **given: Any) -> int:
+    """Find out why it is slow.
+
+    SUBJECT is a model, a saved run, a log, or a .csv of frame,stage,start_s,end_s.
+    """
+    command = Command.take_from(given)
+    with command.working(given):
+        result = pk.diagnose(subject, progress=True, **options.keywords(given))
+    return command.finish(result)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
+@click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
+@options.config_options()
+@options.task_options
+@click.option("--seconds", type=float, help="For two models: the time in all. Default: 12.")
+@options.report_option
+@options.overwrite_option
+@options.json_option
+def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
+    """Is B faster than A, and what differs?
+
+    Each is a saved run, a log, or a folder of saved runs of one thing. Or give two models, to
+    measure now in turns.
+    """
+    command = Command.take_from(given)
+    loss = options.share("--fail-if-slower", fail_if_slower)
+    given["noise"] = options.share("--noise", given["noise"])
+    with command.working(given):
+        result = pk.compare(a, b, progress=True, **options.keywords(given))
+    if code := command.finish(result):
+        return code
+    if loss is None or result.ratio > 1 - loss:
+        return 0
+    if result.verdict != "slower":
+        click.echo(
+            "warning: B looks slower, but that may be the machine. Give three runs a side.",
+            err=True,
+        )
+    return int(result.verdict == "slower")
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("specs", nargs=-1, required=True)
+@click.option("--blame", is_flag=True, help="For a good and a bad one: find the package.")
+@options.config_options()
+@click.option("--seconds", type=float, help="The measuring for each. Default: 6.")
+@click.option("--timeout", type=float, help="Seconds to wait for an answer. Default: 120.")
+@options.report_option
+@options.result_options
+def versions(subject: str, specs: tuple[str, ...], **given: Any) -> int:
+    """Measure a model, or script.py:function, in several environments.
+
+    Each of SPECS is requirements such as "openvino==2025.4.1 numpy<2", a requirements file, or the
+    path of a Python interpreter.
+    """
+    command = Command.take_from(given)
+    with command.working(given, subject):
+        result = pk.versions(subject, specs, progress=True, **options.keywords(given))
+    failure = if_none_measured(result.runs, "No environment could be measured.")
+    return command.finish(result, failure)
+
+
+COMMANDS = (tune, diagnose, compare, versions)

@@ -1,0 +1,93 @@
+"""`devices`, `models`, `convert`, `import` and `report`."""
+
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+from perfkit.cli.command import Command, if_none_measured, show, stdout_kept_clean
+from perfkit.errors import PerfkitError
+from perfkit.tables import Table
+
+
+@click.command()
+@click.option("--all", "everything", is_flag=True, help="Show every property.")
+@click.option("--runtime", default="openvino", help="Another runtime's devices, or all.")
+@options.json_option
+def devices(everything: bool, runtime: str, as_json: bool) -> None:
+    """List the devices, and say why a GPU or NPU is missing."""
+    with stdout_kept_clean():
+        found = pk.devices(runtime)
+    tables = [*found._tables(), *(table for device in found for table in device._tables())]
+    text = "\n\n".join(table.to_text() for table in tables if everything or not table.folded)
+    show(as_json, found.summary(), text)
+
+
+@click.command()
+@click.argument("model", required=False)
+@options.shape_option
+@click.option("--batch", type=int, help="Frames in each inference.")
+@options.task_options
+@options.json_option
+def models(model: str | None, as_json: bool, **given: Any) -> None:
+    """List the catalog, or show one model's inputs, outputs, size and task."""
+    if model is not None:
+        with stdout_kept_clean():
+            loaded = pk.load_model(model, **options.keywords(given))
+        return show(as_json, loaded.summary(), loaded)
+    from perfkit.models.catalog import CATALOG
+
+    rows = [(name, entry.task, entry.credit) for name, entry in CATALOG.items()]
+    data = {"models": [dict(zip(("name", "task", "credit"), row, strict=True)) for row in rows]}
+    return show(as_json, data, Table("Catalog", rows, ("Name", "Task", "Credit")).to_text())
+
+
+@click.command()
+@click.argument("model")
+@click.option("--out", required=True, metavar="FILE", help="Such as model.xml.")
+@click.option("--fp16/--no-fp16", default=True, help="Halve the weights. Default: yes.")
+@options.shape_option
+@click.option("--batch", type=int, help="Frames in each inference.")
+@options.task_options
+@options.overwrite_option
+@options.json_option
+def convert(model: str, out: str, fp16: bool, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Save a model as OpenVINO IR."""
+    with stdout_kept_clean():
+        path = pk.load_model(model, **options.keywords(given)).save(out, fp16, overwrite)
+        saved = pk.load_model(path)
+    show(as_json, saved.summary(), saved)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="Such as report.html.")
+@click.option("--title", help="The page's heading.")
+@options.overwrite_option
+@options.json_option
+def report(
+    files: tuple[str, ...], out: str, title: str | None, overwrite: bool, as_json: bool
+) -> None:
+    """Turn saved runs or notebooks into one page that works offline."""
+    with stdout_kept_clean():
+        path = pk.report(files, out, title=title, overwrite=overwrite)
+    show(as_json, {"report": str(path)}, f"Wrote {path}")
+
+
+@click.command("import")
+@click.argument("log")
+@options.result_options
+def import_log(log: str, **given: Any) -> int:
+    """Read a log of benchmark_app or trtexec as a run."""
+    command = Command.take_from(given)
+    with command.working(given, sources=[log]):
+        found = pk.import_log(log)
+    runs = found if isinstance(found, pk.Runs) else pk.Runs([found])
+    if failure := if_none_measured(runs, f"{log} holds no result."):
+        raise PerfkitError(failure)
+    last = next(run for run in reversed(runs) if run.fps).summary()
+    return command.finish(found, data=last | (runs.summary() if len(runs) > 1 else {}))
+
+
+COMMANDS = (devices, models, convert, import_log, report)

@@ -1,0 +1,141 @@
+"""`video` and `capacity`."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import perfkit as pk
+from perfkit.cli import options
+from perfkit.cli.command import Command
+from perfkit.errors import ConfigError, FileError
+
+_wait_option = click.option(
+    "--batch-wait-ms", type=float, help="Then a batch starts unfilled. Default if live: 20."
+)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@click.option("--model", default="detr-resnet-50", show_default=True, help="As for bench.")
+@click.option("--out", metavar="FILE", help="The annotated video, such as out.mp4.")
+@click.option("--out-height", type=int, help="Scale the annotated video to this height.")
+@click.option("--detections", metavar="FILE", help="One line of JSON for each frame.")
+@click.option("--threshold", type=float, help="The lowest score to keep.")
+@click.option(
+    "--live/--no-live", default=None, help="Keep only the newest frame. Default: for cameras."
+)
+@click.option("--preview", metavar="FILE", help="A .jpg that is kept showing the latest frames.")
+@options.config_options()
+@_wait_option
+@options.task_options
+@click.option("--seconds", type=float, help="Take only this much of each source.")
+@click.option("--max-frames", type=int, help="Take only this many frames of each source.")
+@click.option("--model-only/--no-model-only", default=None, help="Then time the model alone.")
+@options.monitor_option
+@options.scheduler_option
+@options.result_options
+def video(sources: tuple[str, ...], model: str, **given: Any) -> int:
+    """Run a model on videos or cameras.
+
+    A SOURCE is a video, an address, a webcam's number, an image or a folder of images. Default: the
+    sample clip. Several share one compiled model, and --out F.mp4 gives F-0.mp4, F-1.mp4 and so on.
+
+    For one folder of videos, --out and --detections are folders, finished videos are not done
+    again, and --scheduler shares the rest out.
+    """
+    command = Command.take_from(given)
+    listed = list(sources) or [str(pk.SAMPLE_VIDEO)]
+    if len(listed) == 1 and _holds_videos(listed[0]):
+        return _folder(listed[0], model, command, given)
+    return _sources(listed, model, command, given)
+
+
+def _holds_videos(path: str) -> bool:
+    from perfkit import storage
+    from perfkit.video.source import videos_in
+
+    try:
+        return os.path.isdir(path) and bool(videos_in(storage.absolute(path)))
+    except OSError:  # `run_folder` says what is wrong with it.
+        return True
+
+
+def _folder(folder: str, model: str, command: Command, given: dict[str, Any]) -> int:
+    unfit = {"save": command.save, **{name: given.pop(name) for name in _NOT_FOR_FOLDERS}}
+    if names := [name for name, value in unfit.items() if value]:
+        raise ConfigError(f"--{names[0].replace('_', '-')} does not apply to a folder of videos.")
+    with command.working({}):
+        keywords = options.keywords(given)
+        result = pk.run_folder(
+            folder, model, overwrite=command.overwrite, progress=True, **keywords
+        )
+    failure = f"{len(result.failed)} video(s) failed. Mend them, and run this again."
+    return command.finish(result, failure if result.failed else None)
+
+
+_NOT_FOR_FOLDERS = ("live", "preview", "batch_wait_ms", "model_only", "monitor")
+
+
+def _sources(listed: list[str], model: str, command: Command, given: dict[str, Any]) -> int:
+    if given.pop("client"):
+        raise ConfigError("--scheduler shares out a folder of videos. Name the folder.")
+    # Several sources write to numbered names, which run_video checks.
+    files = given | ({"out": None} if len(listed) > 1 else {})
+    preview = given.pop("preview")
+    with command.working(files, model, listed), _showing(preview) as progress:
+        run = pk.run_video(
+            listed if len(listed) > 1 else listed[0], model, overwrite=command.overwrite,
+            progress=progress, show=bool(preview), **options.keywords(given),
+        )  # fmt: skip
+    code = command.finish(run)
+    for path in filter(None, (*run.video.outs, run.video.detections) if run.video else ()):
+        click.echo(f"Wrote {path}", err=True)
+    return code
+
+
+@contextlib.contextmanager
+def _showing(preview: str | None) -> Iterator[Any]:
+    from perfkit import storage
+    from perfkit.progress import Progress, progress_listener
+
+    if preview and not preview.lower().endswith((".jpg", ".jpeg")):
+        raise ConfigError(f"--preview is {preview}; expected a name that ends in .jpg.")
+    with progress_listener(True) as bar:
+
+        def on_progress(update: Progress) -> None:
+            bar(update)
+            if preview and update.jpeg:
+                target = storage.absolute(preview)
+                # On Windows, a viewer that has the file open makes one update fail.
+                with contextlib.suppress(FileError), storage.writing(target) as draft:
+                    draft.write_bytes(update.jpeg)
+
+        yield on_progress
+
+
+@click.command()
+@click.argument("model")
+@click.argument("video", required=False)
+@click.option("--fps", type=float, help="Of each camera. Default: the video's own.")
+@click.option("--max-age-ms", type=float, help="A limit on the p99 age. Default: 200.")
+@click.option("--max-drop-rate", metavar="1%", help="Of all frames. Default: 1%.")
+@click.option("--max-cameras", type=int, help="Try no more than this. Default: 128.")
+@click.option("--seconds", type=float, help="Of each trial. Default: 5.")
+@options.config_options()
+@_wait_option
+@options.task_options
+@options.report_option
+@options.result_options
+def capacity(model: str, **given: Any) -> int:
+    """Find how many cameras like VIDEO this machine keeps up with."""
+    command = Command.take_from(given)
+    given["max_drop_rate"] = options.share("--max-drop-rate", given["max_drop_rate"])
+    with command.working(given, model):
+        result = pk.capacity(model, progress=True, **options.keywords(given))
+    return command.finish(result)
+
+
+COMMANDS = (video, capacity)

@@ -1,0 +1,160 @@
+"""A Dask cluster, seen as machines, for the length of one job."""
+
+import contextlib
+import secrets
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import perfkit
+from perfkit.cluster import agent
+from perfkit.cluster.file_transfer import CHUNK_BYTES, FileBundle
+from perfkit.errors import ConfigError, PerfkitError, require, short_message
+
+CONNECT_S = 10
+COMEBACK_S = 15  # Dask restarts a worker that died, within a few seconds.
+_SAME_EVERYWHERE = "Install the same Python, Dask and perfkit on every machine."
+
+
+class ClusterError(PerfkitError):
+    """The scheduler or a machine cannot be reached, or cannot run perfkit."""
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client, self.job = client, secrets.token_hex(8)
+        self._checked: set[str] = set()
+        self._delivered: set[tuple[FileBundle, str]] = set()
+        self._locks: dict[str, threading.Lock] = {}  # One for each host.
+
+    def workers(self) -> dict[str, dict[str, Any]]:
+        """Dask's description of each, by address."""
+        with self._reaching():
+            identity = self.client.sync(self.client.scheduler.identity, n_workers=-1)
+        return dict(sorted(identity["workers"].items()))
+
+    def machines(self) -> dict[str, str]:
+        """Each host's name: what its first worker was called with --name, or else its address."""
+        names: dict[str, str] = {}
+        for address, worker in self.workers().items():
+            named = isinstance(worker["name"], str) and worker["name"] != address
+            names.setdefault(worker["host"], worker["name"] if named else worker["host"])
+        return names
+
+    def machine_of(self, address: str) -> str:
+        return self.machines().get(_host_of(address), _host_of(address))
+
+    def on_each(self, function: Callable[..., Any], *args: Any, workers: Sequence[str]) -> Any:
+        """Each worker's answer or exception, by address. This does not wait in Dask's queue."""
+        with self._reaching():
+            return self.client.run(function, *args, workers=list(workers), on_error="return")
+
+    def submit(self, function: Callable[..., Any], *args: Any, where: list[str] | None) -> Any:
+        """`where` holds the hosts or workers that may run it."""
+        with self._reaching(), warnings.catch_warnings():
+            # Data that is scattered instead would be lost with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(function, *args, pure=False, workers=where)
+
+    def prepare(self, bundles: dict[FileBundle, list[Path]], workers: Sequence[str]) -> None:
+        """Check the workers that are new, and send them the files that their machine lacks."""
+        for address in workers:
+            lock = self._locks.setdefault(_host_of(address), threading.Lock())
+            # One that has just left needs nothing. Whoever waits for it finds that out.
+            with lock, contextlib.suppress(OSError):
+                if address not in self._checked:
+                    self._check(address)
+                for bundle, paths in bundles.items():
+                    if (bundle, address) not in self._delivered:
+                        self._deliver(bundle, paths, address)
+
+    def forget_deliveries(self) -> None:
+        self._delivered = set()
+
+    def _on(self, address: str, function: Callable[..., Any], *args: Any) -> Any:
+        answer = self.on_each(function, *args, workers=[address])[address]
+        if isinstance(answer, OSError | PerfkitError):
+            raise answer
+        if isinstance(answer, Exception):
+            raise ClusterError(
+                f"The worker {address} cannot run perfkit: {short_message(answer)}. "
+                f"{_SAME_EVERYWHERE}"
+            ) from answer
+        return answer
+
+    def _check(self, address: str) -> None:
+        if (theirs := self._on(address, agent.version)) != perfkit.__version__:
+            raise ClusterError(
+                f"The worker {address} has perfkit {theirs}; expected {perfkit.__version__}. "
+                f"{_SAME_EVERYWHERE}"
+            )
+        self._checked.add(address)
+
+    def _deliver(self, bundle: FileBundle, paths: list[Path], address: str) -> None:
+        if not self._on(address, bundle.is_here):
+            delivery = secrets.token_hex(4)
+            for index, path in enumerate(paths):
+                with path.open("rb") as file:
+                    for _ in range(path.stat().st_size // CHUNK_BYTES + 1):
+                        self._on(address, bundle.receive, delivery, index, file.read(CHUNK_BYTES))
+            self._on(address, bundle.accept, delivery)
+        self._delivered.add((bundle, address))
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        advice = "Check that it is running, and try again."
+        if self.client.status != "running":
+            raise ClusterError(f"The Dask client has lost its scheduler. {advice}")
+        try:
+            yield
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise ClusterError(
+                f"The Dask scheduler was lost: {short_message(error)}. {advice}"
+            ) from error
+
+
+def _host_of(address: str) -> str:
+    return urlsplit(address).hostname or address
+
+
+@contextlib.contextmanager
+def connected(client: Any) -> Iterator[Cluster]:
+    """From a client, which is left open, or from a scheduler's address."""
+    require("distributed", "Work on a cluster", "dask[distributed]")
+    import distributed
+
+    with contextlib.ExitStack() as stack:
+        if isinstance(client, str) and client.lower().startswith("http"):
+            raise ClusterError(
+                f"{client} looks like Dask's dashboard. Expected the scheduler's own address, such "
+                "as tcp://10.0.0.5:8786."
+            )
+        if isinstance(client, str) or hasattr(client, "scheduler_address"):
+            try:
+                client = distributed.Client(client, timeout=CONNECT_S, set_as_default=False)
+            except Exception as error:  # A bad address, a closed port and bad TLS all differ.
+                raise ClusterError(
+                    f"Cannot reach a Dask scheduler at {client}: {short_message(error)}. "
+                    "Expected the "
+                    "address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
+                ) from error
+            stack.callback(client.close)
+        elif not isinstance(client, distributed.Client):
+            raise ConfigError(
+                f"client is a {type(client).__name__}; expected a dask.distributed.Client, or a "
+                "scheduler's address."
+            )
+        cluster, patience = Cluster(client), time.monotonic() + CONNECT_S
+        while not cluster.workers():
+            if time.monotonic() > patience:
+                raise ClusterError("The cluster has no workers. Start `dask worker ADDRESS`.")
+            time.sleep(0.2)
+        try:
+            yield cluster
+        finally:
+            with contextlib.suppress(ClusterError):
+                cluster.on_each(agent.finish, cluster.job, workers=list(cluster.workers()))

@@ -1,0 +1,123 @@
+"""Sending models and inputs to other machines, where they are kept under a content hash."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from perfkit import storage
+from perfkit.errors import FileError, PerfkitError
+from perfkit.models import files
+from perfkit.models.model import Model
+from perfkit.video import urls
+
+CHUNK_BYTES = 32 * 2**20
+
+
+class FilesMissing(PerfkitError):
+    """A worker was given work before the files that it needs."""
+
+
+@dataclass(frozen=True)
+class FileBundle:
+    """`names` are relative and have forward slashes, since machines may differ in their system."""
+
+    hash: str
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, paths: list[Path]) -> "FileBundle":
+        root = os.path.commonpath([path.parent for path in paths])
+        names = tuple(path.relative_to(root).as_posix() for path in paths)
+        return cls(files.content_hash(paths), names)
+
+    @property
+    def folder(self) -> Path:
+        return storage.home() / "models" / "received" / self.hash[:24]
+
+    def paths_in(self, folder: Path) -> list[Path]:
+        return [folder.joinpath(*PurePosixPath(name).parts) for name in self.names]
+
+    def is_here(self) -> bool:
+        """The same content under other names is not fetched again."""
+        paths = self.paths_in(self.folder)
+        order = self.folder / ".order"
+        if not all(path.is_file() for path in paths) and order.is_file():
+            earlier = FileBundle(self.hash, tuple(order.read_text(encoding="utf-8").split("\n")))
+            for source, path in zip(earlier.paths_in(self.folder), paths, strict=False):
+                if source.is_file() and not path.exists():
+                    with storage.writing(path) as draft:
+                        shutil.copyfile(source, draft)
+        return all(path.is_file() for path in paths) and files.content_hash(paths) == self.hash
+
+    def paths(self) -> list[Path]:
+        if not self.is_here():
+            raise FilesMissing(f"{self.names[0]} has not reached this machine.")
+        return self.paths_in(self.folder)
+
+    def receive(self, delivery: str, index: int, data: bytes) -> None:
+        """Add the next piece of one file."""
+        draft = self._draft(delivery, index)
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("ab") as file:
+                file.write(data)
+        except OSError as error:
+            shutil.rmtree(draft.parent, ignore_errors=True)
+            raise storage.unwritable(self.folder, error) from error
+
+    def accept(self, delivery: str) -> None:
+        """Put the files in place, if they came whole."""
+        drafts = [self._draft(delivery, index) for index in range(len(self.names))]
+        try:
+            if files.content_hash(drafts) != self.hash:
+                raise FileError(f"{self.names[0]} changed while it was being sent. Try again.")
+            for draft, path in zip(drafts, self.paths_in(self.folder), strict=True):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                storage.commit(draft, path)
+            storage.write_text(self.folder / ".order", "\n".join(self.names), overwrite=True)
+        finally:
+            shutil.rmtree(drafts[0].parent, ignore_errors=True)
+
+    def _draft(self, delivery: str, index: int) -> Path:
+        return self.folder / f".arriving-{delivery}" / str(index)
+
+
+@dataclass(frozen=True)
+class RemoteRef:
+    """Stands for a model without its paths, or else for a file or a folder of images."""
+
+    bundle: FileBundle
+    model: Model | None = None
+    folder: bool = False
+
+    def resolve(self) -> Model | Path:
+        paths = self.bundle.paths()
+        if self.model:
+            return dataclasses.replace(self.model, files=tuple(paths))
+        return paths[0].parent if self.folder else paths[0]
+
+
+def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
+    """A ticket if it is a model or a path, whose files are then added to `parcels`."""
+    if isinstance(thing, Model):
+        paths = [storage.absolute(file) for file in thing.files]
+        ref = RemoteRef(FileBundle.of(paths), dataclasses.replace(thing, files=()))
+    elif isinstance(thing, str | os.PathLike) and not urls.is_address(thing):
+        path = storage.absolute(thing)
+        paths = sorted(path.iterdir()) if path.is_dir() else [path]
+        if not (paths := [p for p in paths if p.is_file() and (p == path or p.name[0] != ".")]):
+            raise FileError(f"There is no file {thing} to send to the cluster. Check the path.")
+        ref = RemoteRef(FileBundle.of(paths), folder=path.is_dir())
+    else:
+        return thing
+    bundles[ref.bundle] = paths
+    return ref
+
+
+def unpacked(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Call the function with what the tickets among its arguments stand for."""
+    return function(*(a.resolve() if isinstance(a, RemoteRef) else a for a in args), **keywords)

@@ -1,1 +1,0 @@
-"""Is one thing faster than another, and what differs between them?"""

@@ -1,0 +1,1 @@
+"""Questions that take several measurements. Nothing in the core imports this."""

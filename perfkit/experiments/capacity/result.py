@@ -1,0 +1,180 @@
+"""What `capacity` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from perfkit.errors import ConfigError
+from perfkit.results import metrics
+from perfkit.results.contention import BUSY, handicap
+from perfkit.results.run import Run
+from perfkit.results.run_tables import machine_table
+from perfkit.results.runs import Runs
+from perfkit.tables import Block, Plot, Table, Tabular, number, plural
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`age_ms` is the p99 age, or the oldest seen if there are too few results for one."""
+
+    cameras: int
+    age_ms: float | None
+    drop_rate: float | None
+    passed: bool
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run, max_age_ms: float, max_drop_rate: float) -> "Trial":
+        assert run.video and run.age_ms
+        age_ms = run.age_ms.p99 or float(run.video.age.durations_ms.max())
+        dropped = run.dropped / (run.frames + run.dropped)
+        whole = not any(source.error for source in run.video.sources)
+        passed = whole and age_ms <= max_age_ms and dropped <= max_drop_rate
+        return cls(len(run.video.sources), age_ms, dropped, passed, run)
+
+
+@dataclass(frozen=True, repr=False)
+class Capacity(Tabular):
+    """`cameras` is the answer. `trials` holds every try, in order."""
+
+    model: str
+    video: str
+    fps: float
+    max_age_ms: float
+    max_drop_rate: float
+    max_cameras: int
+    trials: tuple[Trial, ...]
+    status: str = "ok"
+
+    @property
+    def cameras(self) -> int:
+        """The most that passed, below the fewest that ever failed."""
+        failed = min((t.cameras for t in self.trials if not t.passed), default=self.max_cameras + 1)
+        return max((t.cameras for t in self.trials if t.cameras < failed), default=0)
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(trial.run for trial in self.trials)
+
+    @property
+    def busy(self) -> str:
+        """The evidence that other programs, and not the cameras, may have set the limit."""
+        failed = [t.run for t in self.trials if t.cameras == self.cameras + 1 and not t.passed]
+        if not failed or not all(run.contention for run in failed):
+            return ""
+        if (taken := min(run.contention.others or 0 for run in failed if run.contention)) >= BUSY:
+            return f"other programs took {taken:.0%} of the cores"
+        factor, evidence = handicap(failed, [t.run for t in self.trials if t.passed])
+        return evidence if factor > 1.3 else ""
+
+    @property
+    def verdict(self) -> str:
+        count, each = self.cameras, f"at {self.fps:.4g} FPS"
+        if self.busy:
+            least = f"at least {plural(count, 'camera')}" if count else "no camera kept up"
+            return f"Inconclusive, since the machine was busy: {least} {each}"
+        if not count:
+            return f"Not even one camera {each}" if self.trials else "Nothing was tried"
+        open_ended = self.status != "ok" or count == self.max_cameras
+        return f"{'At least ' if open_ended else ''}{plural(count, 'camera')} {each}"
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        trials = [
+            {name: value for name, value in vars(trial).items() if name != "run"}
+            | {"fps": trial.run.fps}
+            for trial in self.trials
+        ]
+        return {
+            "cameras": self.cameras,
+            "verdict": self.verdict,
+            "inconclusive": bool(self.busy),
+            **vars(self),
+            "trials": trials,
+        }
+
+    def _tables(self) -> list[Table]:
+        rows = [
+            (
+                t.cameras,
+                *metrics.values(t.run, metrics.SPEED),
+                t.age_ms,
+                _share(t.drop_rate),
+                t.passed,
+            )
+            for t in self.trials
+        ]
+        header = ("Cameras", *metrics.headings(metrics.SPEED), "Age p99 ms", "Dropped", "Passed")
+        notes = [
+            f"A trial passes with a p99 age within {self.max_age_ms:g} ms (the oldest, if it had "
+            f"under 100 results), and {100 * self.max_drop_rate:g}% or less dropped. Decoding is "
+            "included; the network, drawing and recording are not. FPS is of all cameras together, "
+            "and p50 is of an inference."
+        ]
+        notes += dict.fromkeys(note for trial in self.trials for note in trial.run.notes)
+        notes += dict.fromkeys(s.error for t in self.trials for s in t.run.sources if s.error)
+        notes += [f"With {t.cameras}: {t.run.error}" for t in self.trials if t.run.error]
+        if self.busy:
+            notes.append(
+                f"While {self.cameras + 1} failed, {self.busy}. Try again on a quiet machine."
+            )
+        if self.status != "ok":
+            notes.append("Stopped early, so the answer was not tried a second time.")
+        elif not self.cameras:
+            latency = number(self.trials[0].run.latency_ms.p50, "ms")
+            notes.append(
+                f"An inference takes {latency}. Try a lower fps, the LATENCY hint, or tune."
+            )
+        title = f"{self.verdict}: {self.model} on {self.video}"
+        machine = [machine_table(t.run, folded=True, settings=False) for t in self.trials[:1]]
+        return [Table(title, rows, header, notes), *machine]
+
+    @property
+    def _heading(self) -> str:
+        return "How many cameras"
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), *([Plot(self.plot)] if self.trials else [])]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw age, and under it the drops, against the number of cameras."""
+        return _plot(self, ax)
+
+
+def _share(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1%}"
+
+
+def _plot(result: Capacity, ax: "Axes | None") -> "Axes":
+    from matplotlib.ticker import MaxNLocator
+
+    from perfkit.plots import style
+
+    measured = (trial for trial in result.trials if trial.age_ms is not None)
+    if not (trials := sorted(measured, key=lambda trial: trial.cameras)):
+        raise ConfigError("No trial had finished, so there is nothing to plot.")
+    ax = style.axes(ax, result.verdict, "", "p99 age (ms)", height=4.6)
+    (below,) = style.panels_under(ax, ["dropped (%)"], "cameras", share=1.4)
+    counts = np.array([trial.cameras for trial in trials])
+    passed = np.array([trial.passed for trial in trials])
+    panels = (
+        (ax, np.array([trial.age_ms for trial in trials]), result.max_age_ms),
+        (below, 100 * np.array([trial.drop_rate for trial in trials]), 100 * result.max_drop_rate),
+    )
+    for panel, values, limit in panels:
+        panel.plot(counts, values, color=style.MUTED, linewidth=1)
+        points: dict[str, Any] = {"zorder": 3, "clip_on": False}
+        handles: list[Any] = [
+            panel.scatter(counts[passed], values[passed], 36, style.BLUE, **points),
+            panel.scatter(counts[~passed], values[~passed], 50, style.RED, marker="X", **points),
+            panel.axhline(limit, color=style.INK, linewidth=1, linestyle="--"),
+        ]
+        panel.set_ylim(0, 1.15 * max(values.max(), limit) or 1)
+    below.set_xlim(0, counts.max() * 1.04 + 0.1)
+    below.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.legend(below, handles, ["passed", "failed", "the limit"])
+    return ax

@@ -1,0 +1,138 @@
+"""`capacity`: how many cameras a machine keeps up with, found by trying."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from perfkit import storage
+from perfkit.bench.workload import Workload
+from perfkit.child_process import status_of
+from perfkit.config import Config, check_count, check_number, check_seconds
+from perfkit.errors import ConfigError, PerfkitError
+from perfkit.experiments.capacity.result import Capacity, Trial
+from perfkit.models.catalog import DETECTOR
+from perfkit.models.load import ModelLike, load_with_config
+from perfkit.pipeline.reader_group import MAX_SOURCES
+from perfkit.pipeline.run import run_video
+from perfkit.progress import Listener, Progress, progress_listener
+from perfkit.results.run import Run
+from perfkit.tables import plural
+from perfkit.video.frame import Frame
+from perfkit.video.source import SAMPLE_VIDEO, STILLS_RATE, Source
+from perfkit.worker import Worker
+
+TIMEOUT_S = 600
+
+
+def capacity(
+    model: ModelLike = DETECTOR,
+    video: storage.PathLike = SAMPLE_VIDEO,
+    *,
+    fps: float | None = None,
+    max_age_ms: float = 200,
+    max_drop_rate: float = 0.01,
+    max_cameras: int = 128,
+    seconds: float = 5,
+    batch_wait_ms: float | None = None,
+    config: Config | None = None,
+    progress: bool | Listener = False,
+    **settings: Any,
+) -> Capacity:
+    """Find how many cameras like `video`, each at `fps`, this machine keeps up with.
+
+    Each trial replays that many copies for `seconds`, through one compiled model. It passes if
+    the p99 age is within `max_age_ms`, and no more than the share `max_drop_rate` of the frames is
+    dropped. `fps` defaults to the video's own. Ctrl-C returns what had finished.
+    """
+    check_number("fps", fps, "of frames a second ")
+    check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    limit_ms, length = (
+        check_number("max_age_ms", max_age_ms) or 200,
+        check_seconds("seconds", seconds) or 5,
+    )
+    most = check_count("max_cameras", max_cameras, MAX_SOURCES) or 128
+    if (share := check_number("max_drop_rate", max_drop_rate, zero=True) or 0.0) >= 1:
+        raise ConfigError(
+            f"max_drop_rate is {max_drop_rate}; expected a share, such as 0.01 for 1%."
+        )
+    with Source(video) as source:
+        if source.endless or not source.files:
+            raise ConfigError(
+                "capacity replays its video many times. Pass the path of a recording."
+            )
+        first = next(source.frames())
+        rate = float(fps or (source.decoder.rate if source.decoder else STILLS_RATE))
+    loaded, asked = load_with_config(model, config, settings)
+    size = first.width, first.height
+    trials: list[Trial] = []
+    with Worker() as worker, progress_listener(progress) as on_progress:
+        loaded = Workload.for_video(loaded, asked, video, size, on_progress).model
+
+        def passes(count: int) -> bool:
+            on_progress(Progress(f"Trying {plural(count, 'camera')}", len(trials)))
+            dice, frames = random.Random(count), max(2, math.ceil(length * rate))
+            cameras = [
+                Replay(source.name, video, rate, frames, dice.random()) for _ in range(count)
+            ]
+            try:
+                run = worker.call(
+                    run_video, cameras, loaded, config=asked, live=True, model_only=False,
+                    batch_wait_ms=batch_wait_ms, timeout=TIMEOUT_S + length,
+                )  # fmt: skip
+            except PerfkitError as error:  # Such as running out of memory.
+                if not trials:
+                    raise
+                failed = Run(loaded.name, asked, status=status_of(error), error=str(error))
+                trials.append(Trial(count, None, None, False, failed))
+            else:
+                trials.append(Trial.of(run, limit_ms, share))
+            return trials[-1].passed
+
+        status = "interrupted"
+        with contextlib.suppress(KeyboardInterrupt):
+            search(passes, most)
+            status = "ok"
+    return Capacity(loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), status)
+
+
+def search(passes: Callable[[int], bool], most: int) -> None:
+    """Double, then halve the difference. The answer must pass twice, since one pass may be luck."""
+    good, bad = 0, most + 1
+    while bad - good > 1:
+        count = min(most, max(1, 2 * good)) if bad > most else (good + bad) // 2
+        good, bad = (count, bad) if passes(count) else (good, count)
+    while good and not passes(good):
+        good -= 1
+        while good and not passes(good):  # The outer test is then this count's second trial.
+            good -= 1
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A video, over and over, that decodes for itself. Cameras are out of step by their `phase`."""
+
+    name: str
+    video: storage.PathLike
+    fps: float
+    frames: int
+    phase: float
+
+    def __len__(self) -> int:
+        return self.frames
+
+    def __iter__(self) -> Iterator[Frame]:
+        step = 1 / Fraction(self.fps)
+        for index, frame in enumerate(itertools.islice(self._looped(), self.frames)):
+            start = (index + Fraction(self.phase)) * step
+            yield dataclasses.replace(frame, start=start, duration=step)
+
+    def _looped(self) -> Iterator[Frame]:
+        while True:
+            with contextlib.closing(Source(self.video, live=True)) as source:
+                yield from source.frames()

@@ -1,0 +1,140 @@
+"""`compare`: of runs that exist, or of things to measure now."""
+
+import contextlib
+import dataclasses
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from perfkit.bench.benchmark import check_callable
+from perfkit.bench.profile import time_layers
+from perfkit.bench.workload import Workload
+from perfkit.config import Config, check_seconds
+from perfkit.errors import ConfigError, PerfkitError
+from perfkit.experiments.comparison import Comparison, judge
+from perfkit.experiments.interleave import for_seconds
+from perfkit.experiments.output_check import predict
+from perfkit.experiments.session_pool import SessionPool, rounds_of_callable
+from perfkit.models.files import SUFFIXES
+from perfkit.models.inputs import spread
+from perfkit.models.load import ModelLike, is_function, load_with_config
+from perfkit.progress import Listener, progress_listener
+from perfkit.results.formats.detect import is_record, open_record
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+from perfkit.tasks.predictions import Agreement, agreement
+from perfkit.video.source import SAMPLE_VIDEO
+
+NOISE = 0.25
+CHECKED_FRAMES = 8
+
+
+def compare(
+    a: Any,
+    b: Any,
+    *,
+    model: ModelLike | None = None,
+    inputs: Any = None,
+    seconds: float = 12,
+    noise: float = NOISE,
+    progress: bool | Listener = False,
+    **settings: Any,
+) -> Comparison:
+    """Is B faster than A, and what differs?
+
+    Each side is a run, several runs of one thing, or the path of a saved run. `noise` is the drift
+    to allow between two runs that were made at different times.
+
+    Or each is a model, a `Config` for `model`, or a callable. Those are measured now, in short
+    shuffled turns for `seconds` in all, with `inputs` and `settings` as for `benchmark`. Ctrl-C
+    judges the rounds that had finished.
+    """
+    if not isinstance(noise, numbers.Real) or not 0 <= noise <= 10:
+        raise ConfigError(f"noise is {noise!r}; expected a share, such as 0.1 for 10%.")
+    seconds = check_seconds("seconds", seconds) or 12
+    sides = [_runs(side) for side in (a, b)]
+    if sides[0] and sides[1]:
+        if any(value is not None for value in (model, inputs, *settings.values())):
+            raise ConfigError("These runs are measured already, so no model or setting applies.")
+        return judge(sides[0], sides[1], noise)
+    if any(sides) or is_function(a) != is_function(b):
+        raise ConfigError(
+            "The two sides are of different kinds. Give two runs, two callables, or two of models "
+            "and configs."
+        )
+    with SessionPool() as pool, progress_listener(progress) as on_progress:
+        if is_function(a):
+            for side in (a, b):
+                check_callable(side, {"model": model, "inputs": inputs, **settings})
+            workloads, measures = [], [rounds_of_callable(side) for side in (a, b)]
+        else:
+            workloads = [_workload(side, model, inputs, settings) for side in (a, b)]
+            measures = [pool.model_only(workload) for workload in workloads]
+        outcome = for_seconds(measures, seconds, on_progress)
+        runs, checked, status = outcome.paired(), None, "interrupted"
+        with contextlib.suppress(KeyboardInterrupt):
+            outcome.check()
+            for index, workload in enumerate(workloads):
+                layers = pool.call(time_layers, workload)
+                runs[index] = dataclasses.replace(runs[index], profile=layers)
+            checked = _agreement(pool, *workloads) if workloads else None
+            status = "ok"
+    return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=status)
+
+
+def _runs(side: Any) -> list[Run] | None:
+    """The side's runs, or `None` if it is something to measure."""
+    if isinstance(side, str | os.PathLike):
+        inside = sorted(Path(side).iterdir()) if os.path.isdir(side) else []
+        if inside and not any(file.suffix.lower() in SUFFIXES for file in inside):
+            side = [file for file in inside if is_record(file) and not file.name.startswith(".")]
+        elif is_record(side):
+            side = open_record(side)
+            side = side if isinstance(side, Run | Runs) else [side]
+    if isinstance(side, str) or not isinstance(side, Run | Sequence):
+        return None
+    runs = [side] if isinstance(side, Run) else [
+        run for item in side for run in _runs(item) or Runs([item])
+    ]  # fmt: skip
+    if not runs or not all(run.fps for run in runs):
+        reason = next((run.error or run.status for run in runs if not run.fps), "it is empty")
+        raise ConfigError(f"A side has no FPS to compare: {reason}")
+    if len({(run.config, run.model_hash) for run in runs}) > 1:
+        raise ConfigError(
+            "A side holds runs of different models or settings, as a sweep does. Pick one, as in "
+            "compare(runs[0], runs[1])."
+        )
+    return runs
+
+
+def _workload(
+    side: Any, model: ModelLike | None, inputs: Any, settings: Mapping[str, Any]
+) -> Workload:
+    if isinstance(side, Config) and model is None:
+        raise ConfigError("To compare configs, say of what: compare(a, b, model=...).")
+    rest = {name: value for name, value in settings.items() if name != "config"}
+    own = isinstance(side, Config)
+    loaded, config = load_with_config(
+        model if own else side, side if own else settings.get("config"), rest
+    )
+    return Workload.of(loaded, config, inputs)
+
+
+def _agreement(pool: SessionPool, a: Workload, b: Workload) -> Agreement | None:
+    """Whether B gives A's predictions, if the two take and give the same things."""
+    single = [w.model.reshape(batch=1) if w.config.batch else w.model for w in (a, b)]
+    ends = [[port.shape for port in (*model.inputs, *model.outputs)] for model in single]
+    if ends[0] != ends[1]:
+        return None
+    task = a.model.task
+    frames = spread(a.model, a.footage or SAMPLE_VIDEO)[1] if task else None
+    frames = frames and frames[:: -(-len(frames) // CHECKED_FRAMES)]
+    try:
+        expected, found = (
+            pool.call(predict, w.model.with_task(task), w.config, frames) for w in (a, b)
+        )
+    except PerfkitError as error:
+        return Agreement(0.0, f"a failure: {error}".rstrip("."), 0)
+    return agreement(found, expected, task.threshold if task else 0)

@@ -1,0 +1,206 @@
+"""From two sets of runs to a verdict."""
+
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perfkit import stats
+from perfkit.results import metrics
+from perfkit.results.chart import Chart
+from perfkit.results.contention import handicap
+from perfkit.results.profile import Layer, Profile
+from perfkit.results.run import Run
+from perfkit.results.run_diff import Difference, differences
+from perfkit.results.run_tables import is_paced, machine_tables
+from perfkit.tables import Block, Plot, Table, Tabular, cell, interval_note, number
+from perfkit.tasks.predictions import Agreement
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SAME_WITHIN = 0.05
+# Turns show the drift of the machine, but not the luck of one compile's place in memory.
+COMPILE_NOISE = 0.02
+MAX_LAYERS = 10
+
+LayerChange = tuple[Layer | None, Layer | None]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
+    """B against A. `ratio` is B's FPS over A's, and `interval` its 95% interval."""
+
+    a: tuple[Run, ...]
+    b: tuple[Run, ...]
+    ratio: float
+    interval: stats.Interval | None
+    method: str
+    agreement: Agreement | None = None
+    busier: str | None = None  # A or B, if the machine alone could explain that side's loss.
+    status: str = "ok"
+
+    @property
+    def verdict(self) -> str:
+        """`same` (within ±5%), `faster`, `slower` or `inconclusive`."""
+        low, high = self.interval or (0, math.inf)
+        if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
+            return "same"
+        return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+
+    @property
+    def differences(self) -> list[Difference]:
+        return differences([self.a[0], self.b[0]])
+
+    @property
+    def layers(self) -> list[LayerChange]:
+        """Each layer in A and in B, the biggest change of time first. Both need a profile."""
+        before, after = self.a[0].profile, self.b[0].profile
+        return _layer_changes(before, after) if before and after else []
+
+    @property
+    def headline(self) -> str:
+        span = interval_note(self.interval)
+        words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
+        start = words.get(self.verdict, f"B is {self.verdict} than A")
+        if self.busier and self.verdict == "inconclusive":
+            seen = f"B gave {self.ratio:.2f}× the FPS"
+            return f"{start}: the machine was busier for {self.busier}. {seen}"
+        return f"{start}: {self.ratio:.2f}× the FPS{span}"
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        return {
+            "verdict": self.verdict,
+            "ratio": self.ratio,
+            "interval": self.interval,
+            "method": self.method,
+            "busier": self.busier,
+            "status": self.status,
+            "agreement": self.agreement and self.agreement.value,
+            "differences": [{"what": what, "a": a, "b": b} for what, (a, b) in self.differences],
+            "layers": [{"a": a and vars(a), "b": b and vars(b)} for a, b in self.layers],
+        }
+
+    def _tables(self) -> list[Table]:
+        sides = [metrics.values(runs[0], metrics.SPEED) for runs in (self.a, self.b)]
+        rows = list(zip(metrics.headings(metrics.SPEED), *sides, strict=True))
+        rows[0] = (rows[0][0], mean_fps(self.a), mean_fps(self.b))  # Over all of a side's runs.
+        notes = [self.method]
+        if self.status != "ok":
+            notes.append("Stopped early. The verdict covers the rounds that had finished.")
+        if self.agreement:
+            notes.append(f"B agrees with A: {self.agreement}, by {self.agreement.measure}.")
+        facts = [(what, *values) for what, values in self.differences]
+        nothing = [] if facts else ["Nothing that was recorded."]
+        tables = [
+            Table(self.headline, rows, ("", "A", "B"), notes),
+            Table("What differs", facts, ("", "A", "B"), nothing),
+        ]
+        if changes := self.layers[:MAX_LAYERS]:
+            lines = [(_name(a, b), a and a.ms, b and b.ms, _change(a, b)) for a, b in changes]
+            header, noise = (
+                ("Layer", "A ms", "B ms", "Also"),
+                self.verdict not in ("faster", "slower"),
+            )
+            tables.append(Table("Layers that changed most", lines, header, folded=noise))
+        return tables
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), Plot(self.plot), *machine_tables(self.a[0], self.b[0])]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the FPS of each round, or of each run."""
+        series = {}
+        for name, runs in (("A", self.a), ("B", self.b)):
+            rates = runs[0].round_rates if len(runs) == 1 else [run.fps or 0.0 for run in runs]
+            series[f"{name}: {number(mean_fps(runs))} FPS"] = (range(1, len(rates) + 1), rates)
+        across = "round" if len(self.a) == len(self.b) == 1 else "run"
+        return Chart("lines", self.headline, across, "frames a second", series).plot(ax)
+
+
+def mean_fps(runs: Sequence[Run]) -> float:
+    return stats.geometric_mean([run.fps or 0.0 for run in runs])
+
+
+def judge(
+    a: Sequence[Run], b: Sequence[Run], noise: float, agreement: Agreement | None = None
+) -> Comparison:
+    """Compare by the soundest method that the runs allow."""
+    ratio = mean_fps(b) / mean_fps(a)
+    ours, theirs = b[0].round_rates, a[0].round_rates
+    together = a[0].series and a[0].series == b[0].series and len(a) == len(b) == 1
+    bounds: stats.Interval | None
+    if any(map(is_paced, (*a, *b))):
+        bounds = None
+        method = "A live or paced run's FPS is set by its source. Compare runs on a file instead."
+    elif together and len(ours) == len(theirs) > 1:
+        ratio, bounds = stats.paired_ratio(ours, theirs)
+        bounds = _around(ratio, _reach(ratio, bounds), math.log1p(COMPILE_NOISE))
+        method = f"The two took turns, in {len(ours)} shuffled rounds."
+    elif min(len(a), len(b)) >= 3:
+        sides = [[run.fps or 0.0 for run in runs] for runs in (a, b)]
+        bounds = _around(ratio, *(_reach(1, stats.interval(1, rates)) for rates in sides))
+        method = f"From {len(a)} runs of A and {len(b)} of B, whose spread stands for the drift."
+    elif all(run.fps_interval for run in (*a, *b)):
+        own = [
+            statistics.fmean(_reach(r.fps or 1, r.fps_interval) for r in runs) for runs in (a, b)
+        ]
+        bounds = _around(ratio, *own, math.log1p(noise))
+        method = (
+            f"The two were measured at different times, so {noise:.0%} is allowed for the "
+            "machine's drift. To see less, have them take turns, or give three runs a side."
+        )
+    else:
+        bounds, method = None, "A side has too few samples, or none, so there is no interval."
+    busier = None
+    if bounds and not together:
+        (down, for_a), (up, for_b) = handicap(a, b), handicap(b, a)
+        bounds = bounds[0] / down, bounds[1] * up
+        for side, evidence, lost in (("A", for_a, ratio > 1), ("B", for_b, ratio < 1)):
+            if evidence:
+                method += f" For {side}, {evidence}; the interval allows for that."
+                busier = side if lost else busier
+    return Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement, busier)
+
+
+def _reach(centre: float, bounds: stats.Interval | None) -> float:
+    return math.log(bounds[1] / centre) if bounds else 0.0
+
+
+def _around(ratio: float, *reaches: float) -> stats.Interval:
+    """Independent uncertainties, as logarithms, add in quadrature."""
+    factor = math.exp(math.hypot(*reaches))
+    return ratio / factor, ratio * factor
+
+
+def _layer_changes(before: Profile, after: Profile) -> list[LayerChange]:
+    shared = {layer.name for layer in before.layers} & {layer.name for layer in after.layers}
+
+    def keyed(profile: Profile) -> dict[tuple[str, int], Layer]:
+        """A layer that the runtime made up gets a new number in its name at each compile."""
+        seen: Counter[str] = Counter()
+        layers = {}
+        for layer in profile.layers:
+            name = layer.name if layer.name in shared else re.sub(r"_\d+", "", layer.name)
+            seen[name] += 1
+            layers[name, seen[name]] = layer
+        return layers
+
+    old, new = keyed(before), keyed(after)
+    pairs = [(old.get(key), new.get(key)) for key in old | new]
+    return sorted(pairs, key=lambda p: -abs((p[0].ms if p[0] else 0) - (p[1].ms if p[1] else 0)))
+
+
+def _name(a: Layer | None, b: Layer | None) -> str:
+    return next(layer.name for layer in (a, b) if layer)
+
+
+def _change(a: Layer | None, b: Layer | None) -> str:
+    if not a or not b:
+        return f"only in {'A' if a else 'B'}"
+    fields = ((getattr(a, name), getattr(b, name)) for name in ("device", "precision", "kernel"))
+    return ", ".join(f"{cell(old)} → {cell(new)}" for old, new in fields if old != new)

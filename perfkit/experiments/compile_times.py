@@ -1,0 +1,129 @@
+"""`compile_times`: what the compile cache saves, measured in fresh processes."""
+
+import statistics
+import tempfile
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from perfkit.bench.benchmark import measure
+from perfkit.bench.workload import Workload
+from perfkit.config import Config, check_count, check_seconds
+from perfkit.errors import ConfigError
+from perfkit.models.load import ModelLike, load_with_config
+from perfkit.results import metrics
+from perfkit.results.metrics import METRICS
+from perfkit.results.run import Run
+from perfkit.results.run_tables import machine_tables
+from perfkit.tables import Block, Plot, Table, Tabular, number
+from perfkit.worker import Worker
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False)
+class Launches(Tabular):
+    """Each run is one fresh process that read, compiled and inferred once."""
+
+    cold: tuple[Run, ...]
+    cached: tuple[Run, ...]
+    status: str = "ok"
+
+    @property
+    def speedup(self) -> float:
+        """How many times faster the cached compile is, by the medians."""
+        figures = self.summary()
+        return figures["cold"]["compile_s"] / figures["cached"]["compile_s"]
+
+    def summary(self) -> dict[str, Any]:
+        """For `cold` and `cached`: the median of each step, and whether all were cache hits."""
+        return {
+            name: {key: statistics.median(map(METRICS[key].read, runs)) for key in metrics.LAUNCH}
+            | {"from_cache": all(run.from_cache for run in runs)}
+            for name, runs in (("cold", self.cold), ("cached", self.cached))
+        }
+
+    def _tables(self) -> list[Table]:
+        figures, first, count = self.summary(), self.cold[0], len(self.cold)
+        rows = [(name, *steps.values()) for name, steps in figures.items()]
+        header = ("Launch", *metrics.headings(metrics.LAUNCH), "Runtime reports a hit")
+        basis = (
+            f"medians of {count} fresh processes each" if count > 1 else "one fresh process each"
+        )
+        verdict = (
+            f"Compiling cold took {number(self.speedup)}× as long as from the cache ({basis})."
+        )
+        if not figures["cached"]["from_cache"]:
+            verdict = "The runtime did not report a cache hit, so both rows are cold compiles."
+        title = f"{first.name} on {', '.join(first.execution_devices)}: cold against cached"
+        return [Table(title, rows, header, [verdict, *first.notes])]
+
+    @property
+    def _heading(self) -> str:
+        return "The compile cache"
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), Plot(self.plot), *machine_tables(self.cold[0])]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the time to the first result, step by step."""
+        return _plot(self, ax)
+
+
+def compile_times(
+    model: ModelLike,
+    *,
+    config: Config | None = None,
+    rounds: int = 3,
+    timeout: float = 600,
+    **settings: Any,
+) -> Launches:
+    """Launch a model with an empty cache and then with the cache that this filled, `rounds` times.
+
+    Each launch is a new process, and your own cache is left alone. Ctrl-C returns the rounds that
+    had finished.
+    """
+    check_count("rounds", rounds)
+    check_seconds("timeout", timeout)
+    loaded, asked = load_with_config(model, config, settings)
+    if asked.cache is not True:
+        raise ConfigError("compile_times uses a temporary cache of its own. Leave cache out.")
+    workload, runs = Workload.of(loaded, asked), []
+    try:
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
+                arguments = (measure, workload.with_config(asked.replace(cache=folder)))
+                for _ in ("cold", "cached"):
+                    with Worker() as worker:
+                        runs.append(
+                            worker.call(*arguments, first_only=True, verify=False, timeout=timeout)
+                        )
+    except KeyboardInterrupt:
+        if len(runs) < 2:
+            raise
+        return Launches(tuple(runs[:-1:2]), tuple(runs[1::2]), "interrupted")
+    return Launches(tuple(runs[::2]), tuple(runs[1::2]))
+
+
+def _plot(result: Launches, ax: "Axes | None") -> "Axes":
+    """The time to a first result, with an empty and a filled cache."""
+    from perfkit.plots import style
+
+    figures = result.summary()
+    steps = np.array(
+        [[f["read_s"], f["compile_s"], f["first_inference_ms"] / 1e3] for f in figures.values()]
+    )
+    cold, cached = totals = steps.sum(axis=1)
+    title = f"The first result came after {number(cold, 's')} cold, {number(cached, 's')} cached"
+    ax = style.axes(ax, title, "seconds", height=2.3)
+    starts = steps.cumsum(axis=1) - steps
+    bars: list[Any] = [
+        ax.barh([0, 1], steps[:, i], 0.62, starts[:, i], color=color, edgecolor="white")
+        for i, color in enumerate((style.SKY, style.ORANGE, style.BLUE))
+    ]
+    style.rows(ax, list(figures))
+    ax.set_xlim(0, 1.05 * totals.max())
+    style.legend(ax, bars, ["read", "compile", "first inference"])
+    return ax

@@ -1,0 +1,261 @@
+"""Rules about single calls: `idle`, `transfer` and `reshape`."""
+
+import dataclasses
+import statistics
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from perfkit import stats
+from perfkit.experiments.diagnose import microbench
+from perfkit.experiments.diagnose.checks.base import Check
+from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.microbench import GAPS_S, Pause, Probe
+from perfkit.experiments.diagnose.subjects import (
+    LiveSubject,
+    LogSubject,
+    ModelSubject,
+    TraceSubject,
+)
+from perfkit.results.chart import Chart
+from perfkit.results.trace_stats import INFER
+from perfkit.tables import number
+from perfkit.tensors import Array
+
+SLOWER = 1 / (1 - MIN_COST)
+MIN_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.
+
+_AFTER_A_PAUSE = "a call after a pause"
+_KEEP_WARM = (
+    "If a late answer matters more than power, run a dummy inference while you wait. Otherwise "
+    "try the system's performance power plan, and report latency at your real pace."
+)
+
+
+def _at(probes: Sequence[Probe], gap: float) -> list[Probe]:
+    """The probes after this gap, without those that other programs disturbed if any are left."""
+    same = [probe for probe in probes if probe.pause == Pause(gap)]
+    return [probe for probe in same if not probe.busy] or same
+
+
+def _slowdown(probes: Sequence[Probe]) -> float:
+    return statistics.median(probe.ratio for probe in probes)
+
+
+def suspect(probes: Sequence[Probe]) -> Pause | None:
+    """The shortest gap that shows most of a penalty, with how often to call to stay clear of it."""
+    ratios = [_slowdown(_at(probes, gap)) for gap in GAPS_S]
+    for index in range(1, len(GAPS_S)):
+        longer = [probe for gap in GAPS_S[index:] for probe in _at(probes, gap)]
+        if min(ratios[index], _slowdown(longer)) >= max(SLOWER, 1 + (max(ratios[1:]) - 1) / 2):
+            clean = [g for g, r in zip(GAPS_S[:index], ratios, strict=False) if r < 1.08]
+            return Pause(GAPS_S[index], max(clean, default=0.0))
+    return None
+
+
+def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
+    """`again` repeats the suspect gap, both idle and kept warm. It decides, being fresh data."""
+    tight = statistics.median(sum(probe.tight) for probe in probes)
+    typical = {gap: 1e3 * tight * _slowdown(_at(probes, gap)) for gap in GAPS_S}
+    each = sorted(probes, key=lambda probe: probe.pause.gap_s)
+    series = {
+        "one call": ([f"{p.pause.gap_s:g}" for p in each], [1e3 * tight * p.ratio for p in each]),
+        "median": ([f"{gap:g}" for gap in GAPS_S], list(typical.values())),
+    }  # fmt: skip
+    cold = [probe for probe in again if probe.pause.warm_s is None and not probe.busy]
+    warm = [probe for probe in again if probe.pause.warm_s is not None and not probe.busy]
+    pairs = min(len(cold), len(warm))
+    shown = cold or _at(probes, GAPS_S[-1])
+    gap, ratio = shown[0].pause.gap_s, _slowdown(shown)
+    evidence = (
+        f"A call takes {number(1e3 * tight, 'ms')} in a tight loop, and "
+        f"{number(1e3 * tight * ratio, 'ms')} after a pause of {gap:g} s."
+    )
+    title = f"After a pause of {gap:g} s, a call takes {ratio:.2f}× as long"
+    chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
+    if again and pairs < 3:
+        why = "Other programs were busy, which also slows a call after a pause."
+        return Finding("idle", "not checked", why, picture=chart)
+    slower = sum(probe.ratio > 1.08 for probe in cold) >= 0.8 * len(cold)
+    if not cold or ratio < SLOWER or not slower or tight * (ratio - 1) < MIN_EXTRA_S:
+        noise = " That did not hold up as a pattern." if ratio >= SLOWER else ""
+        return Finding("idle", "clear", evidence + noise, picture=chart)
+    every = warm[0].pause.warm_s or 0.0
+    remedy = (
+        f"a dummy call {f'every {every:g} s' if every else 'without a break'}, which keeps the "
+        f"device busy {tight / (tight + every):.0%} of the time,"
+    )
+    finding = Finding(
+        "idle",
+        "found",
+        evidence,
+        _KEEP_WARM,
+        cost=1 - 1 / ratio,
+        cost_of=_AFTER_A_PAUSE,
+        picture=chart,
+    )
+    return finding.tried(
+        remedy,
+        *stats.paired_ratio([p.ratio for p in cold[:pairs]], [p.ratio for p in warm[:pairs]]),
+    )
+
+
+def idle_in(times: Array) -> Finding:
+    """From the pauses that a recorded loop happened to make. `times` has each start and end."""
+    gaps = (times[1:, 0] - np.maximum.accumulate(times[:-1, 1]))[:-1]
+    lengths = np.diff(times)[1:, 0]
+    long = gaps > max(0.015, 5 * np.percentile(gaps, 20)) if len(gaps) else gaps.astype(bool)
+    # Each call after a pause is held against the very next one, if that came without one.
+    pairs = np.flatnonzero(long[:-1] & ~long[1:] & (lengths[1:-1] > 0) & (lengths[:-2] > 0))
+    if len(pairs) < 5:
+        return unchecked("idle", "The record has too few calls both with and without a pause.")
+    after, tight = lengths[pairs], lengths[pairs + 1]
+    ratio, bounds = stats.paired_ratio(after.tolist(), tight.tolist())
+    evidence = (
+        f"After {len(pairs)} pauses, a call took about {number(1e3 * np.median(after), 'ms')}, "
+        f"and the next one {number(1e3 * np.median(tight), 'ms')}."
+    )
+    step = -(-len(gaps) // 2000)
+    series = {"": (gaps.clip(0)[::step].tolist(), (1e3 * lengths[:-1:step]).tolist())}
+    title = f"After a pause, a call takes {ratio:.2f}× as long"
+    chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
+    if ratio < SLOWER or not bounds or bounds[0] < 1.05 or np.median(after - tight) < MIN_EXTRA_S:
+        return Finding("idle", "clear", evidence, picture=chart)
+    return Finding(
+        "idle",
+        "found",
+        evidence,
+        _KEEP_WARM,
+        cost=1 - 1 / ratio,
+        cost_of=_AFTER_A_PAUSE,
+        gain=ratio,
+        picture=chart,
+    )
+
+
+def transfer(probes: Sequence[Probe]) -> Finding:
+    """Each probe has three steps: copy in, compute, and copy out."""
+    tight = np.median([probe.tight for probe in probes], axis=0) * 1e3
+    by_gap = (
+        np.array([np.median([p.after for p in _at(probes, gap)], axis=0) for gap in GAPS_S]) * 1e3
+    )
+    copy_in, compute, copy_out = tight
+    cost = float((copy_in + copy_out) / tight.sum())
+    evidence = (
+        f"In a loop: copy in {number(copy_in, 'ms')}, compute {number(compute, 'ms')}, copy out "
+        f"{number(copy_out, 'ms')}. After a pause of {GAPS_S[-1]:g} s: "
+        f"{', '.join(number(value) for value in by_gap[-1])} ms."
+    )
+    names, gaps = ("copy in", "compute", "copy out"), [f"{gap:g}" for gap in GAPS_S]
+    series = {name: (gaps, by_gap[:, index].tolist()) for index, name in enumerate(names)}
+    title = f"Copies take {cost:.0%} of a call in a tight loop"
+    chart = Chart("lines", title, "pause before the call (s)", "milliseconds", series)
+    finding = Finding("transfer", "clear", evidence, cost_of="a blocking call", picture=chart)
+    if cost < MIN_COST or copy_in + copy_out < 1e3 * MIN_EXTRA_S:
+        return finding
+    stage, advice = "copy in", "Write into the request's own input tensor, and send u8, not floats."
+    if copy_out > copy_in:
+        stage = "copy out"
+        advice = (
+            "Read the request's output tensor in place (share_outputs=True), or make the output "
+            "smaller inside the model, as with an argmax."
+        )
+    return dataclasses.replace(finding, status="found", advice=advice, stage=stage, cost=cost)
+
+
+def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
+    """trtexec overlaps copies with compute, so they cost latency, and FPS only if longer."""
+    copies = told.get("copy_in_ms", 0) + told.get("copy_out_ms", 0)
+    copies = copies or max(0.0, told.get("mean_ms", 0) - compute_ms)
+    cost = copies / (copies + compute_ms)
+    evidence = (
+        f"Copies take {number(copies, 'ms')} of a query's latency, and compute "
+        f"{number(compute_ms, 'ms')}."
+    )
+    chart = Chart.bars(evidence, "ms a query", {"copies": copies, "compute": compute_ms}, "copies")
+    if cost < MIN_COST:
+        return Finding("transfer", "clear", evidence, picture=chart)
+    advice = "Send u8 and not floats, keep frames on the GPU, and overlap copies with compute."
+    gain = 1 / (1 - min(cost, 0.99))
+    return Finding(
+        "transfer",
+        "found",
+        evidence,
+        advice,
+        cost=cost,
+        cost_of="a query's latency",
+        gain=gain,
+        picture=chart,
+    )
+
+
+def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
+    """For each shape: the seconds of its first call, of a later one, and of a static model's."""
+    new, later, static = (list(column) for column in zip(*rows, strict=True))
+    ratio = statistics.median(a / b for a, b in zip(new, later, strict=True))
+    usual = [1e3 * statistics.median(column) for column in (new, later, static)]
+    evidence = (
+        f"Over {len(rows)} shapes, the first call on each took about {number(usual[0], 'ms')}, "
+        f"and a later one {number(usual[1], 'ms')}. Static: {number(usual[2], 'ms')}."
+    )
+    names, shapes = (
+        ("first call on a shape", "a later call", "static, padded"),
+        range(1, len(rows) + 1),
+    )
+    series = {
+        name: (shapes, [1e3 * value for value in column])
+        for name, column in zip(names, (new, later, static), strict=True)
+    }
+    chart = Chart(
+        "lines", f"A new shape costs {ratio:.2f}× a known one", "shape", "latency (ms)", series
+    )
+    if ratio < SLOWER or usual[0] - usual[1] < 1e3 * MIN_EXTRA_S:
+        return Finding("reshape", "clear", evidence, picture=chart)
+    advice = "Resize or pad to one static shape, or to a few that are each warmed up at the start."
+    finding = Finding(
+        "reshape",
+        "found",
+        evidence,
+        advice,
+        cost=1 - 1 / ratio,
+        cost_of="a call on a new shape",
+        picture=chart,
+    )
+    return finding.tried("one static shape, the largest,", *stats.paired_ratio(new, static))
+
+
+def _idle_of_live(subject: LiveSubject) -> Finding:
+    if not (pause := suspect(subject.probes)):
+        return idle(subject.probes)
+    repeats = round(min(10, max(3, subject.seconds / 2 / (pause.gap_s + 0.1))))
+    return idle(subject.probes, subject.probe([Pause(pause.gap_s), pause] * repeats))
+
+
+def _transfer_of_model(subject: ModelSubject) -> Finding:
+    finding = transfer(subject.probes)
+    if not finding.found:
+        return finding
+    runs = subject.with_steps(microbench.with_and_without_copies, subject.seconds / 3)
+    return finding.raced("using the request's tensors in place", *runs)
+
+
+def _transfer_of_log(subject: LogSubject) -> Finding | None:
+    compute_ms = subject.run.reported.get("compute_ms")
+    return transfer_in_log(compute_ms, subject.run.reported) if compute_ms else None
+
+
+def _reshape_of_model(subject: ModelSubject) -> Finding:
+    if len(subject.shapes) < 2:
+        evidence = "The model runs at one static shape. If yours vary, pass them as shapes."
+        return Finding("reshape", "clear", evidence)
+    return reshape(subject.pool.call(microbench.on_new_shapes, subject.shapes, subject.config))
+
+
+IDLE: Check = Check(
+    "idle",
+    {LiveSubject: _idle_of_live, TraceSubject: lambda subject: idle_in(subject.flow.times[INFER])},
+)
+TRANSFER: Check = Check(
+    "transfer", {ModelSubject: _transfer_of_model, LogSubject: _transfer_of_log}
+)
+RESHAPE: Check = Check("reshape", {ModelSubject: _reshape_of_model})

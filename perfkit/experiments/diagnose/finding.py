@@ -1,0 +1,102 @@
+"""`Finding`: one cause, and what checking it showed."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from perfkit import stats
+from perfkit.errors import ConfigError
+from perfkit.results.chart import Chart
+from perfkit.results.run import Run
+from perfkit.tables import Block, Plot, Table, Tabular, interval_note
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MIN_COST = 0.15  # A smaller share of the time is not worth a finding, nor told from noise.
+MIN_GAIN = 1.05
+
+
+@dataclass(frozen=True, repr=False)
+class Finding(Tabular):
+    """One cause, and what checking it showed.
+
+    `cost` is its share of the time named in `cost_of`. Once the remedy has been tried, `verdict`
+    is `confirmed`, `refuted` or `inconclusive`, and `gain` is the speed-up measured. Until then it
+    is `untested`, and `gain` is the most that the remedy could give.
+    """
+
+    cause: str
+    status: Literal["found", "clear", "not checked"]
+    evidence: str
+    advice: str = ""
+    stage: str | None = None
+    cost: float | None = None
+    remedy: str | None = None
+    verdict: Literal["confirmed", "refuted", "inconclusive", "untested"] = "untested"
+    gain: float | None = None
+    interval: stats.Interval | None = None
+    cost_of: str = "the running time"
+    intermittent: bool = False  # It came and went, so it is not what holds the subject back.
+    picture: Chart | Run | None = field(default=None, compare=False)
+
+    @property
+    def found(self) -> bool:
+        return self.status == "found"
+
+    def tried(self, remedy: str, gain: float, interval: stats.Interval | None) -> "Finding":
+        """With the result of applying a remedy and measuring again."""
+        low, high = interval or (0, math.inf)
+        verdict: Any = "refuted" if high < MIN_GAIN else "inconclusive"
+        verdict = "confirmed" if gain >= MIN_GAIN and low > 1 else verdict
+        return dataclasses.replace(
+            self, remedy=remedy, verdict=verdict, gain=gain, interval=interval
+        )
+
+    def raced(self, remedy: str, before: Run, after: Run) -> "Finding":
+        """`tried`, from two runs that took turns."""
+        return self.tried(remedy, *stats.paired_ratio(after.round_rates, before.round_rates))
+
+    @property
+    def result(self) -> str:
+        if self.verdict == "untested":
+            return f"Not tried. It could gain {self.gain:.2f}× at most." if self.gain else ""
+        span = interval_note(self.interval)
+        gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""
+        return f"{self.verdict.title()}: {self.remedy}{gain}."
+
+    def summary(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "picture"}
+
+    def _tables(self) -> list[Table]:
+        cost = "not known" if self.cost is None else f"{self.cost:.0%} of {self.cost_of}"
+        rows = [("Evidence", self.evidence), ("Cost", self.found and cost)]
+        rows += [("Remedy", self.advice), ("Test of the remedy", self.result)]
+        title = self.cause + (f", by {self.stage}" if self.stage else "")
+        return [
+            Table(title + (f": {self.status}" if not self.found else ""), [r for r in rows if r[1]])
+        ]
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), *([Plot(self.plot)] if self.picture else [])]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the evidence."""
+        if isinstance(self.picture, Run):
+            return self.picture.plot("monitor" if self.picture.readings else "latency", ax)
+        if self.picture is None:
+            raise ConfigError(f"There is no picture for {self.cause}: {self.evidence}")
+        return self.picture.plot(ax)
+
+
+def unchecked(cause: str, why: str) -> Finding:
+    return Finding(cause, "not checked", why)
+
+
+def passed(finding: Finding) -> Finding:
+    """The finding as clear, since it could not be reproduced."""
+    evidence = f"{finding.evidence} It had passed when it was measured again."
+    return dataclasses.replace(
+        finding, status="clear", evidence=evidence, advice="", cost=None, gain=None
+    )

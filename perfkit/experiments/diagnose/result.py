@@ -1,0 +1,87 @@
+"""What `diagnose` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perfkit.errors import ConfigError
+from perfkit.experiments.diagnose.checks import check_cause
+from perfkit.experiments.diagnose.finding import Finding, unchecked
+from perfkit.results.run import Run
+from perfkit.results.run_tables import machine_tables
+from perfkit.tables import Block, Table, Tabular, plural
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Tabular):
+    """`findings` holds what was found, the costliest first. `diagnosis["idle"]` is any check."""
+
+    subject: str
+    checks: Sequence[Finding]
+    run: Run | None = None
+    status: str = "ok"
+    notes: Sequence[str] = ()
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = (check for check in self.checks if check.found)
+        return sorted(found, key=lambda finding: (finding.intermittent, -(finding.cost or 0)))
+
+    @property
+    def verdict(self) -> str:
+        causes = ", ".join(finding.cause for finding in self.findings)
+        stopped = " Stopped early." if self.status != "ok" else ""
+        made = sum(check.status != "not checked" for check in self.checks)
+        if causes or not made:
+            return (f"Found: {causes}." if causes else "Nothing could be checked.") + stopped
+        if left := len(self.checks) - made:
+            checks = f"{plural(made, 'check')}"
+            return f"Nothing found in {checks}; {left} could not be made.{stopped}"
+        return f"Nothing found.{stopped}"
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
+    def __getitem__(self, cause: str) -> Finding:
+        name = check_cause(cause)
+        missing = unchecked(name, "It was not asked for.")
+        return next((check for check in self.checks if check.cause == name), missing)
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        return {
+            "subject": self.subject,
+            "status": self.status,
+            "verdict": self.verdict,
+            "fps": self.run and self.run.fps,
+            "findings": [finding.summary() for finding in self.findings],
+            "checked": [check.summary() for check in self.checks if not check.found],
+            "notes": self.notes,
+        }
+
+    def _tables(self) -> list[Table]:
+        rest = sorted((c for c in self.checks if not c.found), key=lambda check: check.status)
+        rows = [(c.cause, c.status, f"{c.evidence} {c.result}".strip()) for c in rest]
+        tables = [Table(f"{self.subject}: {self.verdict}", notes=self.notes)]
+        tables += [table for finding in self.findings for table in finding._tables()]
+        title = "Also checked" if self.findings else "What was checked"
+        return tables + ([Table(title, rows, ("Cause", "Result", "Evidence"))] if rows else [])
+
+    @property
+    def _heading(self) -> str:
+        return "Why it is not faster"
+
+    def _blocks(self) -> list[Block]:
+        title, *rest = self._tables()
+        found = [block for finding in self.findings for block in finding._blocks()]
+        return [title, *found, *rest[len(self.findings) :], *machine_tables(self.run)]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the evidence for the costliest finding, or for the first check that has any."""
+        drawn = [check for check in (*self.findings, *self.checks) if check.picture]
+        if not drawn:
+            raise ConfigError("None of these checks has a picture.")
+        return drawn[0].plot(ax)

@@ -1,0 +1,136 @@
+"""`diagnose`: working out what it was given, and which checks apply."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from perfkit.bench.benchmark import check_callable
+from perfkit.bench.workload import Workload
+from perfkit.config import Config, check_seconds
+from perfkit.errors import ConfigError, ModelError
+from perfkit.experiments.diagnose.checks import CHECKS, check_cause
+from perfkit.experiments.diagnose.finding import Finding, unchecked
+from perfkit.experiments.diagnose.result import Diagnosis
+from perfkit.experiments.diagnose.subjects import (
+    CallableSubject,
+    LogSubject,
+    ModelSubject,
+    RunSubject,
+    Subject,
+    TraceSubject,
+)
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.models import inputs
+from perfkit.models.load import is_function, load_with_config
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
+from perfkit.results.formats.detect import is_record, open_record
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+from perfkit.results.trace import Trace
+from perfkit.storage import PathLike
+
+SECONDS = 8
+SHAPES = 8
+
+
+def diagnose(
+    subject: Any,
+    video: PathLike | None = None,
+    *,
+    causes: str | Iterable[str] | None = None,
+    shapes: Sequence[Any] | None = None,
+    seconds: float | None = None,
+    timeout: float = 600,
+    config: Config | None = None,
+    progress: bool | Listener = False,
+    **settings: Any,
+) -> Diagnosis:
+    """Find out why something is slow, and test the remedies that perfkit can apply.
+
+    `subject` is a model, a callable without arguments, a `Run`, a `Trace`, or the path of a saved
+    run, a log or a stage CSV. For a model, give the `video` and the settings that you run it with
+    (the hint is THROUGHPUT unless you say), and `shapes` if its input's size varies. `causes`
+    limits the checks. `seconds` is the main run's length, 8 by default; the rest scales with it.
+    """
+    listed = [causes] if isinstance(causes, str) else causes or CHECKS
+    wanted = list(dict.fromkeys(map(check_cause, listed)))
+    length = check_seconds("seconds", seconds) or SECONDS
+    check_seconds("timeout", timeout)
+    for_models = {"video": video, "shapes": shapes, "config": config, **settings}
+    if (record := _record(subject)) is not None:
+        if given := [name for name, value in for_models.items() if value is not None]:
+            raise ConfigError(f"{', '.join(given)} cannot apply to what is already recorded.")
+        return _run_checks(record, wanted, ignore_progress)
+    with progress_listener(progress) as on_progress:
+        on_progress(Progress("Watching a run", 0, len(wanted) + 1))
+        if is_function(subject):
+            check_callable(subject, for_models)
+            return _run_checks(CallableSubject(subject, length), wanted, on_progress)
+        if video is not None and not inputs.is_footage(video):
+            raise ConfigError("diagnose reads its video many times. Pass the path of one.")
+        model, asked = load_with_config(subject, config, settings)
+        asked = asked.replace(
+            hint=asked.hint or ("latency" if asked.requests == 1 else "throughput")
+        )
+        varied = _shapes(model, asked, shapes, video)
+        workload = Workload.of(varied[0] if varied else model, asked, video, on_progress)
+        if video:
+            workload.model.require_task()
+        with SessionPool(timeout) as pool:
+            return _run_checks(ModelSubject(workload, varied, length, pool), wanted, on_progress)
+
+
+def _record(subject: Any) -> Subject | None:
+    """The subject, if it is something that was recorded earlier."""
+    if is_record(subject):
+        subject = open_record(subject)
+    if isinstance(subject, Runs):
+        if len(subject) != 1:
+            raise ConfigError(f"These are {len(subject)} runs. Diagnose one, such as runs[0].")
+        subject = subject[0]
+    if isinstance(subject, Run):
+        is_log = subject.origin != "perfkit" and subject.fps
+        return LogSubject(subject) if is_log else RunSubject(subject)
+    return TraceSubject(subject) if isinstance(subject, Trace) else None
+
+
+def _run_checks(subject: Subject, wanted: list[str], on_progress: Listener) -> Diagnosis:
+    made: dict[str, Finding] = {}
+    with contextlib.suppress(KeyboardInterrupt):
+        for cause in sorted(wanted, key=lambda cause: not CHECKS[cause].urgent):
+            on_progress(Progress(f"Checking {cause}", len(made) + 1, len(wanted) + 1))
+            made[cause] = CHECKS[cause](subject)
+    status = "ok" if len(made) == len(wanted) else "interrupted"
+    listed = [made.get(cause) or unchecked(cause, "It was stopped first.") for cause in wanted]
+    name = subject.run.name if subject.run else "The trace"
+    return Diagnosis(name, listed, subject.run, status, subject.notes)
+
+
+def _shapes(model: Model, config: Config, given: Sequence[Any] | None, video: Any) -> list[Model]:
+    """The model at each shape that it will meet. One that is left open will meet any."""
+    if given is not None:
+        if isinstance(given, str) or len(given) < 2 or config.shape:
+            raise ConfigError(
+                "shapes takes a list of two or more, such as ['1,3,224,224', '1,3,256,320'], in "
+                "place of shape."
+            )
+        return list(dict.fromkeys(model.reshape(shape).fixed() for shape in given))
+    if config.shape or video or not any(port.dynamic for port in model.inputs):
+        return []
+    try:
+        usual = model.fixed()
+    except ModelError:
+        usual = model._example()
+    varied = []
+    for step in range(SHAPES):
+        shape = {
+            port.name: [
+                size + 8 * step * (was < 0 and size > 3)
+                for was, size in zip(open_.shape or (-1,) * len(port.dims), port.dims, strict=True)
+            ]
+            for open_, port in zip(model.inputs, usual.inputs, strict=True)
+        }
+        with contextlib.suppress(ModelError):  # Many graphs take only multiples of some size.
+            varied.append(model.reshape(shape))
+    return list(dict.fromkeys(varied))

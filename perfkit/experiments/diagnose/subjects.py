@@ -1,0 +1,155 @@
+"""What can be diagnosed: a model or a callable, which can be run again, or a record of a run."""
+
+import timeit
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from perfkit import runtimes
+from perfkit.bench.benchmark import benchmark, measure
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import ConfigError, PerfkitError
+from perfkit.experiments.diagnose import microbench
+from perfkit.experiments.diagnose.microbench import Pause, Probe
+from perfkit.experiments.interleave import for_seconds
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.models.model import Model
+from perfkit.results.run import Run
+from perfkit.results.trace import Trace
+from perfkit.results.trace_stats import INFER
+
+
+class Subject:
+    """`why_unchecked` is the reason given for a cause that this kind of subject cannot show."""
+
+    run: Run | None = None
+    notes: Sequence[str] = ()
+    why_unchecked = ""
+
+
+class TraceSubject(Subject):
+    why_unchecked = "A trace cannot show it. Diagnose the model itself."
+
+    def __init__(self, trace: Trace) -> None:
+        self.flow = flow = trace.flow
+        if INFER not in flow.times:
+            raise ConfigError(
+                f"The trace has the stages {', '.join(flow.times)}, and none is called infer. Give "
+                "that name to the stage that runs the model."
+            )
+        self.readings, self.notes = trace._readings(flow.origin), flow.notes
+
+
+class LogSubject(Subject):
+    """A run that was read from another tool's log."""
+
+    run: Run
+    why_unchecked = "The log cannot show it. Diagnose the model itself."
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class RunSubject(Subject):
+    run: Run
+    why_unchecked = "A run cannot show it. Diagnose the model itself."
+
+    def __init__(self, run: Run) -> None:
+        if not run.rounds or not len(run.rounds[0].lane):
+            raise ConfigError(f"{run.name} holds no samples to diagnose. {run.error or ''}".strip())
+        if run.load:
+            raise ConfigError("A paced run's samples include waiting. Diagnose one without a rate.")
+        self.run = run
+
+
+class LiveSubject(Subject, ABC):
+    """Making one watches its main run, for `seconds`. Later experiments scale with that."""
+
+    run: Run
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.run = self.watch(seconds)
+
+    @abstractmethod
+    def watch(self, seconds: float) -> Run:
+        """A run from the first call on, with the sensors read."""
+
+    @abstractmethod
+    def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
+        """Time one call after each pause."""
+
+    @cached_property
+    def probes(self) -> list[Probe]:
+        return self.probe(microbench.pauses_to_try(min(6, max(1, round(0.7 * self.seconds)))))
+
+
+class CallableSubject(LiveSubject):
+    why_unchecked = "It cannot be seen from outside a callable. Diagnose the model, or a Trace."
+
+    def __init__(self, function: Callable[[], object], seconds: float) -> None:
+        self._function = function
+        super().__init__(seconds)
+
+    def watch(self, seconds: float) -> Run:
+        run = benchmark(self._function, seconds=seconds, monitor=True)
+        if run.status == "interrupted":
+            raise KeyboardInterrupt
+        return run
+
+    def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
+        return microbench.after_pauses([self._function], pauses)
+
+
+class ModelSubject(LiveSubject):
+    """It runs in a worker. `shapes` holds the model at each shape that it meets, if those vary."""
+
+    def __init__(
+        self, workload: Workload, shapes: Sequence[Model], seconds: float, pool: SessionPool
+    ) -> None:
+        self.workload, self.config, self.shapes, self.pool = workload, workload.config, shapes, pool
+        self.import_s: float | None = None
+        super().__init__(seconds)
+
+    def launch(self, config: Config, **keywords: Any) -> Run:
+        """Measure in a new process, which has loaded no library and no driver."""
+        self.pool.restart()
+        statement = f"import {runtimes.module_of(config.runtime)}"
+        import_s = self.pool.call(timeit.timeit, statement, number=1)
+        self.import_s = self.import_s or import_s  # That of the main run, which comes first.
+        return self.pool.call(measure, self.workload.with_config(config), verify=False, **keywords)
+
+    def race(self, *configs: Config, longer: int = 1) -> list[Run]:
+        """A run of the config as it is, and of each of the others, interleaved."""
+        workloads = [self.workload, *map(self.workload.with_config, configs)]
+        seconds = longer * self.seconds / 4 * len(workloads)
+        outcome = for_seconds([self.pool.model_only(each) for each in workloads], seconds)
+        outcome.check()
+        return outcome.paired()
+
+    def watch(self, seconds: float) -> Run:
+        return self.launch(self.config, seconds=seconds, monitor=True)
+
+    def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
+        return self.with_steps(microbench.after_pauses, pauses)
+
+    def with_steps(self, *arguments: Any) -> Any:
+        return self.pool.call(microbench.with_steps, self.workload, *arguments)
+
+    def config_on(self, device: str) -> Config:
+        return self.config.replace(device=device, streams=None, threads=None, precision=None)
+
+    @cached_property
+    def on_other_devices(self) -> tuple[dict[str, Run], list[str]]:
+        """A launch on each other device that can run the model, and why the rest cannot."""
+        launches, failures = {}, []
+        for device in runtimes.devices(self.config.runtime):
+            if not any(device.answers_to(name) for name in self.run.execution_devices):
+                try:
+                    config = self.config_on(device.name)
+                    launches[device.name] = self.launch(config, seconds=self.seconds / 8)
+                except PerfkitError as error:
+                    failures.append(str(error))
+        return launches, failures

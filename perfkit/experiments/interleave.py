@@ -1,0 +1,157 @@
+"""`interleave`: the one loop that measures candidates against each other.
+
+A machine's speed wanders within seconds. In short, shuffled rounds, that falls on all alike.
+"""
+
+import dataclasses
+import functools
+import random
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from perfkit.child_process import status_of
+from perfkit.errors import PerfkitError
+from perfkit.progress import Listener, Progress, ignore_progress
+from perfkit.results.run import Run
+
+MIN_ROUNDS, ROUND_S = 4, 0.1
+DICE = random.Random()  # Its own, so that a user's seed neither fixes the order nor is used up.
+
+
+@dataclass(eq=False)
+class Candidate:
+    """Something to measure. `measure` gives one round, and `run` joins the rounds so far."""
+
+    measure: Callable[[], Run]
+    run: Run | None = field(default=None, init=False)
+    rounds: list[Run] = field(default_factory=list, init=False)
+    error: PerfkitError | None = field(default=None, init=False)
+
+    def measure_round(self) -> None:
+        """Measure once more. A failure is kept in `error`."""
+        try:
+            self.record(self.measure())
+        except PerfkitError as error:
+            self.fail(error)
+
+    def record(self, run: Run) -> None:
+        if self.run and _identity(self.run) != _identity(run):
+            raise PerfkitError(
+                "The device in use or the model's files changed between rounds. Measure again."
+            )
+        self.run = self.run._joined(run) if self.run else run
+        self.rounds.append(run)
+
+    def fail(self, error: PerfkitError) -> None:
+        self.error = error
+
+    @property
+    def spent_s(self) -> float:
+        return sum(map(time_spent, self.rounds))
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The candidates after `rounds` whole rounds. `interrupted` says that Ctrl-C ended them."""
+
+    candidates: Sequence[Candidate]
+    rounds: int
+    interrupted: bool
+
+    def check(self) -> None:
+        """Pass on a Ctrl-C, for a caller that has no use for a partial result."""
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def paired(self) -> list[Run]:
+        """Each candidate's run over the whole rounds only, so that they pair up round for round."""
+        if not self.rounds:
+            self.check()
+        return _in_series(
+            [functools.reduce(Run._joined, each.rounds[: self.rounds]) for each in self.candidates]
+        )
+
+    def rows(self, placeholders: Sequence[Run]) -> list[Run]:
+        """Each candidate's run with its status. A placeholder stands in where it has none."""
+        runs = []
+        for candidate, placeholder in zip(self.candidates, placeholders, strict=True):
+            run = candidate.run or placeholder
+            if error := candidate.error:
+                run = dataclasses.replace(run, status=status_of(error), error=str(error))
+            elif self.interrupted:
+                run = dataclasses.replace(run, status="interrupted")
+            runs.append(run)
+        return _in_series(runs)
+
+
+def interleave(
+    candidates: Sequence[C],
+    select: Callable[[list[C], int], Sequence[C]],
+    on_progress: Callable[[float], None] = lambda _: None,
+    drop_failed: bool = False,
+) -> Outcome:
+    """Measure the candidates in shuffled rounds, until `select` picks none or Ctrl-C is pressed.
+
+    Args:
+        candidates: What to measure.
+        select: Given those still in and the number of rounds done, it picks those that go on.
+        on_progress: Told the rounds done, with a fraction, before each measurement.
+        drop_failed: Go on without a candidate that fails. Otherwise its error is raised.
+    """
+    alive, done = list(candidates), 0
+    try:
+        while alive := list(select([each for each in alive if not each.error], done)):
+            for place, candidate in enumerate(DICE.sample(alive, len(alive))):
+                on_progress(done + place / len(alive))
+                candidate.measure_round()
+                if candidate.error and not drop_failed:
+                    raise candidate.error
+            done += 1
+    except KeyboardInterrupt:
+        return Outcome(candidates, done, interrupted=True)
+    return Outcome(candidates, done, interrupted=False)
+
+
+def for_seconds(
+    measures: Sequence[Callable[[float], Run]],
+    seconds: float,
+    on_progress: Listener = ignore_progress,
+) -> Outcome:
+    """Interleave for about `seconds` in all. Each measure is given the length of a round."""
+    round_s = min(ROUND_S, seconds / len(measures) / (2 * MIN_ROUNDS))
+    candidates = [Candidate(functools.partial(measure, round_s)) for measure in measures]
+
+    def spent_s() -> float:
+        return sum(each.spent_s for each in candidates)
+
+    return interleave(
+        candidates,
+        lambda alive, done: alive if done < MIN_ROUNDS or spent_s() < seconds else [],
+        lambda _: on_progress(Progress("Measuring in rounds", spent_s(), seconds)),
+    )
+
+
+def for_rounds(measures: Sequence[Callable[[], Run]], count: int) -> list[list[Run]]:
+    """Interleave for `count` rounds, and give each measure's runs. Ctrl-C is passed on."""
+    candidates = [Candidate(measure) for measure in measures]
+    interleave(candidates, lambda alive, done: alive if done < count else []).check()
+    return [each.rounds for each in candidates]
+
+
+def time_spent(run: Run) -> float:
+    """The seconds of measuring that a round cost, warm-up included."""
+    return run.contention.seconds if run.contention and not run.video else run.seconds
+
+
+def _identity(run: Run) -> object:
+    return run.execution_devices, run.model_hash
+
+
+def _in_series(runs: Sequence[Run]) -> list[Run]:
+    series = secrets.token_hex(8)
+    return [dataclasses.replace(run, series=series) for run in runs]

@@ -1,0 +1,118 @@
+"""The real work behind a search: quantising, checking predictions, and measuring."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from perfkit import storage
+from perfkit.bench import quantize
+from perfkit.bench.benchmark import measure
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import ConfigError
+from perfkit.experiments.output_check import predict
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.models import inputs
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress
+from perfkit.results.run import Run
+from perfkit.tasks.predictions import Agreement, Prediction, agreement
+
+
+class Evaluator:
+    """`video` is `None` for a model that takes no pictures."""
+
+    def __init__(
+        self,
+        model: Model,
+        video: Any,
+        goal: str,
+        round_s: float,
+        pool: SessionPool,
+        on_progress: Listener,
+    ) -> None:
+        self._model, self._video, self._goal = model, video, goal
+        self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
+        self._held_out = inputs.spread(model, video)[1] if video else None
+        self._int8: Model | None = None
+        self._expected: list[Prediction] = []
+        self._frames = 0
+        self._model_only: dict[Config, Callable[[float], Run]] = {}
+        self._saved: set[Path] = set()
+        self.quantising_s = self.checking_s = 0.0
+
+    def model(self, config: Config) -> Model:
+        if config.precision != "int8" or self._model.quantized:
+            return self._model
+        if not self._held_out:
+            raise ConfigError("INT8 needs two frames or more: some to calibrate, others to check.")
+        if self._int8 is None:
+            start = time.perf_counter()
+            try:
+                self._int8 = quantize.int8(self._model, self._video, self._on_progress)
+            finally:
+                self.quantising_s += time.perf_counter() - start
+        return self._int8
+
+    def agreement(self, config: Config, as_delivered: bool = False) -> Agreement:
+        """How closely the config's answers follow those of f32 on the CPU.
+
+        `as_delivered` checks it as the user gets it: the saved model, on its second launch.
+        """
+        model = self.saved(config) if as_delivered else self.model(config)
+        start = time.perf_counter()
+        self._on_progress(Progress("Checking answers"))
+        try:
+            reference = Config(config.runtime, "CPU", "throughput", "f32", cache=False)
+            self._expected = self._expected or self._predictions(self._model, reference)
+            if as_delivered:
+                footage = self._video if model.task else None
+                launch = Workload.of(model, config, footage)
+                self._pool.call(measure, launch, first_only=True, verify=False)
+                self.restart()
+            threshold = model.task.threshold if model.task else 0
+            return agreement(self._predictions(model, config), self._expected, threshold)
+        finally:
+            self.checking_s += time.perf_counter() - start
+
+    def _predictions(self, model: Model, config: Config) -> list[Prediction]:
+        return self._pool.call(predict, model, config, self._held_out)
+
+    def measure(self, config: Config) -> Run:
+        """One round of a config, by the goal."""
+        if self._goal != "end-to-end":
+            return self._alone(config, self._round_s)
+        if not self._frames:
+            # All take the same frames: enough that filling and draining the pipeline is a small
+            # part, and a number that every batch divides.
+            first = self._alone(config, self._round_s / 4)
+            wanted = max(2 * self._round_s * (first.fps or 0), 4 * first.obtained.requests)
+            self._frames = 8 * math.ceil(wanted / 8)
+        return self._pool.end_to_end(self._workload(config), self._frames)
+
+    def _workload(self, config: Config) -> Workload:
+        model = self.model(config)
+        return Workload.of(model, config, self._video if model.task else None)
+
+    def _alone(self, config: Config, seconds: float) -> Run:
+        if config not in self._model_only:
+            self._model_only[config] = self._pool.model_only(self._workload(config))
+        return self._model_only[config](seconds)
+
+    def restart(self) -> None:
+        """Later rounds get a new process and new compiles."""
+        self._pool.restart()
+
+    def saved(self, config: Config) -> Model:
+        """The winner's model, in a file that carries its task."""
+        model = self.model(config)
+        if model is self._model:
+            return model
+        key = hashlib.sha256(repr((model.hash, model.task and vars(model.task))).encode())
+        path = storage.home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
+        if path not in self._saved:
+            self._saved.add(model.save(path, fp16=False, overwrite=True))
+        return model._stored_at(path)

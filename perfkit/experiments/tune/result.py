@@ -1,0 +1,136 @@
+"""What `tune` returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perfkit import stats
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import PerfkitError
+from perfkit.experiments.tune.space import SEARCHED
+from perfkit.models.model import Model
+from perfkit.results import metrics
+from perfkit.results.run import Run
+from perfkit.results.run_tables import machine_tables
+from perfkit.results.runs import Runs
+from perfkit.tables import Block, Code, Fold, Plot, Table, Tabular, cell
+from perfkit.tasks.predictions import Agreement
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Tabular):
+    """`best` is the config to use and `model` the model to use it with.
+
+    `speedup` and its 95% `interval` come from a fresh measurement against the plain hint; they
+    are 1 and `None` if the answer is to keep the default. `agreement` is `None` for f32 itself.
+
+    `status` is `failed` if no candidate agreed with f32 and kept to the latency limit. `best` and
+    `model` then still give f32's answers, and are no recommendation.
+    """
+
+    goal: str
+    verdict: str
+    best: Config
+    model: Model
+    speedup: float
+    interval: stats.Interval | None
+    agreement: Agreement | None
+    runs: Runs
+    outcomes: tuple[tuple[Agreement | None, str], ...]  # One for each of `runs`.
+    untried: tuple[tuple[Config, str], ...]
+    seconds: Mapping[str, float]
+    status: str
+    notes: tuple[str, ...]
+    tails_ms: tuple[float, ...] = ()  # One for each of `runs`: what `max_latency_ms` limits.
+
+    @property
+    def winner(self) -> Run | None:
+        """The run of `best`, or `None` if no candidate counts."""
+        runs = (run for run in self.runs if run.config == self.best and self.status != "failed")
+        return next(runs, None)
+
+    def code(self) -> str:
+        """A program that runs the winner with OpenVINO alone."""
+        if not (run := self.winner):
+            raise PerfkitError(f"There is no winner to write code for. {self.verdict}")
+        return Workload.of(self.model, self.best).code(run)
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        rows = zip(self.runs, self.outcomes, strict=True)
+        return {
+            "goal": self.goal,
+            "status": self.status,
+            "verdict": self.verdict,
+            "best": self.best.to_dict() if self.winner else None,
+            "model": str(self.model.path) if self.winner else None,
+            "speedup": self.speedup,
+            "interval": self.interval,
+            "agreement": self.agreement.value if self.agreement else self.winner and 1.0,
+            "agreement_detail": self.agreement and dataclasses.asdict(self.agreement),
+            "trials": [
+                {"config": run.config.to_dict(), **run.summary(), "outcome": outcome}
+                | {"agreement": agreement and agreement.value}
+                for run, (agreement, outcome) in rows
+            ],
+            "untried": [{"config": c.to_dict(), "reason": reason} for c, reason in self.untried],
+            "seconds": dict(self.seconds),
+            "notes": self.notes,
+        }
+
+    def _tables(self) -> list[Table]:
+        spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
+        answer: list[tuple[str, Any]] = [("Answer", self.verdict)]
+        if self.winner:
+            answer += [("Best", self.best), ("Model", self.model.path.name)]
+            answer.append(("Agreement with f32", self.agreement or "it is f32"))
+        answer.append(("Time", spent))
+        rows = [
+            (label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
+            for run, tail, outcome in zip(self.runs, self.tails_ms, self.outcomes, strict=True)
+        ]
+        header = ("Candidate", *metrics.headings(metrics.SPEED), "Tail ms", "Agreement", "Outcome")
+        tail = "The tail is the p99 latency, or the slowest call where there were under 100."
+        drift = "Rows were measured at different times. Only the outcomes compare like with like."
+        tables = [
+            Table(f"Tuning {self.model.name} for {self.goal}", answer, notes=self.notes),
+            Table("Measured", rows, header, [drift, tail]),
+        ]
+        left = [(label_of(config), reason) for config, reason in self.untried]
+        return tables + ([Table("Not measured", left, ("Candidate", "Why"))] if left else [])
+
+    @property
+    def _heading(self) -> str:
+        return "The fastest configuration"
+
+    def _blocks(self) -> list[Block]:
+        code = [Fold("Plain code", [Code(self.code())])] if self.winner else []
+        machine = machine_tables(self.winner or self.runs[0])
+        return [*self._tables(), Plot(self.plot), *code, *machine]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each candidate that was measured."""
+        agreements: list[Any] = [found and found.value for found, _ in self.outcomes]
+        outcomes = [outcome for _, outcome in self.outcomes]
+        return self.runs.to_frame().assign(agreement=agreements, outcome=outcomes)
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the candidates: `tradeoff` (the default), `fps` or `distribution`."""
+        timed = any(run.latency_ms.p50 for run in self.runs)
+        ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+        if self.winner and timed and kind in (None, "tradeoff"):
+            place = 1 + [run.config for run in self.runs].index(self.best)
+            title = f"Number {place} was chosen. Points differ by the machine's drift too"
+            ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
+        return ax
+
+
+def label_of(config: Config) -> str:
+    words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
+    return cell([v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()])

@@ -1,0 +1,92 @@
+"""`tune`: checking its arguments, and starting the search."""
+
+import numbers
+import time
+from typing import Any
+
+from perfkit import runtimes
+from perfkit.config import Config, check_number, check_seconds, values_of
+from perfkit.errors import ConfigError
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.result import Tuning
+from perfkit.experiments.tune.search import Search
+from perfkit.experiments.tune.space import SEARCHED, Space
+from perfkit.experiments.tune.verdict import result_of
+from perfkit.machine import cpu
+from perfkit.models import inputs
+from perfkit.models.load import ModelLike, load_with_config
+from perfkit.progress import Listener, progress_listener
+from perfkit.storage import PathLike
+from perfkit.tasks.base import Task
+from perfkit.video.source import SAMPLE_VIDEO
+
+GOALS = ("latency", "throughput", "end-to-end")
+ROUNDS_IN_A_BUDGET = 300
+
+
+def tune(
+    model: ModelLike,
+    video: PathLike | None = None,
+    goal: str = "throughput",
+    max_latency_ms: float | None = None,
+    budget: float = 60,
+    *,
+    min_agreement: float | None = None,
+    config: Config | None = None,
+    progress: bool | Listener = True,
+    **settings: Any,
+) -> Tuning:
+    """Search for the fastest configuration whose answers agree with f32's.
+
+    `goal` is `latency`, `throughput` (the model alone) or `end-to-end` (`video` to an annotated
+    copy). `max_latency_ms` limits a request's p99. `budget` is the seconds of measuring;
+    compiling, quantising and checking come on top. `min_agreement` is a share (0.95), or decibels
+    for a model that gives images (35). A setting given one value is held, and a list limits the
+    search to its values. Ctrl-C returns what had been measured.
+    """
+    goal = str(goal).lower().replace("_", "-")
+    if goal not in GOALS:
+        raise ConfigError(f"goal is {goal!r}; expected one of {', '.join(GOALS)}.")
+    check_number("max_latency_ms", max_latency_ms)
+    if video is not None and not inputs.is_footage(video):
+        raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
+    budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
+    given = {name: settings.pop(name, None) for name in SEARCHED}
+    loaded, base = load_with_config(model, config, settings)
+    allowed = {
+        name: [getattr(base.replace(**{name: value}), name) for value in values_of(name, values)]
+        for name in SEARCHED
+        if (values := getattr(base, name) if given[name] is None else given[name]) is not None
+    }
+    pictures = len(loaded.inputs) == 1 and len(loaded.inputs[0].dims) == 4
+    footage = video or (SAMPLE_VIDEO if pictures else None)
+    size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
+    settled = loaded.fixed(base.replace(batch=None), size)
+    if settled.inputs != loaded.inputs and not base.shape:  # `best` must work on the same file.
+        base = base.replace(shape={port.name: port.dims for port in settled.inputs})
+    loaded = settled
+    if goal == "end-to-end":
+        loaded.require_task()
+    footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
+    threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
+    space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
+    round_s = min(1.0, max(0.02, budget / ROUNDS_IN_A_BUDGET))
+    with SessionPool() as pool, progress_listener(progress) as on_progress:
+        evaluator = Evaluator(loaded, footage, goal, round_s, pool, on_progress)
+        search = Search(space, evaluator, goal, max_latency_ms, budget, threshold, on_progress)
+        if footage and not video:
+            search.notes.append("No video was given, so the sample clip stood in for yours.")
+        search.run()
+        winner = evaluator.saved(search.winner.config) if search.winner.eligible else loaded
+    apart = {"quantising": evaluator.quantising_s, "checking": evaluator.checking_s}
+    times = {"measuring": search.race.spent_s, **apart}
+    times["compiling"] = max(0.0, time.perf_counter() - began - sum(times.values()))
+    return result_of(search, winner, times)
+
+
+def _threshold(given: Any, usual: float) -> float:
+    most, kind = (1, "a share from 0 to 1") if usual <= 1 else (99, "a PSNR in decibels")
+    if given is not None and not (isinstance(given, numbers.Real) and 0 <= float(given) <= most):
+        raise ConfigError(f"min_agreement is {given!r}; expected {kind}, such as {usual:g}.")
+    return usual if given is None else float(given)

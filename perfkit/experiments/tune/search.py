@@ -1,0 +1,179 @@
+"""The tuner's plan: which settings are raced, in which order, and the final."""
+
+from collections.abc import Callable, Iterable
+
+from perfkit import stats
+from perfkit.config import Config
+from perfkit.errors import PerfkitError
+from perfkit.experiments.interleave import interleave
+from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.racing import WORTH_IT, Race, Trial
+from perfkit.experiments.tune.space import Space
+from perfkit.progress import Listener, Progress
+from perfkit.results.run import Run
+
+FINAL_ROUNDS = 5  # With fewer, the interval is too wide to confirm even a large gain.
+MAX_FINAL_ROUNDS = 20
+
+
+class Search:
+    """One setting after another, each in a race of its own, and then a fresh final."""
+
+    def __init__(
+        self,
+        space: Space,
+        evaluator: Evaluator,
+        goal: str,
+        limit_ms: float | None,
+        budget: float,
+        threshold: float,
+        on_progress: Listener,
+    ) -> None:
+        self._space, self._evaluator, self._on_progress = space, evaluator, on_progress
+        self.goal, self.limit_ms, self.budget, self.threshold = goal, limit_ms, budget, threshold
+        self._phase = "Measuring the default"
+        self.race = Race(self._measure, goal, limit_ms)
+        self.default = self.winner = self.race.enter(space.default)
+        self.trials = [self.default]
+        self.final: tuple[Trial, float, stats.Interval | None] | None = None
+        self.leader: Trial | None = None  # The best of the search, before the final.
+        self.notes: list[str] = []
+        self.interrupted = False
+
+    def _measure(self, config: Config) -> Run:
+        self._on_progress(Progress(self._phase, self.race.spent_s, self.budget))
+        return self._evaluator.measure(config)
+
+    def run(self) -> None:
+        self.default.measure_round()
+        if self.default.error:
+            raise self.default.error
+        try:
+            self.leader = leader = self._leader()
+            if leader and leader is not self.default:
+                self._confirm(leader)
+            self._check_winner()
+        except KeyboardInterrupt:
+            self.interrupted, self.winner = True, self.default
+
+    def _check_winner(self) -> None:
+        """Check it in a new process, with the model's file and the cache that the user will get."""
+        for trial in dict.fromkeys([self.winner, self.default]):
+            self.winner = trial
+            if trial.eligible and not (trial is self.default and self.default_is_f32):
+                self._check(trial, as_delivered=True)
+            if trial.eligible:
+                return
+
+    @property
+    def default_is_f32(self) -> bool:
+        """Whether the default is the reference that agreement is measured against."""
+        got = self.default.run and self.default.run.obtained
+        return bool(
+            got and (got.execution_devices, got.precision, got.batch) == (("CPU",), "f32", 1)
+        )
+
+    def _until(self, share: float) -> Callable[[float], float]:
+        """The end of a race: its share of the budget, or sooner if the final needs the time."""
+
+        def until_s(round_s: float) -> float:
+            # A first round, with its warm-up, costs about two.
+            final_s = (FINAL_ROUNDS + 1) * (round_s + self.default.cost_s)
+            return min(share * self.budget, self.budget - final_s)
+
+        return until_s
+
+    def _leader(self) -> Trial | None:
+        assert self.default.run
+        got, race, budget = self.default.run.obtained, self.race, self.budget
+        if not self.default_is_f32:
+            self._check(self.default)
+        families = self._enter(self._space.families(got.device or "", got.precision))
+        for trial in families:
+            if race.spent_s + 2 * self.default.cost_s < 0.3 * budget:
+                self._check(trial)
+        self._phase = "Devices and precisions"
+        checked = [trial for trial in families if trial.agreement]
+        entrants = [trial for trial in (self.default, *checked) if trial.eligible]
+        # A family that is over the limit under this hint may well be under it with another.
+        first_round_s = min(0.3 * budget, race.spent_s + 1.5 * len(entrants) * self.default.cost_s)
+
+        def until_s(round_s: float) -> float:  # The largest gains lie here, so each gets a round.
+            return max(first_round_s, self._until(0.3)(round_s))
+
+        ahead = race.run(entrants, 8, until_s, limited=False) if entrants else []
+        if not ahead:
+            return None
+        self._phase = "Streams, threads and requests"
+        best_on = {t.run.obtained.device: t for t in reversed(ahead) if t.run}
+        entrants = list(reversed(best_on.values())) if len(best_on) > 1 else ahead[:1]
+        for device, family in best_on.items():
+            entrants += self._enter(self._space.layouts(family.config, device or ""), family)
+        close = race.run(entrants, 8, self._until(0.5))
+        if not close:
+            return None
+        self._phase = "Batches"
+        batched = self._enter(self._space.batches(close[0].config), close[0])
+        finalists = race.run([close[0], *batched], 6, self._until(0.65))[:2]
+        self._phase = "The closest"
+        finalists = list(dict.fromkeys([ahead[0], *close[:2], *finalists]))
+        if len(finalists) > 1:
+            finalists = race.run(finalists, 16, self._until(0.82))
+        return next((trial for trial in finalists if trial.eligible), None)
+
+    def _enter(self, configs: Iterable[Config], family: Trial | None = None) -> list[Trial]:
+        """New trials. Within a family, settings change the speed and not the answers."""
+        known = {trial.config for trial in self.trials}
+        new = [
+            self.race.enter(c, agreement=family and family.agreement)
+            for c in configs
+            if c not in known
+        ]
+        self.trials += new
+        return new
+
+    def _check(self, trial: Trial, as_delivered: bool = False) -> None:
+        try:
+            trial.agreement = found = self._evaluator.agreement(trial.config, as_delivered)
+        except PerfkitError as error:
+            return trial.fail(error)
+        if found.value is None:
+            got = trial.run.obtained.precision if trial.run else trial.config.precision
+            # Keeping the device's own precision recommends nothing new.
+            own = trial is self.default and trial.config.precision is None
+            if got != "f32" and not own:
+                trial.rule_out("could not be checked: f32 finds nothing in this video")
+        elif found.value < self.threshold:
+            trial.rule_out(
+                "does not agree closely enough" + (" in a new process" if as_delivered else "")
+            )
+        return None
+
+    def _confirm(self, leader: Trial) -> None:
+        """The search picked the luckiest of the best, so its figures flatter. Measure again."""
+        self._phase = "The leader against the default"
+        self._evaluator.restart()
+        pair = [self.race.enter(t.config, cost_s=t.cost_s) for t in (leader, self.default)]
+
+        def select(alive: list[Trial], done: int) -> list[Trial]:
+            # A first round, with its warm-up, costs about two.
+            round_s = sum(trial.cost_s for trial in pair) * (1 if done else 2)
+            in_budget = self.race.spent_s + round_s <= self.budget
+            return alive if len(alive) == 2 and done < MAX_FINAL_ROUNDS and in_budget else []
+
+        interleave(pair, select, drop_failed=True).check()
+        for trial, again in zip((leader, self.default), pair, strict=True):
+            if again.error:
+                trial.fail(again.error)
+        if len(pair[0].scores) >= 2 and all(trial.eligible for trial in pair):
+            for trial, again in zip((leader, self.default), pair, strict=True):
+                trial.run, trial.latencies_ms = again.run, again.latencies_ms
+            self.final = leader, *stats.paired_ratio(pair[0].scores, pair[1].scores)
+        _, ratio, bounds = self.final or (None, 1.0, None)
+        surely = bounds is not None and bounds[0] > 1 and ratio >= WORTH_IT
+        if not self.default.eligible:
+            self.winner = leader
+        elif not self.race.within_limit(self.default):
+            self.winner = min(self.default, leader, key=lambda trial: trial.tail_ms)
+        elif surely and self.race.within_limit(leader):
+            self.winner = leader

@@ -1,0 +1,1 @@
+"""The same model or function, measured in several Python environments."""

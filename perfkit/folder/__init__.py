@@ -1,0 +1,1 @@
+"""Every video of a folder, here or on a cluster."""

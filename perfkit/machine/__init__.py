@@ -1,0 +1,1 @@
+"""The computer itself: its cores, its sensors, and what a run records of it."""

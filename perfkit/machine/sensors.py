@@ -1,0 +1,142 @@
+"""Reading the machine. A reader returns what it can read, and leaves out the rest."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from perfkit.machine import cpu
+
+Values = dict[str, float]
+
+_UNREADABLE = (OSError, ValueError, KeyError, AttributeError, NotImplementedError, psutil.Error)
+_CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
+# NVML's bits for why clocks are held down. Being idle is no such reason.
+_THROTTLES = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "temperature (driver)",
+    0x40: "temperature (hardware)",
+    0x80: "power brake",
+}
+
+
+class Load:
+    """Who used the cores since the last reading."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._root, self._process = root, psutil.Process()
+        self._last, self._times = self._counters(), cpu.CpuTimes.now()
+
+    def _counters(self) -> Values:
+        found = {"wall": time.perf_counter()}
+        for name in ("sys/fs/cgroup/cpu.stat", "sys/fs/cgroup/cpu/cpu.stat"):
+            with contextlib.suppress(*_UNREADABLE):
+                stat = dict(line.split() for line in (self._root / name).read_text().splitlines())
+                found |= {key: float(stat[key]) for key in ("nr_periods", "nr_throttled")}
+        with contextlib.suppress(*_UNREADABLE):
+            if files := list(self._root.glob("proc/self/task/*/schedstat")):
+                # Nanoseconds on a core, and waiting for one.
+                found["ready"] = sum(sum(map(int, f.read_bytes().split()[:2])) for f in files) / 1e9
+        return found
+
+    def __call__(self) -> Values:
+        now, before = self._counters(), self._last
+        self._last = now
+        since = {key: value - before[key] for key, value in now.items() if key in before}
+        earlier, self._times = self._times, cpu.CpuTimes.now()
+        values = self._times.shares_since(earlier) | {"reference_ms": cpu.reference_ms()}
+        if since.get("nr_periods"):
+            values["cpu_throttled"] = 100 * since["nr_throttled"] / since["nr_periods"]
+        if since.get("ready", 0) > 0:  # It falls when a thread ends.
+            values["threads_ready"] = since["ready"] / since["wall"]
+        values["memory_mib"] = self._process.memory_info().rss / 2**20
+        return values
+
+
+def clock_and_temperature() -> Values:
+    values = {}
+    with contextlib.suppress(*_UNREADABLE):
+        # With no range, as in a virtual machine, the figure is the nominal clock and no reading.
+        if (clock := psutil.cpu_freq()) and clock.current and clock.min:
+            values["cpu_mhz"] = float(clock.current)
+    with contextlib.suppress(*_UNREADABLE):
+        chips = psutil.sensors_temperatures()  # type: ignore[attr-defined]
+        values["cpu_celsius"] = max(probe.current for c in _CHIPS for probe in chips.get(c, ()))
+    return values
+
+
+class SysfsGPU:
+    """The load of a Jetson's GPU, and the load and clock of an Intel one, under Linux."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        def first(*patterns: str) -> Path | None:
+            return next((file for p in patterns for file in sorted(root.glob(p))), None)
+
+        card = "sys/class/drm/card[0-9]"
+        self._load = first("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
+        self._clock = first(f"{card}/gt_act_freq_mhz", f"{card}/device/tile0/gt0/freq0/act_freq")
+        self._asleep = first(
+            f"{card}/power/rc6_residency_ms", f"{card}/device/tile0/gt0/gtidle/idle_residency_ms"
+        )
+        self._last: tuple[float, float] | None = None
+        self()
+
+    def __call__(self) -> Values:
+        values = {}
+        with contextlib.suppress(*_UNREADABLE):
+            if self._load:
+                values["gpu_busy"] = int(self._load.read_text()) / 10  # It counts thousandths.
+            if self._clock:
+                values["gpu_mhz"] = float(self._clock.read_text())
+            if self._asleep:  # Intel's driver tells any user only how long the GPU has slept.
+                before = self._last
+                self._last = now = time.perf_counter(), int(self._asleep.read_text()) / 1e3
+                if before:
+                    slept = (now[1] - before[1]) / (now[0] - before[0])
+                    values["gpu_busy"] = 100 * min(1.0, max(0.0, 1 - slept))
+        return values
+
+
+class NvidiaGPU:
+    """The busiest NVIDIA GPU, through NVML."""
+
+    def __init__(self) -> None:
+        self.reasons: dict[str, None] = {}
+        self._handles: Iterable[Any] = ()
+        with contextlib.suppress(ImportError):
+            import pynvml
+
+            self._nvml = pynvml
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                count = pynvml.nvmlDeviceGetCount()
+                self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(count)]
+
+    def __call__(self) -> Values:
+        found = [self._read(handle) for handle in self._handles]
+        values = max(found, key=lambda values: values.get("gpu_busy", 0), default={})
+        bits = int(values.pop("held", 0))
+        self.reasons |= {reason: None for bit, reason in _THROTTLES.items() if bits & bit}
+        return values
+
+    def _read(self, gpu: Any) -> Values:
+        nvml, values = self._nvml, {}
+        for name, read in {
+            "gpu_busy": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+            "gpu_mhz": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
+            "gpu_celsius": lambda: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
+            "gpu_watts": lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1e3,
+            "held": lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
+        }.items():
+            with contextlib.suppress(nvml.NVMLError):  # Each model of GPU lacks some.
+                values[name] = float(read())
+        return values
+
+    def close(self) -> None:
+        if self._handles:
+            self._handles = ()
+            self._nvml.nvmlShutdown()

@@ -1,0 +1,136 @@
+"""Fetching files into perfkit's home. What is there already needs no network."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from perfkit import storage
+from perfkit.errors import DownloadError, ModelError, short_message
+from perfkit.models import files
+from perfkit.progress import Bar
+
+_REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
+
+
+class CalmBar(Bar):
+    """Plain text, twice a second at most, and only if the download lasts over a second."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options = {k: options[k] for k in ("desc", "total", "initial") if k in options}
+        pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
+        options |= {"unit": "B", "unit_scale": True, "mininterval": pause, "delay": 1}
+        super().__init__(*args, **{**options, "leave": False})
+
+
+def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
+    """Fetch an address or an `hf:` reference, unless `target` is there with the right checksum.
+
+    A file with that checksum in the folder PERFKIT_MODELS is copied instead.
+    """
+    if target.is_file() and (sha256 is None or files.sha256(target) == sha256):
+        return target
+    if sha256 and (local := _in_models_folder(sha256, target.name)):
+        with storage.writing(target) as draft:
+            shutil.copyfile(local, draft)
+        return target
+    address = _address(source)
+    if os.environ.get("PERFKIT_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
+        folder = ", or anywhere in the folder PERFKIT_MODELS" if sha256 else ""
+        raise DownloadError(
+            f"Could not download {target.name}: PERFKIT_OFFLINE is set. Unset it, or save "
+            f"{address} as {target}{folder}"
+        )
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as folder:
+            draft = _download(source, Path(folder), target.name)
+            if what := files.failed_download(draft):
+                raise ValueError(f"what came is {what.partition('.')[0]}")
+            if sha256 and files.sha256(draft) != sha256:
+                raise ValueError(f"what came does not have the SHA-256 checksum {sha256}")
+            storage.commit(draft, target)
+    except Exception as error:  # The HTTP libraries share no base class.
+        raise DownloadError(
+            f"Could not download {target.name}: {short_message(error.__cause__ or error)}. "
+            "Check the "
+            f"name, the network and the disk. To do it by hand, save {address} as {target}"
+        ) from error
+    return target
+
+
+def fetch_reference(reference: str) -> Path:
+    """Fetch `hf:owner/repo/file[@revision]`, and the files that hold its weights."""
+    repo, name, revision = _parse(reference)
+    files.check_suffix(name)
+    root = storage.home() / "hub" / repo / revision
+    path = fetch(reference, root / name)
+    for weights in files.weight_files(path):
+        fetch(f"hf:{repo}/{Path(os.path.relpath(weights, root)).as_posix()}@{revision}", weights)
+    return path
+
+
+def _in_models_folder(sha256: str, name: str) -> Path | None:
+    """The file with this checksum, under any name. Those of the expected kind are tried first."""
+    if not (chosen := os.environ.get("PERFKIT_MODELS")):
+        return None
+    if not (folder := storage.absolute(chosen)).is_dir():
+        raise ModelError(f"PERFKIT_MODELS is {chosen}, which is not a folder. Mend or unset it.")
+    suffix = Path(name).suffix
+    for path in sorted(folder.rglob("*"), key=lambda p: (p.name != name, p.suffix != suffix)):
+        with contextlib.suppress(OSError):
+            if path.is_file() and files.sha256(path) == sha256:
+                return path
+    return None
+
+
+def _parse(reference: str) -> tuple[str, str, str]:
+    match = _REFERENCE.fullmatch(reference)
+    if not match or {"", ".", ".."} & {*f"{match[1]}/{match[2]}".split("/"), match[3]}:
+        raise ModelError(
+            f"{reference} is not a whole reference. Expected hf:owner/repo/file, such as "
+            "hf:owner/repo/model.onnx, with @revision after it if you wish."
+        )
+    return match[1], match[2], match[3] or "main"
+
+
+def _address(source: str) -> str:
+    if not source.startswith("hf:"):
+        return source
+    repo, name, revision = _parse(source)
+    return f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
+
+
+def _download(source: str, folder: Path, name: str) -> Path:
+    if source.startswith("hf:"):
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        from huggingface_hub import hf_hub_download
+
+        repo, file, revision = _parse(source)
+        options: dict[str, Any] = {"revision": revision, "local_dir": folder, "tqdm_class": CalmBar}
+        return Path(hf_hub_download(repo, file, **options))
+    import pooch
+
+    with CalmBar(desc=name) as bar:
+        pooch.HTTPDownloader(progressbar=_Quietly(bar), timeout=30)(source, folder / name, None)
+    return folder / name
+
+
+class _Quietly:
+    """The progress bar that pooch expects. Its final reset and refill would flicker."""
+
+    def __init__(self, bar: CalmBar) -> None:
+        self._bar, self.total = bar, 0
+
+    def update(self, count: int) -> None:
+        self._bar.total = self.total or None
+        self._bar.update(count)
+
+    def reset(self) -> None:
+        self._bar.close()
+
+    close = reset

@@ -1,0 +1,139 @@
+"""From whatever names a model to a `Model`."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeGuard
+
+import openvino as ov
+
+from perfkit import artifacts, storage
+from perfkit.config import Config, merge
+from perfkit.errors import ConfigError, ModelError, did_you_mean
+from perfkit.models import catalog, download, files, ir, shapes, torch_module
+from perfkit.models.model import Model
+from perfkit.tasks.base import SETTINGS, Task
+
+ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
+
+TASK_KEYWORDS = ("task", *SETTINGS)
+
+
+def load_model(
+    model: ModelLike,
+    *,
+    shape: Any = None,
+    batch: int | None = None,
+    task: Task | type[Task] | str | None = None,
+    **task_settings: Any,
+) -> Model:
+    """Load a catalog name, a file, `hf:owner/repo/file`, an `ov.Model`, or a PyTorch module or
+    exported program. A module needs its `shape`.
+
+    `task`, `color`, `mean`, `scale`, `resize`, `labels` and `threshold` override perfkit's guesses.
+    """
+    if torch_module.is_one(model):
+        model = _of_module(model, shape)
+    loaded = model if isinstance(model, Model) else _load(model)
+    if shape is not None or batch is not None:
+        loaded = loaded.reshape(shape, batch=batch)
+    if task is not None or task_settings:
+        loaded = loaded.with_task(task, **task_settings)
+    return loaded
+
+
+def load_with_config(
+    model: ModelLike, config: Any, settings: dict[str, Any]
+) -> tuple[Model, Config]:
+    """Share out a call's keywords between the config and the model's task."""
+    for_task = {name: settings[name] for name in TASK_KEYWORDS if settings.get(name) is not None}
+    merged = merge(config, {k: v for k, v in settings.items() if k not in TASK_KEYWORDS})
+    if torch_module.is_one(model):
+        model = _of_module(model, settings.get("shape") or merged.shape)
+    return load_model(model, **for_task), merged
+
+
+def is_function(thing: object) -> TypeGuard[Callable[[], object]]:
+    """Whether it is a callable to time as it is. A PyTorch module can be called, but is a model."""
+    return callable(thing) and not torch_module.is_one(thing)
+
+
+def _of_module(module: Any, shape: Any) -> Model:
+    name = type(module).__name__
+    path, inputs, count = torch_module.keep(module, shape)
+    inputs = shapes.wanted(name, inputs, None, None)
+    return Model(
+        name, name, (path,), inputs, torch_module.outputs_of(path, inputs, name), count, {}
+    )
+
+
+def _load(source: object) -> Model:
+    if isinstance(source, ov.Model):
+        return _read(_keep(source), source.get_friendly_name())
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(
+            f"The model is a {type(source).__name__}; expected a catalog name, a path, "
+            "hf:owner/repo/file, an openvino.Model or a PyTorch module."
+        )
+    if isinstance(source, str) and source.startswith("hf:"):
+        return _read(download.fetch_reference(source), source=source)
+    name = str(source).lower()
+    if isinstance(source, str) and (entry := catalog.CATALOG.get(name)):
+        model = dataclasses.replace(_read(catalog.fetch(name), name, name), _usual_size=entry.size)
+        return model.with_task(entry.task, **entry.settings)
+    path = storage.absolute(source)
+    if os.path.isdir(path):  # Exporters often write a folder with one model in it.
+        inside = sorted(f for f in path.iterdir() if f.suffix.lower() in files.SUFFIXES)
+        if len(inside) != 1:
+            listed = ", ".join(file.name for file in inside[:8]) or "no model file"
+            raise ModelError(f"{source} is a folder that holds {listed}. Name the file to load.")
+        path = inside[0]
+    if not os.path.exists(path):
+        near = [file.name for suffix in files.SUFFIXES for file in path.parent.glob(f"*{suffix}")]
+        guess = did_you_mean(path.name, near) or did_you_mean(name, catalog.CATALOG)
+        raise ModelError(
+            f"There is no file {source}, and no such model in the catalog."
+            f"{guess} The catalog has {', '.join(catalog.CATALOG)}. "
+            "For the Hugging Face hub, write hf:owner/repo/file."
+        )
+    return _read(path)
+
+
+def _read(path: Path, name: str | None = None, source: str | None = None) -> Model:
+    name = name or path.stem
+    found = files.files_of(path)
+    graph = ir.read(path)
+    inputs = shapes.wanted(name, ir.ports(graph.inputs, "input"), None, None)
+    ir.reshape(graph, inputs, name)
+    outputs = ir.ports(graph.outputs, "output")
+    count, metadata = ir.parameter_count(graph), ir.metadata(graph, path)
+    model = Model(name, source or path.name, found, inputs, outputs, count, metadata)
+    if graph.has_rt_info(["perfkit", "task"]):
+        with contextlib.suppress(ValueError, TypeError, ConfigError):
+            return model.with_task(**json.loads(graph.get_rt_info(["perfkit", "task"]).astype(str)))
+    return model
+
+
+def _keep(graph: ov.Model) -> Path:
+    """Write a model from memory to perfkit's home, unchanged, so that workers can read it."""
+    try:
+        storage.home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=storage.home()) as drafts:
+            ov.save_model(graph, Path(drafts, "model.xml"), compress_to_fp16=False)
+            saved = sorted(Path(drafts).iterdir())
+
+            def move_in(folder: Path) -> None:
+                for file in saved:
+                    shutil.move(file, folder)
+
+            return artifacts.cached("from-memory", files.content_hash(saved), move_in) / "model.xml"
+    except (OSError, RuntimeError) as error:
+        raise ModelError(
+            f"Cannot keep the model in {storage.home()}: {error}. Set PERFKIT_HOME to a folder "
+            "with room."
+        ) from error

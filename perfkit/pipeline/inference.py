@@ -1,0 +1,168 @@
+"""Frames in, results out, in order: the part that `stream` and `run_video` share."""
+
+import contextlib
+import math
+import queue
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from perfkit import runtimes
+from perfkit.bench import loops
+from perfkit.bench.compiled import Compiled, check_batch, open_session
+from perfkit.bench.loops import Clock
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import ConfigError, DeviceError, warn
+from perfkit.models.model import Model
+from perfkit.pipeline.frame_queue import Job
+from perfkit.pipeline.reader_group import ReaderGroup
+from perfkit.pipeline.threads import POLL_S
+from perfkit.progress import Listener, Progress, ignore_progress
+from perfkit.results.samples import Samples
+from perfkit.tasks import raw_outputs
+from perfkit.tasks.base import Task
+from perfkit.tasks.preprocess import View
+from perfkit.tensors import Array
+
+LIVE_BATCH_WAIT_MS = 20
+MAX_SPARES = 4
+
+
+@dataclass
+class _Batch:
+    jobs: list[Job]
+    request: int
+    start: float
+    end: float = 0.0
+    outputs: "queue.SimpleQueue[list[Array]]" = field(default_factory=queue.SimpleQueue)
+
+
+class Engine:
+    """One compiled model beside open sources. `jobs` may be called once."""
+
+    def __init__(
+        self,
+        readers: ReaderGroup,
+        model: Model,
+        config: Config,
+        batch_wait_ms: float | None,
+        clock: Clock,
+        on_progress: Listener = ignore_progress,
+    ) -> None:
+        self.readers, self._clock = readers, clock
+        if batch_wait_ms is None and readers.live:
+            batch_wait_ms = LIVE_BATCH_WAIT_MS
+        self._batch_wait_s = None if batch_wait_ms is None else batch_wait_ms / 1e3
+        first, source = readers.lead.first, readers.lead.source
+        assert first and source
+        size = (first.width, first.height)
+        model = Workload.for_video(model, config, source.again, size, on_progress).model
+        on_progress(Progress("Compiling"))
+        self.task: Task = model.require_task()
+        self._shape = tuple(model.inputs[0].size_of(axis) for axis in "HWC")
+        self.notes: list[str] = []
+        config = config.replace(hint=config.hint or "throughput")
+        if readers.live:
+            config = runtimes.adapter(config.runtime).for_uneven_load(config)
+        self.compiled: Compiled = open_session(model, config, True, clock)
+        self.warm_up: Samples | None = None
+        with contextlib.ExitStack() as on_error:
+            session = on_error.enter_context(self.compiled.session)
+            check_batch(self.compiled, True)
+            if readers.live:  # A slow first inference would cost frames, and a spare request age.
+                loop = loops.loop_for(session, clock)
+                loops.first_call(loop)
+                loop.run(-math.inf)
+                loop.drain()
+                self.warm_up = loop.recorder.samples()
+                session.check_cache()  # A camera's run ends with Ctrl-C, which cannot wait for it.
+            elif config.hint != "latency" and not config.requests and not model._stateful:
+                session.add_spares(min(session.requests, MAX_SPARES))
+            on_error.pop_all()
+
+    def jobs(self) -> Iterator[Job]:
+        """Start the stages."""
+        self.readers.start(self._prepare)
+        requests = self.compiled.session.requests
+        # If whoever takes the results is the slow one, live frames must be dropped, not queued.
+        depth = max(1, requests - 1) if self.readers.live else requests + 2
+        return self._decoded(self.readers.thread_group.ahead("infer", self._submitted(), depth))
+
+    def _prepare(self, job: Job) -> None:
+        start, task, shape = self._clock(), self.task, self._shape
+        job.view = View.of(job.frame, shape[1], shape[0], task.resize)
+        pixels = np.asarray(task.prepare(job.view))
+        if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
+            raise ConfigError(
+                f"{task.name}.prepare gave {pixels.dtype} {pixels.shape}; expected uint8 "
+                f"{shape}. Normalise with the task's mean and scale."
+            )
+        job.pixels, job.spans["preprocess"] = np.atleast_3d(pixels), (start, self._clock())
+
+    def _submitted(self) -> Iterator[_Batch]:
+        clock, session, stateful = self._clock, self.compiled.session, self.compiled.model._stateful
+
+        def finished(batch: _Batch) -> None:
+            batch.end = clock()
+            batch.outputs.put(session.outputs(batch.request))  # Before the next overwrites them.
+
+        session.on_done(finished)
+        while True:
+            request = session.acquire()  # Only then is a frame taken, so that it is the newest.
+            (buffer,) = session.inputs(request)
+            if not (group := self._filled(buffer)):
+                return session.wait()
+            if stateful:
+                session.use_state(group[0].source)
+            batch = _Batch(group, request, clock())
+            session.submit(batch)
+            yield batch
+
+    def _filled(self, buffer: Array) -> list[Job]:
+        """Take frames until the batch is full, or has waited long enough."""
+        group: list[Job] = []
+        deadline = timeout = None
+        while len(group) < len(buffer) and (job := self.readers.frame_queue.take(timeout)):
+            if self._batch_wait_s is not None and deadline is None:
+                deadline = self._clock() + self._batch_wait_s
+            if job.pixels is None:  # A live frame is prepared only once it will not be dropped.
+                self._prepare(job)
+            buffer[len(group)], job.pixels = job.pixels, None
+            group.append(job)
+            timeout = None if deadline is None else max(0.0, deadline - self._clock())
+        if group:
+            buffer[len(group) :] = 0
+        return group
+
+    def _outputs_of(self, batch: _Batch) -> list[Array]:
+        """Wait for a batch. A request that fails calls nothing, so a slow one has to be asked."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self.readers.thread_group.take(batch.outputs, POLL_S)
+            try:
+                self.compiled.session.raise_if_failed(batch.request)
+            except DeviceError as error:
+                if batch.outputs.empty():  # Or else the request has gone on to a later batch.
+                    job = batch.jobs[0]
+                    where = f"Frame {job.frame.index} of {self.readers.readers[job.source].name}"
+                    raise DeviceError(f"{where} ended the run. {error}") from error
+
+    def _decoded(self, batches: Iterable[_Batch]) -> Iterator[Job]:
+        clock = self._clock
+        for count, batch in enumerate(batches):
+            raw = self._outputs_of(batch)
+            start = clock()
+            # Searching large outputs for NaN costs as much as reading them.
+            if count % 16 == 0 and not self.notes and raw_outputs.has_nan(raw):
+                self.notes.append(warn(raw_outputs.NAN_WARNING))
+            parts = raw_outputs.split(raw, self.compiled.batch)
+            for job, own in zip(batch.jobs, parts, strict=False):
+                assert job.view
+                job.value = self.task.decode(own, job.view)
+                job.request = batch.request
+                job.spans |= {"infer": (batch.start, batch.end), "postprocess": (start, clock())}
+                yield job
+                start = clock()
+            batch.jobs = []  # The runtime keeps its last token until the request is used again.

@@ -1,0 +1,158 @@
+"""`stream` and `run_video`."""
+
+import atexit
+import contextlib
+import time
+from collections.abc import Generator
+from typing import Any
+
+from perfkit.bench import loops
+from perfkit.bench.loops import Clock
+from perfkit.config import Config, check_count, check_number
+from perfkit.errors import VideoError
+from perfkit.machine.cpu import CpuTimes
+from perfkit.machine.monitor import Monitor
+from perfkit.models.catalog import DETECTOR
+from perfkit.models.load import ModelLike, load_with_config
+from perfkit.pipeline.frame_queue import Result
+from perfkit.pipeline.inference import Engine
+from perfkit.pipeline.reader_group import ReaderGroup
+from perfkit.pipeline.sink import Sink
+from perfkit.pipeline.writers import Writers
+from perfkit.progress import Listener, Progress, progress_listener
+from perfkit.results.contention import Contention
+from perfkit.results.run import Run
+from perfkit.results.samples import Samples
+from perfkit.storage import PathLike
+from perfkit.tensors import MAX_SIDE
+from perfkit.video.source import SAMPLE_VIDEO, SourceLike
+
+PROGRESS_EVERY_S = 0.25
+
+
+def stream(
+    source: SourceLike = SAMPLE_VIDEO,
+    model: ModelLike = DETECTOR,
+    *,
+    live: bool | None = None,
+    batch_wait_ms: float | None = None,
+    config: Config | None = None,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+    **settings: Any,
+) -> Generator[Result, None, None]:
+    """Yield each frame's result, in order and in constant memory, while later frames are in work.
+
+    The arguments are those of `run_video`. Leaving the loop stops the pipeline.
+    """
+    clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    with contextlib.ExitStack() as stack:
+        # A loop left half-way must stop before Python freezes its threads on the way out.
+        stack.callback(atexit.unregister, atexit.register(stack.close))
+        readers = stack.enter_context(ReaderGroup(source, live, max_frames, seconds, clock))
+        engine = Engine(readers, *load_with_config(model, config, settings), wait_ms, clock)
+        stack.enter_context(engine.compiled.session)
+        stack.enter_context(readers.thread_group)
+        for job in engine.jobs():
+            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due))
+
+
+def run_video(
+    source: SourceLike = SAMPLE_VIDEO,
+    model: ModelLike = DETECTOR,
+    *,
+    out: PathLike | None = None,
+    detections: PathLike | None = None,
+    out_height: int | None = None,
+    overwrite: bool = False,
+    live: bool | None = None,
+    batch_wait_ms: float | None = None,
+    config: Config | None = None,
+    seconds: float | None = None,
+    max_frames: int | None = None,
+    model_only: bool = True,
+    monitor: bool = False,
+    progress: bool | Listener = False,
+    show: bool = False,
+    **settings: Any,
+) -> Run:
+    """Run a model on a video, a camera, images or BGR arrays, or on a list of such sources.
+
+    `out` is the annotated video and `detections` a JSON Lines file. `seconds` and `max_frames`
+    take only the start of each source. `settings` are the fields of `Config` and the task's
+    overrides. Ctrl-C returns what had finished.
+
+    Every frame of a file is processed. A camera is live: only its newest frame waits, and the
+    rest count as dropped. `live=True` replays a file that way, and `live=False` drops nothing.
+    A batch starts unfilled after `batch_wait_ms`, which is 20 for live sources.
+
+    With `model_only`, the model is then timed alone for a moment, for comparison. With `monitor`,
+    the machine's sensors are read. With `show`, the latest frames appear in the notebook, or go to
+    a `progress` function as `.jpeg`.
+    """
+    check_count("out_height", out_height, MAX_SIDE)
+    clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    with (
+        ReaderGroup(source, live, max_frames, seconds, clock) as readers,
+        progress_listener(progress) as on_progress,
+    ):
+        outputs = Writers(readers, out, detections, overwrite)  # Refuse before any download.
+        loaded, asked = load_with_config(model, config, settings)
+        outputs.spare(loaded.files)
+        engine = Engine(readers, loaded, asked, wait_ms, clock, on_progress)
+        with engine.compiled.session:
+            sink, watching = Sink(engine, outputs, out_height, clock), Monitor(monitor)
+            complete, end, alone, before = False, 0.0, None, CpuTimes.now()
+            try:
+                with watching, readers.thread_group as thread_group:
+                    jobs = engine.jobs()
+                    finished = thread_group.start("finish", lambda: sink.consume(jobs))
+                    try:
+                        while not finished.wait(PROGRESS_EVERY_S):
+                            on_progress(_progress(sink, readers, show))
+                    finally:
+                        end = clock()  # The wait for a silent camera's thread is not counted.
+                complete = True
+            except KeyboardInterrupt:
+                if not sink.frames:
+                    raise
+            finally:
+                closing = clock()
+                outputs.close(complete or (readers.open_ended and not readers.thread_group.error))
+                end += clock() - closing
+            contention = Contention.since(before)
+            if not sink.frames:
+                raise VideoError(f"No frame came from {readers.lead.name} in time. Run for longer.")
+            try:
+                if show and complete:
+                    on_progress(_progress(sink, readers, show))
+                cold = engine.compiled.session.requests * engine.compiled.batch
+                if model_only and complete and sink.frames >= cold + 10:
+                    alone = _model_only(engine, clock)
+            except KeyboardInterrupt:
+                complete = False
+            record = sink.record(end, alone)
+            return engine.compiled.run(
+                [*readers.notes, *engine.notes],
+                rounds=(record.stages["infer"],),
+                video=record,
+                contention=contention,
+                readings=watching.readings(readers.began),
+                status="ok" if complete else "interrupted",
+            )
+
+
+def _progress(sink: Sink, readers: ReaderGroup, show: bool) -> Progress:
+    jpeg = sink.preview() if show else None
+    return Progress("Running", sink.frames, readers.expected, sink.fps, jpeg)
+
+
+def _model_only(engine: Engine, clock: Clock) -> Samples:
+    """Time the warm session on the frames that its requests still hold."""
+    loop = loops.loop_for(engine.compiled.session, clock)
+    loop.recorder.warmup = 0
+    deadline = clock() + 0.5
+    while clock() < deadline or loop.recorder.count < 3 * loop.width:
+        loop.run(deadline)
+    loop.drain()
+    return loop.recorder.samples()

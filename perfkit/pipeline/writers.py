@@ -1,0 +1,179 @@
+"""The files that a video run writes. They can be read at any moment, under a name of their own."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+import psutil
+
+from perfkit import storage
+from perfkit.errors import ConfigError, FileError, short_message, warn
+from perfkit.machine import cpu
+from perfkit.pipeline.frame_queue import Job
+from perfkit.pipeline.reader_group import ReaderGroup
+from perfkit.video import encoder
+from perfkit.video.canvas import Canvas
+
+Key = int | str  # A source's video, or "detections".
+
+
+class Writers:
+    """An annotated video for each source, and one detections file. Either may be absent."""
+
+    def __init__(
+        self,
+        readers: ReaderGroup,
+        video: storage.PathLike | None,
+        detections: storage.PathLike | None,
+        overwrite: bool,
+    ) -> None:
+        """Checks the paths, and creates nothing yet."""
+        self._readers, self._overwrite = readers, overwrite
+        self.wants_video, self.wants_lines = video is not None, detections is not None
+        asked: dict[Key, storage.PathLike] = {}
+        for reader in readers.readers if video is not None else ():
+            assert video is not None
+            asked[reader.index] = numbered(video, reader.index) if readers.several else video
+        if detections is not None:
+            asked["detections"] = detections
+        self._paths: dict[Key, Path] = {}
+        for key, path in asked.items():
+            keep = [*readers.files, *self._paths.values()]
+            self._paths[key] = storage.check_output(path, overwrite, keep)
+        if self.wants_video:
+            encoder.check_suffix(self._paths[0], None if readers.several else readers.lead.source)
+        self._recordings: dict[Key, Recording] = {}
+        self._writers: dict[Key, Any] = {}
+        self._written: dict[Key, Path] = {}
+
+    def spare(self, files: Iterable[Path]) -> None:
+        """Refuse to write over any of these."""
+        for path in self._paths.values():
+            storage.check_output(path, self._overwrite, files)
+
+    @contextlib.contextmanager
+    def _writing(self, key: Key) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, av.FFmpegError) as error:
+            raise storage.unwritable(self._paths[key], error) from error
+
+    def _writer(self, key: Key) -> Any:
+        if key not in self._writers:
+            self._recordings[key] = Recording(self._paths[key], self._overwrite)
+            draft, readers = self._recordings[key].path, self._readers.readers
+            if isinstance(key, int):
+                source, threads = readers[key].source, cpu.codec_threads() // len(readers)
+                assert source
+                self._writers[key] = encoder.Encoder(draft, source, max(1, threads))
+            else:
+                self._writers[key] = draft.open("w", buffering=1, encoding="utf-8", newline="\n")
+        return self._writers[key]
+
+    def write_picture(self, job: Job, canvas: Canvas) -> None:
+        with self._writing(job.source):
+            self._writer(job.source).write(canvas, job.frame)
+
+    def write_line(self, job: Job, found: dict[str, Any]) -> None:
+        record = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
+        if self._readers.several:
+            record["source"] = job.source
+        line = storage.strict_json(record | found | record, default=_plain)
+        with self._writing("detections"):
+            self._writer("detections").write(line + "\n")
+
+    def close(self, complete: bool) -> None:
+        """Finish the files. A partial one never replaces an earlier file."""
+        with contextlib.ExitStack() as stack:
+            for key in self._writers:
+                failed = isinstance(key, int) and self._readers.readers[key].error
+                stack.callback(self._finish, key, complete and not failed)
+
+    def written(self, key: Key) -> str | None:
+        return str(self._written[key]) if key in self._written else None
+
+    def _finish(self, key: Key, complete: bool) -> None:
+        recording, closed = self._recordings[key], False
+        with self._writing(key):
+            try:
+                self._writers[key].close()
+                closed = True
+            finally:  # Even on a full disk, the frames that were written can be played.
+                recording.locate()
+                if closed and isinstance(key, int):
+                    encoder.move_index_to_front(recording.path)
+                if kept := recording.finish(complete and closed):
+                    self._written[key] = kept
+
+
+def numbered(video: storage.PathLike, source: int) -> Path:
+    path = storage.absolute(video)
+    return path.parent / f"{path.stem}-{source}{path.suffix}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise ConfigError(
+        f"The task's result holds a {type(value).__name__}, which JSON cannot. Give the task a "
+        "to_dict(self, result) that returns numbers, text, lists and dicts."
+    )
+
+
+class Recording:
+    """Write to `path`, which is `name-partial` in plain sight, and then call `finish`."""
+
+    def __init__(self, target: Path, overwrite: bool) -> None:
+        self._target, self._overwrite = target, overwrite
+        self._was_lost = False
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self.path = storage.unused(target.with_stem(f"{target.stem}-partial"))
+        self._handle = self.path.open("xb+")  # This follows the file, wherever its folder goes.
+
+    def locate(self) -> None:
+        """Once the writer has closed the file: find it, in case its folder has gone."""
+        with self._handle as handle:
+            if _is_same(self.path, handle.fileno()):
+                return
+            places = [Path(file.path) for file in psutil.Process().open_files()]
+            if moved := next((path for path in places if _is_same(path, handle.fileno())), None):
+                self.path, self._target = moved, moved.with_name(self._target.name)
+                self._overwrite = False
+            else:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path = storage.unused(self.path)
+                with self.path.open("xb") as copy:
+                    shutil.copyfileobj(handle, copy)
+            self._was_lost = True
+
+    def finish(self, complete: bool) -> Path | None:
+        """Give the file its name, and return where it is. A partial one replaces nothing."""
+        if not self.path.stat().st_size:
+            self.path.unlink()
+            return None
+        if not complete and self._target.exists():
+            warn(f"{self._target.name} was kept; the frames so far are in {self.path}.")
+            return self.path
+        try:
+            kept = storage.keep(partial(storage.commit, self.path), self._target, self._overwrite)
+        except (OSError, FileError) as error:
+            kept = self.path
+            warn(
+                f"Cannot name it {self._target.name} ({short_message(error)}), so the work is in "
+                f"{kept}."
+            )
+        if self._was_lost:
+            warn(f"The output's folder was moved or deleted meanwhile. The work is in {kept}.")
+        return kept
+
+
+def _is_same(path: Path, descriptor: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    return False

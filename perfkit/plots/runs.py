@@ -1,0 +1,142 @@
+"""Plots that compare runs."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from perfkit.errors import ConfigError
+from perfkit.plots import style
+from perfkit.results.run import Load, Run
+from perfkit.results.runs import Runs
+from perfkit.tables import number
+
+
+def fps(runs: Runs, ax: Axes | None) -> Axes:
+    """FPS bars with their 95% intervals."""
+    labels = runs.labels
+    ax = style.axes(
+        ax, runs.verdict, "frames a second, with 95% intervals", height=1.4 + 0.42 * len(runs)
+    )
+    reach = 0.0
+    for row, run in enumerate(runs):
+        value = run.fps or 0.0
+        low, high = run.fps_interval or (value, value)
+        ax.barh(row, value, 0.62, color=style.GREEN if run.video else style.BLUE)
+        if run.fps_interval:
+            ax.errorbar(
+                value, row, xerr=[[value - low], [high - value]], color=style.INK, capsize=3
+            )
+        text = number(value) + (" end to end" if run.video else "") if value else run.status
+        style.beside(ax, text, high, row)
+        reach = max(reach, high)
+    style.rows(ax, labels)
+    ax.set_xlim(0, reach * (1.32 if any(run.video for run in runs) else 1.15))
+    return ax
+
+
+def tradeoff(runs: Runs, ax: Axes | None) -> Axes:
+    """FPS against median latency. A run is marked if no other beats it on both."""
+    points = [
+        (run.latency_ms.p50, run.fps, f"{index + 1}: {label}", run, best)
+        for index, (label, run, best) in enumerate(
+            zip(runs.labels, runs, runs.best_tradeoffs, strict=True)
+        )
+        if run.fps and run.latency_ms.p50
+    ]
+    if not points:
+        raise ConfigError("No run has enough samples for a median latency. Measure for longer.")
+    title = "Up and to the left is better; stars mark the best trade-offs"
+    ax = style.axes(
+        ax,
+        title,
+        "median latency (ms)",
+        "frames a second",
+        height=3.6 + 0.14 * min(24, len(points)),
+    )
+    front = sorted((x, y) for x, y, _, _, best in points if best)
+    ax.plot(*zip(*front, strict=True), color=style.MUTED, linewidth=1, linestyle=":")
+    handles: list[Any] = []
+    for (x, y, label, run, best), color in zip(points, itertools.cycle(style.COLORS)):
+        low, high = run.fps_interval or (y, y)
+        ax.errorbar(x, y, [[y - low], [high - y]], color=color, linewidth=1, capsize=2)
+        marker, area = ("*", 190) if best else ("o", 42)
+        handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
+        ax.annotate(
+            label.partition(":")[0], (x, y), (8, 3), textcoords="offset points", color=style.INK
+        )
+    latencies = [x for x, *_ in points]
+    if max(latencies) > 12 * min(latencies):
+        style.logarithmic(ax, "x")
+    else:
+        ax.set_xlim(0, 1.15 * max(latencies))
+    ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
+    names = [label for _, _, label, _, _ in points]
+    style.legend(ax, handles[:24], names[:24], 2 if max(map(len, names)) > 20 else 3)
+    return ax
+
+
+def distribution(runs: Runs, ax: Axes | None) -> Axes:
+    """The share of steady inferences that finished within each latency."""
+    series = [
+        (label, run, np.concatenate([s.durations_ms[s.warmup :] for s in run.rounds]))
+        for label, run in zip(runs.labels, runs, strict=True)
+        if any(samples.count for samples in run.rounds)
+    ]
+    if not series:
+        raise ConfigError("There are no steady samples to plot. Measure for longer.")
+    spread = series[0][1].latency_ms
+    title = "Further left is quicker; a long flat top is a slow tail"
+    if len(series) == 1 and spread.p50 and spread.p90:
+        tail = (
+            f"99% within {number(spread.p99)}" if spread.p99 else f"90% within {number(spread.p90)}"
+        )
+        title = f"Half finished within {number(spread.p50)} ms, and {tail} ms"
+    ax = style.axes(ax, title, "latency (ms)", "inferences finished (%)")
+    styles = itertools.product(("-", "--", ":"), style.COLORS)
+    handles = []
+    for (_, _, values), (line, color) in zip(series, itertools.cycle(styles)):
+        shares = np.linspace(0, 100, min(len(values), 1000) + 1)
+        steps = np.percentile(values, shares, method="inverted_cdf")
+        handles += ax.plot(steps, shares, line, color=color, drawstyle="steps-post")
+    lowest, highest = min(v.min() for *_, v in series), max(v.max() for *_, v in series)
+    if lowest > 0 and highest > 12 * lowest:
+        style.logarithmic(ax, "x")
+    else:
+        ax.set_xlim(left=0)
+    if len(series) > 1:
+        style.legend(ax, handles, [label for label, _, _ in series], 2)
+    return ax
+
+
+def latency_by_load(runs: Runs, ax: Axes | None) -> Axes:
+    """One colour for the runs that differ only in their rate: the median, and the tail dashed."""
+    curves: dict[tuple[Any, ...], list[tuple[Load, Run]]] = {}
+    for run in runs:
+        if run.load and run.latency_ms.p50:
+            key = run.name, run.config, run.machine, run.load.arrivals
+            curves.setdefault(key, []).append((run.load, run))
+    if not curves:
+        raise ConfigError("None of these runs was paced. Measure with rate=, in frames a second.")
+    paced = [run for curve in curves.values() for _, run in curve]
+    tail = next((q for q in ("p99", "p90") if all(getattr(r.latency_ms, q) for r in paced)), None)
+    title = "Latency counted from when a frame was due"
+    ax = style.axes(ax, title, "frames offered a second", "latency (ms)", height=3.9)
+    names = Runs(dataclasses.replace(curve[0][1], load=None) for curve in curves.values()).labels
+    handles: list[Any] = []
+    labels: list[str] = []
+    for (key, curve), name, color in zip(curves.items(), names, itertools.cycle(style.COLORS)):
+        curve.sort(key=lambda pair: pair[0].rate)
+        alike = len({other[:3] for other in curves}) == 1
+        label = key[3] if alike else f"{name.rpartition(' #')[0] or name}, {key[3]}"
+        for figure, line in (("p50", "o-"), (tail, "^--"))[: 2 if tail else 1]:
+            values = [getattr(run.latency_ms, figure or "") for _, run in curve]
+            handles += ax.plot([load.rate for load, _ in curve], values, line, color=color, ms=5)
+            labels.append(f"{label}, {figure}")
+    style.logarithmic(ax, "y")
+    ax.set_xlim(left=0)
+    ax.set_ylim(bottom=min(run.latency_ms.p50 or 1 for run in paced) / 1.6)
+    style.legend(ax, handles, labels, 2)
+    return ax

@@ -1,0 +1,128 @@
+"""One style for every plot, set on its own axes so that the user's style is left alone."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import offset_copy
+
+from perfkit.errors import ConfigError
+from perfkit.tables import readable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = (
+    *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"),
+)
+COLORS = (BLUE, ORANGE, GREEN, RED, PINK, SKY)
+INK, MUTED, GRID = "#1f2430", "#8a909c", "#e4e6eb"
+WIDTH = 7.5
+
+
+def plain(text: str, width: int = 80) -> str:
+    """Users' text as it is: matplotlib would typeset what stands between dollar signs."""
+    return textwrap.fill(readable(text), width, max_lines=3).replace("$", r"\$")
+
+
+def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) -> Axes:
+    """Axes on an opaque white card, which reads the same on a light or a dark page."""
+    ours = ax is None or ax.figure.get_label() == "perfkit"
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(WIDTH, height), layout="constrained", facecolor="white")
+    elif ours and isinstance(ax.figure, Figure):
+        ax.figure.set_figheight(height)
+    if engine := ax.figure.get_layout_engine() if ours else None:
+        engine.set(w_pad=0.14, h_pad=0.12)  # type: ignore[call-arg]
+    return style(ax, title, x, y)
+
+
+def style(ax: Axes, title: str, x: str, y: str) -> Axes:
+    ax.set_facecolor("white")
+    ax.set_title(plain(title, 72), loc="left", color=INK, fontsize=11, fontweight="bold")
+    ax.set_xlabel(x, color=INK)
+    ax.set_ylabel(y, color=INK)
+    ax.tick_params(which="both", colors=MUTED, labelcolor=INK, labelsize=9)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(MUTED)
+    ax.grid(color=GRID, axis="both" if y else "x")
+    ax.set_axisbelow(True)
+    return ax
+
+
+def panels_under(ax: Axes, units: Sequence[str], across: str, share: float = 2) -> list[Axes]:
+    """Panels on the same x, in the axes' place. It keeps `share` times the height of each."""
+    if (place := ax.get_subplotspec()) is None:
+        raise ConfigError("This plot has several panels. Give it axes from plt.subplots, or none.")
+    grid = place.subgridspec(1 + len(units), 1, height_ratios=[share] + [1] * len(units))
+    ax.set_subplotspec(grid[0])
+    panels = [ax]
+    for row, unit in enumerate(units, start=1):
+        panels[-1].set_xlabel("")
+        panels[-1].tick_params(labelbottom=False)
+        panels.append(style(ax.figure.add_subplot(grid[row], sharex=ax), "", across, unit))
+    return panels[1:]
+
+
+def rows(ax: Axes, labels: Sequence[str]) -> None:
+    """Name the rows of a horizontal chart, the first on top."""
+    ax.set_yticks(range(len(labels)), [plain(label, 34) for label in labels])
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+
+
+def beside(ax: Axes, words: str, x: float, y: float) -> None:
+    """Write just to the right of a point."""
+    ax.annotate(words, (x, y), (5, 0), textcoords="offset points", va="center", color=INK, size=9)
+
+
+def spans(ax: Axes, row: int, items: Sequence[tuple[Any, float, float]], reach: float) -> None:
+    """One row of a timeline, from each item's number, start and length."""
+    for number, start, length in items:
+        # At least a hairline, so that the shortest stages can be seen at all.
+        width, color = max(length, reach / 250), COLORS[number % len(COLORS)]
+        ax.barh(row, width, 0.72, start, color=color, edgecolor="white", linewidth=0.4)
+    ax.set_xlim(0, reach)
+
+
+def logarithmic(ax: Axes, axis: str) -> None:
+    """A log scale, labelled with ordinary numbers."""
+    getattr(ax, f"set_{axis}scale")("log")
+    line = getattr(ax, f"{axis}axis")
+    line.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    line.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    line.set_minor_formatter(NullFormatter())
+
+
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], columns: int = 4) -> None:
+    """Under the plot, where it covers no data."""
+    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
+    ax.legend(
+        handles,
+        [plain(label, 44) for label in labels],
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        labelcolor=INK,
+    )
+
+
+def png(draw: Callable[[Axes], object]) -> bytes:
+    """Render a plot without pyplot, whose state belongs to the user and to the main thread."""
+    figure = Figure(figsize=(WIDTH, 3.3), layout="constrained", facecolor="white")
+    figure.set_label("perfkit")
+    draw(figure.add_subplot())
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format="png", dpi=110, facecolor="white")
+    return buffer.getvalue()

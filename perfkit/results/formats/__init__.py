@@ -1,0 +1,1 @@
+"""Runs and traces on disk, and the logs of other tools."""

@@ -1,0 +1,64 @@
+"""Other tools' output as runs. A run keeps what the log reports, and no sample is made up."""
+
+import itertools
+import re
+from pathlib import Path
+
+from perfkit import storage
+from perfkit.errors import FileError
+from perfkit.results.formats import benchmark_app, trtexec
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\ufeff")
+_READERS = (benchmark_app, trtexec)
+_LONGEST_LINE = 4000
+
+
+def import_log(path: storage.PathLike) -> Run | Runs:
+    """Read what benchmark_app or trtexec printed, or trtexec's --exportTimes file.
+
+    A file with several runs gives `Runs`. A run that failed has the status `error`, and the reason.
+    """
+    text, name = storage.read_text(path, "log"), Path(path).stem
+    try:
+        if re.match(r'\s*\[\s*\{[^}]{0,2000}"startComputeMs"', text):
+            return trtexec.from_times(text, name)
+        lines = (line[:_LONGEST_LINE] for line in _ESCAPES.sub("", text).splitlines())
+        text = "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
+        runs = [
+            reader.read(part, name)
+            for part in _parts(text)
+            if (reader := next((r for r in _READERS if r.MARK.search(part)), None))
+        ]
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        OverflowError,
+        ZeroDivisionError,
+        RecursionError,
+    ) as error:
+        raise FileError(f"{path} is a damaged log ({error}). Copy it again, whole.") from error
+    if not runs:
+        raise FileError(
+            f"{path} is not a log that perfkit reads: it has none of benchmark_app's steps, and "
+            "none of trtexec's results. Save all that the tool prints, as in `... > run.log 2>&1`."
+        )
+    return runs[0] if len(runs) == 1 else Runs(runs)
+
+
+def _parts(text: str) -> list[str]:
+    """The text of each run. One begins at a tool's first line, or at a second result."""
+    marks = [
+        (match.start(), begins, index)
+        for index, reader in enumerate(_READERS)
+        for begins, pattern in ((True, reader.START), (False, reader.RESULT))
+        for match in pattern.finditer(text)
+    ]
+    cuts = [
+        at
+        for (_, began, tool), (at, begins, index) in itertools.pairwise(sorted(marks))
+        if begins or not began or tool != index
+    ]
+    return [text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])]

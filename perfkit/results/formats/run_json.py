@@ -1,0 +1,107 @@
+"""The JSON format of saved runs. docs/formats.md describes it."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from perfkit import storage
+from perfkit.config import Config
+from perfkit.errors import ConfigError, FileError
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+from perfkit.tables import size
+
+FORMAT = "perfkit-run"
+VERSION = 1
+MAX_DEPTH = 32
+
+
+class _Facts(msgspec.Struct):
+    """The facts of an environment that are computed with. Any other is only shown."""
+
+    versions: dict[str, str] = msgspec.field(default_factory=dict)
+    devices: dict[str, str] = msgspec.field(default_factory=dict)
+    drivers: dict[str, str] = msgspec.field(default_factory=dict)
+    cores: float | None = None
+    physical_cores: float | None = None
+    cpu_quota: float | None = None
+    memory_bytes: float | None = None
+
+
+def save(result: Run | Runs, path: storage.PathLike, overwrite: bool) -> Path:
+    text = dumps(result)
+    if len(text) > storage.MAX_TEXT_BYTES:
+        raise FileError(
+            f"These runs take {size(len(text))}, more than load_run opens. Save them one by one."
+        )
+    return storage.write_text(path, text, overwrite)
+
+
+def dumps(result: Run | Runs) -> str:
+    body = {"run": result} if isinstance(result, Run) else {"runs": list(result)}
+    document = {"format": FORMAT, "version": VERSION, **body}
+    return json.dumps(document, default=_plain, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def load_run(path: storage.PathLike) -> Run | Runs:
+    """Read what `Run.save` or `Runs.save` wrote."""
+    try:
+        document = json.loads(storage.read_text(path, "saved run"))
+    except (ValueError, RecursionError) as error:
+        raise FileError(
+            f"{path} is not one JSON object, or is cut short ({error}). Expected a file from "
+            "run.save() or --save; a detections file is not a run."
+        ) from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise FileError(
+            f"{path} is JSON, but not a saved run. Expected a file from run.save() or --save; "
+            "what --json prints is only a summary."
+        )
+    if str(document.get("version")) not in (f"{VERSION}", f"{VERSION}.0"):
+        raise FileError(
+            f"{path} has format version {document.get('version')!r}, and this perfkit reads "
+            f"version {VERSION}. Upgrade perfkit."
+        )
+    try:
+        if "runs" in document:
+            return Runs(map(run_from, msgspec.convert(document["runs"], list[Any])))
+        return run_from(document["run"])
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError, ConfigError) as error:
+        raise FileError(f"{path} is a damaged run ({error}). Save it again.") from error
+
+
+def run_from(fields: dict[str, Any]) -> Run:
+    """A run from its JSON form, which is checked on the way."""
+    _check_values(fields)
+    # Not strict, since some tools write every number with a point.
+    run = msgspec.convert(fields, Run, strict=False, dec_hook=lambda _, items: np.array(items))
+    msgspec.convert(run.environment, _Facts)
+    # Earlier files of version 1 hold this fact only as words.
+    if (run.obtained.cache_miss or "").startswith("its folder cannot be used"):
+        run = dataclasses.replace(
+            run, obtained=dataclasses.replace(run.obtained, cache_unusable=True)
+        )
+    return run
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.to_dict()
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _check_values(value: Any, depth: int = 0) -> None:
+    """Python reads deeper nesting than it can show, and larger numbers than it can compute with."""
+    if isinstance(value, list | dict):
+        if depth == MAX_DEPTH:
+            raise ValueError(f"it nests lists or objects over {MAX_DEPTH} deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_values(item, depth + 1)
+    elif isinstance(value, int | float) and not abs(value) < 2**63:
+        raise ValueError(f"expected a number, found {str(value)[:40]}")

@@ -1,0 +1,77 @@
+"""`Metric`: a figure that a table can show of a run. A table is a list of their keys."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from perfkit.tables import cell, number
+
+if TYPE_CHECKING:
+    from perfkit.results.run import Run
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`read` gives the value, or `None` for a run that does not have it."""
+
+    key: str
+    name: str
+    unit: str
+    read: Callable[["Run"], Any]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} {self.unit}".rstrip()
+
+
+def _obtained(name: str) -> Callable[["Run"], Any]:
+    return lambda run: getattr(run.obtained, name) if run.rounds or run.fps else None
+
+
+def _interval(run: "Run") -> str | None:
+    return " to ".join(map(number, run.fps_interval)) if run.fps_interval else None
+
+
+def _hardware(run: "Run") -> str | None:
+    return cell(list(run.environment.get("devices", {}).values())) or None
+
+
+METRICS = {
+    metric.key: metric
+    for metric in (
+        Metric("model", "Model", "", lambda run: run.name),
+        Metric("scope", "Measured", "", lambda run: "end to end" if run.video else "model only"),
+        Metric("fps", "FPS", "", lambda run: run.status if run.fps is None else run.fps),
+        Metric("interval", "95% interval", "", _interval),
+        Metric("p50", "p50", "ms", lambda run: run.latency_ms.p50),
+        Metric("p99", "p99", "ms", lambda run: run.latency_ms.p99),
+        Metric("age_p99", "Age p99", "ms", lambda run: run.age_ms and run.age_ms.p99),
+        Metric("dropped", "Dropped", "", lambda run: run.dropped if run.video else None),
+        Metric("read_s", "Read", "s", lambda run: run.read_s),
+        Metric("compile_s", "Compile", "s", lambda run: run.compile_s),
+        Metric("first_inference_ms", "First inference", "ms", lambda run: run.first_inference_ms),
+        Metric("device", "Device", "", lambda run: cell(run.execution_devices) or None),
+        Metric("hint", "Hint", "", _obtained("hint")),
+        Metric("precision", "Precision", "", _obtained("precision")),
+        Metric("streams", "Streams", "", _obtained("streams")),
+        Metric("requests", "Requests", "", _obtained("requests")),
+        Metric("batch", "Batch", "", _obtained("batch")),
+        Metric("machine", "Machine", "", lambda run: run.machine),
+        Metric("hardware", "Hardware", "", _hardware),
+    )
+}
+
+SPEED = ("fps", "p50")  # In the tables of tune, compare, versions and capacity.
+RUNS = ("fps", "interval", "p50", "p99", "device", "precision", "streams", "requests")
+LIVE_RUNS = ("dropped", "age_p99")
+CLUSTER_RUNS = ("machine", "hardware")
+EXPLORER = ("model", "scope", "device", "hint", "precision", "requests", "batch", *SPEED, "p99")
+LAUNCH = ("read_s", "compile_s", "first_inference_ms")
+
+
+def headings(keys: Sequence[str]) -> list[str]:
+    return [METRICS[key].heading for key in keys]
+
+
+def values(run: "Run", keys: Sequence[str]) -> list[Any]:
+    return [METRICS[key].read(run) for key in keys]

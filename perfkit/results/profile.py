@@ -1,0 +1,82 @@
+"""Where one inference's time goes, layer by layer."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from perfkit.results.chart import Chart
+from perfkit.tables import Block, Plot, Table, Tabular, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer as it ran, after the runtime had fused and reordered the model's."""
+
+    name: str
+    kind: str
+    ms: float
+    device: str | None = None
+    precision: str | None = None
+    kernel: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Tabular):
+    """Layers in the order that they ran, each with its median time."""
+
+    layers: tuple[Layer, ...]
+
+    @property
+    def total_ms(self) -> float:
+        return sum(layer.ms for layer in self.layers)
+
+    def by(self, field: str) -> dict[str, float]:
+        """Milliseconds by `kind`, `device`, `precision` or `kernel`, the largest first."""
+        sums: Counter[str] = Counter()
+        for layer in self.layers:
+            sums[getattr(layer, field) or "not told"] += layer.ms  # type: ignore[assignment]
+        return dict(sums.most_common())
+
+    def _tables(self) -> list[Table]:
+        total = self.total_ms or 1.0
+
+        def rows(layers: list[Layer]) -> list[tuple[object, ...]]:
+            return [
+                (x.name, x.kind, x.ms, f"{x.ms / total:.0%}", x.device, x.precision, x.kernel)
+                for x in layers
+            ]
+
+        header = ("Layer", "Kind", "ms", "Share", "Device", "Precision", "Kernel")
+        slowest = sorted(self.layers, key=lambda layer: -layer.ms)[:SHOWN]
+        note = (
+            f"The {len(self.layers)} layers add up to {number(self.total_ms, 'ms')}. Timing them "
+            "costs time and some overlap, so this pass is separate and its sum is not the latency."
+        )
+        return [
+            Table("The slowest layers", rows(slowest), header, [note]),
+            Table("Every layer, in order", rows(list(self.layers)), header, folded=True),
+        ]
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), Plot(self.plot)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(map(vars, self.layers))
+
+    def chart(self, field: str = "kind") -> Chart:
+        sums = dict(list(self.by(field).items())[:SHOWN])
+        top = next(iter(sums), "")
+        title = f"{top} takes {sums.get(top, 0) / (self.total_ms or 1):.0%} of the time"
+        return Chart.bars(title, f"milliseconds an inference, by {field}", sums, top)
+
+    def plot(self, by: str = "kind", ax: "Axes | None" = None) -> "Axes":
+        """Draw the time by `kind`, `name`, `device`, `precision` or `kernel`."""
+        return self.chart(by).plot(ax)

@@ -1,0 +1,276 @@
+"""Runs as tables and data frames."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from perfkit.config import Config
+from perfkit.results import metrics
+from perfkit.tables import Table, cell, number, size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from perfkit.results.run import Run
+    from perfkit.results.runs import Runs
+    from perfkit.results.samples import Percentiles
+
+_BUSY = "Other programs used the processor meanwhile, so it may be faster on a quiet machine."
+_BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
+
+
+def run_tables(run: "Run") -> list[Table]:
+    if not run.rounds and not run.fps:
+        return [Table(f"{run.name}: {run.status}", notes=_notes(run))]
+    video, got = run.video, run.obtained
+    interval = metrics.METRICS["interval"].read(run)
+    fps = number(run.fps) + (f"  (95% interval {interval})" if interval else "")
+    rows: list[tuple[str, Any]] = [(f"{_fps_name(run)} FPS", fps)]
+    if video and run.model_fps:
+        rows.append(("Model-only FPS", f"{number(run.model_fps)}  (rough: timed briefly, after)"))
+    rows.append(
+        (f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms, run))
+    )
+    if video and run.age_ms:
+        rows.append(("Age of a result", _ms(run.age_ms, run)))
+    rows.append(("Measured", run.frames and f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+    if video and video.live:
+        received = run.frames + run.dropped
+        rows.append(("Dropped", f"{run.dropped:,} of {received:,} frames received"))
+    rows.append(("Load", run.load and f"{run.load}; latency counts from when a frame was due"))
+    if run.origin != "perfkit":
+        parts = ("enqueue", "copy_in", "compute", "copy_out")
+        means = {
+            p.replace("_", " "): run.reported[f"{p}_ms"] for p in parts if f"{p}_ms" in run.reported
+        }
+        rows += [("Read from", f"a log of {run.origin}"), ("Mean ms", means)]
+    if got.device:
+        rows += [("Ran on", _ran_on(run)), ("Settings obtained", _settings(run))]
+    rows.append(("Before steady state", _startup(run)))
+    if video:
+        found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
+        rows += [("Task", video.task), ("Found, over all frames", found)]
+    title = f"{run.name} on {video.name}" if video else run.name
+    if video and len(video.sources) == 1:
+        title += f", {video.sources[0].width}×{video.sources[0].height}"
+    tables = [Table(title, [row for row in rows if row[1]], notes=_notes(run))]
+    if video and (video.live or len(video.sources) > 1):
+        tables.append(video.sources_table())
+    if video:
+        header = ("Stage", "Mean ms a frame", "p50 ms", "p99 ms", "Total s")
+        stages = [(name, *figures.values()) for name, figures in run.stages.items()]
+        tables.append(Table("Time by stage (stages overlap)", stages, header))
+    tables += run.profile._tables() if run.profile else []
+    tables += [run.readings.table()] if run.readings else []
+    return [*tables, machine_table(run, folded=True)]
+
+
+def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Table:
+    """What it takes to repeat a run."""
+    facts = dict(run.environment)
+    if isinstance(facts.get("memory_bytes"), int):
+        facts["memory"] = size(facts.pop("memory_bytes"))
+    facts = {key: "not available" if value is None else value for key, value in facts.items()}
+    facts["cpu_quota"] = run.environment.get("cpu_quota") or "none"
+    rows = [("command", command(run)), ("model hash", run.model_hash)]
+    rows += [("inputs", cell(run.obtained.inputs))]
+    if run.contention:
+        others = run.contention.others
+        rows.append(
+            ("other programs", "not available" if others is None else f"{others:.0%} of the cores")
+        )
+        rows.append(("reference workload", number(run.contention.reference_ms, "ms")))
+    rows = (rows if settings else []) + [
+        (key.replace("_", " "), value) for key, value in facts.items()
+    ]
+    title = "Machine, versions and settings" if settings else "Machine and versions"
+    title += f": {run.machine}" if run.machine else ""
+    return Table(title, [row for row in rows if row[1]], folded=folded)
+
+
+def machine_tables(*runs: "Run | None") -> list[Table]:
+    """Where a result was measured, for a report."""
+    return [machine_table(run, folded=True) for run in runs if run and run.environment]
+
+
+def command(run: "Run") -> str | None:
+    """The command line with this run's model and config."""
+    if not run.model_source:
+        return None
+    words = ["perfkit", "bench", run.model_source]
+    if run.video:
+        names = [source.name.removeprefix("webcam ") for source in run.video.sources]
+        words = ["perfkit", "video", *names, "--model", run.model_source]
+        if run.video.outs:
+            words += ["--out", "annotated.mp4"]
+        if run.video.live:
+            words.append("--live")
+    if run.load:
+        words += ["--rate", f"{run.load.rate:g}", "--arrivals", run.load.arrivals]
+    return shlex.join(words + options_of(run.config))
+
+
+def options_of(config: Config) -> list[str]:
+    words: list[str] = []
+    for name, value in config.changed().items():
+        if name == "shape":
+            for port, dims in value.items():
+                words += ["--shape", f"{port}={','.join(map(str, dims))}".lstrip("=")]
+        elif name == "properties":
+            for key, setting in value.items():
+                text = ("NO", "YES")[setting] if isinstance(setting, bool) else setting
+                words += ["--property", f"{key}={text}"]
+        elif name != "cache":
+            words += [f"--{name}", str(value)]
+        elif not value:
+            words.append("--no-cache")
+    return words
+
+
+def runs_table(runs: "Runs") -> Table:
+    keys = [*metrics.RUNS]
+    if any(run.video and run.video.live for run in runs):
+        keys += metrics.LIVE_RUNS
+    if any(run.machine for run in runs):
+        keys += metrics.CLUSTER_RUNS
+    labelled = list(zip(runs.labels, runs, strict=True))
+    rows = [[label, *metrics.values(run, keys)] for label, run in labelled]
+    notes = [(note, label) for label, run in labelled for note in _notes(run)]
+    merged = [f"{runs.verdict}."] if sum(bool(run.fps) for run in runs) > 1 else []
+    for note in dict.fromkeys(note for note, _ in notes):
+        labels = [label for other, label in notes if other == note]
+        merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
+    names = ", ".join(dict.fromkeys(run.name for run in runs))
+    kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
+    detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
+    detail = "FPS" if detail and "paced" in kinds else detail
+    title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
+    return Table(title, rows, ["Run", *metrics.headings(keys)], merged)
+
+
+def samples_frame(run: "Run") -> "pd.DataFrame":
+    import pandas as pd
+
+    parts = [
+        pd.DataFrame(
+            {
+                "round": index,
+                "start_s": samples.start_ns / 1e9,
+                "end_s": samples.end_ns / 1e9,
+                "latency_ms": samples.durations_ms,
+                "request": samples.lane,
+                "warmup": np.arange(len(samples.lane)) < samples.warmup,
+            }
+        )
+        for index, samples in enumerate(run.rounds)
+    ]
+    frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    for name, samples in run.video.stages_by_frame().items() if run.video else ():
+        frame[f"{name}_ms"] = samples.durations_ms
+    return frame
+
+
+def runs_frame(runs: "Runs") -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = []
+    for label, run in zip(runs.labels, runs, strict=True):
+        row = {"label": label, **run.summary()}
+        row["fps_low"], row["fps_high"] = row.pop("fps_interval") or (None, None)
+        row |= {f"{name}_ms": value for name, value in row.pop("latency_ms").items()}
+        if (
+            not run.rounds and not run.fps
+        ):  # Nothing was obtained, so the row is known by what it asked for.
+            row |= {key: value for key, value in run.config.to_dict().items() if key in row}
+        rows.append(
+            {
+                k: cell(v) if isinstance(v, tuple) else v
+                for k, v in row.items()
+                if type(v) not in (dict, list)
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def kind(run: "Run") -> tuple[str | None, str | None]:
+    """Runs of one kind do the same work, so that the faster can stand in for the slower."""
+    return run.name, run.video.name if run.video else None
+
+
+def _fps_name(run: "Run") -> str:
+    if run.load:
+        return "Paced"
+    alone = run.model_hash or run.origin != "perfkit"
+    return "End-to-end" if run.video else "Model-only" if alone else "Callable"
+
+
+def _ms(spread: "Percentiles", run: "Run") -> str:
+    known = [f"{name} {number(value, 'ms')}" for name, value in vars(spread).items() if value]
+    withheld = [name for name, value in vars(spread).items() if value is None]
+    missing = f"  (too few samples for {cell(withheld)})" if withheld and run.rounds else ""
+    return (", ".join(known) + missing).strip()
+
+
+def _ran_on(run: "Run") -> str:
+    names = run.environment.get("devices", {})
+    ran = ", ".join(f"{d} ({names[d]})" if d in names else d for d in run.execution_devices)
+    device = run.obtained.device
+    return ran if run.execution_devices == (device,) else f"{ran}, through {device}"
+
+
+def _settings(run: "Run") -> str:
+    got = run.obtained
+    counts = {name: getattr(got, name) for name in ("streams", "threads", "requests", "batch")}
+    if run.origin != "perfkit":
+        counts |= {name: None for name in ("requests", "batch") if name not in run.reported}
+    words = [
+        run.config.runtime != "openvino" and run.config.runtime,
+        got.hint and got.hint.upper(),
+        got.precision,
+    ]
+    return cell([*filter(None, words), *(f"{k} {v}" for k, v in counts.items() if v)])
+
+
+def _startup(run: "Run") -> str:
+    cached = " (from the cache)" if run.from_cache else ""
+    steps = (
+        ("read", run.read_s, "s"),
+        ("compile", run.compile_s, f"s{cached}"),
+        ("first inference", run.first_inference_ms, "ms"),
+        ("warm-up", run.warmup_s, "s"),
+    )
+    return ", ".join(f"{name} {number(v, unit)}" for name, v, unit in steps if v is not None)
+
+
+def _notes(run: "Run") -> list[str]:
+    notes = [*filter(None, [run.error]), *run.notes]
+    if run.contention and run.contention.busy and run.contention.seconds >= 0.5:
+        notes.append(_BUSY)
+    if run.status == "interrupted":
+        notes.append("Stopped early; the figures cover what had finished.")
+    elif run.load:
+        if fell_behind(run):
+            notes.append(_BEHIND)
+    elif run.fps and run.model_fps and run.model_fps < run.fps:
+        notes.append(
+            "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
+            "between the two measurements. Read them as equal, with the model as the limit."
+        )
+    elif run.fps and run.rounds and not run.stable and not run.video:
+        notes.append(
+            "The FPS did not settle within ±5%. Close other programs, or measure for more seconds."
+        )
+    return notes
+
+
+def is_paced(run: "Run") -> bool:
+    """Whether something other than the machine set its FPS."""
+    return bool(run.load or (run.video and run.video.live))
+
+
+def fell_behind(run: "Run") -> bool:
+    """Whether the queue of a paced run had grown, by its end, to a twentieth of its length."""
+    steady = [(s.durations_ms[s.warmup :] / 1e3, s.wall_s) for s in run.rounds if s.count]
+    late = [spans[-1] - 3 * spans.min() > 0.05 * wall_s for spans, wall_s in steady]
+    return bool(2 * sum(late) > len(late))

@@ -1,0 +1,154 @@
+"""What a run on video adds to a run of the model alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from perfkit.results.samples import Percentiles, Samples
+from perfkit.tables import Table, number
+
+MAX_GAPS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A time without frames from a camera, in seconds since the run began."""
+
+    start_s: float
+    end_s: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """Of `received` frames, `frames` were processed. `age` is kept if there are other sources."""
+
+    name: str
+    width: int
+    height: int
+    frames: int
+    received: int
+    live: bool = False
+    age: Samples | None = None
+    gaps: tuple[Gap, ...] = ()
+    error: str | None = None
+    out: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.frames <= self.received:
+            raise ValueError(f"{self.frames} frames were processed of {self.received} received")
+
+    @property
+    def dropped(self) -> int:
+        return self.received - self.frames
+
+
+@dataclass(frozen=True)
+class SourceFigures:
+    """`frames` counts those that were processed, and `video` is the annotated copy."""
+
+    name: str
+    live: bool
+    received: int
+    frames: int
+    dropped: int
+    fps: float
+    age_ms: Percentiles
+    gaps: tuple[Gap, ...]
+    error: str | None
+    video: str | None
+
+
+@dataclass(frozen=True)
+class VideoRecord:
+    """`stages` and `age` hold one span for each frame. A live run's `warm_up` came before them."""
+
+    sources: tuple[SourceRecord, ...]
+    task: str
+    wall_s: float
+    stages: Mapping[str, Samples]
+    age: Samples
+    warm_up: Samples | None = None
+    model_only: Samples | None = None
+    found: Mapping[str, int] = field(default_factory=dict)
+    detections: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
+            raise ValueError("a video needs a source, a length and the stage infer")
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name if len(self.sources) == 1 else f"{len(self.sources)} sources"
+
+    @property
+    def live(self) -> bool:
+        return any(source.live for source in self.sources)
+
+    @property
+    def frames(self) -> int:
+        return sum(source.frames for source in self.sources)
+
+    @property
+    def dropped(self) -> int:
+        return sum(source.dropped for source in self.sources)
+
+    @property
+    def outs(self) -> list[str]:
+        return [source.out for source in self.sources if source.out]
+
+    def stages_by_frame(self) -> dict[str, Samples]:
+        """The stages with their spans in the frames' order of finishing, so that the rows pair up.
+
+        Sources decode side by side, so their spans do not start in that order. Within one source
+        they do, and each source's ages say when its frames finished.
+        """
+        ages = {index: source.age for index, source in enumerate(self.sources) if source.age}
+        stages = dict(self.stages)
+        if len(ages) < 2:
+            return stages
+        ends = np.concatenate([age.end_ns for age in ages.values()])
+        owners = np.concatenate([np.full(len(age.lane), index) for index, age in ages.items()])
+        owners = owners[np.argsort(ends, kind="stable")]
+        for name in stages.keys() & {"decode", "preprocess"}:
+            spans = stages[name]
+            wanted = owners[: len(spans.lane)]
+            if np.array_equal(np.sort(spans.lane), np.sort(wanted)):  # Its lanes are sources.
+                order = np.empty_like(wanted)
+                order[np.argsort(wanted, kind="stable")] = np.argsort(spans.lane, kind="stable")
+                stages[name] = Samples(spans.start_ns[order], spans.end_ns[order], wanted)
+        return stages
+
+    def by_source(self) -> list[SourceFigures]:
+        alone = self.age if len(self.sources) == 1 else None
+        return [
+            SourceFigures(
+                *(source.name, source.live, source.received, source.frames, source.dropped),
+                fps=source.frames / self.wall_s,
+                age_ms=Percentiles.of([age] if (age := source.age or alone) else []),
+                gaps=source.gaps,
+                error=source.error,
+                video=source.out,
+            )
+            for source in self.sources
+        ]
+
+    def sources_table(self) -> Table:
+        rows = [
+            (f"{n}: {s.name}", s.received, s.frames, s.dropped, s.fps, s.age_ms.p50, s.age_ms.p99)
+            for n, s in enumerate(self.by_source())
+        ]
+        notes = []
+        for index, source in enumerate(self.sources):
+            gaps = () if source.error else source.gaps
+            if source.error:
+                notes.append(f"{index}: {source.error}")
+            notes += [
+                f"{index}: no frames for {number(gap.end_s - gap.start_s, 's')} from "
+                f"{gap.start_s:.1f} s on ({gap.reason.rstrip('.')})."
+                for gap in gaps[:MAX_GAPS_SHOWN]
+            ]
+            notes += [f"{index}: {len(gaps)} gaps in all."] * (len(gaps) > MAX_GAPS_SHOWN)
+        header = ("Source", "Received", "Frames", "Dropped", "FPS", "Age p50 ms", "Age p99 ms")
+        return Table("By source", rows, header, notes)

@@ -1,0 +1,144 @@
+"""What every runtime's adapter provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from typing import Any, Self
+
+from perfkit.config import Config
+from perfkit.models.model import Model
+from perfkit.results.profile import Layer
+from perfkit.results.run import Obtained, Run
+from perfkit.runtimes.device import Devices
+from perfkit.tensors import Array, PixelInput
+
+# Marks a block for the caller to time. What an adapter does outside it is in no figure.
+Timer = Callable[[], AbstractContextManager[None]]
+
+
+class Session(ABC):
+    """A compiled model with a pool of requests, numbered from 0. One thread drives it."""
+
+    requests: int
+    notes: list[str]
+
+    @abstractmethod
+    def obtained(self) -> Obtained:
+        """What the runtime says that it is using now."""
+
+    @abstractmethod
+    def device_names(self) -> Mapping[str, str]:
+        """The full name of each device in use."""
+
+    @abstractmethod
+    def inputs(self, request: int) -> list[Array]:
+        """The request's own input buffers. Write to them only while it is idle."""
+
+    @abstractmethod
+    def outputs(self, request: int) -> list[Array]:
+        """Copies of the request's latest outputs."""
+
+    @abstractmethod
+    def infer(self) -> None:
+        """Run request 0 and block until it is done. Nothing else may be in flight."""
+
+    @abstractmethod
+    def infer_on(self, values: Sequence[Array]) -> None:
+        """As `infer`, on these arrays. For a model whose shapes were left open."""
+
+    @abstractmethod
+    def layers(self, passes: int) -> list[Layer]:
+        """Infer `passes` times, and give each layer as the runtime's profiler saw it each time."""
+
+    @abstractmethod
+    def on_done(self, callback: Callable[[Any], None]) -> None:
+        """Have each submitted token passed to `callback`, on any thread and in any order.
+
+        The request stays busy until the callback returns. A request that fails calls nothing.
+        Its error comes from `raise_if_failed`, or from a later `acquire` or `wait`.
+        """
+
+    @abstractmethod
+    def raise_if_failed(self, request: int) -> None:
+        """Raise the error of a request that was submitted and has failed. Any thread may ask."""
+
+    @abstractmethod
+    def acquire(self) -> int:
+        """Block until a request is idle. The next `submit` starts that one."""
+
+    @abstractmethod
+    def submit(self, token: Any) -> None:
+        """Start the acquired request."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Block until nothing is in flight."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let the requests in flight finish, and free the device."""
+
+    def add_spares(self, count: int) -> None:  # noqa: B027 - optional
+        """Before first use: add requests that wait in line, so that no stream waits for Python."""
+
+    def check_cache(self) -> None:  # noqa: B027 - optional
+        """Once the timing is over: check what this compile put in the cache."""
+
+    def use_state(self, source: int) -> None:  # noqa: B027 - optional
+        """Give a stateful model's idle request the state that this source left, or a new one."""
+
+    def drivers(self) -> Mapping[str, str]:
+        """The version of each device's driver, where the runtime tells it."""
+        return {}
+
+    def steps(self) -> Sequence[Callable[[], object]]:
+        """A blocking inference on request 0 in three parts: copy in, compute, and copy out."""
+        values = [buffer.copy() for buffer in self.inputs(0)]
+        return lambda: self.fill(0, values), self.infer, lambda: self.outputs(0)
+
+    def fill(self, request: int, values: Sequence[Array]) -> None:
+        for buffer, value in zip(self.inputs(request), values, strict=True):
+            buffer[...] = value
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with closing(self):
+            if error_type is None:
+                self.check_cache()
+
+
+class Runtime(ABC):
+    """Reading and compiling are separate calls, so that their caller can time them apart."""
+
+    @abstractmethod
+    def devices(self) -> Devices: ...
+
+    @abstractmethod
+    def check(self, config: Config) -> None:
+        """Load the drivers that the config needs, and refuse it if its device is absent."""
+
+    def for_uneven_load(self, config: Config) -> Config:
+        """The config for requests that come at their own pace, so that none waits for others."""
+        return config
+
+    @abstractmethod
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> Any:
+        """The graph to compile, with the conversion of `pixels` built in."""
+
+    @abstractmethod
+    def compile(
+        self,
+        graph: Any,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
+    ) -> Session:
+        """The runtime's own work goes inside `timed()`. With `layers`, each layer is timed too."""
+
+    @abstractmethod
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        """A program that repeats the run's configuration without perfkit."""

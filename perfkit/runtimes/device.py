@@ -1,0 +1,109 @@
+"""The devices of a machine, and the reasons for those that it lacks."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from perfkit.errors import DeviceError
+from perfkit.tables import Block, Fold, Table, Tabular
+
+
+@dataclass(frozen=True, repr=False)
+class Device(Tabular):
+    """A device with every property, and `(name, value, meaning)` for the important ones."""
+
+    name: str
+    runtime: str
+    full_name: str
+    kind: str
+    precisions: tuple[str, ...]
+    properties: Mapping[str, Any]
+    explained: tuple[tuple[str, str, str], ...]
+    choices: Mapping[str, tuple[Any, ...]]  # The settings that it has, with their values.
+
+    def answers_to(self, name: object) -> bool:
+        ours, theirs = (re.sub(r"[.:]0$", "", each) for each in (self.name, str(name).upper()))
+        return ours == theirs
+
+    def _tables(self) -> list[Table]:
+        title = f"{self.name}: {self.full_name}"
+        if not self.properties:  # Only OpenVINO describes its devices.
+            return [Table(title, list(self.choices.items()), ("Setting", "Values"))]
+        everything = f"All {len(self.properties)} properties of {self.name}"
+        return [
+            Table(title, self.explained, ("Property", "Value", "What it means")),
+            Table(everything, list(self.properties.items()), folded=True),
+        ]
+
+
+@dataclass(frozen=True)
+class Absence:
+    """One reason why no device of a kind is listed."""
+
+    device: str
+    cause: str
+    reason: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.advice}"
+
+
+@dataclass(frozen=True, repr=False)
+class Devices(Tabular):
+    """Iterate over it, or index it by position or name."""
+
+    present: tuple[Device, ...]
+    missing: tuple[Absence, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [device.name for device in self.present]
+
+    def __iter__(self) -> Iterator[Device]:
+        return iter(self.present)
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def __contains__(self, name: object) -> bool:
+        return any(name is device or device.answers_to(name) for device in self.present)
+
+    def __getitem__(self, key: int | str) -> Device:
+        if isinstance(key, int):
+            return self.present[key]
+        for device in self.present:
+            if device.answers_to(key):
+                return device
+        raise DeviceError(f"There is no {key} here. The devices are {', '.join(self.names)}.")
+
+    def summary(self) -> dict[str, Any]:
+        """The facts as plain data, as `--json` prints them."""
+        return {
+            "devices": [dataclasses.asdict(device) for device in self.present],
+            "missing": [dataclasses.asdict(absence) for absence in self.missing],
+        }
+
+    def _tables(self) -> list[Table]:
+        rows = [(d.name, d.runtime, d.kind, d.precisions, d.full_name) for d in self.present]
+        notes = [
+            f"No {kind} is listed. " + " ".join(str(a) for a in self.missing if a.device == kind)
+            for kind in dict.fromkeys(absence.device for absence in self.missing)
+        ]
+        if any(name.startswith("GPU") for name in self.names):
+            notes.append(
+                "Several GPUs are named GPU.0, GPU.1 and so on, with an integrated one first. "
+                "GPU alone means GPU.0."
+            )
+        return [
+            Table("Devices", rows, ("Name", "Runtime", "Kind", "Precisions", "Full name"), notes)
+        ]
+
+    @property
+    def _heading(self) -> str:
+        return "This machine"
+
+    def _blocks(self) -> list[Block]:
+        return [*self._tables(), *(Fold(f"{d.name} in detail", d._tables()) for d in self)]

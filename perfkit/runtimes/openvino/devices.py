@@ -1,0 +1,181 @@
+"""OpenVINO's devices and their properties, and device strings such as `AUTO:GPU.1,GPU.0`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import openvino as ov
+
+from perfkit.errors import DeviceError, short_message
+from perfkit.models.ir import core
+from perfkit.runtimes.device import Absence, Device, Devices
+from perfkit.runtimes.openvino import missing_devices
+from perfkit.tables import cell, size
+
+_MEANINGS = {
+    "DEVICE_TYPE": "An integrated device shares the processor's memory. A discrete one has its "
+    "own, so inputs and outputs are copied to and from it.",
+    "OPTIMIZATION_CAPABILITIES": "The number formats that it computes in natively. "
+    "EXPORT_IMPORT means that compiled models can be cached.",
+    "INFERENCE_PRECISION_HINT": "The precision that it computes in unless told otherwise, "
+    "whatever the model file holds.",
+    "PERFORMANCE_HINT": "The default goal: LATENCY finishes one input soonest, THROUGHPUT "
+    "finishes the most a second.",
+    "RANGE_FOR_STREAMS": "The fewest and most streams. A stream is a share of the device that "
+    "works on its own input.",
+    "RANGE_FOR_ASYNC_INFER_REQUESTS": "A rough range for requests in flight: fewest, most, step. "
+    "A compiled model gives a better figure.",
+    "ENABLE_HYPER_THREADING": "Whether both hardware threads of a core may be used.",
+    "GPU_EXECUTION_UNITS_COUNT": "How many compute units it has. More need more work in flight "
+    "to be kept busy.",
+    "GPU_DEVICE_TOTAL_MEM_SIZE": "The memory for weights, activations and batches.",
+    "DEVICE_GOPS": "The theoretical peak, in billions of operations a second, by precision.",
+    "NPU_DEVICE_TOTAL_MEM_SIZE": "The memory for weights and activations.",
+    "NPU_DRIVER_VERSION": "The driver, which also compiles the models.",
+}
+_PRECISIONS = {"FP32": "f32", "BF16": "bf16", "FP16": "f16", "INT8": "int8"}
+
+
+def devices() -> Devices:
+    names = core().available_devices
+    absent = [kind for kind in ("GPU", "NPU") if not any(n.startswith(kind) for n in names)]
+    reasons = (reason for kind in absent for reason in why_missing(kind))
+    return Devices(tuple(map(_describe, names)), tuple(reasons))
+
+
+def why_missing(kind: str) -> list[Absence]:
+    try:
+        core().get_property(kind, "AVAILABLE_DEVICES")
+    except RuntimeError as error:
+        # The end of the message names the library that is missing.
+        return missing_devices.explain(kind, short_message(str(error).rpartition('": ')[2]))
+    return missing_devices.explain(kind, "")
+
+
+def read_property(device: str, name: str, default: Any = None) -> Any:
+    try:
+        return plain(core().get_property(device, name))
+    except Exception as error:  # Some raise in the plugin, others on the way into Python.
+        return f"not readable: {short_message(error)[:120]}" if default is None else default
+
+
+def plain(value: Any) -> Any:
+    """A property as something that JSON can hold."""
+    if isinstance(value, ov.Type):
+        return value.get_type_name()
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(getattr(value, "name", value))
+
+
+def _describe(name: str) -> Device:
+    listed = read_property(name, "SUPPORTED_PROPERTIES", default=())
+    properties = {key: read_property(name, key) for key in listed if key != "SUPPORTED_PROPERTIES"}
+
+    def shown(key: str) -> str:
+        value = properties[key]
+        return size(value) if key.endswith("MEM_SIZE") and isinstance(value, int) else cell(value)
+
+    family = name.partition(".")[0]
+    placement = str(read_property(name, "DEVICE_TYPE", default="")).lower()
+    capabilities = read_property(name, "OPTIMIZATION_CAPABILITIES", default=())
+    precisions = tuple(short for long, short in _PRECISIONS.items() if long in capabilities)
+    choices: dict[str, tuple[Any, ...]] = {
+        "hint": ("latency", "throughput"),
+        "precision": precisions if "INFERENCE_PRECISION_HINT" in listed else (),
+        "cache": (True, False) if "EXPORT_IMPORT" in capabilities else (False,),
+    }
+    if "NUM_STREAMS" in listed and family != "NPU":  # The NPU lists it, and cannot set it.
+        most = read_property(name, "RANGE_FOR_STREAMS", default=(1, 1))[1]
+        choices["streams"] = tuple(range(1, most + 1))
+        if "INFERENCE_NUM_THREADS" in listed:
+            choices["threads"] = choices["streams"]
+    return Device(
+        name=name,
+        runtime="openvino",
+        full_name=str(read_property(name, "FULL_DEVICE_NAME", default=name)).strip(),
+        kind=f"{placement} GPU".strip() if family == "GPU" else family,
+        precisions=precisions,
+        choices=choices,
+        properties=properties,
+        explained=tuple(
+            (key, shown(key), text) for key, text in _MEANINGS.items() if key in listed
+        ),
+    )
+
+
+MODES = ("AUTO", "MULTI", "HETERO", "BATCH")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The string to give OpenVINO, the real devices that it may use, and those left out."""
+
+    device: str
+    mode: str | None
+    members: tuple[str, ...]
+    dropped: tuple[str, ...] = ()
+
+
+def same_device(a: str, b: str) -> bool:
+    return a.removesuffix(".0") == b.removesuffix(".0")
+
+
+def resolve(device: str, present: Sequence[str]) -> Target:
+    """Match an upper-case device string with the devices that are present."""
+    mode, colon, rest = device.partition(":")
+    if mode not in MODES:
+        if (colon and mode != "CUDA") or "," in device:
+            raise DeviceError(
+                f"The device {device} is not understood. A list needs one of "
+                f"{', '.join(MODES)} before it, as in AUTO:GPU,CPU; a second GPU is GPU.1."
+            )
+        if not (found := _find(device, present)):
+            raise _absent([device], present)
+        return Target(found, None, (found,))
+    if mode == "AUTO" and not rest:  # OpenVINO leaves the NPU out unless it is named.
+        return Target(mode, mode, tuple(name for name in present if not name.startswith("NPU")))
+    items = [re.fullmatch(r"(-?)([A-Z]\w*(?:\.\w+)?)(\([1-9]\d*\))?", i) for i in rest.split(",")]
+    if not all(items):
+        raise DeviceError(
+            f"The device {device} is not understood. Expected a list after the colon, such as "
+            f"{mode}:{'GPU(4)' if mode == 'BATCH' else 'GPU,CPU'}."
+        )
+    wanted = [(item[2], item[3] or "") for item in items if item and not item[1]]
+    banned = [item[2] for item in items if item and item[1]]
+    kept = {
+        found: suffix
+        for name, suffix in wanted or [(name, "") for name in reversed(present)]
+        if (found := _find(name, present)) and not {found, found.partition(".")[0]} & {*banned}
+    }
+    dropped = tuple(name for name, _ in wanted if not _find(name, present))
+    if not kept:
+        raise _absent(dropped or [device], present)
+    members = ",".join(name + suffix for name, suffix in kept.items())
+    return Target(f"{mode}:{members}", mode, tuple(kept), dropped)
+
+
+def _find(name: str, present: Sequence[str]) -> str | None:
+    return next((device for device in present if same_device(device, name)), None)
+
+
+def _absent(names: Sequence[str], present: Sequence[str]) -> DeviceError:
+    advice = []
+    for family in dict.fromkeys(re.split(r"[.:]", name)[0] for name in names):
+        if family in ("CUDA", "NVIDIA", "TENSORRT", "MPS"):
+            advice.append("OpenVINO does not run on CUDA or Metal; its GPU means an Intel one.")
+        elif family in ("GPU", "NPU") and not any(name.startswith(family) for name in present):
+            advice += map(str, why_missing(family))
+        elif family == "GPU":
+            advice.append("GPUs are numbered from 0, and a single one is called GPU.")
+    return DeviceError(
+        f"There is no {' or '.join(names)} here; the devices are {', '.join(present)}. "
+        f"{' '.join(advice)} Choose one that is present, or leave the device out.".replace(
+            "  ", " "
+        )
+    )

@@ -1,0 +1,162 @@
+"""The OpenVINO runtime: from a model and a config to a compiled model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import openvino as ov
+from openvino.preprocess import PrePostProcessor
+
+from perfkit.config import Config
+from perfkit.errors import ConfigError, DeviceError, short_message, warn
+from perfkit.models import ir
+from perfkit.models.model import Model
+from perfkit.results.run import Run
+from perfkit.runtimes.base import Runtime, Session, Timer
+from perfkit.runtimes.device import Devices
+from perfkit.runtimes.openvino import codegen, devices, preprocess
+from perfkit.runtimes.openvino.cache import CacheEntry
+from perfkit.runtimes.openvino.devices import Target
+from perfkit.runtimes.openvino.session import OpenVINOSession
+from perfkit.tensors import PixelInput
+
+_PROPERTIES = {
+    "precision": "INFERENCE_PRECISION_HINT",
+    "streams": "NUM_STREAMS",
+    "threads": "INFERENCE_NUM_THREADS",
+}
+
+
+class OpenVINO(Runtime):
+    def devices(self) -> Devices:
+        return devices.devices()
+
+    def check(self, config: Config) -> None:
+        for target in _candidates(config):
+            devices.read_property(target.members[0], "FULL_DEVICE_NAME")
+
+    def for_uneven_load(self, config: Config) -> Config:
+        # Under THROUGHPUT a GPU batches by itself, and holds an unfilled batch for a second.
+        first = _candidates(config)[0]
+        if first.mode == "BATCH" or not any(name.startswith("GPU") for name in first.members):
+            return config
+        return config.replace(properties={"ALLOW_AUTO_BATCHING": False, **dict(config.properties)})
+
+    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> ov.Model:
+        on_cpu = _candidates(config)[0].members == ("CPU",)
+        steps = PrePostProcessor(model.to_openvino())
+        by_port = {pixel.port: pixel for pixel in pixels}
+        for index, port in enumerate(model.inputs):
+            if port in by_port:
+                preprocess.take_pixels(steps.input(index), by_port[port], on_cpu)
+            elif port.dtype == "bf16":  # numpy has no such type.
+                steps.input(index).tensor().set_element_type(ov.Type.f32)
+        for index, port in enumerate(model.outputs):
+            if port.dtype in ("bf16", "f16"):
+                steps.output(index).tensor().set_element_type(ov.Type.f32)
+        return steps.build()
+
+    def compile(
+        self,
+        graph: ov.Model,
+        model: Model,
+        pixels: Sequence[PixelInput],
+        config: Config,
+        layers: bool,
+        timed: Timer,
+    ) -> Session:
+        notes: list[str] = []
+        content = {
+            "OpenVINO's version": ov.get_version(),
+            "the weights": model.hash,
+            "the input's shape": model.inputs,
+            "the preprocessing": tuple(pixels),
+        }
+
+        def note(text: str) -> None:
+            notes.append(warn(text))
+
+        def attempt(target: Target, fell_back: bool) -> Session:
+            properties = _properties(config, target)
+            properties |= {"PERF_COUNT": True} if layers else {}
+            key = {**content, "the device": target.device, "the settings": properties}
+
+            def compile_with(more: dict[str, str]) -> ov.CompiledModel:
+                return ir.core().compile_model(graph, target.device, properties | more)
+
+            # An entry is checked on inputs of the model's shape, so that must be known.
+            cache = not any(port.dynamic for port in model.inputs) and config.cache
+            entry = CacheEntry(cache, model.name, key, compile_with, note)
+            try:
+                compiled = entry.compile(model.size_bytes, timed)
+                session = OpenVINOSession(compiled, target, config, notes, fell_back, entry)
+                if layers and target.mode == "HETERO":
+                    session.place_layers(graph)
+                return session
+            except RuntimeError as error:
+                advice = "Update its driver, or use the CPU"
+                if target.members == ("CPU",) or config.properties:
+                    advice = "Try the default settings, or a smaller batch or shape"
+                raise DeviceError(
+                    f"{target.device} could not compile {model.name}: {short_message(error)}. "
+                    f"{advice}."
+                ) from error
+
+        *preferred, last = _candidates(config)
+        for index, target in enumerate(preferred):
+            try:
+                return attempt(target, index > 0)
+            except DeviceError as error:
+                notes.append(warn(f"{error} perfkit went on to the next device."))
+        if last.dropped:
+            absent = ", ".join(last.dropped)
+            notes.append(warn(f"There is no {absent} here, so {config.device} is {last.device}."))
+        return attempt(last, bool(preferred or last.dropped))
+
+    def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        target = _candidates(run.config.replace(device=run.obtained.device))[0]
+        return codegen.program(
+            model, pixels, run, _properties(run.config, target), target.members == ("CPU",)
+        )
+
+
+def _candidates(config: Config) -> list[Target]:
+    """The targets to try, in order."""
+    if config.device == "CPU" or (config.device is None and config.threads):
+        return [Target("CPU", None, ("CPU",))]  # Without loading any other device's driver.
+    present = ir.core().available_devices
+    if config.device or config.hint == "cumulative_throughput":
+        return [devices.resolve(config.device or "AUTO", present)]
+    names = [name for name in present if name.startswith("GPU")] + ["CPU"]
+    return [Target(name, None, (name,)) for name in names]
+
+
+def _properties(config: Config, target: Target) -> dict[str, Any]:
+    properties: dict[str, Any] = {"PERFORMANCE_HINT": (config.hint or "latency").upper()}
+    if config.requests and target.mode != "BATCH":
+        # Otherwise the hint may plan streams and batches that so few requests never fill.
+        properties["PERFORMANCE_HINT_NUM_REQUESTS"] = str(config.requests)
+    if target.mode == "AUTO":
+        # Otherwise the CPU serves while the accelerator compiles, and a run mixes the two.
+        properties["ENABLE_STARTUP_FALLBACK"] = False
+    by_device: dict[str, dict[str, str]] = {}
+    for setting, name in _PROPERTIES.items():
+        # INT8 lies in the model. Its few other layers keep the device's own precision.
+        if (value := getattr(config, setting)) in (None, "int8"):
+            continue
+        takers = [
+            member
+            for member in target.members
+            if name in devices.read_property(member, "SUPPORTED_PROPERTIES", default=())
+        ]
+        if not takers:
+            raise ConfigError(f"{target.device} has no setting for {setting}. Leave it out.")
+        for member in takers:
+            by_device.setdefault(member, {})[name] = str(value)
+    if target.mode in (None, "BATCH"):
+        properties |= by_device.get(target.members[0], {})
+    elif by_device:
+        properties["DEVICE_PROPERTIES"] = by_device
+    raw = {name: v if isinstance(v, bool) else str(v) for name, v in config.properties}
+    if "CACHE_DIR" in raw:
+        raise ConfigError("Give the cache's folder as cache=, not as the property CACHE_DIR.")
+    return properties | raw

@@ -1,0 +1,235 @@
+"""A compiled model and its `AsyncInferQueue`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import openvino as ov
+
+from perfkit.config import Config
+from perfkit.errors import DeviceError, short_message, warn
+from perfkit.models import ir, shapes
+from perfkit.results.profile import Layer
+from perfkit.results.run import Obtained
+from perfkit.runtimes.base import Session
+from perfkit.runtimes.openvino.cache import CacheEntry
+from perfkit.runtimes.openvino.devices import Target, plain, read_property, same_device
+from perfkit.tensors import Array
+
+
+class OpenVINOSession(Session):
+    def __init__(
+        self,
+        compiled: ov.CompiledModel,
+        target: Target,
+        config: Config,
+        notes: list[str],
+        fell_back: bool,
+        entry: CacheEntry,
+    ) -> None:
+        self._compiled, self._target, self._config = compiled, target, config
+        self.notes, self._fell_back, self._entry = notes, fell_back, entry
+        self._states: dict[int, list[Array]] = {}
+        self._state_owner: int | None = None  # `None` is whatever ran before the first source.
+        self._ports = ir.ports(compiled.inputs, "input")
+        self.requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
+        shapes.check_requests(self._ports, self.requests)
+        self._placed: dict[str, str] = {}
+        self._make_requests()
+        self.obtained()
+
+    def _make_requests(self) -> None:
+        self._queue = ov.AsyncInferQueue(self._compiled, self.requests)
+        self._pool = [self._queue[index] for index in range(self.requests)]
+        # Wrapping a tensor costs more than copying a small one, so each is wrapped once.
+        self._inputs = [[tensor.data for tensor in r.input_tensors] for r in self._pool]
+        self._outputs: dict[int, list[Array]] = {}
+        ends = ir.ports(self._compiled.outputs, "output")
+        self._outputs_stay = self._target.device == "CPU" and not any(p.dynamic for p in ends)
+
+    def add_spares(self, count: int) -> None:
+        # On other devices, the optimal number already allows for this.
+        if self._devices() == ("CPU",) and self._target.mode != "BATCH":
+            self.requests += count
+            self._make_requests()
+
+    def _read(self, name: str) -> Any:
+        try:
+            return plain(self._compiled.get_property(name))
+        except (RuntimeError, TypeError):
+            return None
+
+    def _devices(self) -> tuple[str, ...]:
+        names = self._read("EXECUTION_DEVICES") or self._target.members
+        names = [names] if isinstance(names, str) else names
+        return tuple(dict.fromkeys(name.strip("()") for name in names if name != "BATCH"))
+
+    def _each(self, name: str) -> list[Any]:
+        """A property's value on each device. AUTO and its kin only pass them on."""
+        if (value := self._read(name)) is not None:
+            return [value]
+        by_device = self._read("DEVICE_PROPERTIES") or {}
+        return [values[name] for values in by_device.values() if name in values]
+
+    def obtained(self) -> Obtained:
+        devices = self._devices()
+        hints = self._each("PERFORMANCE_HINT")
+        counts = [sum(map(int, self._each(n))) for n in ("NUM_STREAMS", "INFERENCE_NUM_THREADS")]
+        obtained = Obtained(
+            device=self._target.device,
+            execution_devices=devices,
+            hint=str(hints[0]).lower() if hints else None,
+            precision="+".join(dict.fromkeys(self._each("INFERENCE_PRECISION_HINT"))) or None,
+            streams=counts[0] or None,
+            threads=counts[1] or None,
+            requests=self.requests,
+            from_cache=bool(self._read("LOADED_FROM_CACHE")),
+            cache_miss=None if self._read("LOADED_FROM_CACHE") else self._entry.miss,
+            cache_unusable=self._entry.unusable,
+            cache_check=self._entry.checked,
+            fell_back=self._note_fallback(devices) or self._fell_back,
+            inputs=tuple(map(str, self._ports)),
+        )
+        for name in ("precision", "streams", "threads"):
+            asked, got = getattr(self._config, name), getattr(obtained, name)
+            if asked not in (None, "int8") and got and asked != got and len(devices) == 1:
+                self._note(f"Asked for {name} {asked}, but {devices[0]} gave {got}.")
+        if obtained.precision in ("bf16", "f16") and devices == ("CPU",):
+            native = read_property("CPU", "OPTIMIZATION_CAPABILITIES", default=())
+            if {"bf16": "BF16", "f16": "FP16"}[obtained.precision] not in native:
+                self._note(
+                    f"This CPU has no {obtained.precision} instructions, so OpenVINO emulates "
+                    "them, which is usually slower than f32."
+                )
+                return dataclasses.replace(obtained, emulated=True)
+        return obtained
+
+    def _note_fallback(self, devices: tuple[str, ...]) -> bool:
+        mode, members = self._target.mode, self._target.members
+        unused = [m for m in members if not any(same_device(m, name) for name in devices)]
+        if mode == "MULTI" or (mode == "AUTO" and self._config.hint == "cumulative_throughput"):
+            skipped = [name for name in unused if name != "CPU"]
+        elif self._target.device == "AUTO":
+            skipped = unused if devices == ("CPU",) else []
+        else:
+            skipped = [members[0]] if mode and members[0] in unused else []
+        if skipped:
+            self._note(
+                f"{mode} fell back to {', '.join(devices)} and did not use {', '.join(skipped)}. "
+                f"Ask for {skipped[0]} alone to see whether it can run this model."
+            )
+        return bool(skipped)
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(warn(text))
+
+    def device_names(self) -> dict[str, str]:
+        return {
+            name: read_property(name, "FULL_DEVICE_NAME", default=name).strip()
+            for name in self._devices()
+        }
+
+    def inputs(self, request: int) -> list[Array]:
+        return self._inputs[request]
+
+    def outputs(self, request: int) -> list[Array]:
+        if not self._outputs_stay or request not in self._outputs:
+            self._outputs[request] = [tensor.data for tensor in self._pool[request].output_tensors]
+        return [array.copy() for array in self._outputs[request]]
+
+    def infer(self) -> None:
+        self._call(self._pool[0].infer, share_outputs=True)
+
+    def infer_on(self, values: Sequence[Array]) -> None:
+        self._call(self._pool[0].infer, inputs=list(values), share_outputs=True)
+
+    def layers(self, passes: int) -> list[Layer]:
+        precisions, devices, found = {}, self._devices(), []
+        with contextlib.suppress(RuntimeError):
+            for op in self._compiled.get_runtime_model().get_ops():
+                if "runtimePrecision" in op.rt_info:
+                    precisions[op.friendly_name] = op.rt_info["runtimePrecision"].astype(str)
+        for _ in range(passes):
+            self.infer()
+            found += [
+                Layer(
+                    name=info.node_name,
+                    kind=info.node_type,
+                    ms=info.real_time.total_seconds() * 1e3,
+                    device=devices[0] if len(devices) == 1 else self._placed.get(info.node_name),
+                    precision=_precision_of(info.exec_type) or precisions.get(info.node_name),
+                    kernel=info.exec_type,
+                )
+                for info in self._pool[0].profiling_info
+                if info.status == ov.ProfilingInfo.Status.EXECUTED
+            ]
+        return found
+
+    def drivers(self) -> dict[str, str]:
+        found = {
+            name: read_property(name, f"{name[:3]}_DRIVER_VERSION", default="")
+            for name in self._devices()
+            if name != "CPU"
+        }
+        return {name: str(version) for name, version in found.items() if version}
+
+    def place_layers(self, graph: ov.Model) -> None:
+        """Learn which device HETERO gave each layer. Its profile does not say."""
+        self._placed = dict(ir.core().query_model(graph, self._target.device))
+
+    def on_done(self, callback: Callable[[Any], None]) -> None:
+        self._queue.set_callback(lambda _, token: callback(token))
+
+    def raise_if_failed(self, request: int) -> None:
+        self._call(self._pool[request].wait_for, timeout=0)
+
+    def check_cache(self) -> None:
+        self._entry.check(self._compiled, self._inputs[0])
+
+    def use_state(self, source: int) -> None:
+        if source == self._state_owner:
+            return
+        variables = self._pool[0].query_state()
+        if self._state_owner is not None:
+            self._states[self._state_owner] = [each.state.data.copy() for each in variables]
+        self._pool[0].reset_state()
+        for variable, values in zip(variables, self._states.get(source, ()), strict=False):
+            variable.state = ov.Tensor(values)
+        self._state_owner = source
+
+    def acquire(self) -> int:
+        return self._call(self._queue.get_idle_request_id)
+
+    def submit(self, token: Any) -> None:
+        self._call(self._queue.start_async, userdata=token)
+
+    def wait(self) -> None:
+        self._call(self._queue.wait_all)
+
+    def _call(self, function: Callable[..., Any], **keywords: Any) -> Any:
+        try:
+            return function(**keywords)
+        except RuntimeError as error:
+            raise DeviceError(
+                f"Inference failed on {self._target.device}: {short_message(error)}. "
+                "If the model needs "
+                "meaningful inputs, pass them with inputs=; otherwise try another device."
+            ) from error
+
+    def close(self) -> None:
+        # Dropping a busy queue can deadlock, and wait_all stops at the first failed request.
+        for request in self._pool:
+            with contextlib.suppress(RuntimeError):
+                request.wait()
+        # The callback may refer to this session from C++, where the collector cannot see it.
+        self._pool, self._queue, self._compiled = [], None, None
+        self._inputs, self._outputs = [], {}
+
+
+def _precision_of(kernel: str) -> str | None:
+    """A kernel's name ends in what it computes in. The graph gives FP16 weights' type instead."""
+    ending = kernel.rpartition("_")[2].lower()
+    names = {"f32": "f32", "fp32": "f32", "f16": "f16", "fp16": "f16", "bf16": "bf16"}
+    return "int8" if ending in ("i8", "u8") else names.get(ending)

@@ -1,0 +1,152 @@
+"""The base of every task, users' own included."""
+
+import copy
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from perfkit.errors import ConfigError, ModelError, did_you_mean, warn
+from perfkit.tasks.labels import read_labels
+from perfkit.tasks.predictions import Prediction
+from perfkit.tasks.preprocess import RESIZES, View
+from perfkit.tensors import Array, PixelInput, Port
+from perfkit.video.canvas import Canvas
+from perfkit.video.frame import Frame
+
+COLORS = ("rgb", "bgr", "gray")
+SETTINGS = ("color", "mean", "scale", "resize", "labels", "threshold")
+
+SCORE_SLACK = 0.1
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_SCALE = (58.395, 57.12, 57.375)
+
+
+class Task:
+    """Subclass this, set the attributes that differ, and write `decode`.
+
+    The model receives `(pixel - mean) / scale`, with pixels from 0 to 255 in the order `color`.
+    """
+
+    color: str = "rgb"
+    mean: float | Sequence[float] = 0.0
+    scale: float | Sequence[float] = 1.0
+    resize: str = "stretch"
+    labels: Sequence[str] = ()
+    threshold: float = 0.5
+    _min_agreement = 0.95  # What `tune` requires by default.
+
+    def __init__(self, **settings: Any) -> None:
+        vars(self).update(checked(settings))
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with some settings changed."""
+        other = copy.copy(self)
+        vars(other).update(checked(settings))
+        return other
+
+    def prepare(self, view: View) -> Array:
+        """The u8 `(height, width, channels)` picture for the model."""
+        return view.pixels(self.color)
+
+    def decode(self, outputs: list[Array], view: View) -> Any:
+        """Turn one frame's outputs, in the model's order and with a batch of 1, into a result."""
+        raise ConfigError(f"The task {self.name} has no decode(self, outputs, view). Write one.")
+
+    def picture(self, frame: Frame, result: Any) -> Frame:
+        """The picture to draw on."""
+        return frame
+
+    def draw(self, canvas: Canvas, result: Any) -> None:
+        """Draw the result with `canvas.box` and `canvas.text`."""
+        if isinstance(result, Prediction):
+            result._draw(canvas)
+        elif isinstance(result, str | numbers.Number | dict):
+            canvas.text(str(result))
+
+    def to_dict(self, result: Any) -> dict[str, Any]:
+        """What the detections file holds for this frame, beside `frame` and `time`."""
+        if isinstance(result, Prediction):
+            return result.to_dict()
+        return result if isinstance(result, dict) else {"result": result}
+
+    def _lenient(self) -> Self:
+        """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""
+        return self.replace(threshold=max(self.threshold - SCORE_SLACK, self.threshold / 2))
+
+    def _prediction(self, result: Any) -> Prediction | None:
+        """The result in a form that has a measure of agreement, if there is one."""
+        return result if isinstance(result, Prediction) else None
+
+    def _pixel_input(self, port: Port) -> PixelInput:
+        """Check the settings against the model's input, and say how to compile them in."""
+        values = checked({name: getattr(self, name) for name in ("color", "mean", "resize")})
+        channels = port.size_of("C")
+        if (values["color"] == "gray") != (channels == 1):
+            raise ModelError(
+                f"color is {self.color!r}, but the input {port} has {channels} channel(s). "
+                f"Use color={'gray' if channels == 1 else 'rgb or bgr'}."
+            )
+        mean, scale = values["mean"], _numbers("scale", self.scale)
+        if max(len(mean), len(scale)) > channels:
+            raise ModelError(f"The input {port} is grey, so mean and scale take one number each.")
+        return PixelInput(port, mean, scale)
+
+    def __repr__(self) -> str:
+        mean, scale = (
+            ",".join(f"{value:g}" for value in np.atleast_1d(values))
+            for values in (self.mean, self.scale)
+        )
+        return f"{self.name} (color {self.color}, resize {self.resize}, mean {mean}, scale {scale})"
+
+
+def checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """Task settings in their normal form, without those that are `None`."""
+    clean: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name not in SETTINGS:
+            raise ConfigError(f"A task has no setting {name!r}.{did_you_mean(name, SETTINGS)}")
+        if value is None:
+            continue
+        if name in ("color", "resize"):
+            choices = COLORS if name == "color" else RESIZES
+            clean[name] = str(value).lower().replace("grey", "gray").replace("_", "-")
+            if clean[name] not in choices:
+                raise ConfigError(f"{name} is {value!r}; expected one of {', '.join(choices)}.")
+        elif name == "labels":
+            clean[name] = read_labels(value)
+        elif name == "threshold":
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+                raise ConfigError(f"threshold is {value!r}; expected a score from 0 to 1.")
+            clean[name] = float(value)
+        else:
+            clean[name] = _numbers(name, value)
+            if name == "scale" and max(clean[name]) < 1:
+                warn(f"scale is {value}, and pixels are divided by it. For 0–1 inputs, use 255.")
+    return clean
+
+
+def _numbers(name: str, value: Any) -> tuple[float, ...]:
+    try:
+        parts = value.strip("[]() ").split(",") if isinstance(value, str) else np.ravel(value)
+        values = tuple(float(part) for part in parts)
+    except (TypeError, ValueError):
+        values = ()
+    usable = all(math.isfinite(v) and (v > 0 or name == "mean") for v in values)
+    if len(values) not in (1, 3) or not usable:
+        raise ConfigError(
+            f"{name} is {value!r}; expected one number, or one for each of three channels. "
+            "The model receives (pixel - mean) / scale, with pixels from 0 to 255."
+        )
+    return values
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)

@@ -1,0 +1,59 @@
+"""Fitting a frame into a model's input, and boxes back onto the frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfkit.tensors import Array
+from perfkit.video.frame import Box, Frame
+
+RESIZES = ("stretch", "letterbox", "letterbox-top-left", "crop")
+PADDING = 114
+
+
+@dataclass(frozen=True)
+class View:
+    """What the model saw: the part `crop` of `frame`, placed at `place` in its input."""
+
+    frame: Frame
+    width: int
+    height: int
+    crop: Box
+    place: Box
+
+    @classmethod
+    def of(cls, frame: Frame, width: int, height: int, resize: str) -> "View":
+        crop, place = (0, 0, frame.width, frame.height), (0, 0, width, height)
+        shown_width = frame.width * float(frame.pixel_aspect)
+        ratios = (width / shown_width, height / frame.height)
+        if resize.startswith("letterbox"):
+            w, h = (max(1, round(side * min(ratios))) for side in (shown_width, frame.height))
+            x, y = ((width - w) // 2, (height - h) // 2) if resize == "letterbox" else (0, 0)
+            place = (x, y, x + w, y + h)
+        elif resize == "crop":
+            w = max(1, round(frame.width * ratios[0] / max(ratios)))
+            h = max(1, round(frame.height * ratios[1] / max(ratios)))
+            # Even offsets keep the half-size colour planes in step with the luma.
+            x, y = (frame.width - w) // 4 * 2, (frame.height - h) // 4 * 2
+            crop = (x, y, x + w, y + h)
+        return cls(frame, width, height, crop, place)
+
+    def pixels(self, color: str) -> Array:
+        """The model's input, as `(height, width, channels)` u8."""
+        x0, y0, x1, y1 = self.place
+        whole = self.crop == (0, 0, self.frame.width, self.frame.height)
+        image = self.frame.resized(x1 - x0, y1 - y0, color, None if whole else self.crop)
+        if image.shape[:2] == (self.height, self.width):
+            return image
+        padded = np.full((self.height, self.width, image.shape[2]), PADDING, np.uint8)
+        padded[y0:y1, x0:x1] = image
+        return padded
+
+    def to_frame(self, xyxy: Array, normalized: bool = False) -> Array:
+        """Move boxes from the input's pixels (or 0–1, if `normalized`) to the frame's, clipped."""
+        corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
+        if normalized:
+            corners = corners * (self.width, self.height)
+        crop, place = np.array([self.crop, self.place]).reshape(2, 2, 2)
+        corners = (corners - place[0]) * (crop[1] - crop[0]) / (place[1] - place[0]) + crop[0]
+        return corners.clip(0, (self.frame.width, self.frame.height)).reshape(-1, 4)

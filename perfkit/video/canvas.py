@@ -1,0 +1,118 @@
+"""Boxes and text, drawn straight on the YUV planes that the encoder takes."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import av
+import cv2
+import numpy as np
+
+from perfkit.tables import readable
+from perfkit.tensors import Array
+from perfkit.video import colors
+from perfkit.video.colors import Encoding
+from perfkit.video.frame import Frame, check_size, planes_of
+
+RGB = tuple[int, int, int]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart; all carry black text.
+PALETTE: tuple[RGB, ...] = (
+    (86, 180, 233),
+    (240, 228, 66),
+    (0, 190, 138),
+    (230, 159, 0),
+    (204, 121, 167),
+    (255, 255, 255),
+    (240, 120, 40),
+)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+class Canvas:
+    """An output picture. Callers give coordinates in the pixels of the frame shown on it."""
+
+    def __init__(self, frame: Frame, height: int | None = None) -> None:
+        height = height or frame.height
+        # H.264 in 4:2:0, the kind that browsers play, needs even sides.
+        self.width = _even(round(frame.width * height / frame.height))
+        self.height = _even(height)
+        check_size(self.width, self.height, "The annotated picture")
+        self.encoding = Encoding(frame.encoding.matrix)
+        self.picture = av.VideoFrame(self.width, self.height, "yuv420p")
+        self._planes = planes_of(self.picture)
+        self._scale = (1.0, 1.0)
+        self._line = 2 * max(1, round(min(self.width, self.height) / 540))
+        self._text_height = _even(max(16, round(min(self.width, self.height) / 32)))
+
+    @classmethod
+    def blank(cls, height: int) -> "Canvas":
+        dark = Frame((np.full((9, 16, 3), 40, np.uint8),))
+        canvas = cls(dark, height)
+        canvas.show(dark)
+        return canvas
+
+    def show(self, frame: Frame) -> None:
+        """Start again from this frame."""
+        self._scale = (self.width / frame.width, self.height / frame.height)
+        planes: Sequence[Array] = frame.planes
+        same = len(planes) == 3 and frame.encoding.matrix == self.encoding.matrix
+        if not same:
+            bgr = planes[0] if len(planes) == 1 else frame.to_bgr()
+            planes = cv2.split(cv2.transform(bgr, colors.from_bgr(self.encoding)))
+        for index, (plane, target) in enumerate(zip(planes, self._planes, strict=True)):
+            if plane.shape == target.shape:
+                np.copyto(target, plane)
+            else:
+                shrinking = plane.shape[0] > 1.5 * target.shape[0]
+                method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+                cv2.resize(plane, target.shape[::-1], target, interpolation=method)
+            if same and frame.encoding.full_range:
+                cv2.convertScaleAbs(target, target, (224 if index else 219) / 255, 16)
+
+    def box(self, xyxy: Sequence[float], label: str = "", color: RGB = PALETTE[0]) -> None:
+        """Outline a box, with its label above it."""
+        x0, y0, x1, y1 = (round(v * self._scale[i % 2] / 2) for i, v in enumerate(xyxy))
+        yuv = colors.yuv_of(color, self.encoding)
+        for plane, value, zoom in zip(self._planes, yuv, (2, 1, 1), strict=True):
+            for inset in range(self._line * zoom // 2):
+                corner = (x0 * zoom + inset, y0 * zoom + inset)
+                cv2.rectangle(plane, corner, (x1 * zoom - 1 - inset, y1 * zoom - 1 - inset), value)
+        if label:
+            self._stamp(label, 2 * x0, 2 * y0 - self._text_height, color)
+
+    def text(self, text: str, x: float = 0, y: float = 0, color: RGB = PALETTE[0]) -> None:
+        """Write lines of text on a coloured patch whose top left corner is at `x`, `y`."""
+        left, top = (2 * round(v * s / 2) for v, s in zip((x, y), self._scale, strict=True))
+        for row, line in enumerate(text.splitlines()):
+            self._stamp(line, left, top + row * self._text_height, color)
+
+    def caption(self, text: str) -> None:
+        """Write one line in the bottom left corner."""
+        self._stamp(text, 0, self.height, (20, 20, 20))
+
+    def to_frame(self) -> Frame:
+        return Frame(tuple(plane.copy() for plane in self._planes), self.encoding)
+
+    def _stamp(self, text: str, x: int, y: int, color: RGB) -> None:
+        luma, *chroma = colors.yuv_of(color, self.encoding)
+        sprite = _sprite(text[:200], self._text_height, luma)[: self.height, : self.width]
+        height, width = sprite.shape
+        x, y = max(0, min(x, self.width - width)), max(0, min(y, self.height - height))
+        self._planes[0][y : y + height, x : x + width] = sprite
+        for plane, value in zip(self._planes[1:], chroma, strict=True):
+            plane[y // 2 : (y + height) // 2, x // 2 : (x + width) // 2] = value
+
+
+@lru_cache(maxsize=512)
+def _sprite(text: str, height: int, background: int) -> Array:
+    text = readable(text)
+    scale, weight = height / 40, max(1, height // 24)
+    (width, _), _ = cv2.getTextSize(text, _FONT, scale, weight)
+    sprite = np.full((height, _even(width + height // 2)), background, np.uint8)
+    origin, ink = (height // 4, round(height * 0.75)), 16 if background > 110 else 235
+    cv2.putText(sprite, text, origin, _FONT, scale, ink, weight, cv2.LINE_AA)
+    return sprite
+
+
+def _even(size: int) -> int:
+    return max(2, size + size % 2)

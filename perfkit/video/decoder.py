@@ -1,0 +1,275 @@
+"""Video files and addresses, decoded once with PyAV into upright 8-bit frames."""
+
+import contextlib
+import re
+import struct
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import av
+import av.filter
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import ColorRange, ColorTrc, VideoReformatter
+
+from perfkit.errors import VideoError, short_message
+from perfkit.tensors import MAX_SIDE, Array
+from perfkit.video import urls
+from perfkit.video.colors import Encoding
+from perfkit.video.frame import Frame, check_size, planes_of
+
+_PLANAR_8_BIT = re.compile(r"yuv[aj]?4\d\dp")
+_HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+_TONE_MAP = "out_transfer=bt709:out_primaries=bt709:out_color_matrix=bt709:intent=perceptual"
+_OPEN_S, _READ_S, STALL_S = 10, 20, 5
+# UDP loses packets under load. Sound would hide a stall of the picture. A long probe is a backlog.
+_CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
+_JUMP_S = 10
+_LONGEST_BACKLOG = 600  # Frames.
+# Tags need not be UTF-8. From version 19, PyAV knows that, and has no such option.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+)
+
+
+def threads_for(width: int, height: int, most: int) -> int:
+    """A codec's threads. Below 720p, handing frames between them is much of their work."""
+    return most if width * height >= 1280 * 720 else -(-most // 2)
+
+
+def open_container(address: str, live: bool = False) -> InputContainer:
+    camera = urls.is_camera_address(address)
+    return av.open(
+        address,
+        container_options=_CAMERA if camera else {},
+        timeout=(_OPEN_S, STALL_S if camera or live else _READ_S),
+        **_ANY_TAGS,
+    )
+
+
+def _tells_no_length(container: InputContainer, address: str) -> bool:
+    if address.startswith("file:") or container.duration:
+        return False
+    unsized = container.format.no_file or container.format.name in ("hls", "mpjpeg")
+    return unsized or not container.size
+
+
+def _comes_like_a_file(container: InputContainer) -> bool:
+    """Whether, within a second, it ends or gets further ahead than a camera's backlog would."""
+    deadline = time.monotonic() + 1
+    with contextlib.suppress(av.FFmpegError, OSError):
+        for count, _ in enumerate(container.demux(container.streams.video[:1])):
+            if count > _LONGEST_BACKLOG or time.monotonic() > deadline:
+                return count > _LONGEST_BACKLOG
+    return time.monotonic() <= deadline
+
+
+class Decoder:
+    """The frames of one video. `note` is told of damage and of conversions that lose detail."""
+
+    def __init__(
+        self, address: str, name: str, threads: int, note: Callable[[str], None], live: bool | None
+    ) -> None:
+        self._name, self._note = name, note
+        try:
+            self._container = open_container(address)
+            self.endless = _tells_no_length(self._container, address)
+            self.format = self._container.format.name
+            self.bursty = self.format == "hls"  # It comes seconds at a time.
+            if self.endless and not self.bursty and not urls.is_camera_address(address):
+                with self._container as first:
+                    self.endless = (
+                        bool(live) or self.format == "mpjpeg" or not _comes_like_a_file(first)
+                    )
+                self._container = open_container(address, self.endless)
+        except (av.FFmpegError, OSError) as error:
+            advice = (
+                "Check the address, its password and the network."
+                if not address.startswith("file:")
+                else f"Expected a video such as MP4, MKV or AVI, of up to {MAX_SIDE:,} pixels a "
+                "side. A recording that was cut off before its index was written needs "
+                "repairing first."
+            )
+            raise VideoError(f"Cannot open {name} as a video: {_why(error)}. {advice}") from None
+        try:
+            self._stream = self._video_stream()
+        except VideoError:
+            self._container.close()
+            raise
+        codec = self._stream.codec_context
+        # Each frame thread holds a frame back. Up to 1080p, a live source can do without them.
+        prompt = self.endless if live is None else live
+        small = codec.width * codec.height <= 1920 * 1088
+        codec.thread_type = "SLICE" if prompt and small else "AUTO"
+        codec.thread_count = threads_for(codec.width, codec.height, threads)
+        self._reformatter = VideoReformatter()
+        self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
+        self._damaged = 0
+        self.failure: str | None = None
+        # Entered for each read, so that a caller can tell waiting from decoding.
+        self.reading: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+        raw = av.format.Flags.no_timestamps in av.format.Flags(self._container.format.flags)
+        rates = [self._stream.guessed_rate, self._stream.average_rate]
+        self.rate = Fraction(next(filter(None, rates), 25))
+        self.time_base = 1 / self.rate if raw else Fraction(self._stream.time_base or 1 / self.rate)
+        self.declared: int | None = self._stream.frames or None
+        seconds = (self._container.duration or 0) / av.time_base
+        self.expected = self.declared or round(seconds * self.rate) or None
+        self.has_audio = bool(self._container.streams.audio)
+        self.first_timestamp = Fraction(0)
+        self.timed = not raw
+        # AVI times its packets and not its pictures, which B-frames put in another order.
+        reordered = self.format == "avi" and codec.has_b_frames
+        self._packet_times: deque[int | None] = deque(maxlen=64 if reordered else 0)
+
+    def _video_stream(self) -> av.VideoStream:
+        container = self._container
+        cover = av.stream.Disposition.attached_pic
+        streams = [s for s in container.streams.video if not s.disposition & cover]
+        # FFmpeg offers to render any text file as terminal art.
+        if not streams or container.format.name == "tty":
+            kind = "only audio" if container.streams.audio else "no video"
+            raise VideoError(f"{self._name} holds {kind}. Pass a video or an image.")
+        best = container.streams.best("video")
+        stream = next((s for s in streams if best and s.index == best.index), streams[0])
+        if (codec := stream.codec_context) is None:
+            raise VideoError(f"{self._name} is in a codec that PyAV lacks. Convert it to H.264.")
+        if codec.width:
+            check_size(codec.width, codec.height, self._name)
+        return stream
+
+    def close(self) -> None:
+        """Only the thread that reads may close: closing under a blocked read would crash."""
+        self._container.close()
+
+    def __iter__(self) -> Iterator[Frame]:
+        count, start, step = 0, Fraction(0), Fraction(0)
+        shift: Fraction | None = None
+        turn = (False, 1, 1)
+        aspect = Fraction(self._stream.sample_aspect_ratio or 1)
+        for decoded in self._decoded():
+            check_size(decoded.width, decoded.height, self._name)
+            if count == 0:
+                turn = _orientation(decoded)
+            stamp = decoded.best_effort_timestamp if self.timed else None
+            if self._packet_times:
+                stamp = self._packet_times.popleft()
+            due = start + step
+            if stamp is not None:
+                at = stamp * self.time_base
+                if shift is None:
+                    shift = self.first_timestamp = at - due
+                elif at - shift < start - _JUMP_S:  # Joined recordings restart their clock.
+                    shift = at - due
+                due = at - shift if count == 0 or at - shift > start else due
+            start = due
+            known = decoded.duration > 0 and self.timed
+            step = decoded.duration * self.time_base if known else 1 / self.rate
+            planes, encoding = self._pixels(decoded)
+            if turn != (False, 1, 1):
+                planes = tuple(_upright(plane, *turn) for plane in planes)
+            yield Frame(planes, encoding, count, start, step, 1 / aspect if turn[0] else aspect)
+            count += 1
+        if not self.endless:
+            self._report(count, float(start + step))
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        self._packets = 0
+        try:
+            for packet in self._demuxed():
+                if packet.size:
+                    self._packets += 1
+                    self._packet_times.append(packet.dts)
+                    self._damaged += packet.is_corrupt
+                    yield from self._decode(packet)
+        except (av.FFmpegError, OSError) as error:
+            self.failure = _why(error)
+        yield from self._decode(None)
+
+    def _demuxed(self) -> "Iterator[av.Packet[Any]]":
+        packets = self._container.demux(self._stream)
+        while True:
+            with self.reading():
+                packet = next(packets, None)
+            if packet is None:
+                return
+            yield packet
+
+    def _decode(self, packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame]:
+        try:
+            frames = self._stream.decode(packet)
+        except av.FFmpegError:
+            self._damaged += 1
+            return
+        for frame in frames:
+            self._damaged += frame.is_corrupt
+            yield frame
+
+    def _report(self, count: int, seconds: float) -> None:
+        promised = (self._container.duration or 0) / av.time_base
+        if self.declared:
+            # An edit list hides frames that are present, and AVI counts frames that were
+            # never recorded. Neither is damage.
+            short = self._packets < self.declared and seconds < promised - 1.5 / self.rate
+        else:
+            short = not self.has_audio and seconds < promised - 0.5
+        # An address that tells no size in bytes ends in a read error, even when it is whole.
+        whole = self._packets == self.declared or (promised and seconds > promised - 0.5)
+        broken = self.failure and not whole and (promised or self._container.size)
+        if count and (self._damaged or short or broken):
+            declared = f"{self.declared}" if self.declared else f"about {self.expected or count}"
+            self._note(
+                f"{self._name} is cut off or damaged: read {count} frames of {declared} declared."
+            )
+
+    def _pixels(self, frame: av.VideoFrame) -> tuple[tuple[Array, ...], Encoding]:
+        if frame.color_trc in _HDR:
+            frame = self._tone_mapped(frame)
+        name = frame.format.name
+        if not name.startswith(("yuv", "nv", "p0", "yuy", "uyv")):
+            bgr = self._reformatter.reformat(frame, format="bgr24", threads=1)
+            return (bgr.to_ndarray(),), Encoding()
+        if not _PLANAR_8_BIT.fullmatch(name):
+            planar = "yuv420p" if "420" in name or name[0] in "np" else "yuv444p"
+            frame = self._reformatter.reformat(frame, format=planar, threads=1)
+        full = frame.color_range == ColorRange.JPEG or name.startswith("yuvj")
+        return planes_of(frame), Encoding.of(frame.colorspace, full, frame.width, frame.height)
+
+    def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
+        kind = (frame.width, frame.height, frame.format.name)
+        if self._tone_mapper is None:
+            self._note(f"{self._name} is HDR; it was tone-mapped to 8-bit BT.709 for the model.")
+        if self._tone_mapper is None or self._tone_mapper[0] != kind:
+            graph = av.filter.Graph()
+            settings = (
+                f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base="
+                f"{self.time_base}:colorspace={frame.colorspace}:range={frame.color_range}"
+            )
+            steps = (("buffer", settings), ("scale", _TONE_MAP), ("format", "yuv420p"))
+            graph.link_nodes(*(graph.add(*step) for step in steps), graph.add("buffersink"))
+            graph.configure()
+            self._tone_mapper = kind, graph
+        self._tone_mapper[1].vpush(frame)
+        return self._tone_mapper[1].vpull()
+
+
+def _why(error: Exception) -> str:
+    return "it did not answer in time" if isinstance(error, av.ExitError) else short_message(error)
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+    """Whether to transpose, then the direction of rows and of columns, by the display matrix."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False, 1, 1
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # type: ignore[call-overload]
+    if abs(b) > abs(a):
+        return True, 1 if b > 0 else -1, 1 if c > 0 else -1
+    return False, 1 if d >= 0 else -1, 1 if a >= 0 else -1
+
+
+def _upright(plane: Array, transpose: bool, down: int, across: int) -> Array:
+    return np.ascontiguousarray((plane.swapaxes(0, 1) if transpose else plane)[::down, ::across])

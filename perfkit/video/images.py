@@ -1,0 +1,52 @@
+"""Image files and arrays as BGR pictures."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+
+from perfkit.errors import VideoError
+from perfkit.tensors import Array
+from perfkit.video.frame import check_size
+
+# Image.open has a lower limit of its own. A WebP cannot be too large.
+_HEADERS = (
+    JpegImagePlugin.JpegImageFile,
+    PngImagePlugin.PngImageFile,
+    BmpImagePlugin.BmpImageFile,
+    TiffImagePlugin.TiffImageFile,
+)
+
+
+def read_image(path: Path) -> Array:
+    for header in _HEADERS:  # Only its size is read, so that a huge one is never decoded.
+        with contextlib.suppress(SyntaxError, OSError, ValueError), path.open("rb") as file:
+            check_size(*header(file).size, path.name)
+            break
+    # imdecode honours EXIF orientation and, unlike imread on Windows, takes any file name.
+    try:
+        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+    except (OSError, cv2.error):
+        image = None
+    if image is None:
+        raise VideoError(f"{path.name} is not a readable image. Check that it opens.")
+    check_size(image.shape[1], image.shape[0], path.name)
+    return image
+
+
+def as_bgr(item: Any) -> Array:
+    image = np.asarray(item.convert("RGB"))[..., ::-1] if hasattr(item, "getpixel") else item
+    image = np.asarray(image)
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+        raise VideoError(
+            f"A frame is {image.dtype} with shape {image.shape}; expected uint8 "
+            "(height, width, 3) in BGR order, or grey, or BGRA."
+        )
+    check_size(image.shape[1], image.shape[0], "A frame")
+    # Always a copy: the caller may refill its array while this frame is still in flight.
+    return image.repeat(3, axis=2) if image.shape[2] == 1 else np.array(image[..., :3], order="C")

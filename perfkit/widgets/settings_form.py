@@ -1,0 +1,95 @@
+"""The explorer's settings. It offers only what the chosen device supports."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ipywidgets as w
+
+from perfkit import storage
+from perfkit.config import Config
+from perfkit.errors import installed
+from perfkit.runtimes.device import Devices
+from perfkit.widgets import controls
+from perfkit.widgets.actions import Order
+
+_MODES = [
+    ("the model alone", "model"),
+    ("video, end to end", "video"),
+    ("video, and save it", "save"),
+]
+_ANYWHERE = {"requests": (1, 2, 3, 4, 6, 8, 12, 16, 32), "batch": (2, 4, 8, 16, 32)}
+
+
+class SettingsForm:
+    def __init__(
+        self, model: Any, video: storage.PathLike | None, device: str | None, devices: Devices
+    ) -> None:
+        self._choices: dict[tuple[str, str], Mapping[str, Sequence[Any]]] = {
+            (each.runtime, each.name): each.choices for each in devices
+        }
+        several = {
+            "hint": ("latency", "throughput", "cumulative_throughput"),
+            "cache": (True, False),
+        }
+        self._choices["openvino", "AUTO"] = several
+        names = [name for runtime, name in self._choices if runtime == "openvino"]
+        device = controls.starting_device(device, names)
+        self._choices.setdefault(("openvino", device), several)
+        labels = [(n if r == "openvino" else f"{n} ({r})", (r, n)) for r, n in self._choices]
+
+        self.model, self.video = controls.ModelBox(model), controls.VideoBox(video)
+        self.mode = w.Dropdown(options=_MODES, value="video", **controls.labelled("Measure"))
+        self.device = w.Dropdown(
+            options=labels, value=("openvino", device), **controls.labelled("Device")
+        )
+        self.settings = {
+            name: w.Dropdown(**controls.labelled(name.title()))
+            for name in ("hint", "precision", "streams", "requests", "batch")
+        }
+        self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
+        seconds = controls.default_seconds()
+        self.seconds = w.BoundedFloatText(
+            seconds, min=0.01, max=3600, **controls.labelled("Seconds")
+        )
+        self.frames = w.BoundedIntText(
+            max(2, round(12 * seconds)), min=1, max=10**9, **controls.labelled("Frames")
+        )
+        self.device.observe(self._offer, "value")
+        self.mode.observe(self._offer, "value")
+        self._offer()
+        self.settings["hint"].value = "throughput"
+        self.box = w.VBox(
+            [
+                self.model.box,
+                controls.row(self.video.field, self.mode),
+                controls.row(
+                    self.device, *self.settings.values(), self.seconds, self.frames, self.cache
+                ),
+            ],
+            layout=w.Layout(max_width="720px"),
+        )
+
+    def _offer(self, _: Any = None) -> None:
+        choices = {**_ANYWHERE, **self._choices[self.device.value]}
+        for name, menu in self.settings.items():
+            values = [v for v in choices.get(name, ()) if v != "int8" or installed("nncf")]
+            options = [(str(v).upper() if name == "hint" else str(v), v) for v in values]
+            if name != "hint":
+                options.insert(0, ("1" if name == "batch" else "the device's choice", None))
+            kept = menu.value
+            menu.options = options
+            menu.index = next((i for i, (_, value) in enumerate(options) if value == kept), 0)
+            menu.disabled = len(options) < 2
+        could = not self.cache.disabled
+        self.cache.disabled = True not in choices.get("cache", ())
+        self.cache.value = not self.cache.disabled and (self.cache.value or not could)
+        alone = self.mode.value == "model"
+        self.seconds.layout.display = None if alone else "none"
+        self.frames.layout.display = "none" if alone else None
+
+    def order(self) -> Order:
+        runtime, device = self.device.value
+        settings = {name: menu.value for name, menu in self.settings.items()}
+        config = Config(runtime, device, cache=self.cache.value, **settings)
+        lengths = self.seconds.value, self.frames.value
+        return Order(self.model.value, self.video.value, self.mode.value, config, *lengths)
