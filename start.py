@@ -91,7 +91,8 @@ def main(arguments: "list[str]") -> int:
         return 130
     if testing:
         os.chdir(ROOT)
-        return hand_over(["pytest", *arguments[1:]])
+        # Later words win, so -n0 runs the tests in one process.
+        return hand_over(["pytest", "--numprocesses=2", "--dist=worksteal", *arguments[1:]])
     return hand_over(["perfkit", *(arguments or ["lab"])])
 
 

@@ -8,10 +8,13 @@ import os
 
 import lazy_loader
 
+from perfkit import ipython
+
 __version__ = "1.0.0"
 
 # Importing OpenVINO sends a usage event unless this is set first.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+ipython.install()
 
 _public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -8,9 +8,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, cast
 
 from perfkit.errors import ConfigError, did_you_mean
+from perfkit.settings import ConfigSettings, lists_settings
 
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
 HINTS = ("latency", "throughput", "cumulative_throughput")
@@ -38,9 +39,25 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 @dataclass(frozen=True)
 class Config:
-    """What to ask of the runtime. A field left at `None` is chosen for you.
+    """The settings of one run. A field left at `None` is chosen for you.
 
-    Values are normalised, so `Config(device="gpu") == Config(device="GPU")`.
+    Args:
+        runtime: `openvino`, `onnxruntime`, `opencv` or `torch`.
+        device: Such as `CPU`, `GPU.1` or `AUTO`.
+        hint: `latency`, `throughput` or `cumulative_throughput`.
+        precision: `f32`, `bf16`, `f16` or `int8`.
+        shape: Such as `(1, 3, 416, 416)`, or a dict of shapes by input name.
+        batch: The number of frames in one inference.
+        streams: How many inferences the device works on at once.
+        threads: The number of CPU threads for inference.
+        requests: How many inferences are kept in flight.
+        cache: The compile cache: `True`, `False` or a folder.
+        properties: The runtime's own settings, by name.
+
+    Example:
+        >>> config = pk.Config(device="cpu", precision="FP32")
+        >>> config.replace(batch=4)
+        Config(device='CPU', precision='f32', batch=4)
     """
 
     runtime: str = "openvino"
@@ -71,15 +88,23 @@ class Config:
         for name, value in clean.items():
             object.__setattr__(self, name, value)
 
-    def replace(self, **settings: Any) -> "Config":
-        """A copy with some settings changed."""
+    @lists_settings
+    def replace(self, **settings: Unpack[ConfigSettings]) -> "Config":
+        """Change some settings.
+
+        Args:
+            **settings: The new values.
+
+        Returns:
+            A new `Config`.
+        """
         for name in settings:
             if name not in FIELDS:
                 raise ConfigError(
                     f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
                     f"The settings are {', '.join(FIELDS)}. For other arguments, see help()."
                 )
-        return dataclasses.replace(self, **settings)
+        return dataclasses.replace(self, **cast(dict[str, Any], settings))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, which `Config(**...)` and `--config` read."""

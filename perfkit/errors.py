@@ -17,7 +17,18 @@ _SECRET = re.compile(r"(?i)([?&_/;](?:pass[a-z]*|pw[ds]?|token|secret|key|auth)=
 
 
 class PerfkitError(Exception):
-    """Base of every error that perfkit raises on purpose."""
+    """The base of every error that perfkit raises on purpose.
+
+    Args:
+        message: What was found, what was expected, and what to try.
+
+    Example:
+        >>> try:
+        ...     pk.Config(batch=0)
+        ... except pk.PerfkitError as error:
+        ...     print(error)
+        batch is 0; expected a whole number from 1 up.
+    """
 
     def __init__(self, message: object = "") -> None:
         super().__init__(without_passwords(str(message)))
@@ -52,7 +63,13 @@ class MissingPackage(PerfkitError):
 
 
 class PerfkitWarning(UserWarning):
-    """The work goes on, but not quite as asked."""
+    """A warning that the work goes on, but not quite as asked.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=pk.PerfkitWarning):
+        ...     task = pk.Task(scale=1 / 255)
+    """
 
 
 def without_passwords(text: str) -> str:

@@ -21,7 +21,21 @@ Bar.set_lock(threading.RLock())
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` counts frames of a video, seconds of a benchmark, or visits of a sweep."""
+    """How far some work has come, as a `progress=` function is told.
+
+    Attributes:
+        phase: What is being done.
+        done: Frames of a video, seconds of a benchmark, or rounds of a sweep.
+        total: What `done` will come to, if that is known.
+        fps: The speed so far.
+        jpeg: The latest annotated frame, if `show` was asked for.
+
+    Example:
+        >>> updates = []
+        >>> run = pk.benchmark("model.xml", max_frames=10, progress=updates.append)
+        >>> updates[-1].phase
+        'Measuring'
+    """
 
     phase: str
     done: float = 0

@@ -120,7 +120,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """`draw` takes matplotlib axes as `ax`, and returns them."""
+    """A plot on a page. `draw` takes matplotlib axes as `ax`, and returns them."""
 
     draw: Callable[..., Any]
 

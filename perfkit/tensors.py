@@ -14,7 +14,19 @@ MAX_INPUT_BYTES = 4 * 2**30
 
 @dataclass(frozen=True)
 class Port:
-    """One input or output. A dynamic dimension is -1; `shape` is `None` if the rank is unknown."""
+    """One input or output of a model.
+
+    Attributes:
+        name: Its name in the graph.
+        shape: A dynamic dimension is -1. It is `None` if even the rank is unknown.
+        dims: The shape, or an empty tuple.
+        dtype: Such as `f32` or `u8`.
+
+    Example:
+        >>> port = pk.load_model("model.xml").inputs[0]
+        >>> port.layout, port.size_of("W")
+        ('NCHW', 64)
+    """
 
     name: str
     shape: tuple[int, ...] | None
@@ -45,7 +57,14 @@ class Port:
         return others.get(self.dtype) or kinds.get(self.dtype[0], "") + self.dtype[1:]
 
     def size_of(self, axis: str) -> int:
-        """The size of an image's axis: `N`, `C`, `H` or `W`."""
+        """Look up one of an image's dimensions.
+
+        Args:
+            axis: `N`, `C`, `H` or `W`.
+
+        Returns:
+            Its size.
+        """
         return self.dims[(self.layout or "").index(axis)]
 
     @property

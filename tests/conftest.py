@@ -6,32 +6,50 @@ import sys
 import threading
 from pathlib import Path
 
+import filelock
 import openvino as ov
 import pytest
 
 from perfkit import storage
+from perfkit.models import catalog
 from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
 
 FIXTURES = Path(__file__).parents[2] / "shared" / "fixtures"
-USERS_HOME = storage.home()
+USERS_HOME, USERS_ENVIRONMENT = storage.home(), dict(os.environ)
 
 os.environ["MPLBACKEND"] = "agg"
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
-    """Each test starts with empty caches."""
+    """Each test starts with empty caches, and downloads nothing."""
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PERFKIT_HOME", str(folder))
+    monkeypatch.setenv("PERFKIT_OFFLINE", "1")
+    monkeypatch.delenv("PERFKIT_MODELS", raising=False)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def downloaded():
+    """Fetch the two default models, which are all that the tests take from the network."""
+    USERS_HOME.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(USERS_HOME / "tests.lock"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", USERS_ENVIRONMENT.copy())
+        for name in (catalog.CLASSIFIER, catalog.DETECTOR):
+            catalog.fetch(name)
+
+
 @pytest.fixture
-def catalog_home(monkeypatch):
+def catalog_home(downloaded, home, monkeypatch):
     """The user's own home, so that the default models are downloaded only once."""
     monkeypatch.setenv("PERFKIT_HOME", str(USERS_HOME))
+    if shelf := USERS_ENVIRONMENT.get("PERFKIT_MODELS") or (
+        FIXTURES.is_dir() and FIXTURES / "models"
+    ):
+        monkeypatch.setenv("PERFKIT_MODELS", str(shelf))
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_installs_once_and_again_when_requirements_change(launcher, tmp_path):
     assert start.main(["bench", "a b"]) == ["perfkit", "bench", "a b"]
     assert launcher() == ["course]"]
     (tmp_path / "requirements.txt").write_text("numpy")
-    assert start.main(["test", "-q"]) == ["pytest", "-q"]
+    assert start.main(["test", "-q"]) == ["pytest", "--numprocesses=2", "--dist=worksteal", "-q"]
     assert launcher() == ["course]", "course]", "dev]"]
 
 

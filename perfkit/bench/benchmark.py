@@ -5,7 +5,7 @@ import inspect
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit import runtimes
 from perfkit.bench import loops
@@ -22,9 +22,11 @@ from perfkit.progress import Listener, Progress, ignore_progress, progress_liste
 from perfkit.results.contention import Contention
 from perfkit.results.run import Load, Run, Status
 from perfkit.results.samples import Samples
+from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import raw_outputs
 
 
+@lists_settings
 def benchmark(
     model: ModelLike | Callable[[], object],
     *,
@@ -38,17 +40,34 @@ def benchmark(
     profile: bool = False,
     progress: bool | Listener = False,
     clock: Clock = time.perf_counter,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Run:
-    """Measure a model alone, or any callable without arguments.
+    """Measure the speed of a model alone, or of any callable.
 
-    `settings` are the fields of `Config` and the task's overrides. `inputs` is a video or image,
-    or the model's own arrays; by default they are generated. It stops when the FPS has settled,
-    unless `seconds` or `max_frames` is given. With `monitor`, the machine's sensors are read
-    meanwhile. Ctrl-C returns what had finished.
+    It stops when the FPS has settled, unless `seconds` or `max_frames` is given. Ctrl-C returns
+    what had finished.
 
-    With `rate`, frames come at that many a second, and latency counts from when each was due.
-    `arrivals` is `paced` for even gaps (the default), or `poisson` for random ones.
+    Args:
+        model: A `Model`, anything that `load_model` takes, or a callable without arguments.
+        config: Settings as one `Config`. Keywords override it.
+        inputs: A video or an image, or the model's own arrays. By default they are generated.
+        seconds: How long to measure, after the warm-up.
+        max_frames: How many frames to measure, after the warm-up.
+        rate: Offer this many frames a second. Latency then counts from when each was due.
+        arrivals: With `rate`: `paced` for even gaps (the default), or `poisson` for random ones.
+        monitor: Read the machine's sensors meanwhile.
+        profile: Time each layer afterwards.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        clock: The function that gives the time in seconds.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `Run`, with `fps`, `latency_ms` and every sample.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", hint="latency", max_frames=100)
+        >>> run.frames, run.obtained.hint
+        (100, 'latency')
     """
     seconds, max_frames = check_seconds("seconds", seconds), check_count("max_frames", max_frames)
     if (load := load_of(rate, arrivals)) and not max_frames:

@@ -4,21 +4,42 @@ import dataclasses
 import statistics
 import time
 import warnings
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import PerfkitWarning
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.results.profile import Layer, Profile
+from perfkit.settings import Settings, lists_settings
 
 MIN_PASSES, MAX_PASSES, ENOUGH_S = 3, 30, 1.0
 
 
+@lists_settings
 def profile(
-    model: ModelLike, *, config: Config | None = None, inputs: Any = None, **settings: Any
+    model: ModelLike,
+    *,
+    config: Config | None = None,
+    inputs: Any = None,
+    **settings: Unpack[Settings],
 ) -> Profile:
-    """Each layer's time, device, precision and kernel. The arguments are those of `benchmark`."""
+    """Time each layer of a model.
+
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        config: Settings as one `Config`. Keywords override it.
+        inputs: A video or an image, or the model's own arrays. By default they are generated.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `Profile`, with each layer's time, device, precision and kernel.
+
+    Example:
+        >>> layers = pk.profile("model.xml", device="CPU")
+        >>> list(layers.by("device"))
+        ['CPU']
+    """
     return time_layers(Workload.of(*load_with_config(model, config, settings), inputs))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -101,9 +102,11 @@ def _quantize(
 ) -> None:
     if os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1":
         os.environ["NNCF_CI"] = "1"  # NNCF's own switch for the same thing.
+    graph = model.to_openvino()
+    # NNCF would spend seconds on importing PyTorch, which it does not need here.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     import nncf
 
-    graph = model.to_openvino()
     dataset = nncf.Dataset(samples, lambda sample: [pixel.apply(sample[0])] if pixel else sample)
     kind = nncf.ModelType.TRANSFORMER if _has_attention(graph) else None
     small = nncf.quantize(graph, dataset, subset_size=len(samples), model_type=kind)

@@ -103,7 +103,7 @@ def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
     """Is B faster than A, and what differs?
 
     Each is a saved run, a log, or a folder of saved runs of one thing. Or give two models, to
-    measure now in turns.
+    measure now in interleaved rounds.
     """
     command = Command.take_from(given)
     loss = options.share("--fail-if-slower", fail_if_slower)

@@ -23,7 +23,7 @@ class FilesMissing(PerfkitError):
 
 @dataclass(frozen=True)
 class FileBundle:
-    """`names` are relative and have forward slashes, since machines may differ in their system."""
+    """Files to send. `names` are relative, with forward slashes on every system."""
 
     hash: str
     names: tuple[str, ...]
@@ -102,7 +102,7 @@ class RemoteRef:
 
 
 def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
-    """A ticket if it is a model or a path, whose files are then added to `parcels`."""
+    """A `RemoteRef` for a model or a path, whose files are then added to `bundles`."""
     if isinstance(thing, Model):
         paths = [storage.absolute(file) for file in thing.files]
         ref = RemoteRef(FileBundle.of(paths), dataclasses.replace(thing, files=()))
@@ -119,5 +119,5 @@ def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
 
 
 def unpacked(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Call the function with what the tickets among its arguments stand for."""
+    """Call the function, with each `RemoteRef` among its arguments resolved."""
     return function(*(a.resolve() if isinstance(a, RemoteRef) else a for a in args), **keywords)

@@ -58,7 +58,7 @@ def on_every_machine(
 
 @dataclasses.dataclass
 class _Machine:
-    """Stands where a `Worker` does. Any worker of the host may take a call."""
+    """One host of a cluster, with the interface of `Worker`. Any of its workers takes a call."""
 
     cluster: Cluster
     host: str

@@ -143,7 +143,7 @@ class Subject:
 
         return call
 
-    def turn(self, seconds: float, warm_s: float) -> dict[str, Any]:
+    def measure_round(self, seconds: float, warm_s: float) -> dict[str, Any]:
         """Samples as perfkit saves them. Those of the first `warm_s` are marked as warm-up."""
         origin, spans = time.perf_counter(), []
         if not self.warm:
@@ -175,7 +175,7 @@ class Subject:
             return spans
         queue.set_callback(lambda _, begun: spans.append((begun[0], clock(), begun[1])))
         while True:
-            for _ in range(len(queue)):  # Whole groups, so that no stream ends the turn alone.
+            for _ in range(len(queue)):  # Whole groups, so that no stream ends the round alone.
                 lane = queue.get_idle_request_id()
                 queue.start_async(userdata=(clock(), lane))
             if clock() >= until:
@@ -286,7 +286,7 @@ def serve(handle: int) -> None:
             elif order.get("imported"):
                 answer = {"imported": imported(), "output_rms": subject.output_rms()}
             else:
-                answer = subject.turn(order["seconds"], order["warm_s"])
+                answer = subject.measure_round(order["seconds"], order["warm_s"])
         except Exception as error:
             traceback.print_exc()
             answer = {"error": f"{type(error).__name__}: {error}"}
@@ -315,7 +315,7 @@ def main() -> None:
     given["shapes"] = [[int(size) for size in shape.split(",")] for shape in given["shape"]]
     subject = Subject(given)
     before = cpu_times()
-    rounds = [subject.turn(given["seconds"], given["seconds"] / 5)]
+    rounds = [subject.measure_round(given["seconds"], given["seconds"] / 5)]
     run = {"contention": contention_since(before), "rounds": rounds, **subject.describe()}
     run["output_rms"] = subject.output_rms()
     with open(given["save"], "x") as file:

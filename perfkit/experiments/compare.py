@@ -6,7 +6,7 @@ import numbers
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit.bench.benchmark import check_callable
 from perfkit.bench.profile import time_layers
@@ -24,6 +24,7 @@ from perfkit.progress import Listener, progress_listener
 from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.settings import Settings, lists_settings
 from perfkit.tasks.predictions import Agreement, agreement
 from perfkit.video.source import SAMPLE_VIDEO
 
@@ -31,6 +32,7 @@ NOISE = 0.25
 CHECKED_FRAMES = 8
 
 
+@lists_settings
 def compare(
     a: Any,
     b: Any,
@@ -40,16 +42,32 @@ def compare(
     seconds: float = 12,
     noise: float = NOISE,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Comparison:
-    """Is B faster than A, and what differs?
+    """Tell whether B is faster than A, and what differs between them.
 
-    Each side is a run, several runs of one thing, or the path of a saved run. `noise` is the drift
-    to allow between two runs that were made at different times.
+    Models, configs and callables are measured now, in interleaved rounds. Ctrl-C judges the rounds
+    that had finished.
 
-    Or each is a model, a `Config` for `model`, or a callable. Those are measured now, in short
-    shuffled turns for `seconds` in all, with `inputs` and `settings` as for `benchmark`. Ctrl-C
-    judges the rounds that had finished.
+    Args:
+        a: The baseline. Either a run, several runs of one thing, or the path of a saved run; or a
+            model, a `Config` or a callable.
+        b: What to compare with it, of the same kind.
+        model: The model, if the sides are configs.
+        inputs: A video or an image, or the model's own arrays. By default they are generated.
+        seconds: How long to measure, for both together.
+        noise: The drift to allow between two runs that were made at different times.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `Comparison`, with a `verdict`, a `ratio` and its `interval`.
+
+    Example:
+        >>> one, four = pk.Config(batch=1), pk.Config(batch=4)
+        >>> result = pk.compare(one, four, model="model.xml", seconds=0.3)
+        >>> dict(result.differences)["batch"]
+        (1, 4)
     """
     if not isinstance(noise, numbers.Real) or not 0 <= noise <= 10:
         raise ConfigError(f"noise is {noise!r}; expected a share, such as 0.1 for 10%.")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SAME_WITHIN = 0.05
-# Turns show the drift of the machine, but not the luck of one compile's place in memory.
+# Rounds show the drift of the machine, but not the luck of one compile's place in memory.
 COMPILE_NOISE = 0.02
 MAX_LAYERS = 10
 
@@ -32,7 +32,22 @@ LayerChange = tuple[Layer | None, Layer | None]
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Tabular):
-    """B against A. `ratio` is B's FPS over A's, and `interval` its 95% interval."""
+    """B against A, as `compare` returns it.
+
+    Attributes:
+        verdict: `same` (within ±5%), `faster`, `slower` or `inconclusive`.
+        ratio: B's FPS over A's.
+        interval: The ratio's 95% interval.
+        headline: The verdict and the ratio in one sentence.
+        differences: Each setting or version that differs, with its two values.
+        layers: Each layer in A and in B, the biggest change of time first.
+        agreement: How closely B's predictions follow A's, if both were measured now.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> pk.compare(run, run).ratio
+        1.0
+    """
 
     a: tuple[Run, ...]
     b: tuple[Run, ...]
@@ -113,7 +128,14 @@ class Comparison(Tabular):
         return [*self._tables(), Plot(self.plot), *machine_tables(self.a[0], self.b[0])]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the FPS of each round, or of each run."""
+        """Draw the FPS of each round, or of each run.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         series = {}
         for name, runs in (("A", self.a), ("B", self.b)):
             rates = runs[0].round_rates if len(runs) == 1 else [run.fps or 0.0 for run in runs]
@@ -140,7 +162,7 @@ def judge(
     elif together and len(ours) == len(theirs) > 1:
         ratio, bounds = stats.paired_ratio(ours, theirs)
         bounds = _around(ratio, _reach(ratio, bounds), math.log1p(COMPILE_NOISE))
-        method = f"The two took turns, in {len(ours)} shuffled rounds."
+        method = f"The two were interleaved, in {len(ours)} shuffled rounds."
     elif min(len(a), len(b)) >= 3:
         sides = [[run.fps or 0.0 for run in runs] for runs in (a, b)]
         bounds = _around(ratio, *(_reach(1, stats.interval(1, rates)) for rates in sides))
@@ -152,7 +174,7 @@ def judge(
         bounds = _around(ratio, *own, math.log1p(noise))
         method = (
             f"The two were measured at different times, so {noise:.0%} is allowed for the "
-            "machine's drift. To see less, have them take turns, or give three runs a side."
+            "machine's drift. To see less, compare the models now, or give three runs a side."
         )
     else:
         bounds, method = None, "A side has too few samples, or none, so there is no interval."

@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from perfkit.results import metrics
 from perfkit.results.metrics import METRICS
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_tables
+from perfkit.settings import Settings, lists_settings
 from perfkit.tables import Block, Plot, Table, Tabular, number
 from perfkit.worker import Worker
 
@@ -25,7 +26,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Launches(Tabular):
-    """Each run is one fresh process that read, compiled and inferred once."""
+    """Cold and cached launches, as `compile_times` returns them.
+
+    Attributes:
+        cold: A run for each new process that compiled with an empty cache.
+        cached: A run for each that had a filled one.
+        speedup: How many times faster the cached compile is.
+
+    Example:
+        >>> seconds = pk.compile_times("model.xml", rounds=1).cached[0].compile_s
+    """
 
     cold: tuple[Run, ...]
     cached: tuple[Run, ...]
@@ -68,22 +78,45 @@ class Launches(Tabular):
         return [*self._tables(), Plot(self.plot), *machine_tables(self.cold[0])]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the time to the first result, step by step."""
+        """Draw the time to the first result, step by step.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         return _plot(self, ax)
 
 
+@lists_settings
 def compile_times(
     model: ModelLike,
     *,
     config: Config | None = None,
     rounds: int = 3,
     timeout: float = 600,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Launches:
-    """Launch a model with an empty cache and then with the cache that this filled, `rounds` times.
+    """Measure what the compile cache saves at launch.
 
     Each launch is a new process, and your own cache is left alone. Ctrl-C returns the rounds that
     had finished.
+
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        config: Settings as one `Config`. Keywords override it.
+        rounds: How often to launch with an empty cache, and then with the cache that this filled.
+        timeout: The seconds to wait for one launch.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        `Launches`, with the `cold` and `cached` runs and their `speedup`.
+
+    Example:
+        >>> launches = pk.compile_times("model.xml", rounds=1)
+        >>> launches.cold[0].from_cache
+        False
     """
     check_count("rounds", rounds)
     check_seconds("timeout", timeout)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit import runtimes
 from perfkit.bench import loops
@@ -21,6 +21,7 @@ from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Load, Run
 from perfkit.results.runs import Runs
+from perfkit.settings import GridSettings, lists_settings
 from perfkit.worker import Call, Worker
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 6
@@ -31,7 +32,7 @@ Row = tuple[Config, Load | None]
 
 @dataclass(frozen=True)
 class Plan:
-    """`seconds` is a row's total. With neither that nor `rounds`, it ends when all have settled."""
+    """What a sweep measures, and for how long. `seconds` is one row's total."""
 
     model: Model
     rows: list[Row]
@@ -91,6 +92,7 @@ def _on_each_device(config: Config, call: Call, timeout: float) -> list[Config]:
     return [config.replace(device=name) for name in names]
 
 
+@lists_settings
 def sweep(
     model: ModelLike,
     *,
@@ -103,25 +105,43 @@ def sweep(
     timeout: float = 300,
     client: Any = None,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[GridSettings],
 ) -> Runs:
     """Benchmark each combination of the settings that are given as lists.
 
-    The rows take turns in shuffled rounds, so that the machine's drift falls on all alike:
-    three to six rounds of a second, until every row has settled. `rounds` fixes their number, and
-    `seconds` a row's total. A row that fails, crashes, or outlasts a turn by `timeout` seconds
-    says so in `status` and `error`, and the rest go on. Ctrl-C returns what had finished.
+    The rows are interleaved in shuffled rounds, so that the machine's drift falls on all alike. A
+    row that fails says so in `status` and `error`, and the rest go on. Ctrl-C returns what had
+    finished.
 
-    `device="all"` is each device of the machine. With `client`, a Dask client or a scheduler's
-    address, the sweep runs on every machine of the cluster.
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        config: A `Config`, or a list of them. Keywords override it.
+        inputs: A video or an image, or the model's own arrays. By default they are generated.
+        rate: Frames offered a second, or a list of such rates.
+        arrivals: With `rate`: `paced`, `poisson`, or a list of both.
+        seconds: The time for each row, over all rounds.
+        rounds: Their number. By default three to six of a second, until every row has settled.
+        timeout: The seconds by which a row may outlast a round before it is stopped.
+        client: A Dask client or a scheduler's address, to sweep on every machine of a cluster.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: A value or a list for each field of `Config`. `device="all"` is every device.
+
+    Returns:
+        `Runs`, with one run for each combination.
+
+    Example:
+        >>> runs = pk.sweep("model.xml", hint=["latency", "throughput"], seconds=0.1, rounds=1)
+        >>> runs.labels
+        ['latency', 'throughput']
     """
     seconds, rounds = check_seconds("seconds", seconds), check_count("rounds", rounds)
     check_seconds("timeout", timeout)
     if is_function(model):
         raise ConfigError("A callable has no settings to sweep. Use benchmark(function).")
-    varied = {name: settings.pop(name) for name in FIELDS if name in settings}
+    rest = dict(settings)
+    varied = {name: rest.pop(name) for name in FIELDS if name in rest}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
-    loaded, _ = load_with_config(model, None, settings)
+    loaded, _ = load_with_config(model, None, rest)
     plan = Plan(loaded, rows, inputs, seconds, rounds, timeout)
     with progress_listener(progress) as on_progress:
         if client is not None:

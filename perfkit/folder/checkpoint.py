@@ -63,7 +63,7 @@ def _clear_drafts(folder: Path) -> None:
 
 
 def key_of(video: Path, recipe: str) -> str:
-    """Reading every video whole would make a restart slow, and a copy has new timestamps."""
+    """A hash of the recipe and parts of the video. Reading it whole would slow a restart."""
     try:
         size = video.stat().st_size
         digest = hashlib.sha256(f"{recipe} {size}".encode())
@@ -77,7 +77,7 @@ def key_of(video: Path, recipe: str) -> str:
 
 
 def figures_of(target: Path, key: str) -> dict[str, Any] | None:
-    """What was noted of an output, if it is still there as it was made under this key."""
+    """The figures recorded for an output, if it is unchanged and was made under this key."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         note = json.loads(_note_of(target).read_bytes())
         if (note["key"], note["bytes"]) == (key, target.stat().st_size):
@@ -86,7 +86,7 @@ def figures_of(target: Path, key: str) -> dict[str, Any] | None:
 
 
 def commit(draft: Path, target: Path, key: str, figures: dict[str, Any], overwrite: bool) -> Path:
-    """Put an output in place. It is never without its note, or with another's."""
+    """Put an output in place, together with the record of how it was made."""
     beside = storage.beside(target)
 
     def place(path: Path, replace: bool) -> None:

@@ -21,7 +21,7 @@ MAX_TRIES = 3
 
 
 class FolderScheduler:
-    """A worker that fails fast is always the free one, so one that is at fault gets no more."""
+    """Shares videos out among workers. One that keeps failing gets no more, though it is free."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class FolderScheduler:
                 yield item, final
 
     def _judged(self, item: Item, address: str, answer: Answer, fit: list[str]) -> Answer | None:
-        """The video's last word, or `None` if it is to be tried again."""
+        """The video's final result, or `None` to retry."""
         failures, machine = self._failures[item.video], self._cluster.machine_of(address)
         if isinstance(answer, dict):
             for other, reason in failures.items():  # So it was not the video.

@@ -23,7 +23,7 @@ Answers = Generator[tuple[Item, Answer] | None, None, None]  # `None` while noth
 def annotate(
     model: Model, video: str, drafts: str, kinds: list[str], keywords: dict[str, Any]
 ) -> dict[str, Any]:
-    """Each attempt writes into a folder of its own, so that two can never mix their frames."""
+    """Process one video. Each attempt has a folder of its own, so that two never mix."""
     attempt = Path(drafts, secrets.token_hex(8))
     attempt.mkdir()
     with contextlib.suppress(OSError):  # The caller, who empties it, may be another user.

@@ -14,7 +14,24 @@ MAX_SHOWN = 40
 
 @dataclass(frozen=True)
 class FileResult:
-    """`status` is `done`, `failed` or `waiting`. `earlier` says that another call did it."""
+    """What became of one video of a folder.
+
+    Attributes:
+        name: Its file name.
+        status: `done`, `failed` or `waiting`.
+        earlier: Whether an earlier call did it.
+        frames: The frames processed.
+        fps: Their end-to-end speed.
+        machine: The machine of a cluster that did it.
+        out: The annotated video.
+        detections: The JSON Lines file.
+        error: Why it failed.
+        notes: Warnings about it.
+
+    Example:
+        >>> pk.run_folder(".", "model.xml", detections="found", max_frames=5).files[0].frames
+        5
+    """
 
     name: str
     status: str
@@ -30,7 +47,20 @@ class FileResult:
 
 @dataclass(frozen=True, repr=False)
 class FolderRun(Tabular):
-    """`frames`, `seconds` and `fps` cover this call only, with its compiling and sending."""
+    """A folder of videos, as `run_folder` returns it.
+
+    Attributes:
+        files: A `FileResult` for each video.
+        failed: The names of those that failed.
+        frames: The frames that this call processed.
+        seconds: The time of this call, with its compiling and sending.
+        fps: Those frames over those seconds.
+        status: `ok` or `interrupted`.
+
+    Example:
+        >>> pk.run_folder(".", "model.xml", detections="found").failed
+        []
+    """
 
     model: str
     files: tuple[FileResult, ...]

@@ -5,7 +5,7 @@ import json
 import shutil
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from perfkit.models.inputs import frame_size
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
+from perfkit.settings import Settings, lists_settings
 from perfkit.tasks.registry import KINDS
 from perfkit.tensors import MAX_SIDE
 from perfkit.video.source import VIDEO_SUFFIXES, videos_in
@@ -30,6 +31,7 @@ from perfkit.video.source import VIDEO_SUFFIXES, videos_in
 MAX_CALIBRATION_VIDEOS = 8
 
 
+@lists_settings
 def run_folder(
     folder: storage.PathLike,
     model: ModelLike = DETECTOR,
@@ -43,13 +45,34 @@ def run_folder(
     seconds: float | None = None,
     max_frames: int | None = None,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> FolderRun:
-    """Run a model on each video in a folder. `out` and `detections` are the folders to fill.
+    """Run a model on each video in a folder.
 
     A video that is finished is not done again, so the same call goes on after a stop. One that
-    fails says why, and the rest go on. With `client`, a Dask client or a scheduler's address, the
-    videos are shared out among the workers. The other arguments are those of `run_video`.
+    fails says why, and the rest go on.
+
+    Args:
+        folder: The folder of videos.
+        model: A `Model`, or anything that `load_model` takes.
+        out: A folder for the annotated videos.
+        detections: A folder for the JSON Lines files.
+        out_height: The height of the annotated videos. By default the source's.
+        overwrite: Replace outputs that this call did not make.
+        client: A Dask client or a scheduler's address, to share the videos out among its workers.
+        config: Settings as one `Config`. Keywords override it.
+        seconds: Take only this much of each video.
+        max_frames: Take only this many frames of each video.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `FolderRun`, with a result for each of its `files`.
+
+    Example:
+        >>> done = pk.run_folder(".", "model.xml", detections="found")
+        >>> [(file.name, file.status) for file in done.files]
+        [('video.mp4', 'done')]
     """
     limits = {
         "out_height": check_count("out_height", out_height, MAX_SIDE),
@@ -126,10 +149,7 @@ def _items(folder: storage.PathLike, asked: dict[str, storage.PathLike | None]) 
 
 
 def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
-    """What decides the outputs. Devices, hints and streams only decide how soon they come.
-
-    It is hashed into the notes on users' disks, so its text must stay the same.
-    """
+    """The settings that change the outputs. Devices, hints and streams only change the speed."""
     task = model.fixed(config, (64, 64)).require_task()
     recipe = {"model": model.hash, "size": model.inputs[0].dims[1:], "task": task.name, **limits}
     recipe |= {name: getattr(task, name) for name in ("color", "resize", "labels", "threshold")}
@@ -149,7 +169,7 @@ def _int8(
     runtimes.adapter(config.runtime).check(config)
     sizes = {}
     for item in items[:: -(-len(items) // MAX_CALIBRATION_VIDEOS)]:
-        with contextlib.suppress(VideoError):  # Its own turn will report it.
+        with contextlib.suppress(VideoError):  # It is reported when it is processed.
             sizes[item.video] = frame_size(item.video)
     if not sizes:
         raise VideoError("None of the videos that were chosen to calibrate INT8 on can be read.")
@@ -166,7 +186,7 @@ def _int8(
 
 
 def _done_before(item: Item, key: str, overwrite: bool) -> dict[str, Any] | None:
-    """Its figures, if it is finished. An output that stands in the way is refused."""
+    """The video's figures if it is finished. Any other output in its place is refused."""
     noted = [checkpoint.figures_of(target, key) for target in item.targets.values()]
     for target, figures in zip(item.targets.values(), noted, strict=True):
         if not figures and target.exists():

@@ -35,7 +35,7 @@ def usable_cores() -> int:
 
 
 def codec_threads() -> int:
-    """The most for a decoder or an encoder. More than eight would only hold more frames."""
+    """The most threads for a decoder or an encoder. Over eight would only hold more frames."""
     return min(8, usable_cores())
 
 

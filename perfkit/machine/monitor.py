@@ -15,7 +15,7 @@ MAX_READINGS = 4000
 
 
 class Monitor:
-    """Reads while its block runs. If it is not `wanted`, it does nothing."""
+    """Reads the sensors while its block runs. If it is not `wanted`, it does nothing."""
 
     def __init__(self, wanted: bool = True) -> None:
         self._wanted = wanted

@@ -27,7 +27,7 @@ SENSORS = {
 
 @dataclass(frozen=True)
 class Readings:
-    """`values` holds one reading for each of `time_s`. A sensor that cannot be read is absent."""
+    """Sensor readings: one for each of `time_s`. A sensor that cannot be read is absent."""
 
     time_s: tuple[float, ...]
     values: Mapping[str, tuple[float | None, ...]]

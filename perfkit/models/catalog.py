@@ -14,7 +14,7 @@ CLASSIFIER = "resnet-18"
 
 @dataclass(frozen=True)
 class Entry:
-    """`sources` maps each file's address to its SHA-256, the model's own file first."""
+    """A catalog model. `sources` maps each file's address to its SHA-256, its own file first."""
 
     task: str
     credit: str

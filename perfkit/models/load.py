@@ -6,9 +6,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias, TypeGuard, Unpack
 
 import openvino as ov
 
@@ -17,6 +17,7 @@ from perfkit.config import Config, merge
 from perfkit.errors import ConfigError, ModelError, did_you_mean
 from perfkit.models import catalog, download, files, ir, shapes, torch_module
 from perfkit.models.model import Model
+from perfkit.settings import TaskSettings, lists_settings
 from perfkit.tasks.base import SETTINGS, Task
 
 ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
@@ -24,18 +25,32 @@ ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
 TASK_KEYWORDS = ("task", *SETTINGS)
 
 
+@lists_settings
 def load_model(
     model: ModelLike,
     *,
     shape: Any = None,
     batch: int | None = None,
     task: Task | type[Task] | str | None = None,
-    **task_settings: Any,
+    **task_settings: Unpack[TaskSettings],
 ) -> Model:
-    """Load a catalog name, a file, `hf:owner/repo/file`, an `ov.Model`, or a PyTorch module or
-    exported program. A module needs its `shape`.
+    """Load a model, and work out how frames go in and results come out.
 
-    `task`, `color`, `mean`, `scale`, `resize`, `labels` and `threshold` override perfkit's guesses.
+    Args:
+        model: A catalog name, a file, `hf:owner/repo/file`, an `ov.Model`, or a PyTorch module or
+            exported program.
+        shape: The input's shape, or a dict of shapes by input name. A PyTorch module needs one.
+        batch: The number of frames in one inference.
+        task: A name such as `ssd` or `classification`, or a `Task` of your own.
+        **task_settings: Overrides of perfkit's guesses about the task.
+
+    Returns:
+        A `Model`, which every other call takes.
+
+    Example:
+        >>> model = pk.load_model("model.xml", batch=2, threshold=0.7)
+        >>> model.inputs[0].shape, model.task.name
+        ((2, 3, 64, 64), 'ssd')
     """
     if torch_module.is_one(model):
         model = _of_module(model, shape)
@@ -48,7 +63,7 @@ def load_model(
 
 
 def load_with_config(
-    model: ModelLike, config: Any, settings: dict[str, Any]
+    model: ModelLike, config: Any, settings: Mapping[str, Any]
 ) -> tuple[Model, Config]:
     """Share out a call's keywords between the config and the model's task."""
     for_task = {name: settings[name] for name in TASK_KEYWORDS if settings.get(name) is not None}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import openvino as ov
 
@@ -16,6 +16,7 @@ from perfkit import storage, tables
 from perfkit.config import Config
 from perfkit.errors import FileError, ModelError, short_message
 from perfkit.models import files, ir, shapes, torch_module
+from perfkit.settings import TaskSettings, lists_settings
 from perfkit.tables import Table, Tabular
 from perfkit.tasks import registry
 from perfkit.tasks.base import Task, checked
@@ -25,7 +26,26 @@ from perfkit.tensors import Port
 
 @dataclass(frozen=True, repr=False)
 class Model(Tabular):
-    """Made by `load_model`. It is immutable and holds no weights, so it is cheap to pass around."""
+    """A model's files, ports and task, as `load_model` returns them.
+
+    It is immutable and holds no weights, so it is cheap to pass around.
+
+    Attributes:
+        name: What tables call it.
+        source: A catalog name, an `hf:` reference, or the name of its file.
+        files: The model's file, and those that hold its weights.
+        inputs: A `Port` for each input.
+        outputs: A `Port` for each output.
+        parameters: The number of weights.
+        size_bytes: The size of its files.
+        batch: The batch size that was asked for, if any.
+        notes: Warnings that every run of it repeats.
+
+    Example:
+        >>> model = pk.load_model("model.xml")
+        >>> model.reshape(batch=4).save("batch-4.xml").name
+        'batch-4.xml'
+    """
 
     name: str
     source: str  # A catalog name, an hf: reference, or the name of a file without its folder.
@@ -91,19 +111,38 @@ class Model(Tabular):
         vars(task).update(self._task_settings)
         return task
 
-    def with_task(self, task: Task | type[Task] | str | None = None, **settings: Any) -> "Model":
-        """A copy with another task, or with some of its settings overridden."""
+    @lists_settings
+    def with_task(
+        self, task: Task | type[Task] | str | None = None, **settings: Unpack[TaskSettings]
+    ) -> "Model":
+        """Choose another task, or override some of its settings.
+
+        Args:
+            task: A name, or a `Task` of your own. By default the task is kept.
+            **settings: The new values.
+
+        Returns:
+            A new `Model`.
+        """
         chosen = task() if isinstance(task, type) and issubclass(task, Task) else task
         kept = self._task_settings
         if isinstance(chosen, Task):
             kept = {}
         elif chosen is not None:
             chosen = registry.check_name(chosen)
-        settings = {**kept, **checked(settings)}
-        return dataclasses.replace(self, _task=chosen or self._task, _task_settings=settings)
+        merged = {**kept, **checked(settings)}
+        return dataclasses.replace(self, _task=chosen or self._task, _task_settings=merged)
 
     def reshape(self, shape: Any = None, *, batch: int | None = None) -> "Model":
-        """A copy with other input shapes (see `Config.shape`), another batch size, or both."""
+        """Change the input shapes, the batch size, or both.
+
+        Args:
+            shape: Such as `(1, 3, 416, 416)`, or a dict of shapes by input name.
+            batch: The number of frames in one inference.
+
+        Returns:
+            A new `Model`.
+        """
         asked = Config(shape=shape, batch=batch)
         inputs = shapes.wanted(self.name, self.inputs, asked.shape, asked.batch)
         if inputs == self.inputs:
@@ -119,9 +158,14 @@ class Model(Tabular):
     def fixed(
         self, config: Config | None = None, frame_size: tuple[int, int] | None = None
     ) -> "Model":
-        """The model as a run needs it: at the config's shape and batch, with nothing left open.
+        """Settle every dimension, as a run does.
 
-        A super-resolution model whose size is open takes `frame_size`, the width and height.
+        Args:
+            config: Its shape and batch are applied.
+            frame_size: The width and height, for a super-resolution model that leaves them open.
+
+        Returns:
+            A `Model` with no dynamic dimension.
         """
         model = self.reshape(config.shape, batch=config.batch) if config else self
         if not any(port.dynamic for port in model.inputs):
@@ -163,7 +207,16 @@ class Model(Tabular):
         return self._stored_at(torch_module.converted(self.path, self.inputs, self.name))
 
     def save(self, path: storage.PathLike, fp16: bool = True, overwrite: bool = False) -> Path:
-        """Write OpenVINO IR: `path`, which ends in .xml, and its .bin."""
+        """Write the model as OpenVINO IR that carries its task.
+
+        Args:
+            path: A name that ends in .xml. The .bin goes beside it.
+            fp16: Store the weights in half precision.
+            overwrite: Replace an existing file.
+
+        Returns:
+            The path of the .xml.
+        """
         if Path(path).suffix != ".xml":
             raise FileError(f"Cannot save IR as {path}: expected a name that ends in .xml.")
         xml = storage.check_output(path, overwrite, keep=self.files)

@@ -121,7 +121,7 @@ def tensors_in(result: Any) -> list[Any]:
 
 
 def outputs_of(path: Path, inputs: Sequence[Port], name: str) -> tuple[Port, ...]:
-    """Found by running it once."""
+    """The module's outputs, found by running it once."""
     import torch
 
     try:

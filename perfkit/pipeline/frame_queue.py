@@ -28,9 +28,18 @@ class Job:
 
 @dataclass(frozen=True)
 class Result:
-    """One frame, and what the task made of it: `Detections`, `Classes`, an image, or your own.
+    """One frame and its prediction, as `stream` yields them.
 
-    `source` is its place in a list of sources. `age_ms` is the time since the frame was due.
+    Attributes:
+        frame: The source's frame.
+        value: What the task made of it: `Detections`, `Classes`, an image, or your own result.
+        source: The source's place in a list of sources.
+        age_ms: The time since the frame was due.
+        time: The frame's time in its source, in seconds.
+
+    Example:
+        >>> [result.time for result in pk.stream("video.mp4", "model.xml", max_frames=3)]
+        [0.0, 0.1, 0.2]
     """
 
     frame: Frame

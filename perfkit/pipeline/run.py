@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import time
 from collections.abc import Generator
-from typing import Any
+from typing import Unpack
 
 from perfkit.bench import loops
 from perfkit.bench.loops import Clock
@@ -23,6 +23,7 @@ from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
+from perfkit.settings import Settings, lists_settings
 from perfkit.storage import PathLike
 from perfkit.tensors import MAX_SIDE
 from perfkit.video.source import SAMPLE_VIDEO, SourceLike
@@ -30,6 +31,7 @@ from perfkit.video.source import SAMPLE_VIDEO, SourceLike
 PROGRESS_EVERY_S = 0.25
 
 
+@lists_settings
 def stream(
     source: SourceLike = SAMPLE_VIDEO,
     model: ModelLike = DETECTOR,
@@ -39,11 +41,30 @@ def stream(
     config: Config | None = None,
     seconds: float | None = None,
     max_frames: int | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Generator[Result, None, None]:
-    """Yield each frame's result, in order and in constant memory, while later frames are in work.
+    """Yield each frame's result in order, while later frames are being inferred.
 
-    The arguments are those of `run_video`. Leaving the loop stops the pipeline.
+    Memory stays constant, and leaving the loop stops the pipeline.
+
+    Args:
+        source: A video, an address, a webcam's number, images, BGR arrays, or a list of sources.
+        model: A `Model`, or anything that `load_model` takes.
+        live: `True` replays a file as a camera, and `False` drops none of a camera's frames.
+        batch_wait_ms: How long a batch waits to be filled. It is 20 for live sources.
+        config: Settings as one `Config`. Keywords override it.
+        seconds: Take only this much of each source.
+        max_frames: Take only this many frames of each source.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        An iterator of `Result`, each with its `frame` and its `value`.
+
+    Example:
+        >>> for result in pk.stream("video.mp4", "model.xml", max_frames=2):
+        ...     print(result.index, len(result.value))
+        0 1
+        1 1
     """
     clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
     with contextlib.ExitStack() as stack:
@@ -57,6 +78,7 @@ def stream(
             yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due))
 
 
+@lists_settings
 def run_video(
     source: SourceLike = SAMPLE_VIDEO,
     model: ModelLike = DETECTOR,
@@ -74,21 +96,38 @@ def run_video(
     monitor: bool = False,
     progress: bool | Listener = False,
     show: bool = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Run:
-    """Run a model on a video, a camera, images or BGR arrays, or on a list of such sources.
+    """Run a model on video, and measure the whole pipeline.
 
-    `out` is the annotated video and `detections` a JSON Lines file. `seconds` and `max_frames`
-    take only the start of each source. `settings` are the fields of `Config` and the task's
-    overrides. Ctrl-C returns what had finished.
+    Every frame of a file is processed. A camera is live: only its newest frame waits, and the rest
+    count as dropped. Ctrl-C returns what had finished.
 
-    Every frame of a file is processed. A camera is live: only its newest frame waits, and the
-    rest count as dropped. `live=True` replays a file that way, and `live=False` drops nothing.
-    A batch starts unfilled after `batch_wait_ms`, which is 20 for live sources.
+    Args:
+        source: A video, an address, a webcam's number, images, BGR arrays, or a list of sources.
+        model: A `Model`, or anything that `load_model` takes.
+        out: Where to write the annotated video.
+        detections: Where to write each frame's result, as JSON Lines.
+        out_height: The height of the annotated video. By default the source's.
+        overwrite: Replace existing outputs.
+        live: `True` replays a file as a camera, and `False` drops none of a camera's frames.
+        batch_wait_ms: How long a batch waits to be filled. It is 20 for live sources.
+        config: Settings as one `Config`. Keywords override it.
+        seconds: Take only this much of each source.
+        max_frames: Take only this many frames of each source.
+        model_only: Time the model alone for a moment afterwards, for `model_fps`.
+        monitor: Read the machine's sensors meanwhile.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        show: Show the latest frames in the notebook, or give them to `progress` as `jpeg`.
+        **settings: The fields of `Config`, and overrides of the task.
 
-    With `model_only`, the model is then timed alone for a moment, for comparison. With `monitor`,
-    the machine's sensors are read. With `show`, the latest frames appear in the notebook, or go to
-    a `progress` function as `.jpeg`.
+    Returns:
+        A `Run`, with the end-to-end `fps` and each of the `stages`.
+
+    Example:
+        >>> run = pk.run_video("video.mp4", "model.xml", out="boxes.mp4", max_frames=10)
+        >>> run.frames, run.dropped
+        (10, 0)
     """
     check_count("out_height", out_height, MAX_SIDE)
     clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)

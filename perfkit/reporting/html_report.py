@@ -26,10 +26,22 @@ from perfkit.video.preview import preview
 def report(
     items: Any, out: storage.PathLike, *, title: str | None = None, overwrite: bool = False
 ) -> Path:
-    """Write one HTML file that works offline, without home folders or user names.
+    """Write results as one HTML page that works offline, without home folders or user names.
 
-    `items` is a run, a sweep, any other result, the path of a saved run or of a notebook, or a
-    list of these. Runs that follow one another are compared in one table.
+    Args:
+        items: Any result, the path of a saved run or of a notebook, or a list of these. Runs that
+            follow one another are compared in one table.
+        out: A name that ends in .html.
+        title: The heading of the page.
+        overwrite: Replace an existing file.
+
+    Returns:
+        The path of the page.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> pk.report(run, "page.html", title="My model").name
+        'page.html'
     """
     listed = list(items) if _is_list(items) else [items]
     if not listed:

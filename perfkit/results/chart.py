@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Chart:
-    """`series` maps a name to its x and y values. Bars and waterfalls have labels for x."""
+    """A plot as data. `series` maps a name to its x and y values; bars have labels for x."""
 
     kind: Literal["bars", "waterfall", "lines", "points"]
     title: str

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Metric:
-    """`read` gives the value, or `None` for a run that does not have it."""
+    """A table's column. `read` gives its value, or `None` for a run that does not have it."""
 
     key: str
     name: str

@@ -28,7 +28,15 @@ class Layer:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Tabular):
-    """Layers in the order that they ran, each with its median time."""
+    """The layers of a model in the order that they ran, as `profile` returns them.
+
+    Attributes:
+        layers: Each has a `name`, `kind`, `device`, `precision`, `kernel` and median `ms`.
+        total_ms: The sum of their times.
+
+    Example:
+        >>> slowest = max(pk.profile("model.xml").layers, key=lambda layer: layer.ms)
+    """
 
     layers: tuple[Layer, ...]
 
@@ -37,7 +45,14 @@ class Profile(Tabular):
         return sum(layer.ms for layer in self.layers)
 
     def by(self, field: str) -> dict[str, float]:
-        """Milliseconds by `kind`, `device`, `precision` or `kernel`, the largest first."""
+        """Add up the layers' times in groups.
+
+        Args:
+            field: What to group by: `kind`, `device`, `precision` or `kernel`.
+
+        Returns:
+            The milliseconds of each group, the largest first.
+        """
         sums: Counter[str] = Counter()
         for layer in self.layers:
             sums[getattr(layer, field) or "not told"] += layer.ms  # type: ignore[assignment]
@@ -67,6 +82,7 @@ class Profile(Tabular):
         return [*self._tables(), Plot(self.plot)]
 
     def to_frame(self) -> "pd.DataFrame":
+        """A pandas table with one row for each layer."""
         import pandas as pd
 
         return pd.DataFrame(map(vars, self.layers))
@@ -78,5 +94,13 @@ class Profile(Tabular):
         return Chart.bars(title, f"milliseconds an inference, by {field}", sums, top)
 
     def plot(self, by: str = "kind", ax: "Axes | None" = None) -> "Axes":
-        """Draw the time by `kind`, `name`, `device`, `precision` or `kernel`."""
+        """Draw the layers' times as bars.
+
+        Args:
+            by: What to group by: `kind`, `name`, `device`, `precision` or `kernel`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         return self.chart(by).plot(ax)

@@ -31,7 +31,20 @@ CacheCheck = Literal["passed", "failed", "inconclusive"]
 
 @dataclass(frozen=True)
 class Obtained:
-    """What the runtime really gave, which is not always what was asked. `None` is "not told"."""
+    """The settings that the runtime gave, which may not be those asked for.
+
+    It has most fields of `Config`. One that the runtime does not tell is `None`.
+
+    Attributes:
+        execution_devices: The devices that did the work.
+        from_cache: Whether the compiled model came from the cache.
+        cache_miss: Why it did not.
+        fell_back: Whether another device stood in for the one asked for.
+
+    Example:
+        >>> pk.benchmark("model.xml", device="CPU", max_frames=10).obtained.execution_devices
+        ('CPU',)
+    """
 
     device: str | None = None
     execution_devices: tuple[str, ...] = ()
@@ -67,9 +80,28 @@ class Load:
 
 @dataclass(frozen=True, repr=False)
 class Run(Tabular):
-    """An immutable measurement of a model, a callable or a video.
+    """One measurement of a model, a callable or a video. It is immutable.
 
-    `rounds` holds the inferences: one entry, or one for each visit that a sweep paid this row.
+    Attributes:
+        fps: Finished frames over wall time.
+        latency_ms: The `Percentiles` of an inference.
+        read_s: The time to read the model.
+        compile_s: The time to compile it.
+        first_inference_ms: The time of the very first inference.
+        config: The settings that were asked for.
+        obtained: The settings that the runtime gave.
+        rounds: The raw samples of each round. A run that was not interleaved has one.
+        status: `ok`, `interrupted`, `error`, `crashed` or `timeout`.
+        error: Why it failed.
+        notes: What a reader of its figures should know.
+        environment: The machine and the versions.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> run.latency_ms.p50 <= run.latency_ms.p99
+        True
+        >>> run.to_frame().query("not warmup").shape[0]
+        100
     """
 
     name: str
@@ -89,7 +121,7 @@ class Run(Tabular):
     profile: Profile | None = None
     # The root mean square of each output, on generated inputs. It shows that an answer changed.
     output_rms: tuple[float, ...] = ()
-    series: str | None = None  # Runs that share one took turns, round for round.
+    series: str | None = None  # Runs that share one were interleaved, round for round.
     load: Load | None = None
     machine: str | None = None  # Its name in a Dask cluster.
     origin: str = "perfkit"  # Or the tool whose log this was read from.
@@ -244,7 +276,7 @@ class Run(Tabular):
         )
 
     def _joined(self, later: "Run") -> "Run":
-        """With the rounds of a later visit added. Of two visits to a video, the later is kept."""
+        """This run with a later one's rounds added. Of two video runs, the later is kept."""
         if self.video:
             return later
         notes = tuple(dict.fromkeys(self.notes + later.notes))
@@ -316,13 +348,29 @@ class Run(Tabular):
         return run_tables.samples_frame(self)
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw `latency`, `distribution`, `timeline`, `monitor` or, for a video, `stages`."""
+        """Draw the run.
+
+        Args:
+            kind: `latency`, `distribution`, `timeline`, `monitor` or, for a video, `stages`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         from perfkit import plots
 
         return plots.draw_run(self, kind, ax)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write versioned JSON that `load_run` reads back equal."""
+        """Write versioned JSON that `load_run` reads back equal.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
         from perfkit.results.formats import run_json
 
         return run_json.save(self, path, overwrite)

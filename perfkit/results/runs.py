@@ -32,7 +32,16 @@ MAX_DETAILED = 24  # In a report, later runs get no plots of their own.
 
 
 class Runs(Tabular, Sequence[Run]):
-    """An immutable sequence of runs that shows as one table."""
+    """An immutable sequence of runs that shows as one table.
+
+    Args:
+        runs: The runs, in order.
+
+    Example:
+        >>> runs = pk.Runs(pk.benchmark("model.xml", batch=n, max_frames=20) for n in (1, 2))
+        >>> runs.labels
+        ['batch 1', 'batch 2']
+    """
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self._runs = tuple(runs)
@@ -160,18 +169,42 @@ class Runs(Tabular, Sequence[Run]):
         return run_tables.runs_frame(self)
 
     def to_csv(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write `to_frame` for a spreadsheet, in which a name such as =SUM(A1) stays text."""
+        """Write `to_frame` for a spreadsheet, in which a name such as =SUM(A1) stays text.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
         table = self.to_frame().map(spreadsheet_text).to_csv(index=False, lineterminator="\n")
         return storage.write_text(path, "\ufeff" + table, overwrite)  # Excel needs the BOM.
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw `fps`, `tradeoff`, `distribution`, or for paced runs, latency against `load`."""
+        """Draw the runs side by side.
+
+        Args:
+            kind: `fps`, `tradeoff`, `distribution`, or for paced runs, latency against `load`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         from perfkit import plots
 
         return plots.draw_runs(self, kind, ax)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write versioned JSON that `load_run` reads back equal."""
+        """Write versioned JSON that `load_run` reads back equal.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
         from perfkit.results.formats import run_json
 
         return run_json.save(self, path, overwrite)

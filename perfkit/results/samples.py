@@ -101,7 +101,17 @@ class Samples:
 
 @dataclass(frozen=True)
 class Percentiles:
-    """Milliseconds. A percentile is `None` if there are too few samples to support it."""
+    """Percentiles in milliseconds. One that too few samples support is `None`.
+
+    Attributes:
+        p50: The median.
+        p90: Nine in ten took no longer.
+        p99: 99 in a hundred took no longer.
+
+    Example:
+        >>> pk.benchmark("model.xml", max_frames=20).latency_ms.p99 is None
+        True
+    """
 
     p50: float | None
     p90: float | None

@@ -31,10 +31,21 @@ class _Current(threading.local):
 
 
 class Trace(Tabular):
-    """Times the stages of your own loop, from any number of threads.
+    """A timer for the stages of your own loop, from any number of threads.
 
-    `wait` is called before a stage's end is read. Pass `torch.cuda.synchronize` or its like for a
-    device that works on after the call returns. Only the latest `max_spans` stages are kept.
+    Args:
+        wait: Called before the end of each stage is read. Pass `torch.cuda.synchronize` or its like
+            for a device that works on after the call returns.
+        max_spans: Only the latest this many stages are kept.
+        clock: The function that gives the time in seconds.
+
+    Example:
+        >>> trace = pk.Trace()
+        >>> for _ in range(3):
+        ...     with trace.frame(), trace.stage("infer"):
+        ...         total = sum(range(1000))
+        >>> trace.to_frame()["frame"].tolist()
+        [0, 1, 2]
     """
 
     def __init__(
@@ -52,17 +63,40 @@ class Trace(Tabular):
         self._cpu = cpu.CpuTimes.now() if clock is time.perf_counter else None
 
     def frame(self, number: int | None = None) -> "_Frame":
-        """A block whose stages, on this thread, belong to one frame: the next, or `number`."""
+        """Mark the stages in a `with` block, on this thread, as those of one frame.
+
+        Args:
+            number: The frame's number. By default the next.
+
+        Returns:
+            A context manager that gives the number.
+        """
         return _Frame(self, next(self._frames) if number is None else number)
 
     def stage(
         self, name: str, frame: int | None = None, wait: Callable[[], object] | None = None
     ) -> "_Stage":
-        """A block to time. Call the model's stage `infer`; other names are yours to choose."""
+        """Time a `with` block.
+
+        Args:
+            name: Call the model's stage `infer`. Other names are yours to choose.
+            frame: The frame's number, outside a `frame` block.
+            wait: As for the trace, for this stage only.
+
+        Returns:
+            A context manager.
+        """
         return _Stage(self, name, frame, wait or self._wait)
 
     def add(self, name: str, start: float, end: float, frame: int | None = None) -> None:
-        """Record a stage that you timed yourself, such as in a callback, on the trace's clock."""
+        """Record a stage that you timed yourself, such as in a callback.
+
+        Args:
+            name: The stage's name.
+            start: Its start, on the trace's clock.
+            end: Its end.
+            frame: The frame's number, outside a `frame` block.
+        """
         if not end >= start:
             raise ConfigError(f"The stage {name} starts at {start} and ends at {end}, before that.")
         if frame is None and (frame := self._current.frame) is None:
@@ -108,13 +142,29 @@ class Trace(Tabular):
         return pd.DataFrame(list(self._spans.copy()), columns=list(trace_files.COLUMNS))
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw the `graph` of stages (the default) or a `timeline`."""
+        """Draw the stages.
+
+        Args:
+            kind: `graph` (the default) or `timeline`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         from perfkit import plots
 
         return plots.draw_flow(self.flow, kind, ax)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write a .csv, or a .json timeline for ui.perfetto.dev. `load_trace` reads both."""
+        """Write the spans to a file that `load_trace` reads.
+
+        Args:
+            path: A .csv, or a .json timeline for ui.perfetto.dev.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
         return trace_files.write(self.flow, path, overwrite)
 
 
@@ -156,7 +206,19 @@ def of_spans(spans: list[Span]) -> Trace:
 
 
 def load_trace(path: PathLike) -> Trace:
-    """Read what `Trace.save` wrote, or any program's CSV of `frame,stage,start_s,end_s`."""
+    """Read a saved trace.
+
+    Args:
+        path: What `Trace.save` wrote, or any program's CSV of `frame,stage,start_s,end_s`.
+
+    Returns:
+        A `Trace`.
+
+    Example:
+        >>> trace = pk.run_video("video.mp4", "model.xml", max_frames=5).trace
+        >>> "infer" in set(pk.load_trace(trace.save("stages.csv")).to_frame()["stage"])
+        True
+    """
     trace = of_spans(trace_files.read(path))
     for note in trace.flow.notes:
         warn(note)

@@ -21,7 +21,7 @@ MAX_STAGES = 200
 
 @dataclass(frozen=True)
 class Stage:
-    """`rate` is the FPS that it could keep up alone, and `queue` the mean of frames before it."""
+    """One stage's figures. `rate` is its FPS alone, and `queue` the mean of frames before it."""
 
     name: str
     mean_ms: float
@@ -31,6 +31,18 @@ class Stage:
 
 
 class Flow:
+    """The figures of a trace, as `Trace.flow` gives them.
+
+    Attributes:
+        stages: In the order in which a frame meets them. Each has a `name`, the share of the time
+            that it was `busy`, the `rate` that it could keep up alone, and the mean `queue` before
+            it.
+
+    Example:
+        >>> pk.run_video("video.mp4", "model.xml", max_frames=5).trace.flow.stages[0].name
+        'decode'
+    """
+
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = sorted(spans, key=lambda span: (span[2], -span[3]))
         if not self.spans:

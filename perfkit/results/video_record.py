@@ -13,7 +13,18 @@ MAX_GAPS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Gap:
-    """A time without frames from a camera, in seconds since the run began."""
+    """A time without frames from a camera.
+
+    Attributes:
+        start_s: When it began, in seconds since the start of the run.
+        end_s: When it ended.
+        reason: What went wrong.
+
+    Example:
+        >>> source = pk.run_video("video.mp4", "model.xml", max_frames=5).sources[0]
+        >>> sum(gap.end_s - gap.start_s for gap in source.gaps)
+        0
+    """
 
     start_s: float
     end_s: float
@@ -22,7 +33,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class SourceRecord:
-    """Of `received` frames, `frames` were processed. `age` is kept if there are other sources."""
+    """One source, as it is saved. `age` is kept only if there are other sources."""
 
     name: str
     width: int
@@ -46,7 +57,25 @@ class SourceRecord:
 
 @dataclass(frozen=True)
 class SourceFigures:
-    """`frames` counts those that were processed, and `video` is the annotated copy."""
+    """One source's share of a video run.
+
+    Attributes:
+        name: What tables call it.
+        live: Whether it was read as a camera.
+        received: The frames that came.
+        frames: Those that were processed.
+        dropped: Those that were not.
+        fps: Processed frames over wall time.
+        age_ms: The `Percentiles` of the age of its results.
+        gaps: The times without frames.
+        error: Why it ended early.
+        video: The annotated copy.
+
+    Example:
+        >>> run = pk.run_video(["video.mp4", "video.mp4"], "model.xml", max_frames=5)
+        >>> [source.frames for source in run.sources]
+        [5, 5]
+    """
 
     name: str
     live: bool
@@ -62,7 +91,7 @@ class SourceFigures:
 
 @dataclass(frozen=True)
 class VideoRecord:
-    """`stages` and `age` hold one span for each frame. A live run's `warm_up` came before them."""
+    """The video part of a run. `stages` and `age` hold one span for each frame."""
 
     sources: tuple[SourceRecord, ...]
     task: str

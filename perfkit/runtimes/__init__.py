@@ -24,9 +24,17 @@ def adapter(name: str) -> Runtime:
 
 
 def devices(runtime: str = "openvino") -> Devices:
-    """A runtime's devices with their properties, and the reason if there is no GPU or NPU.
+    """List the devices of this machine, and the reason if there is no GPU or NPU.
 
-    `all` lists the devices of every runtime that is installed.
+    Args:
+        runtime: The runtime to ask, or `all` for every one that is installed.
+
+    Returns:
+        `Devices`, which can be indexed by name.
+
+    Example:
+        >>> "CPU" in pk.devices().names
+        True
     """
     names = installed() if runtime == "all" else [Config(runtime).runtime]
     found = [adapter(name).devices() for name in names]

@@ -110,7 +110,7 @@ class Session(ABC):
 
 
 class Runtime(ABC):
-    """Reading and compiling are separate calls, so that their caller can time them apart."""
+    """A runtime's adapter. Reading and compiling are apart, so that the caller can time each."""
 
     @abstractmethod
     def devices(self) -> Devices: ...

@@ -50,7 +50,7 @@ def calls(run: Run, lanes: int) -> int:
 
 
 def pooled(model: Model, run: Run, lines: list[str]) -> str:
-    """`lines` is an import, and then code that defines `make_stream`."""
+    """A program for a thread pool. `lines` is an import, then code that defines `make_stream`."""
     streams = run.obtained.streams or 1
     count = calls(run, streams)
     return _POOLED.format(

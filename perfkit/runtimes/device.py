@@ -12,7 +12,20 @@ from perfkit.tables import Block, Fold, Table, Tabular
 
 @dataclass(frozen=True, repr=False)
 class Device(Tabular):
-    """A device with every property, and `(name, value, meaning)` for the important ones."""
+    """One device of a runtime.
+
+    Attributes:
+        name: What to pass as `device`.
+        runtime: The runtime that lists it.
+        full_name: The product's name.
+        kind: Such as a CPU, or an integrated or a discrete GPU.
+        precisions: Those that it computes in.
+        properties: Everything that the runtime tells about it.
+
+    Example:
+        >>> "f32" in pk.devices()["CPU"].precisions
+        True
+    """
 
     name: str
     runtime: str
@@ -53,7 +66,16 @@ class Absence:
 
 @dataclass(frozen=True, repr=False)
 class Devices(Tabular):
-    """Iterate over it, or index it by position or name."""
+    """The devices of a machine, as `devices` returns them. Index it by position or name.
+
+    Attributes:
+        names: The name of each device.
+        missing: The reasons why no GPU or NPU is listed.
+
+    Example:
+        >>> pk.devices()["CPU"].runtime
+        'openvino'
+    """
 
     present: tuple[Device, ...]
     missing: tuple[Absence, ...]

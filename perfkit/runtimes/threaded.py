@@ -84,7 +84,7 @@ def taken_as(model: Model, pixels: Sequence[PixelInput]) -> list[Port]:
 
 
 class PooledSession(Session):
-    """A subclass gives `run` and `layers`. The threads start with the first `submit`."""
+    """A session of threads, for a runtime with only a blocking call. Write `run` and `layers`."""
 
     def __init__(self, ports: Sequence[Port], layout: Layout, device: Device) -> None:
         shapes.check_requests(ports, layout.requests)

@@ -3,12 +3,13 @@
 import copy
 import math
 import numbers
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 from perfkit.errors import ConfigError, ModelError, did_you_mean, warn
+from perfkit.settings import TaskSettings, lists_settings
 from perfkit.tasks.labels import read_labels
 from perfkit.tasks.predictions import Prediction
 from perfkit.tasks.preprocess import RESIZES, View
@@ -25,9 +26,20 @@ IMAGENET_SCALE = (58.395, 57.12, 57.375)
 
 
 class Task:
-    """Subclass this, set the attributes that differ, and write `decode`.
+    """How frames go into a model and results come out. Subclass it, and write `decode`.
 
-    The model receives `(pixel - mean) / scale`, with pixels from 0 to 255 in the order `color`.
+    Set the class attributes that differ. The model receives `(pixel - mean) / scale`, with pixels
+    from 0 to 255 in the order `color`.
+
+    Args:
+        **settings: Overrides of `color`, `mean`, `scale`, `resize`, `labels` and `threshold`.
+
+    Example:
+        >>> class FirstScore(pk.Task):
+        ...     def decode(self, outputs, view):
+        ...         return float(outputs[0][0, 0, 0, 2])
+        >>> next(pk.stream("video.mp4", "model.xml", task=FirstScore)).value
+        1.0
     """
 
     color: str = "rgb"
@@ -38,40 +50,83 @@ class Task:
     threshold: float = 0.5
     _min_agreement = 0.95  # What `tune` requires by default.
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: Unpack[TaskSettings]) -> None:
         vars(self).update(checked(settings))
 
     @property
     def name(self) -> str:
         return type(self).__name__
 
-    def replace(self, **settings: Any) -> Self:
-        """A copy with some settings changed."""
+    @lists_settings
+    def replace(self, **settings: Unpack[TaskSettings]) -> Self:
+        """Change some settings.
+
+        Args:
+            **settings: The new values.
+
+        Returns:
+            A copy of the task.
+        """
         other = copy.copy(self)
         vars(other).update(checked(settings))
         return other
 
     def prepare(self, view: View) -> Array:
-        """The u8 `(height, width, channels)` picture for the model."""
+        """Make the model's picture of a frame.
+
+        Args:
+            view: The frame, and how it fits the model's input.
+
+        Returns:
+            A u8 array of `(height, width, channels)`.
+        """
         return view.pixels(self.color)
 
     def decode(self, outputs: list[Array], view: View) -> Any:
-        """Turn one frame's outputs, in the model's order and with a batch of 1, into a result."""
+        """Turn one frame's outputs into a result.
+
+        Args:
+            outputs: The model's outputs in its own order, each with a batch of 1.
+            view: What the model saw. `view.to_frame` moves boxes onto the frame.
+
+        Returns:
+            Anything, such as `Detections`.
+        """
         raise ConfigError(f"The task {self.name} has no decode(self, outputs, view). Write one.")
 
     def picture(self, frame: Frame, result: Any) -> Frame:
-        """The picture to draw on."""
+        """Choose the picture to draw on.
+
+        Args:
+            frame: The source's frame.
+            result: What `decode` returned.
+
+        Returns:
+            That frame, unless the model makes a picture of its own.
+        """
         return frame
 
     def draw(self, canvas: Canvas, result: Any) -> None:
-        """Draw the result with `canvas.box` and `canvas.text`."""
+        """Draw a result on its frame.
+
+        Args:
+            canvas: It has `box` and `text`.
+            result: What `decode` returned.
+        """
         if isinstance(result, Prediction):
             result._draw(canvas)
         elif isinstance(result, str | numbers.Number | dict):
             canvas.text(str(result))
 
     def to_dict(self, result: Any) -> dict[str, Any]:
-        """What the detections file holds for this frame, beside `frame` and `time`."""
+        """Turn a result into plain data.
+
+        Args:
+            result: What `decode` returned.
+
+        Returns:
+            What the detections file holds for this frame, beside `frame` and `time`.
+        """
         if isinstance(result, Prediction):
             return result.to_dict()
         return result if isinstance(result, dict) else {"result": result}
@@ -106,7 +161,7 @@ class Task:
         return f"{self.name} (color {self.color}, resize {self.resize}, mean {mean}, scale {scale})"
 
 
-def checked(settings: dict[str, Any]) -> dict[str, Any]:
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Task settings in their normal form, without those that are `None`."""
     clean: dict[str, Any] = {}
     for name, value in settings.items():

@@ -17,7 +17,18 @@ MIN_IOU = 0.5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections(Prediction):
-    """Boxes as `[x0, y0, x1, y1]` in the pixels of the upright source frame."""
+    """The boxes found in one frame.
+
+    Args:
+        xyxy: Each box as `[x0, y0, x1, y1]`, in the pixels of the upright source frame.
+        scores: The score of each, from 0 to 1.
+        class_ids: The class of each.
+        labels: The name of each one's class. By default its number.
+
+    Example:
+        >>> pk.Detections([[10, 20, 50, 80]], [0.9], [1], ["person"]).to_dict()["boxes"]
+        [{'xyxy': [10.0, 20.0, 50.0, 80.0], 'score': 0.9, 'class_id': 1, 'label': 'person'}]
+    """
 
     xyxy: Array
     scores: Array
@@ -64,6 +75,7 @@ class Detections(Prediction):
         return Agreement(matched / total, "matched boxes", len(pairs), strict / total, text)
 
     def to_dict(self) -> dict[str, Any]:
+        """The boxes as plain data, as a detections file holds them."""
         columns = self.xyxy.round(2).tolist(), self.scores.round(4).tolist()
         rows = zip(*columns, self.class_ids.tolist(), self.labels, strict=True)
         keys = ("xyxy", "score", "class_id", "label")

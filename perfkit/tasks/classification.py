@@ -18,13 +18,25 @@ SURE_MARGIN = 2.0  # A classifier is sure if its top class scores this many time
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classes(Prediction):
-    """The likeliest classes, best first."""
+    """A classifier's likeliest classes for one frame, the best first.
+
+    Attributes:
+        scores: The probability of each.
+        class_ids: The number of each.
+        labels: The name of each.
+
+    Example:
+        >>> classes = next(pk.stream("video.mp4", "classifier.xml")).value
+        >>> len(classes.labels)
+        5
+    """
 
     scores: Array
     class_ids: Array
     labels: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """The classes as plain data, as a detections file holds them."""
         rows = zip(self.scores.round(4).tolist(), self.class_ids.tolist(), self.labels, strict=True)
         return {"classes": [{"score": s, "class_id": i, "label": name} for s, i, name in rows]}
 

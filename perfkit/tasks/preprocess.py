@@ -13,7 +13,20 @@ PADDING = 114
 
 @dataclass(frozen=True)
 class View:
-    """What the model saw: the part `crop` of `frame`, placed at `place` in its input."""
+    """How a frame was fitted to a model's input, as a `Task` is given it.
+
+    Attributes:
+        frame: The source's frame.
+        crop: The part of it that the model saw.
+        place: Where that part lay in the input.
+
+    Example:
+        >>> class Whole(pk.Task):
+        ...     def decode(self, outputs, view):
+        ...         return view.to_frame([[0, 0, 1, 1]], normalized=True).tolist()
+        >>> next(pk.stream("video.mp4", "model.xml", task=Whole)).value
+        [[0.0, 0.0, 128.0, 96.0]]
+    """
 
     frame: Frame
     width: int
@@ -39,7 +52,14 @@ class View:
         return cls(frame, width, height, crop, place)
 
     def pixels(self, color: str) -> Array:
-        """The model's input, as `(height, width, channels)` u8."""
+        """Fit the frame to the model's input.
+
+        Args:
+            color: `rgb`, `bgr` or `gray`.
+
+        Returns:
+            A u8 array of `(height, width, channels)`.
+        """
         x0, y0, x1, y1 = self.place
         whole = self.crop == (0, 0, self.frame.width, self.frame.height)
         image = self.frame.resized(x1 - x0, y1 - y0, color, None if whole else self.crop)
@@ -50,7 +70,15 @@ class View:
         return padded
 
     def to_frame(self, xyxy: Array, normalized: bool = False) -> Array:
-        """Move boxes from the input's pixels (or 0–1, if `normalized`) to the frame's, clipped."""
+        """Move boxes from the model's input onto the frame.
+
+        Args:
+            xyxy: Boxes as `[x0, y0, x1, y1]`.
+            normalized: Whether they run from 0 to 1, and are not in the input's pixels.
+
+        Returns:
+            The boxes in the frame's pixels, clipped to it.
+        """
         corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
         if normalized:
             corners = corners * (self.width, self.height)

@@ -29,7 +29,17 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 class Canvas:
-    """An output picture. Callers give coordinates in the pixels of the frame shown on it."""
+    """The picture that a `Task` draws on. Coordinates are in the pixels of the source frame.
+
+    Example:
+        >>> class Greeting(pk.Task):
+        ...     def decode(self, outputs, view):
+        ...         return "hello"
+        ...
+        ...     def draw(self, canvas, result):
+        ...         canvas.box([10, 30, 60, 80], result)
+        >>> run = pk.run_video("video.mp4", "model.xml", task=Greeting, out="a.mp4", max_frames=3)
+    """
 
     def __init__(self, frame: Frame, height: int | None = None) -> None:
         height = height or frame.height
@@ -70,7 +80,13 @@ class Canvas:
                 cv2.convertScaleAbs(target, target, (224 if index else 219) / 255, 16)
 
     def box(self, xyxy: Sequence[float], label: str = "", color: RGB = PALETTE[0]) -> None:
-        """Outline a box, with its label above it."""
+        """Outline a box.
+
+        Args:
+            xyxy: Its corners, as `[x0, y0, x1, y1]`.
+            label: Text to write above it.
+            color: Red, green and blue, from 0 to 255.
+        """
         x0, y0, x1, y1 = (round(v * self._scale[i % 2] / 2) for i, v in enumerate(xyxy))
         yuv = colors.yuv_of(color, self.encoding)
         for plane, value, zoom in zip(self._planes, yuv, (2, 1, 1), strict=True):
@@ -81,7 +97,14 @@ class Canvas:
             self._stamp(label, 2 * x0, 2 * y0 - self._text_height, color)
 
     def text(self, text: str, x: float = 0, y: float = 0, color: RGB = PALETTE[0]) -> None:
-        """Write lines of text on a coloured patch whose top left corner is at `x`, `y`."""
+        """Write text on a coloured patch.
+
+        Args:
+            text: One line or several.
+            x: The patch's left edge.
+            y: Its top edge.
+            color: Its red, green and blue, from 0 to 255.
+        """
         left, top = (2 * round(v * s / 2) for v, s in zip((x, y), self._scale, strict=True))
         for row, line in enumerate(text.splitlines()):
             self._stamp(line, left, top + row * self._text_height, color)

@@ -58,7 +58,7 @@ def _tells_no_length(container: InputContainer, address: str) -> bool:
 
 
 def _comes_like_a_file(container: InputContainer) -> bool:
-    """Whether, within a second, it ends or gets further ahead than a camera's backlog would."""
+    """Whether a stream is a file: within a second, it ends or runs well ahead of real time."""
     deadline = time.monotonic() + 1
     with contextlib.suppress(av.FFmpegError, OSError):
         for count, _ in enumerate(container.demux(container.streams.video[:1])):

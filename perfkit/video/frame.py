@@ -20,6 +20,16 @@ class Frame:
     """An upright picture, kept as the decoder made it: Y, U and V planes, or one BGR array.
 
     The planes may be the decoder's reference pictures, so nothing may write to them.
+
+    Attributes:
+        index: Its number in its source.
+        time: The seconds since the first frame.
+        width: In pixels.
+        height: In pixels.
+
+    Example:
+        >>> next(pk.stream("video.mp4", "model.xml")).frame.to_bgr().shape
+        (96, 128, 3)
     """
 
     planes: tuple[Array, ...]
@@ -46,9 +56,11 @@ class Frame:
         return f"Frame({self.index}, {self.width}×{self.height}, at {self.time:.3f} s)"
 
     def to_rgb(self) -> Array:
+        """A new u8 array of `(height, width, 3)`, in the order that matplotlib takes."""
         return self.resized(self.width, self.height, "rgb")
 
     def to_bgr(self) -> Array:
+        """A new u8 array of `(height, width, 3)`, in the order that OpenCV takes."""
         return self.resized(self.width, self.height, "bgr")
 
     def resized(self, width: int, height: int, color: str, crop: Box | None = None) -> Array:

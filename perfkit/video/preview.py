@@ -50,7 +50,20 @@ class Preview:
 
 
 def preview(video: storage.PathLike, seconds: float = 10, height: int = 432) -> Preview:
-    """Shrink the start of a video to about 250 kB, to show in a notebook."""
+    """Shrink the start of a video to about 250 kB, to play in a notebook.
+
+    Args:
+        video: The path of a video.
+        seconds: How much of it to take.
+        height: The greatest height, in pixels.
+
+    Returns:
+        A player, which is saved with the notebook.
+
+    Example:
+        >>> pk.preview("video.mp4", seconds=1)
+        A 1 s preview of video.mp4
+    """
     length = check_seconds("seconds", seconds) or 10
     check_count("height", height)
     kilobits = round(2000 / length)

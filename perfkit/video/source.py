@@ -120,7 +120,7 @@ class Source:
             raise VideoError(f"No frame could be read from {self.name}. Check that it plays.")
 
     def _fetched(self) -> bool:
-        """An MP4 with its index last cannot be read from a server that cannot seek. Copy it."""
+        """Download an MP4 whose index comes last, for a server that cannot seek. Says if it did."""
         if not (self.decoder and "mp4" in self.decoder.format and self.address):
             return False
         if not self.address.lower().startswith(("http://", "https://")):

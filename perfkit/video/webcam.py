@@ -11,7 +11,7 @@ from perfkit.video.frame import Frame
 
 
 class Webcam:
-    """Stands where a `Decoder` does."""
+    """The frames of a local camera, with the interface of `Decoder`."""
 
     endless, bursty, timed, has_audio, expected = True, False, False, False, None
     time_base, first_timestamp = Fraction(1, 90_000), Fraction(0)

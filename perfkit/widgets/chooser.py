@@ -16,7 +16,18 @@ from perfkit.widgets import controls
 
 
 class Choice:
-    """Each attribute is what its control shows at that moment."""
+    """The controls of `choose`. Each attribute is what its control shows at that moment.
+
+    Attributes:
+        device: A device's name.
+        model: A catalog name, a path or a `Model`.
+        video: A path.
+        seconds: How long each measurement should last.
+
+    Example:
+        >>> pk.choose(seconds=2).seconds
+        2.0
+    """
 
     def __init__(
         self, model: Any, video: storage.PathLike | None, device: str | None, seconds: float
@@ -63,9 +74,20 @@ def choose(
     device: str | None = None,
     seconds: float | None = None,
 ) -> Choice:
-    """Controls for a notebook's `.device`, `.model`, `.video` and `.seconds`.
+    """Show controls for a notebook's device, model, video and length of measurement.
 
-    The arguments are where the controls start, each time that the cell runs.
+    Args:
+        model: The model to start with.
+        video: The video to start with. By default the sample clip.
+        device: The device to start with. By default a GPU, or else the CPU.
+        seconds: How long each measurement should last.
+
+    Returns:
+        A `Choice`, which shows as the controls.
+
+    Example:
+        >>> choice = pk.choose("model.xml", device="CPU")
+        >>> run = pk.benchmark(choice.model, device=choice.device, max_frames=10)
     """
     return Choice(
         model, video, device, check_seconds("seconds", seconds) or controls.default_seconds()

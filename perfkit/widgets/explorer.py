@@ -34,7 +34,17 @@ MAX_LINKED_BYTES = 20 * 2**20
 
 
 class Explorer:
-    """Shows as a widget. `runs` holds what it has measured."""
+    """The form and the results of `explore`.
+
+    Attributes:
+        runs: What it has measured.
+
+    Example:
+        >>> explorer = pk.explore("model.xml", runs=pk.benchmark("model.xml", max_frames=10))
+        >>> len(explorer.runs)
+        1
+        >>> explorer.close()
+    """
 
     def __init__(self, form: SettingsForm, folder: Path) -> None:
         self._form, self._folder, self._table = form, folder, ResultsTable()
@@ -185,9 +195,23 @@ def explore(
     runs: Iterable[Run] = (),
     folder: storage.PathLike = "output",
 ) -> Explorer:
-    """Try settings by hand. Measuring happens in a worker process, so the kernel stays free.
+    """Show a form for trying settings by hand.
 
-    `runs` are earlier results to start the table with. Exports and videos go to `folder`.
+    Measuring happens in a worker process, so the kernel stays free.
+
+    Args:
+        model: The model to start with.
+        video: The video to start with. By default the sample clip.
+        device: The device to start with. By default a GPU, or else the CPU.
+        runs: Earlier runs to start the table with.
+        folder: Where exports and videos go.
+
+    Returns:
+        An `Explorer`, which shows as the form.
+
+    Example:
+        >>> explorer = pk.explore("model.xml", "video.mp4")
+        >>> explorer.close()
     """
     # PyTorch takes seconds to import, and can run nothing but its own modules.
     own_file = not isinstance(model, Model) or not torch_module.holds_one(model.path)

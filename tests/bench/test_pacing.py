@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.bench import loops
+from perfkit.bench import benchmark, loops
 from perfkit.results.run import Load
 
 
@@ -21,7 +21,7 @@ class Time:
 @pytest.fixture
 def clock(monkeypatch):
     clock, schedule = Time(), loops.schedule
-    monkeypatch.setattr(loops, "schedule", lambda *given: schedule(*given[:3], clock.sleep))
+    monkeypatch.setattr(benchmark, "schedule", lambda *given: schedule(*given[:3], clock.sleep))
     return clock
 
 

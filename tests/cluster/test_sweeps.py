@@ -127,7 +127,7 @@ def test_what_is_wrong_with_a_cluster_is_named(cluster_of, spotter, tmp_path, mo
     assert "cannot run perfkit" in pk.sweep(spotter, client=client)[0].error
 
 
-def test_the_command_works_over_tls_as_the_manual_sets_it_up(spotter, tmp_path, need):
+def test_the_command_works_over_tls_as_the_manual_sets_it_up(spotter, tmp_path, need, monkeypatch):
     pytest.importorskip("distributed")
     key, cert = tmp_path / "key.pem", tmp_path / "cert.pem"
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet"]
@@ -139,7 +139,9 @@ def test_the_command_works_over_tls_as_the_manual_sets_it_up(spotter, tmp_path, 
     with LoopbackCluster(tmp_path / "cluster", "tls", env) as cluster:
         cluster.add_worker("127.0.0.1")
         words = ["sweep", spotter, "--scheduler", cluster.address, "--seconds", 0.1, "--json"]
-        assert makers.cli(*words).returncode == 2
+        monkeypatch.setattr(clusters, "CONNECT_S", 0.5)
+        with pytest.raises(pk.PerfkitError, match="Cannot reach"):  # Without the certificate.
+            pk.sweep(spotter, client=cluster.address)
         done = makers.cli(*words, "--report", tmp_path / "r.html", env=os.environ | env)
     (run,) = json.loads(done.stdout)["runs"]
     assert run["fps"] and run["machine"] == "127.0.0.1" and (tmp_path / "r.html").exists()

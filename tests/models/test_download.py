@@ -9,6 +9,12 @@ from perfkit.models import catalog, files
 from tests.makers import cli
 
 
+@pytest.fixture(autouse=True)
+def online(monkeypatch):
+    """Every address here is the local server's."""
+    monkeypatch.delenv("PERFKIT_OFFLINE")
+
+
 @pytest.fixture
 def listed(server, spotter, monkeypatch):
     """A catalog entry, "tiny", on the local server."""
@@ -93,3 +99,29 @@ def test_pinned_upscalers_run_from_a_file_placed_by_hand(fixtures, home, name):
     (home / "models" / known).mkdir(parents=True)
     (home / "models" / known / original.name).write_bytes(original.read_bytes())
     assert pk.load_model(known, batch=2).fixed(pk.Config()).inputs[0].shape == (2, 155, 232, 1)
+
+
+def test_the_models_folder_is_searched_by_checksum(listed, server, spotter, tmp_path, monkeypatch):
+    (shelf := tmp_path / "shelf" / "deep").mkdir(parents=True)
+    (shelf / "spotter.xml").write_text("another file of that name")
+    (shelf / "renamed").write_bytes(spotter.read_bytes())
+    (shelf / "weights.dat").write_bytes(spotter.with_suffix(".bin").read_bytes())
+    monkeypatch.setenv("PERFKIT_MODELS", str(shelf.parent))
+    assert pk.load_model("tiny").hash == pk.load_model(spotter).hash and not server.requests
+
+
+def test_a_models_folder_that_is_not_there_is_named(listed, tmp_path, monkeypatch):
+    monkeypatch.setenv("PERFKIT_MODELS", str(tmp_path / "typo"))
+    with pytest.raises(pk.PerfkitError, match=r"PERFKIT_MODELS is .*typo, which is not a folder"):
+        pk.load_model("tiny")
+
+
+def test_offline_asks_for_nothing_and_uses_what_is_there(listed, server, monkeypatch):
+    monkeypatch.setenv("PERFKIT_OFFLINE", "1")
+    with pytest.raises(pk.PerfkitError, match="PERFKIT_OFFLINE is set"):
+        pk.load_model("tiny")
+    assert not server.requests
+    monkeypatch.setenv("PERFKIT_OFFLINE", "0")
+    model = pk.load_model("tiny")
+    monkeypatch.setenv("PERFKIT_OFFLINE", "1")
+    assert pk.load_model("tiny") == model

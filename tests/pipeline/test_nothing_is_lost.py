@@ -1,5 +1,6 @@
 """A run's work survives a failing request, a killed process, and a disk that changes under it."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -110,7 +111,9 @@ def test_a_recording_that_is_killed_leaves_a_visible_file_that_plays(spotter, tm
     words = ["video", video, "--model", spotter, "--live", "--out", name, "--detections", "a.jsonl"]
 
     def lines():
-        return [line for file in folder.glob("a*.jsonl") for line in file.read_text().splitlines()]
+        with contextlib.suppress(FileNotFoundError):  # It is renamed at the end.
+            texts = [file.read_text() for file in folder.glob("a*.jsonl")]
+            return [line for text in texts for line in text.split("\n")[:-1]]  # Whole lines only.
 
     with subprocess.Popen([sys.executable, "-m", "perfkit", *words], cwd=folder) as process:
         while not lines() or json.loads(lines()[-1])["time"] < 3:

@@ -7,6 +7,7 @@ import pytest
 import perfkit as pk
 from perfkit import stats
 from perfkit.results import samples
+from tests import makers
 from tests.makers import run_of
 
 
@@ -134,3 +135,11 @@ def test_a_name_that_is_not_whole_text_can_be_shown_and_drawn(tmp_path):
     run = pk.load_run(run_of([1, 2], name="caf\udce9").save(tmp_path / "run.json"))
     assert "caf\ufffd" in repr(run)
     assert "caf\ufffd" in pk.report([run, run], tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+def test_an_unusable_cache_folder_is_still_known_from_an_earlier_file(tmp_path):
+    saved = json.loads(makers.run_of([1]).save(tmp_path / "run.json").read_text())
+    del saved["run"]["obtained"]["cache_unusable"]
+    saved["run"]["obtained"]["cache_miss"] = "its folder cannot be used (Permission denied)"
+    (tmp_path / "run.json").write_text(json.dumps(saved))
+    assert pk.load_run(tmp_path / "run.json").obtained.cache_unusable

@@ -12,6 +12,7 @@ import perfkit as pk
 from perfkit.tasks.labels import read_labels
 from perfkit.tasks.preprocess import RESIZES, View
 from perfkit.video.frame import Frame
+from perfkit.video.source import Source
 from tests import makers
 
 BGR = np.full((16, 32, 3), (10, 100, 200), np.uint8)
@@ -92,7 +93,7 @@ def test_super_resolution_follows_the_frame_and_keeps_colour(tmp_path):
 
 
 def test_a_real_upscaler_beats_bicubic(fixtures):
-    with pk.video.sources.Source(pk.SAMPLE_VIDEO) as source:
+    with Source(pk.SAMPLE_VIDEO) as source:
         truth = next(source.frames()).to_bgr()
     small = cv2.resize(truth, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
     (result,) = pk.stream(small, fixtures / "models/LapSRN_x4.pb", precision="f32")
@@ -114,6 +115,26 @@ def test_a_real_upscaler_beats_bicubic(fixtures):
 def test_label_files_as_people_save_them(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.encode(encoding))
     assert read_labels(tmp_path / name) == ("人", "", "café au lait")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", ("человек", "автомобиль", "собака")),
+        ("shift_jis", ("人", "自転車", "くるま", "バス")),
+        ("cp1252", ("vélo", "piéton", "camion à benne")),
+    ],
+)
+def test_a_legacy_encoding_is_read_and_named(tmp_path, encoding, names):
+    (tmp_path / "labels.txt").write_bytes("\r\n".join(names).encode(encoding))
+    with pytest.warns(pk.PerfkitWarning, match="was read as"):
+        assert read_labels(tmp_path / "labels.txt") == names
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_no_byte_order_mark(tmp_path, encoding):
+    (tmp_path / "labels.txt").write_bytes("person\ncar\n".encode(encoding))
+    assert read_labels(tmp_path / "labels.txt") == ("person", "car")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Trial:
-    """`age_ms` is the p99 age, or the oldest seen if there are too few results for one."""
+    """One trial of some cameras. `age_ms` is the p99 age, or the oldest of under 100 results."""
 
     cameras: int
     age_ms: float | None
@@ -39,7 +39,20 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Capacity(Tabular):
-    """`cameras` is the answer. `trials` holds every try, in order."""
+    """How many cameras fit, as `capacity` returns it.
+
+    Attributes:
+        cameras: The answer.
+        verdict: The answer in words.
+        fps: Each camera's frame rate.
+        trials: Every trial in order, with its `cameras`, `age_ms`, `drop_rate` and `passed`.
+        runs: The run of each trial.
+        status: `ok` or `interrupted`.
+
+    Example:
+        >>> pk.capacity("model.xml", "video.mp4", fps=5, max_cameras=1, seconds=0.2).fps
+        5.0
+    """
 
     model: str
     video: str
@@ -141,7 +154,14 @@ class Capacity(Tabular):
         return [*self._tables(), *([Plot(self.plot)] if self.trials else [])]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw age, and under it the drops, against the number of cameras."""
+        """Draw the age of results, and the drops, against the number of cameras.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         return _plot(self, ax)
 
 

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Unpack
 
 from perfkit import storage
 from perfkit.bench.workload import Workload
@@ -22,6 +22,7 @@ from perfkit.pipeline.reader_group import MAX_SOURCES
 from perfkit.pipeline.run import run_video
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Run
+from perfkit.settings import Settings, lists_settings
 from perfkit.tables import plural
 from perfkit.video.frame import Frame
 from perfkit.video.source import SAMPLE_VIDEO, STILLS_RATE, Source
@@ -30,6 +31,7 @@ from perfkit.worker import Worker
 TIMEOUT_S = 600
 
 
+@lists_settings
 def capacity(
     model: ModelLike = DETECTOR,
     video: storage.PathLike = SAMPLE_VIDEO,
@@ -42,13 +44,33 @@ def capacity(
     batch_wait_ms: float | None = None,
     config: Config | None = None,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Capacity:
-    """Find how many cameras like `video`, each at `fps`, this machine keeps up with.
+    """Find how many cameras this machine keeps up with.
 
-    Each trial replays that many copies for `seconds`, through one compiled model. It passes if
-    the p99 age is within `max_age_ms`, and no more than the share `max_drop_rate` of the frames is
-    dropped. `fps` defaults to the video's own. Ctrl-C returns what had finished.
+    Each trial replays some copies of the video as cameras, through one compiled model. Ctrl-C
+    returns what had finished.
+
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        video: A recording from such a camera.
+        fps: Each camera's frame rate. By default the video's own.
+        max_age_ms: A trial fails if the p99 age of its results is higher.
+        max_drop_rate: A trial fails if it drops a larger share of its frames.
+        max_cameras: The most to try.
+        seconds: The length of each trial.
+        batch_wait_ms: How long a batch waits to be filled.
+        config: Settings as one `Config`. Keywords override it.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `Capacity`, with the answer in `cameras`.
+
+    Example:
+        >>> fits = pk.capacity("model.xml", "video.mp4", max_cameras=2, seconds=0.3)
+        >>> fits.trials[0].cameras
+        1
     """
     check_number("fps", fps, "of frames a second ")
     check_number("batch_wait_ms", batch_wait_ms, zero=True)

@@ -20,11 +20,22 @@ MIN_GAIN = 1.05
 
 @dataclass(frozen=True, repr=False)
 class Finding(Tabular):
-    """One cause, and what checking it showed.
+    """One cause of slowness, and what checking it showed.
 
-    `cost` is its share of the time named in `cost_of`. Once the remedy has been tried, `verdict`
-    is `confirmed`, `refuted` or `inconclusive`, and `gain` is the speed-up measured. Until then it
-    is `untested`, and `gain` is the most that the remedy could give.
+    Attributes:
+        cause: Its name, such as `warmup`.
+        status: `found`, `clear` or `not checked`.
+        evidence: What was measured.
+        advice: What to do about it.
+        stage: The stage at fault, if it is one.
+        cost: Its share of the time named in `cost_of`.
+        verdict: `confirmed`, `refuted` or `inconclusive` if the remedy was tried, else `untested`.
+        gain: The speed-up that the remedy gave. If it is untested, the most that it could give.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> pk.diagnose(run)["reshape"].status
+        'not checked'
     """
 
     cause: str
@@ -55,7 +66,7 @@ class Finding(Tabular):
         )
 
     def raced(self, remedy: str, before: Run, after: Run) -> "Finding":
-        """`tried`, from two runs that took turns."""
+        """As `tried`, from two interleaved runs."""
         return self.tried(remedy, *stats.paired_ratio(after.round_rates, before.round_rates))
 
     @property
@@ -82,7 +93,14 @@ class Finding(Tabular):
         return [*self._tables(), *([Plot(self.plot)] if self.picture else [])]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the evidence."""
+        """Draw the evidence.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         if isinstance(self.picture, Run):
             return self.picture.plot("monitor" if self.picture.readings else "latency", ax)
         if self.picture is None:

@@ -62,10 +62,11 @@ def after_pauses(
     clock: Clock = time.perf_counter,
     sleep: Callable[[float], None] = time.sleep,
     busy: Callable[[], bool] = others_are_busy,
+    patience_s: float = PATIENCE_S,
 ) -> list[Probe]:
     """One probe for each pause, in shuffled order. Each has its own baseline, so drift cancels.
 
-    It waits out other programs, and repeats a probe that they disturbed, for `PATIENCE_S` in all.
+    It waits out other programs, and repeats a probe that they disturbed, for `patience_s` in all.
     """
 
     def call() -> tuple[float, ...]:
@@ -75,7 +76,7 @@ def after_pauses(
             marks.append(clock())
         return tuple(np.diff(marks).tolist())
 
-    probes, patience_s, crowded = [], PATIENCE_S, busy()
+    probes, crowded = [], busy()
     left_to_do = random.sample(list(pauses), len(pauses))
     while left_to_do:
         if crowded and patience_s > 0:

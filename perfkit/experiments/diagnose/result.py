@@ -17,7 +17,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis(Tabular):
-    """`findings` holds what was found, the costliest first. `diagnosis["idle"]` is any check."""
+    """Why something is slow, as `diagnose` returns it. Index it by cause for any one check.
+
+    Attributes:
+        verdict: The answer in words.
+        findings: The causes that were found, the costliest first.
+        checks: A `Finding` for every cause, found or not.
+        run: The run that was examined.
+        status: `ok` or `interrupted`.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> [check.cause for check in pk.diagnose(run, causes=["warmup", "drift"]).checks]
+        ['warmup', 'drift']
+    """
 
     subject: str
     checks: Sequence[Finding]
@@ -80,7 +93,14 @@ class Diagnosis(Tabular):
         return [title, *found, *rest[len(self.findings) :], *machine_tables(self.run)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the evidence for the costliest finding, or for the first check that has any."""
+        """Draw the evidence for the costliest finding, or for the first check that has any.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         drawn = [check for check in (*self.findings, *self.checks) if check.picture]
         if not drawn:
             raise ConfigError("None of these checks has a picture.")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit.bench.benchmark import check_callable
 from perfkit.bench.workload import Workload
@@ -28,12 +28,14 @@ from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace import Trace
+from perfkit.settings import Settings, lists_settings
 from perfkit.storage import PathLike
 
 SECONDS = 8
 SHAPES = 8
 
 
+@lists_settings
 def diagnose(
     subject: Any,
     video: PathLike | None = None,
@@ -44,14 +46,29 @@ def diagnose(
     timeout: float = 600,
     config: Config | None = None,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Diagnosis:
     """Find out why something is slow, and test the remedies that perfkit can apply.
 
-    `subject` is a model, a callable without arguments, a `Run`, a `Trace`, or the path of a saved
-    run, a log or a stage CSV. For a model, give the `video` and the settings that you run it with
-    (the hint is THROUGHPUT unless you say), and `shapes` if its input's size varies. `causes`
-    limits the checks. `seconds` is the main run's length, 8 by default; the rest scales with it.
+    Args:
+        subject: A model, a callable without arguments, a `Run`, a `Trace`, or the path of a saved
+            run, a log or a stage CSV.
+        video: The video that the model is run on.
+        causes: Check only these, such as `["warmup", "idle"]`.
+        shapes: The shapes that the model meets, if its input's size varies.
+        seconds: The length of the main run, 8 by default. The other experiments scale with it.
+        timeout: The seconds to wait for one experiment.
+        config: Settings as one `Config`. Keywords override it.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: The settings that you run the model with. The hint is `throughput` by default.
+
+    Returns:
+        A `Diagnosis`, with the costliest of its `findings` first.
+
+    Example:
+        >>> diagnosis = pk.diagnose("model.xml", causes="fallback", device="CPU", seconds=0.2)
+        >>> diagnosis["fallback"].status
+        'clear'
     """
     listed = [causes] if isinstance(causes, str) else causes or CHECKS
     wanted = list(dict.fromkeys(map(check_cause, listed)))

@@ -3,7 +3,7 @@
 import timeit
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from perfkit import runtimes
@@ -22,7 +22,7 @@ from perfkit.results.trace_stats import INFER
 
 
 class Subject:
-    """`why_unchecked` is the reason given for a cause that this kind of subject cannot show."""
+    """What is diagnosed. `why_unchecked` explains a cause that this kind cannot show."""
 
     run: Run | None = None
     notes: Sequence[str] = ()
@@ -65,12 +65,14 @@ class RunSubject(Subject):
 
 
 class LiveSubject(Subject, ABC):
-    """Making one watches its main run, for `seconds`. Later experiments scale with that."""
+    """A subject that can be run again. Its main run lasts `seconds`, and is made at once."""
 
     run: Run
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
+        patience_s = min(microbench.PATIENCE_S, seconds)
+        self._after_pauses = partial(microbench.after_pauses, patience_s=patience_s)
         self.run = self.watch(seconds)
 
     @abstractmethod
@@ -100,11 +102,11 @@ class CallableSubject(LiveSubject):
         return run
 
     def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
-        return microbench.after_pauses([self._function], pauses)
+        return self._after_pauses([self._function], pauses)
 
 
 class ModelSubject(LiveSubject):
-    """It runs in a worker. `shapes` holds the model at each shape that it meets, if those vary."""
+    """A model, run in a worker. `shapes` holds it at each shape that it meets, if those vary."""
 
     def __init__(
         self, workload: Workload, shapes: Sequence[Model], seconds: float, pool: SessionPool
@@ -133,7 +135,7 @@ class ModelSubject(LiveSubject):
         return self.launch(self.config, seconds=seconds, monitor=True)
 
     def probe(self, pauses: Sequence[Pause]) -> list[Probe]:
-        return self.with_steps(microbench.after_pauses, pauses)
+        return self.with_steps(self._after_pauses, pauses)
 
     def with_steps(self, *arguments: Any) -> Any:
         return self.pool.call(microbench.with_steps, self.workload, *arguments)

@@ -23,7 +23,7 @@ from perfkit.tasks.predictions import Agreement, Prediction, agreement
 
 
 class Evaluator:
-    """`video` is `None` for a model that takes no pictures."""
+    """Checks and measures configs in a worker. `video` is `None` for a model of no pictures."""
 
     def __init__(
         self,

@@ -25,13 +25,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Tuning(Tabular):
-    """`best` is the config to use and `model` the model to use it with.
+    """The fastest configuration, as `tune` returns it.
 
-    `speedup` and its 95% `interval` come from a fresh measurement against the plain hint; they
-    are 1 and `None` if the answer is to keep the default. `agreement` is `None` for f32 itself.
+    Attributes:
+        verdict: The answer in words.
+        best: The config to use.
+        model: The model to use it with.
+        speedup: Against the plain hint, measured afresh. It is 1 if the default is to be kept.
+        interval: The speed-up's 95% interval.
+        agreement: With f32's predictions. It is `None` for f32 itself.
+        runs: The candidates that were measured.
+        untried: The others, each with the reason.
+        seconds: The time spent on measuring, compiling, quantising and checking.
+        status: `ok`, `interrupted`, or `failed` if no candidate agreed with f32 and kept to the
+            latency limit. `best` and `model` then give f32's answers, and are no recommendation.
 
-    `status` is `failed` if no candidate agreed with f32 and kept to the latency limit. `best` and
-    `model` then still give f32's answers, and are no recommendation.
+    Example:
+        >>> tuned = pk.tune("model.xml", "video.mp4", precision="f32", budget=0.2, progress=False)
+        >>> "compile_model" in tuned.code()
+        True
     """
 
     goal: str
@@ -121,7 +133,15 @@ class Tuning(Tabular):
         return self.runs.to_frame().assign(agreement=agreements, outcome=outcomes)
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw the candidates: `tradeoff` (the default), `fps` or `distribution`."""
+        """Draw the candidates.
+
+        Args:
+            kind: `tradeoff` (the default), `fps` or `distribution`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         timed = any(run.latency_ms.p50 for run in self.runs)
         ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
         if self.winner and timed and kind in (None, "tradeoff"):

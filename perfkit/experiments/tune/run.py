@@ -2,7 +2,7 @@
 
 import numbers
 import time
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit import runtimes
 from perfkit.config import Config, check_number, check_seconds, values_of
@@ -17,6 +17,7 @@ from perfkit.machine import cpu
 from perfkit.models import inputs
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.progress import Listener, progress_listener
+from perfkit.settings import GridSettings, lists_settings
 from perfkit.storage import PathLike
 from perfkit.tasks.base import Task
 from perfkit.video.source import SAMPLE_VIDEO
@@ -25,6 +26,7 @@ GOALS = ("latency", "throughput", "end-to-end")
 ROUNDS_IN_A_BUDGET = 300
 
 
+@lists_settings
 def tune(
     model: ModelLike,
     video: PathLike | None = None,
@@ -35,15 +37,29 @@ def tune(
     min_agreement: float | None = None,
     config: Config | None = None,
     progress: bool | Listener = True,
-    **settings: Any,
+    **settings: Unpack[GridSettings],
 ) -> Tuning:
-    """Search for the fastest configuration whose answers agree with f32's.
+    """Search for the fastest configuration whose predictions agree with f32's.
 
-    `goal` is `latency`, `throughput` (the model alone) or `end-to-end` (`video` to an annotated
-    copy). `max_latency_ms` limits a request's p99. `budget` is the seconds of measuring;
-    compiling, quantising and checking come on top. `min_agreement` is a share (0.95), or decibels
-    for a model that gives images (35). A setting given one value is held, and a list limits the
-    search to its values. Ctrl-C returns what had been measured.
+    Ctrl-C returns what had been measured.
+
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        video: Footage to calibrate INT8 on, and to check agreement on. By default the sample clip.
+        goal: `latency`, `throughput` (the model alone) or `end-to-end` (to an annotated video).
+        max_latency_ms: A limit on a request's p99 latency.
+        budget: The seconds of measuring. Compiling, quantising and checking come on top.
+        min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
+        config: Settings as one `Config`. Keywords override it.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: One value holds a setting, and a list limits the search to its values.
+
+    Returns:
+        A `Tuning`, with the `best` config and the `model` to use it with.
+
+    Example:
+        >>> tuned = pk.tune("model.xml", "video.mp4", precision="f32", budget=0.5, progress=False)
+        >>> run = pk.run_video("video.mp4", tuned.model, config=tuned.best)
     """
     goal = str(goal).lower().replace("_", "-")
     if goal not in GOALS:
@@ -52,8 +68,9 @@ def tune(
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
-    given = {name: settings.pop(name, None) for name in SEARCHED}
-    loaded, base = load_with_config(model, config, settings)
+    rest = dict(settings)
+    given = {name: rest.pop(name, None) for name in SEARCHED}
+    loaded, base = load_with_config(model, config, rest)
     allowed = {
         name: [getattr(base.replace(**{name: value}), name) for value in values_of(name, values)]
         for name in SEARCHED

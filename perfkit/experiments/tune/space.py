@@ -11,7 +11,7 @@ BATCHES = (2, 4, 8)
 
 
 class Space:
-    """`allowed` holds the values that the user left for a setting. The rest are searched."""
+    """The configs to search. `allowed` holds the values to which the user limited a setting."""
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ def job_for(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, An
 
 
 def _source_of(function: Any) -> dict[str, str]:
-    """A function cannot be sent to another interpreter, but its text can."""
+    """The source of a function, which is how it is sent to another interpreter."""
     try:
         source = textwrap.dedent(inspect.getsource(function))
         outside = inspect.getclosurevars(function)

@@ -28,7 +28,19 @@ class Swap:
 
 @dataclass(frozen=True, repr=False)
 class Versions(Tabular):
-    """`runs` has one run for each environment. `comparisons` holds each against the first."""
+    """Several environments side by side, as `versions` returns them.
+
+    Attributes:
+        runs: One run for each environment.
+        comparisons: Each against the first, by name.
+        swaps: With `blame`, the result of swapping each package.
+        culprits: The packages that explain the difference.
+
+    Example:
+        >>> import sys
+        >>> pk.versions("model.xml", [sys.executable], seconds=0.1).culprits
+        []
+    """
 
     runs: Runs
     comparisons: Mapping[str, Comparison]
@@ -63,7 +75,11 @@ class Versions(Tabular):
         ]
         notes = [f"{run.name}: {run.error}" for run in self.runs if run.error]
         header = ("Environment", *metrics.headings(metrics.SPEED), "Against the first")
-        tables = [Table("Environments, measured in turns", rows, header, [*notes, *self.notes])]
+        tables = [
+            Table(
+                "Environments, measured in interleaved rounds", rows, header, [*notes, *self.notes]
+            )
+        ]
         if self.swaps:
             lines = [(s.package, s.good, s.bad, _said(s.comparison) or s.note) for s in self.swaps]
             header = ("Package", "Good", "Bad", "The good environment, with only this swapped")
@@ -82,7 +98,14 @@ class Versions(Tabular):
         return _said(self.comparisons.get(name))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each environment's FPS."""
+        """Draw each environment's FPS.
+
+        Args:
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         return self.runs.plot("fps", ax)
 
 

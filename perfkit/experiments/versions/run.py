@@ -1,4 +1,4 @@
-"""`versions`: environments in turns, and the search for the package that made the difference."""
+"""`versions`: comparing environments, and finding the package that made the difference."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, MissingPackage, PerfkitError
@@ -20,11 +20,13 @@ from perfkit.experiments.versions.venvs import Environment, Spec
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.settings import ConfigSettings, lists_settings
 from perfkit.tables import numbered
 
 Start = Callable[[], ProbeClient]
 
 
+@lists_settings
 def versions(
     subject: Any,
     specs: Sequence[Spec],
@@ -34,17 +36,32 @@ def versions(
     timeout: float = 120,
     config: Config | None = None,
     progress: bool | Listener = False,
-    **settings: Any,
+    **settings: Unpack[ConfigSettings],
 ) -> Versions:
-    """Measure a model or a function in several environments, which take turns.
+    """Measure a model or a function in several Python environments, in interleaved rounds.
 
-    `subject` is a model, `"script.py:function"`, or a function that has its imports inside. A spec
-    is requirements such as `"openvino==2025.4.1 numpy<2"`, a requirements file, or the path of an
-    interpreter or a virtual environment. `seconds` is the measuring for each. One that fails to
-    install, crashes, or gives no answer in `timeout` seconds is a row with its reason.
+    An environment that fails to install, crashes or hangs is a row with its reason. Ctrl-C returns
+    what had finished.
 
-    With `blame`, there are two specs, good and bad, and each package that differs is then swapped
-    into the good one alone. Ctrl-C returns what had finished.
+    Args:
+        subject: A model, `"script.py:function"`, or a function that has its imports inside.
+        specs: The environments. Each is requirements such as `"openvino==2025.4.1 numpy<2"`, a
+            requirements file, or the path of an interpreter or a virtual environment.
+        blame: For a good and a bad environment: swap each package that differs into the good one.
+        seconds: How long to measure each.
+        timeout: The seconds to wait for an answer.
+        config: Settings as one `Config`. Keywords override it.
+        progress: `True` for a progress bar, or a function that is given each `Progress`.
+        **settings: The fields of `Config`.
+
+    Returns:
+        `Versions`, with a run for each environment and their `comparisons`.
+
+    Example:
+        >>> import sys
+        >>> result = pk.versions("model.xml", [sys.executable], seconds=0.2)
+        >>> result.runs[0].status
+        'ok'
     """
     seconds, timeout = (
         check_seconds("seconds", seconds) or 6,
@@ -56,7 +73,7 @@ def versions(
         raise ConfigError(f"Expected {wanted}, such as openvino==2025.4.1; got {len(listed)}.")
     environments, job = (
         [Environment.of(spec) for spec in listed],
-        job_for(subject, config, settings),
+        job_for(subject, config, dict(settings)),
     )
     names = numbered([environment.label for environment in environments])
     also = [] if job.get("function") else ["numpy"]

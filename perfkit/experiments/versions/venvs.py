@@ -23,7 +23,7 @@ _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 
 @dataclass(frozen=True)
 class Environment:
-    """Either `words` for `pip install`, or an existing `python`."""
+    """A Python environment: `words` for `pip install`, or an existing `python`."""
 
     label: str
     words: tuple[str, ...] = ()
@@ -105,7 +105,7 @@ _ART = dict.fromkeys(map(ord, "×╰─▶├│"))
 
 
 def _closed_up(text: str) -> str:
-    """`openvino == 2025.4` is one requirement, and not three."""
+    """The text without spaces around operators, so `openvino == 2025.4` is one requirement."""
     return re.sub(r"\s*(===?|[<>!~]=|[<>,])\s*", r"\1", text)
 
 
@@ -133,7 +133,7 @@ def _sources(words: Sequence[str]) -> list[str]:
 
 
 def _stamps(words: Sequence[str]) -> list[int]:
-    """A local wheel may be rebuilt under its old name."""
+    """The stamps of local files, since a wheel may be rebuilt under its old name."""
     return [os.stat(word).st_mtime_ns for word in words if os.path.isfile(word)]
 
 

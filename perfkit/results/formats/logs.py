@@ -16,9 +16,18 @@ _LONGEST_LINE = 4000
 
 
 def import_log(path: storage.PathLike) -> Run | Runs:
-    """Read what benchmark_app or trtexec printed, or trtexec's --exportTimes file.
+    """Read another tool's log as a run.
 
-    A file with several runs gives `Runs`. A run that failed has the status `error`, and the reason.
+    Args:
+        path: What benchmark_app or trtexec printed, or trtexec's --exportTimes file.
+
+    Returns:
+        A `Run`, or `Runs` if the file holds several. A run that failed has the status `error`.
+
+    Example:
+        >>> run = pk.import_log("benchmark_app.log")
+        >>> run.origin, run.fps
+        ('benchmark_app', 250.0)
     """
     text, name = storage.read_text(path, "log"), Path(path).stem
     try:

@@ -48,7 +48,19 @@ def dumps(result: Run | Runs) -> str:
 
 
 def load_run(path: storage.PathLike) -> Run | Runs:
-    """Read what `Run.save` or `Runs.save` wrote."""
+    """Read a saved run.
+
+    Args:
+        path: A file from `Run.save`, `Runs.save` or --save.
+
+    Returns:
+        The `Run` or `Runs` that was saved.
+
+    Example:
+        >>> run = pk.benchmark("model.xml", max_frames=100)
+        >>> pk.load_run(run.save("run.json")) == run
+        True
+    """
     try:
         document = json.loads(storage.read_text(path, "saved run"))
     except (ValueError, RecursionError) as error:
@@ -97,11 +109,12 @@ def _plain(value: Any) -> Any:
 
 
 def _check_values(value: Any, depth: int = 0) -> None:
-    """Python reads deeper nesting than it can show, and larger numbers than it can compute with."""
+    """Refuse nesting too deep to show, and numbers too large to compute with."""
     if isinstance(value, list | dict):
         if depth == MAX_DEPTH:
             raise ValueError(f"it nests lists or objects over {MAX_DEPTH} deep")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_values(item, depth + 1)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if key != "properties" or depth != 1:  # `Config` checks those, which may be any size.
+                _check_values(item, depth + 1)
     elif isinstance(value, int | float) and not abs(value) < 2**63:
         raise ValueError(f"expected a number, found {str(value)[:40]}")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.experiments.diagnose import microbench
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
 from perfkit.experiments.diagnose.finding import Finding
 from perfkit.experiments.diagnose.microbench import Pause, after_pauses
@@ -251,21 +252,21 @@ class Sleepy:
 
 def test_an_idle_penalty_is_found_with_what_keeping_warm_gains_and_costs():
     device = Sleepy(1.5)
-    probes = device.probe(latency.plan(4))
-    assert [p.pause for p in probes] != latency.plan(4)
+    probes = device.probe(microbench.pauses_to_try(4))
+    assert [p.pause for p in probes] != microbench.pauses_to_try(4)
     pause = latency.suspect(probes)
     assert pause == Pause(0.5, 0.1)
     finding = latency.idle(probes, device.probe([Pause(0.5), pause] * 4))
     assert (finding.verdict, finding.gain) == ("confirmed", pytest.approx(1.5))
     assert "busy 9%" in finding.result and not latency.transfer(probes).found
     assert not latency.idle(probes, Sleepy(1).probe([Pause(0.5), pause] * 4)).found
-    assert latency.suspect(Sleepy(1.05).probe(latency.plan(4))) is None
+    assert latency.suspect(Sleepy(1.05).probe(microbench.pauses_to_try(4))) is None
 
 
 def test_a_busy_program_is_waited_out_and_never_taken_for_an_idle_penalty():
     pauses, device = [Pause(0.5), Pause(0.5, 0.1)] * 4, Sleepy(3)
     crowded = device.probe(pauses, lambda: True)
-    assert latency.idle(device.probe(latency.plan(1)), crowded).status == "not checked"
+    assert latency.idle(device.probe(microbench.pauses_to_try(1)), crowded).status == "not checked"
     start = device.now
     probes = device.probe(pauses, lambda: 1 < device.now - start < 4)
     assert len(probes) == len(pauses) and not any(probe.busy for probe in probes)
@@ -280,7 +281,7 @@ def test_an_idle_penalty_shows_in_a_trace_that_pauses():
 
 
 def test_transfer_and_reshape():
-    finding = latency.transfer(Sleepy(1, copy_s=0.03).probe(latency.plan(1)))
+    finding = latency.transfer(Sleepy(1, copy_s=0.03).probe(microbench.pauses_to_try(1)))
     assert (finding.found, finding.stage, finding.cost) == (True, "copy out", pytest.approx(0.75))
     assert not latency.reshape([(0.0105, 0.01, 0.01)] * 5).found
     for static, verdict in ((0.012, "confirmed"), (0.08, "refuted")):

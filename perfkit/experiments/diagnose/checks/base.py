@@ -11,7 +11,7 @@ from perfkit.experiments.diagnose.subjects import Subject
 
 @dataclass(frozen=True)
 class Check:
-    """`rules` has a function for each class of subject that can show the cause.
+    """A cause of slowness. `rules` has a function for each class of subject that can show it.
 
     A rule looks for the cause, and tries its remedy if the subject can be run again. It gives
     `None` if this subject lacks the data. An `urgent` check is made before the others.

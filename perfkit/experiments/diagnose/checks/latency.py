@@ -54,7 +54,7 @@ def suspect(probes: Sequence[Probe]) -> Pause | None:
 
 
 def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
-    """`again` repeats the suspect gap, both idle and kept warm. It decides, being fresh data."""
+    """Check for slow calls after a pause. `again` repeats the suspect gap, idle and kept warm."""
     tight = statistics.median(sum(probe.tight) for probe in probes)
     typical = {gap: 1e3 * tight * _slowdown(_at(probes, gap)) for gap in GAPS_S}
     each = sorted(probes, key=lambda probe: probe.pause.gap_s)
@@ -101,7 +101,7 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
 
 
 def idle_in(times: Array) -> Finding:
-    """From the pauses that a recorded loop happened to make. `times` has each start and end."""
+    """Check the pauses of a recorded loop. `times` has each call's start and end."""
     gaps = (times[1:, 0] - np.maximum.accumulate(times[:-1, 1]))[:-1]
     lengths = np.diff(times)[1:, 0]
     long = gaps > max(0.015, 5 * np.percentile(gaps, 20)) if len(gaps) else gaps.astype(bool)
@@ -134,7 +134,7 @@ def idle_in(times: Array) -> Finding:
 
 
 def transfer(probes: Sequence[Probe]) -> Finding:
-    """Each probe has three steps: copy in, compute, and copy out."""
+    """Check the cost of copies. Each probe has three steps: copy in, compute and copy out."""
     tight = np.median([probe.tight for probe in probes], axis=0) * 1e3
     by_gap = (
         np.array([np.median([p.after for p in _at(probes, gap)], axis=0) for gap in GAPS_S]) * 1e3

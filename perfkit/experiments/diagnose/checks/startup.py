@@ -36,7 +36,7 @@ def warmup(
     wall_s: float | None = None,
     readings: Readings | None = None,
 ) -> Finding:
-    """`durations_s` holds every call from the very first. `steps` came before that one."""
+    """Check for slow first calls. `durations_s` holds every call, and `steps` came before them."""
     if len(durations_s) < 3:
         return unchecked("warmup", "It takes three calls to tell the first from the rest.")
     first, steady = float(durations_s[0]), float(np.median(durations_s[len(durations_s) // 2 :]))
@@ -104,7 +104,7 @@ def break_even(starts_s: Mapping[str, float], fps: Mapping[str, float]) -> str:
 
 
 def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run] = ()) -> Finding:
-    """`launches` are starts as the user has them, and `cached` as many from a cache that works."""
+    """Check for cold compiles. `launches` are as the user's, and `cached` from a good cache."""
     launch = min(launches, key=lambda run: run.compile_s or 0)
     if launch.compile_s is None or launch.from_cache is None:
         return unchecked("cold-compile", "No compile was recorded, or this runtime has no cache.")

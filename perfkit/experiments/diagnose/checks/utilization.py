@@ -39,7 +39,7 @@ _ADVICE = {
 
 
 def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) -> Finding:
-    """For a video `run`, `model_fps` was measured. For a trace, it is the rate while inferring."""
+    """Check whether the model waits for frames. For a trace, `model_fps` is its rate at work."""
     flow = flow.without_start()
     stages = {stage.name: stage for stage in flow.stages}
     infer = stages.pop(INFER)
@@ -81,7 +81,7 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
     if not run and stage:
         if sum(s.busy for s in flow.stages) < 1.05:
             overlapped = 1 / max(s.busy for s in flow.stages)
-            advice += f" The stages take turns: a thread for each could give {overlapped:.1f}×."
+            advice += f" The stages run in series: a thread for each could give {overlapped:.1f}×."
         if limiter in order[order.index(INFER) + 1 :][:1] and infer.busy < 0.25:
             advice += (
                 f" If the device is asynchronous, {limiter} may only be waiting for it: give the "
@@ -115,7 +115,7 @@ def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:
 
 
 def serial_of(run: Run) -> Finding:
-    """From a run alone, which can show only whether there was room for more."""
+    """Check a recorded run for too few requests, which shows only if there was room for more."""
     got = run.obtained
     if not got.device:
         return unchecked("serial", "perfkit cannot know whether this may be called twice at once.")
@@ -145,7 +145,7 @@ def serial_of(run: Run) -> Finding:
 
 
 def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> Finding:
-    """For `serial` and `device`, whose only proof is that something else is faster."""
+    """A finding for `serial` or `device`, whose only proof is that another config is faster."""
     name, best = max(others.items(), key=lambda pair: pair[1].fps or 0)
     gain, bounds = stats.paired_ratio(best.round_rates, now.round_rates)
     rates = {"as it is": now.fps or 0.0, **{key: run.fps or 0.0 for key, run in others.items()}}
@@ -162,7 +162,7 @@ def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> F
 
 
 def enqueue_bound(enqueue_ms: float, compute_ms: float) -> Finding:
-    """From a trtexec log. When the host is the limit, the GPU's time includes waiting for it."""
+    """Check a trtexec log for a host that cannot keep the GPU fed."""
     evidence = (
         f"Enqueueing takes {number(enqueue_ms, 'ms')} on the host, for "
         f"{number(compute_ms, 'ms')} of GPU compute."
