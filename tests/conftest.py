@@ -21,6 +21,11 @@ USERS_HOME, USERS_ENVIRONMENT = storage.home(), dict(os.environ)
 os.environ["MPLBACKEND"] = "agg"
 
 
+def pytest_collection_modifyitems(items):
+    """One worker starts on the longest tests, so that neither ends with one of them alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_install.py", "test_chapters.py"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Each test starts with empty caches, and downloads nothing."""

@@ -67,8 +67,9 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
         if words[:1] == ["lab"] or not words:  # start.py alone means lab.
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
         elif words != ["test"]:  # That one is running now.
-            brief = ["--max-frames", "10", "--seconds", "0.5"] if words == ["demo"] else []
-            assert "FPS" in run(programs / "perfkit", *words, *brief)
+            assert "FPS" in run(
+                programs / "perfkit", *words, "--max-frames", "4", "--seconds", "0.2"
+            )
     assert "<video" in (tmp_path / "perfkit-demo/report.html").read_text("utf-8")
     # A server has no libGL, so nothing may have loaded it.
     checks = """
@@ -77,7 +78,9 @@ assert "site-packages" in pk.__file__
 if hasattr(psutil.Process, "memory_maps"):
     assert not [m.path for m in psutil.Process().memory_maps() if "libGL" in m.path]
 """
-    said = run(programs / "python", "-c", "".join(examples("python")) + checks)
+    brief = re.sub(r"(seconds|budget)=\d+", r"\1=0.3", "".join(examples("python")))
+    brief = re.sub(r"max_frames=\d+", "max_frames=4", brief)
+    said = run(programs / "python", "-c", brief + checks)
     assert all(word in said for word in ("Model-only FPS", "person", "compile_model", "camera"))
 
 

@@ -156,7 +156,7 @@ def _drive(
     try:
         on_progress(Progress("Warming up"))
         loops.first_call(loop)
-        loops.warm_up(loop, clock)
+        loops.warm_up(loop, clock, seconds)
         if load:
             loop.begin = schedule(load, batch, clock)
         loops.steady(loop, clock, seconds, calls, in_frames)

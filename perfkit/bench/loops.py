@@ -101,12 +101,15 @@ def first_call(loop: Loop) -> None:
     loop.drain()
 
 
-def warm_up(loop: Loop, clock: Clock) -> None:
-    """Run in short steps until one is no more than 5% faster than the best before it."""
-    began, best = clock(), 0.0
+def warm_up(loop: Loop, clock: Clock, seconds: float | None = None) -> None:
+    """Run in short steps until one is no more than 5% faster than the best before it.
+
+    The steps are shorter still before a measurement of under a quarter of a second.
+    """
+    began, best, step_s = clock(), 0.0, min(STEP_S, seconds or STEP_S) / 2
     while True:
         start, count = clock(), loop.recorder.count
-        loop.run(start + STEP_S / 2)
+        loop.run(start + step_s)
         loop.drain()
         rate = (loop.recorder.count - count) / (clock() - start)
         if rate <= 1.05 * best or clock() - began >= MAX_WARMUP_S:

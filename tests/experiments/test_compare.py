@@ -53,11 +53,11 @@ def test_what_differs_is_listed_with_the_layers_that_changed_most():
     assert result.layers[0][0].name == "conv" and "jit → ref" in result._repr_html_()
 
 
-def test_models_configs_and_callables_are_measured_in_turns():
+def test_models_configs_and_callables_are_interleaved():
     means, doubled = (makers.channel_means(gain=gain) for gain in (1, 2))
     assert pk.compare(means, doubled, seconds=0.2, task=makers.Raw()).agreement.value == 0
     result = pk.compare(pk.Config(), pk.Config(batch=2), model=means, seconds=0.2, precision="f32")
-    assert result.agreement.value == 1 and "took turns" in result.method and result.layers
+    assert result.agreement.value == 1 and "interleaved" in result.method and result.layers
     assert ("batch", (1, 2)) in result.differences
     assert pk.compare(dict, list, seconds=0.1).interval
 
