@@ -33,6 +33,10 @@ class PerfkitError(Exception):
     def __init__(self, message: object = "") -> None:
         super().__init__(without_passwords(str(message)))
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class ConfigError(PerfkitError):
     """A setting is unknown, out of range, or at odds with another."""

@@ -1,13 +1,29 @@
 """What perfkit adds to a notebook's kernel."""
 
+import functools
 import inspect
+import os
 import re
 import sys
-from typing import Any
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any, cast
 
 from perfkit import settings
+from perfkit.errors import PerfkitWarning
 
 _OPEN_CALL = re.compile(r"([\w.]+)\((?:(?:[^()]|\([^()]*\))*,)?\s*(\w*)$")
+
+
+class Stopped(KeyboardInterrupt):
+    """The reader pressed Stop. A notebook shows it without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Stopped."]
+
+
+_stopped = threading.Event()  # Set from a Stop to the end of its cell.
 
 
 def shell() -> Any:
@@ -15,11 +31,72 @@ def shell() -> Any:
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
+def in_notebook() -> bool:
+    """Whether the shell is a notebook's kernel, and not a terminal."""
+    return hasattr(shell(), "kernel")
+
+
+def current_cell() -> tuple[str, str] | None:
+    """The notebook's path and the running cell's id, if the front end tells them."""
+    if not in_notebook():
+        return None
+    path = shell().user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+    cell = shell().get_parent().get("metadata", {}).get("cellId")
+    return (path, cell) if path and cell else None
+
+
 def install() -> None:
     if running := shell():
         from IPython.core.completer import context_matcher
 
         running.Completer.custom_matchers.append(context_matcher()(_complete_settings))
+    if in_notebook():
+        running.events.register("post_run_cell", _stop_queued_cells)
+        usual = warnings.formatwarning
+
+        def short(message: Any, category: type[Warning], *where: Any) -> str:
+            own = issubclass(category, PerfkitWarning)
+            return f"Warning: {message}\n" if own else usual(message, category, *where)
+
+        warnings.formatwarning = short  # type: ignore[assignment]
+
+
+def was_interrupted(result: object) -> bool:
+    """Whether Ctrl-C ended the work behind a result, or behind any of its runs."""
+    runs = getattr(result, "runs", result)
+    parts = [result, *(runs if isinstance(runs, Sequence) else ())]
+    return any(getattr(part, "status", None) == "interrupted" for part in parts)
+
+
+def stoppable(function: settings.Function) -> settings.Function:
+    """For a call that answers Ctrl-C with a partial result, which a notebook would not notice.
+
+    There the result is kept, but nothing more is measured in its cell, and no queued cell runs.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if not in_notebook() or threading.current_thread() is not threading.main_thread():
+            return function(*args, **keywords)
+        if _stopped.is_set():
+            raise Stopped
+        try:
+            result = function(*args, **keywords)
+        except KeyboardInterrupt:
+            raise Stopped from None
+        if was_interrupted(result):
+            _stopped.set()
+        return result
+
+    return cast(settings.Function, call)
+
+
+def _stop_queued_cells(result: Any) -> None:
+    """The kernel drops its queue when a cell fails."""
+    if _stopped.is_set() and result and result.success:
+        result.error_in_exec = Stopped()
+        print("Stopped. What had finished is kept, and no later cell was run.")
+    _stopped.clear()
 
 
 def _complete_settings(context: Any) -> dict[str, Any]:

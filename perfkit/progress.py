@@ -1,6 +1,7 @@
 """How long work reports on itself."""
 
 import contextlib
+import io
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -9,11 +10,28 @@ from typing import Any
 
 from tqdm import tqdm
 
+from perfkit import ipython
+
 
 class Bar(tqdm):  # type: ignore[type-arg]
-    """Plain tqdm leaves a thread behind, and on some Pythons a process that watches its lock."""
+    """A bar that clears itself. A log gets a line now and then.
 
-    monitor_interval = 0
+    In a notebook it is an output of its own, since whatever goes to stderr leaves a red strip.
+    """
+
+    monitor_interval = 0  # Plain tqdm leaves a thread behind.
+
+    def __init__(self, **options: Any) -> None:
+        self._output = _Output()
+        pause = 0.5 if ipython.in_notebook() or sys.stderr.isatty() else 10
+        stream = io.StringIO() if ipython.in_notebook() else sys.stderr
+        super().__init__(file=stream, leave=False, mininterval=pause, delay=pause, **options)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        if not ipython.in_notebook():
+            return super().display(msg, pos)
+        self._output.show({} if msg == "" else {"text/plain": str(self)})
+        return False
 
 
 Bar.set_lock(threading.RLock())
@@ -57,18 +75,19 @@ def progress_listener(progress: bool | Listener) -> Iterator[Listener]:
     if not isinstance(progress, bool):
         yield progress
         return
-    picture = _Picture()
+    picture = _Output()
+
+    def show_picture(update: Progress) -> None:
+        if update.jpeg and ipython.in_notebook():
+            picture.show({"image/jpeg": update.jpeg, "text/plain": "The latest frames"})
+
     if not progress:
-        yield picture.show
+        yield show_picture
         return
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    shape = "{desc} {bar:20} {elapsed}{postfix}"
-    # A log gets a line now and then; a screen gets a bar that clears itself.
-    pause = 0.5 if live else 10
-    with Bar(bar_format=shape, leave=False, mininterval=pause, miniters=0, delay=pause) as bar:
+    with Bar(bar_format="{desc} {bar:20} {elapsed}{postfix}", miniters=0) as bar:
 
         def show(update: Progress) -> None:
-            picture.show(update)
+            show_picture(update)
             bar.total = update.total and max(update.total, update.done)
             bar.set_description_str(update.phase, refresh=False)
             bar.set_postfix_str(f"{update.fps:.1f} FPS" if update.fps else "", refresh=False)
@@ -78,17 +97,17 @@ def progress_listener(progress: bool | Listener) -> Iterator[Listener]:
         yield show
 
 
-class _Picture:
-    """One output of a notebook's cell, which each new picture replaces."""
+class _Output:
+    """One output of a notebook's cell, which each new MIME bundle replaces."""
 
     def __init__(self) -> None:
         self._handle: Any = None
 
-    def show(self, update: Progress) -> None:
-        if update.jpeg and "ipykernel" in sys.modules:
-            from IPython.display import Image, display
+    def show(self, bundle: dict[str, Any]) -> None:
+        from IPython.display import display
 
-            if self._handle:
-                self._handle.update(Image(update.jpeg))
-            else:
-                self._handle = display(Image(update.jpeg), display_id=True)
+        if self._handle:  # `display` would skip an empty bundle.
+            transient = {"display_id": self._handle.display_id}
+            ipython.shell().display_pub.publish(bundle, transient=transient, update=True)
+        elif bundle:
+            self._handle = display(bundle, raw=True, display_id=True)

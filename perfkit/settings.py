@@ -64,6 +64,20 @@ class GridSettings(ModelSettings, total=False):
     properties: Any
 
 
+class EndToEndSettings(TypedDict, total=False):
+    """What an experiment counts as end to end."""
+
+    annotate: bool
+
+
+class TuneSettings(GridSettings, EndToEndSettings):
+    """The settings of `tune`."""
+
+
+class DiagnoseSettings(Settings, EndToEndSettings):
+    """The settings of `diagnose`."""
+
+
 HELP = {
     "runtime": "`openvino` (the default), `onnxruntime`, `opencv` or `torch`.",
     "device": "Such as `CPU`, `GPU.1` or `AUTO`. By default a GPU, or else the CPU.",
@@ -83,6 +97,7 @@ HELP = {
     "resize": "How a frame is fitted to the input, such as `stretch` or `letterbox`.",
     "labels": "Class names: a list, a file, or a shipped list such as `coco-80`.",
     "threshold": "The lowest score of a box that is kept.",
+    "annotate": "Whether end to end includes drawing and writing a video. It does by default.",
 }
 
 

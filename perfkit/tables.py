@@ -38,6 +38,11 @@ def numbered(labels: Sequence[str]) -> list[str]:
     ]
 
 
+def shortened(text: str, width: int) -> str:
+    """The text without its middle, since file names often differ only at the end."""
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
 def size(count: float) -> str:
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if count >= 2**power:
@@ -98,22 +103,28 @@ class Table:
             )  # fmt: skip
         return readable("\n".join(lines))
 
-    def to_html(self) -> str:
-        def row(tag: str, values: Sequence[Any]) -> str:
-            cells = (f"<{tag}{_LEFT}>{html.escape(cell(value))}</{tag}>" for value in values)
-            return f"<tr>{''.join(cells)}</tr>"
+    def to_html(self, plain: bool = False) -> str:
+        """As HTML. `plain` uses only the few tags that nbconvert's sanitiser lets through."""
 
-        head = f"<thead>{row('th', self.header)}</thead>" if self.header else ""
-        body = "".join(row("td", values) for values in self.rows)
-        content = f'<table style="margin-left:0">{head}<tbody>{body}</tbody></table>'
-        content = content if body else ""
-        if self.notes:
-            content += f"<ul>{''.join(f'<li>{html.escape(n)}</li>' for n in self.notes)}</ul>"
+        def row(values: Sequence[Any], tag: str = "td", mark: str = "{}") -> str:
+            cells = (mark.format(html.escape(cell(value))) for value in values)
+            return f"<tr>{''.join(f'<{tag}{_LEFT}>{each}</{tag}>' for each in cells)}</tr>"
+
         title = html.escape(self.title)
-        if self.folded:
-            content = f"<details><summary>{title}</summary>{content}</details>"
-        elif title:
-            content = f"<p><strong>{title}</strong></p>{content}"
+        if plain and self.folded:
+            lines = html.escape("\n".join(": ".join(map(cell, values)) for values in self.rows))
+            content = f'<abbr title="{lines}">{title}</abbr>'
+        else:
+            style = ("td", "<strong>{}</strong>") if plain else ("th",)
+            head = row(self.header, *style) if self.header else ""
+            body = "".join(map(row, self.rows))
+            content = f'<table style="margin:6px 0 10px">{head}{body}</table>' if body else ""
+            if self.notes:
+                content += f"<ul>{''.join(f'<li>{html.escape(n)}</li>' for n in self.notes)}</ul>"
+            if self.folded:
+                content = f"<details><summary>{title}</summary>{content}</details>"
+            elif title:
+                content = f'<div style="margin-top:10px"><strong>{title}</strong></div>{content}'
         # These classes stop MathJax from typesetting a name such as $x$.
         return f'<div class="tex2jax_ignore mathjax_ignore">{readable(content)}</div>'
 
@@ -123,6 +134,26 @@ class Plot:
     """A plot on a page. `draw` takes matplotlib axes as `ax`, and returns them."""
 
     draw: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Hotspot:
+    """A part of a picture, in percent of its size, and what hovering over it shows."""
+
+    text: str
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A plot that has been drawn."""
+
+    title: str
+    svg: str
+    hotspots: Sequence[Hotspot] = ()
 
 
 @dataclass(frozen=True)
@@ -141,10 +172,9 @@ class Fold:
 
     summary: str
     blocks: Sequence["Block"]
-    opened: bool = False
 
 
-Block = Table | Plot | Code | Video | Fold
+Block = Table | Plot | Picture | Code | Video | Fold
 
 
 class Tabular:
@@ -158,6 +188,11 @@ class Tabular:
         """The heading of its section in a report."""
         return type(self).__name__
 
+    @property
+    def _verdict(self) -> str:
+        """Its answer in one sentence, for the top of a report."""
+        return getattr(self, "verdict", "")
+
     def _blocks(self) -> list[Block]:
         """The body of that section."""
         return [*self._tables()]
@@ -166,4 +201,4 @@ class Tabular:
         return "\n\n".join(table.to_text() for table in self._tables() if not table.folded)
 
     def _repr_html_(self) -> str:
-        return "".join(table.to_html() for table in self._tables())
+        return "".join(table.to_html(plain=True) for table in self._tables())

@@ -34,7 +34,9 @@ def jupyterlab(folder, perfkit=(sys.executable, "-m", "perfkit")):
     env.pop("MPLBACKEND", None)
     port = f"--port={20_000 + secrets.randbelow(10_000)}"
     command = [*perfkit, "lab", folder, "--no-browser", port]
-    state.mkdir(parents=True)
+    news = state / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
+    news.mkdir(parents=True)
+    (news / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     with (state / "log").open("w") as log:
         server = psutil.Popen(command, env=env, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
     try:
@@ -60,19 +62,32 @@ def _listens(port):
     return False
 
 
-def run_cells(browser, server, folder, *cells):
+def run_cells(browser, server, folder, *cells, name="try.ipynb"):
     """Open a new notebook with these cells, run the first, and return the page."""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=cells, metadata=kernel), Path(folder, "try.ipynb")
-    )
-    page = browser.new_page(viewport={"width": 1400, "height": 1500})
-    page.set_default_timeout(120_000)
-    page.goto(f"{server['url']}lab/tree/try.ipynb?token={server['token']}&reset")
-    page.get_by_text("| Idle").wait_for()
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), Path(folder, name))
+    page = browser.new_page(viewport={"width": 1366, "height": 768})
+    page.set_default_timeout(90_000)
+    open_notebook(page, server, name)
     run_cell(page, 0)
     return page
+
+
+def open_notebook(page, server, name):
+    page.goto(f"{server['url']}lab/tree/{name}?token={server['token']}&reset")
+    page.get_by_text("| Idle").wait_for()
+
+
+def menu(page, heading, *items):
+    page.get_by_role("menuitem", name=heading, exact=True).click()
+    for item in items:
+        page.locator(".lm-Menu-itemLabel").get_by_text(item, exact=True).click()
+
+
+def save(page):
+    with page.expect_response(lambda r: r.request.method == "PUT" and "/contents/" in r.url):
+        menu(page, "File", "Save Notebook")
 
 
 def run_cell(page, index):

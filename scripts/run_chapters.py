@@ -9,6 +9,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 
+from perfkit.reporting.jupyter_server import COPY
 from perfkit.reporting.redact import scrub
 
 CHAPTERS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
@@ -23,18 +24,15 @@ def execute(path, folder):
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            # stderr holds progress bars, and warnings that each result repeats in its notes.
-            cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr" and _keep_still(o)]
+            cell.outputs = list(filter(_keep_still, cell.outputs))
     text = re.sub(rf"{re.escape(Path(folder).as_posix())}/?", "", nbformat.writes(notebook))
     return nbformat.reads(scrub(text), as_version=4)
 
 
 def _keep_still(output):
-    """Drop a widget's live view. Is there anything left to show, such as a table or a picture?"""
-    data = output.get("data", {})
-    was_widget = data.pop("application/vnd.jupyter.widget-view+json", None)
-    blank = "text/html" in data and not data.get("text/plain", "").strip()
-    return not blank and (not was_widget or len(data) > 1)
+    """Whether it is more than a widget's live view, its script, or a progress bar that is over."""
+    output.get("metadata", {}).pop(COPY, None)
+    return "data" not in output or bool(output["data"].get("text/plain", "").strip())
 
 
 def main(numbers):

@@ -14,6 +14,7 @@ from perfkit.bench.profile import time_layers
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
 from perfkit.errors import ConfigError, warn
+from perfkit.ipython import stoppable
 from perfkit.machine import metadata
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
@@ -26,6 +27,7 @@ from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import raw_outputs
 
 
+@stoppable
 @lists_settings
 def benchmark(
     model: ModelLike | Callable[[], object],

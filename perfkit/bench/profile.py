@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import PerfkitWarning
+from perfkit.ipython import stoppable
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.results.profile import Layer, Profile
 from perfkit.settings import Settings, lists_settings
@@ -16,6 +17,7 @@ from perfkit.settings import Settings, lists_settings
 MIN_PASSES, MAX_PASSES, ENOUGH_S = 3, 30, 1.0
 
 
+@stoppable
 @lists_settings
 def profile(
     model: ModelLike,

@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import click
 
 import perfkit as pk
 from perfkit.errors import PerfkitError
+from perfkit.ipython import was_interrupted
 
 _INPUTS = ("video", "inputs", "labels", "config")
 _OUTPUTS = ("out", "weights", "code", "best", "detections", "preview", "report", "save")
@@ -70,14 +71,13 @@ class Command:
 
         `failure` is an error to end with. `text` and `data` stand in for the result's own.
         """
-        runs: Any = getattr(result, "runs", result)
+        saved = result if hasattr(result, "save") else getattr(result, "runs", None)
         try:
-            self.write(lambda *at: runs.save(*at), self.save)
+            self.write(lambda *at: cast(Any, saved).save(*at), self.save)
             self.write(lambda at, replace: pk.report(result, at, overwrite=replace), self.report)
         finally:
             show(self.as_json, data or result.summary(), text or result)
-        parts = [result, *(runs if isinstance(runs, pk.Runs) else ())]
-        if any(getattr(part, "status", "") == "interrupted" for part in parts):
+        if was_interrupted(result):
             return 130
         if failure:
             raise PerfkitError(failure)

@@ -12,6 +12,7 @@ import click
 import perfkit as pk
 from perfkit.cli import options
 from perfkit.cli.command import show, stdout_kept_clean
+from perfkit.ipython import was_interrupted
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -29,6 +30,8 @@ def lab(words: tuple[str, ...]) -> int:
         f"--LabApp.default_url=/lab/tree/{first}",
         # An uploaded model travels as one message, and the default limit is 10 MiB.
         f"--ServerApp.tornado_settings={ {'websocket_max_message_size': 2**30} }",
+        "--ContentsManager.pre_save_hook=perfkit.reporting.jupyter_server.refresh_copies",
+        "--TemplateExporter.filters=clean_html=perfkit.reporting.jupyter_server.clean_html",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         *(["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
@@ -92,8 +95,7 @@ def demo(
         with stdout_kept_clean():
             result = work()
         click.echo(result, err=as_json)
-        runs = result if isinstance(result, pk.Runs) else [result]
-        if any(getattr(run, "status", None) == "interrupted" for run in runs):
+        if was_interrupted(result):
             raise KeyboardInterrupt
         return result
 

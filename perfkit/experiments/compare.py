@@ -17,6 +17,7 @@ from perfkit.experiments.comparison import Comparison, judge
 from perfkit.experiments.interleave import for_seconds
 from perfkit.experiments.output_check import predict
 from perfkit.experiments.session_pool import SessionPool, rounds_of_callable
+from perfkit.ipython import stoppable
 from perfkit.models.files import SUFFIXES
 from perfkit.models.inputs import spread
 from perfkit.models.load import ModelLike, is_function, load_with_config
@@ -32,6 +33,7 @@ NOISE = 0.25
 CHECKED_FRAMES = 8
 
 
+@stoppable
 @lists_settings
 def compare(
     a: Any,

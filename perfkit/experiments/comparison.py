@@ -124,6 +124,10 @@ class Comparison(Tabular):
             tables.append(Table("Layers that changed most", lines, header, folded=noise))
         return tables
 
+    @property
+    def _verdict(self) -> str:
+        return self.headline
+
     def _blocks(self) -> list[Block]:
         return [*self._tables(), Plot(self.plot), *machine_tables(self.a[0], self.b[0])]
 

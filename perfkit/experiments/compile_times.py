@@ -11,6 +11,7 @@ from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
 from perfkit.errors import ConfigError
+from perfkit.ipython import stoppable
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.results import metrics
 from perfkit.results.metrics import METRICS
@@ -89,6 +90,7 @@ class Launches(Tabular):
         return _plot(self, ax)
 
 
+@stoppable
 @lists_settings
 def compile_times(
     model: ModelLike,

@@ -28,8 +28,8 @@ _open: dict[Hashable, tuple[Compiled, float]] = {}  # In the worker: each with i
 class SessionPool:
     """A worker process, and the sessions that are open in it."""
 
-    def __init__(self, timeout: float = TIMEOUT_S) -> None:
-        self._worker, self._timeout = Worker(), timeout
+    def __init__(self, timeout: float = TIMEOUT_S, annotate: bool = True) -> None:
+        self._worker, self._timeout, self._annotate = Worker(), timeout, annotate
 
     def call(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         return self._worker.call(function, *args, timeout=self._timeout, **keywords)
@@ -39,12 +39,12 @@ class SessionPool:
         return partial(self.call, _model_only, secrets.token_hex(8), workload)
 
     def end_to_end(self, workload: Workload, frames: int, **keywords: Any) -> Run:
-        """Take the start of the footage through to an annotated copy, which is thrown away."""
+        """Take the start of the footage through the pipeline. Its annotated copy is not kept."""
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
             run = self.call(
                 run_video, workload.footage, workload.model, config=workload.config,
-                out=Path(folder, "out.mp4"), max_frames=frames, model_only=False, live=False,
-                **keywords,
+                out=Path(folder, "out.mp4") if self._annotate else None, max_frames=frames,
+                model_only=False, live=False, **keywords,
             )  # fmt: skip
         source = dataclasses.replace(run.video.sources[0], out=None)
         return dataclasses.replace(run, video=dataclasses.replace(run.video, sources=(source,)))

@@ -15,6 +15,7 @@ from perfkit.cluster.machines import on_every_machine
 from perfkit.config import FIELDS, MAX_CONFIGS, Config, check_count, check_seconds, merge, values_of
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.interleave import Candidate, interleave
+from perfkit.ipython import stoppable
 from perfkit.models.inputs import Inputs
 from perfkit.models.load import ModelLike, is_function, load_with_config
 from perfkit.models.model import Model
@@ -92,6 +93,7 @@ def _on_each_device(config: Config, call: Call, timeout: float) -> list[Config]:
     return [config.replace(device=name) for name in names]
 
 
+@stoppable
 @lists_settings
 def sweep(
     model: ModelLike,

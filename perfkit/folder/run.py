@@ -18,6 +18,7 @@ from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
 from perfkit.folder.dask_scheduler import FolderScheduler
 from perfkit.folder.result import FileResult, FolderRun
+from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.inputs import frame_size
 from perfkit.models.load import ModelLike, load_with_config
@@ -31,6 +32,7 @@ from perfkit.video.source import VIDEO_SUFFIXES, videos_in
 MAX_CALIBRATION_VIDEOS = 8
 
 
+@stoppable
 @lists_settings
 def run_folder(
     folder: storage.PathLike,

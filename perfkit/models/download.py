@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,11 @@ _REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
 
 
 class CalmBar(Bar):
-    """Plain text, twice a second at most, and only if the download lasts over a second."""
+    """A download's bar. It ignores the looks that the downloading library asks for."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *_: Any, **options: Any) -> None:
         options = {k: options[k] for k in ("desc", "total", "initial") if k in options}
-        pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
-        options |= {"unit": "B", "unit_scale": True, "mininterval": pause, "delay": 1}
-        super().__init__(*args, **{**options, "leave": False})
+        super().__init__(unit="B", unit_scale=True, **options)
 
 
 def fetch(source: str, target: Path, sha256: str | None = None) -> Path:

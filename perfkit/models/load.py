@@ -78,6 +78,11 @@ def is_function(thing: object) -> TypeGuard[Callable[[], object]]:
     return callable(thing) and not torch_module.is_one(thing)
 
 
+def is_remote(source: str) -> bool:
+    """Whether it names a model that may have to be downloaded."""
+    return source.startswith("hf:") or source.lower() in catalog.CATALOG
+
+
 def _of_module(module: Any, shape: Any) -> Model:
     name = type(module).__name__
     path, inputs, count = torch_module.keep(module, shape)

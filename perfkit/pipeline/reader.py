@@ -117,6 +117,10 @@ class SourceReader:
         """A camera, or the caller's own live iterator. Its time is the clock's."""
         return self.endless or (self.live and not isinstance(self.asked, _RECORDED))
 
+    @property
+    def limited(self) -> bool:
+        return bool(self._shared.max_frames or self._shared.seconds)
+
     def gaps(self, now: float) -> tuple[Gap, ...]:
         reason, last = self._lost, self._last_due or self._shared.began
         silent = now - last > FREEZE_S + 3 * self._usual_step()

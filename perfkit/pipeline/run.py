@@ -10,6 +10,7 @@ from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.config import Config, check_count, check_number
 from perfkit.errors import VideoError
+from perfkit.ipython import stoppable
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
 from perfkit.models.catalog import DETECTOR
@@ -78,6 +79,7 @@ def stream(
             yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due))
 
 
+@stoppable
 @lists_settings
 def run_video(
     source: SourceLike = SAMPLE_VIDEO,

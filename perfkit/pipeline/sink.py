@@ -12,6 +12,7 @@ from perfkit.pipeline.writers import Writers
 from perfkit.results.samples import Recorder, Samples
 from perfkit.results.video_record import SourceRecord, VideoRecord
 from perfkit.tables import number
+from perfkit.tasks.boxes import Detections
 from perfkit.tasks.predictions import Prediction
 from perfkit.video import preview
 from perfkit.video.canvas import Canvas
@@ -128,10 +129,13 @@ class Sink:
             model_only=model_only,
             found=dict(self._found.most_common(100)),
             detections=self._outputs.written("detections"),
+            found_nothing=not self._found
+            and all(isinstance(job.value, Detections) for job in self._latest.values()),
         )
 
     def _of(self, reader: SourceReader, end: float, age: Samples | None) -> SourceRecord:
         frames = self._counts[reader.index]
+        declared = reader.source.expected if reader.source and reader.limited else None
         return SourceRecord(
             name=reader.name,
             width=reader.first.width if reader.first else 0,
@@ -143,4 +147,5 @@ class Sink:
             gaps=reader.gaps(end),
             error=reader.failure,
             out=self._outputs.written(reader.index),
+            declared=declared if (declared or 0) > max(frames, reader.received) else None,
         )

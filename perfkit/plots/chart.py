@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 
 from perfkit.plots import style
 from perfkit.results.chart import Chart
-from perfkit.tables import number
+from perfkit.tables import cell, number
+
+MAX_HOVERS = 100
 
 
 def chart(data: Chart, ax: Axes | None) -> Axes:
@@ -25,6 +27,7 @@ def _bars(data: Chart, ax: Axes | None) -> Axes:
         ax.barh(row, right - left, 0.66, left, color=color)
         words = f"−{number(right - left)}" if step else number(value)
         style.beside(ax, words, right, row)
+        style.hover(ax, f"{label}: {words} {data.x_label}", (left, right), (row - 0.33, row + 0.33))
     style.rows(ax, labels)
     ax.set_xlim(0, 1.15 * max(values, default=1) or 1)
     return ax
@@ -34,11 +37,15 @@ def _curves(data: Chart, ax: Axes | None) -> Axes:
     ax = style.axes(ax, data.title, data.x_label, data.y_label)
     handles: list[Any] = []
     styles = zip(itertools.cycle(style.COLORS), itertools.cycle("os^Dv"))
-    for (x, y), (color, marker) in zip(data.series.values(), styles, strict=False):
+    for (name, (x, y)), (color, marker) in zip(data.series.items(), styles, strict=False):
         line = "-" if data.kind == "lines" else ""
         handles += ax.plot(
             x, y, marker=marker, markersize=5, linestyle=line, color=color, alpha=0.85
         )
+        for across, up in zip(x, y, strict=True) if len(x) <= MAX_HOVERS else ():
+            text = f"{name}\n{data.x_label}: {cell(across)}\n{data.y_label}: {number(up)}"
+            at = float(ax.convert_xunits(across))
+            style.hover(ax, text.strip(), (at, at), (up, up))
     ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
     if len(data.series) > 1:
         style.legend(ax, handles, list(data.series), 3)

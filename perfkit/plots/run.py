@@ -34,10 +34,11 @@ def latency(run: Run, ax: Axes | None) -> Axes:
     whole = y[: len(y) // step * step].reshape(-1, step)
     shown = np.zeros(len(y), bool)
     shown[::step] = shown[whole.argmax(axis=1) + np.arange(len(whole)) * step] = True
+    dots: dict[str, Any] = {"linewidths": 0, "rasterized": shown.sum() > 300}
     handles: list[Any] = [
         ax.scatter(x[0], y[0], 60, style.RED, marker="D", zorder=3, clip_on=False),
-        ax.scatter(x[warm & shown], y[warm & shown], 16, style.ORANGE, marker="^", linewidths=0),
-        ax.scatter(x[~warm & shown], y[~warm & shown], 9, style.BLUE, alpha=0.6, linewidths=0),
+        ax.scatter(x[warm & shown], y[warm & shown], 16, style.ORANGE, marker="^", **dots),
+        ax.scatter(x[~warm & shown], y[~warm & shown], 9, style.BLUE, alpha=0.6, **dots),
     ]
     if p50:
         handles.append(ax.axhline(p50, color=style.INK, linewidth=1, linestyle="--"))
@@ -90,8 +91,11 @@ def stages(run: Run, ax: Axes | None) -> Axes:
     title = f"The slowest stage is {slowest}, at {number(costs[slowest], 'ms')} a frame"
     ax = style.axes(ax, title, "milliseconds a frame", height=1.6 + 0.3 * len(costs))
     colors = [style.ORANGE if name == slowest else style.BLUE for name in costs]
-    bars = ax.barh(range(len(costs)), list(costs.values()), 0.66, color=colors)
-    ax.bar_label(bars, list(map(number, costs.values())), padding=3, color=style.INK, fontsize=9)
+    ax.barh(range(len(costs)), list(costs.values()), 0.66, color=colors)
+    for row, (name, cost) in enumerate(costs.items()):
+        style.beside(ax, number(cost), cost, row)
+        figures = (f"{key.replace('_', ' ')}: {number(v)}" for key, v in run.stages[name].items())
+        style.hover(ax, "\n".join([name, *figures]), (0, cost), (row - 0.33, row + 0.33))
     shares = {
         name: f" ÷ {n} {'requests' if name == 'infer' else 'sources'}" for name, n in lanes.items()
     }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,27 @@ from matplotlib.axes import Axes
 from perfkit.errors import ConfigError
 from perfkit.plots import style
 from perfkit.results.run import Load, Run
+from perfkit.results.run_tables import description
 from perfkit.results.runs import Runs
-from perfkit.tables import number
+from perfkit.tables import number, shortened
+
+MAX_IN_LEGEND = 8  # More runs are known by their numbers in the table.
+MAX_LABEL = 30  # For each part of a label.
+
+
+def _labels(runs: Runs) -> list[str]:
+    parts = ([shortened(part, MAX_LABEL) for part in label.split(", ")] for label in runs.labels)
+    return [f"{index + 1}: {', '.join(each)}" for index, each in enumerate(parts)]
 
 
 def fps(runs: Runs, ax: Axes | None) -> Axes:
     """FPS bars with their 95% intervals."""
-    labels = runs.labels
+    labels, title = _labels(runs), runs.verdict
+    for index, label in enumerate(runs.labels) if len(title) > 100 else ():
+        title = title.replace(f"“{label}”", f"run {index + 1}")
+    row_height = 0.36 if max(map(len, labels)) > 40 or len(runs) < 8 else 0.24
     ax = style.axes(
-        ax, runs.verdict, "frames a second, with 95% intervals", height=1.4 + 0.42 * len(runs)
+        ax, title, "frames a second, with 95% intervals", height=1.4 + row_height * len(runs)
     )
     reach = 0.0
     for row, run in enumerate(runs):
@@ -31,58 +44,56 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
             )
         text = number(value) + (" end to end" if run.video else "") if value else run.status
         style.beside(ax, text, high, row)
+        style.hover(ax, description(runs, row), (0, high), (row - 0.4, row + 0.4))
         reach = max(reach, high)
     style.rows(ax, labels)
     ax.set_xlim(0, reach * (1.32 if any(run.video for run in runs) else 1.15))
     return ax
 
 
-def tradeoff(runs: Runs, ax: Axes | None) -> Axes:
-    """FPS against median latency. A run is marked if no other beats it on both."""
-    points = [
-        (run.latency_ms.p50, run.fps, f"{index + 1}: {label}", run, best)
-        for index, (label, run, best) in enumerate(
-            zip(runs.labels, runs, runs.best_tradeoffs, strict=True)
-        )
+def tradeoff(runs: Runs, ax: Axes | None, ticked: Collection[int] = ()) -> Axes:
+    """FPS against median latency. Stars are the best trade-offs, and rings the `ticked` runs."""
+    points = {
+        index: (run.latency_ms.p50, run.fps)
+        for index, run in enumerate(runs)
         if run.fps and run.latency_ms.p50
-    ]
+    }
     if not points:
         raise ConfigError("No run has enough samples for a median latency. Measure for longer.")
     title = "Up and to the left is better; stars mark the best trade-offs"
-    ax = style.axes(
-        ax,
-        title,
-        "median latency (ms)",
-        "frames a second",
-        height=3.6 + 0.14 * min(24, len(points)),
-    )
-    front = sorted((x, y) for x, y, _, _, best in points if best)
-    ax.plot(*zip(*front, strict=True), color=style.MUTED, linewidth=1, linestyle=":")
+    few, best = len(points) <= MAX_IN_LEGEND, runs.best_tradeoffs
+    height = 3.6 + 0.14 * len(points) if few else 4.4
+    ax = style.axes(ax, title, "median latency (ms)", "frames a second", height=height)
     handles: list[Any] = []
-    for (x, y, label, run, best), color in zip(points, itertools.cycle(style.COLORS)):
-        low, high = run.fps_interval or (y, y)
-        ax.errorbar(x, y, [[y - low], [high - y]], color=color, linewidth=1, capsize=2)
-        marker, area = ("*", 190) if best else ("o", 42)
+    for (index, (x, y)), color in zip(points.items(), itertools.cycle(style.COLORS)):
+        low, high = runs[index].fps_interval or (y, y)
+        ax.errorbar(x, y, [[y - low], [high - y]], color=color, linewidth=1, alpha=0.5)
+        marker, area = ("*", 190) if best[index] else ("o", 42)
         handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
-        ax.annotate(
-            label.partition(":")[0], (x, y), (8, 3), textcoords="offset points", color=style.INK
-        )
-    latencies = [x for x, *_ in points]
+        if index in ticked:
+            ax.scatter(x, y, 300, "none", edgecolors=style.INK, zorder=4, gid=f"ticked-{index + 1}")
+        style.hover(ax, description(runs, index), (x, x), (y, y))
+    latencies = [x for x, _ in points.values()]
     if max(latencies) > 12 * min(latencies):
         style.logarithmic(ax, "x")
     else:
         ax.set_xlim(0, 1.15 * max(latencies))
     ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
-    names = [label for _, _, label, _, _ in points]
-    style.legend(ax, handles[:24], names[:24], 2 if max(map(len, names)) > 20 else 3)
+    style.number_points(ax, {str(index + 1): point for index, point in points.items()})
+    if few:
+        names = [label for index, label in enumerate(_labels(runs)) if index in points]
+        style.legend(ax, handles, names, 2 if max(map(len, names)) > 20 else 3)
     return ax
 
 
-def distribution(runs: Runs, ax: Axes | None) -> Axes:
+def distribution(runs: Runs, ax: Axes | None, numbers: Sequence[int] = ()) -> Axes:
     """The share of steady inferences that finished within each latency."""
+    labels = [f"Run {each}" for each in numbers] or _labels(runs)
+    if len(runs) > MAX_IN_LEGEND:
+        labels = [label.partition(":")[0] for label in labels]
     series = [
         (label, run, np.concatenate([s.durations_ms[s.warmup :] for s in run.rounds]))
-        for label, run in zip(runs.labels, runs, strict=True)
+        for label, run in zip(labels, runs, strict=True)
         if any(samples.count for samples in run.rounds)
     ]
     if not series:
@@ -107,7 +118,8 @@ def distribution(runs: Runs, ax: Axes | None) -> Axes:
     else:
         ax.set_xlim(left=0)
     if len(series) > 1:
-        style.legend(ax, handles, [label for label, _, _ in series], 2)
+        columns = 2 if max(map(len, labels)) > 8 else 8
+        style.legend(ax, handles, [label for label, _, _ in series], columns)
     return ax
 
 
@@ -135,6 +147,9 @@ def latency_by_load(runs: Runs, ax: Axes | None) -> Axes:
             values = [getattr(run.latency_ms, figure or "") for _, run in curve]
             handles += ax.plot([load.rate for load, _ in curve], values, line, color=color, ms=5)
             labels.append(f"{label}, {figure}")
+            for (load, run), y in zip(curve, values, strict=True):
+                text = description(runs, runs.index(run))
+                style.hover(ax, text, (load.rate, load.rate), (y, y))
     style.logarithmic(ax, "y")
     ax.set_xlim(left=0)
     ax.set_ylim(bottom=min(run.latency_ms.p50 or 1 for run in paced) / 1.6)

@@ -1,11 +1,10 @@
 """One style for every plot, set on its own axes so that the user's style is left alone."""
 
-import io
 import textwrap
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,29 +12,34 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
 from perfkit.errors import ConfigError
+from perfkit.plots.figure import CARD, GRID, WIDTH, PlotFigure
+from perfkit.plots.figure import INK as INK
 from perfkit.tables import readable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"),
 )
+# On a patch of its own, so that no line strikes through it.
+LABEL: dict[str, Any] = {"color": INK, "size": 9, "bbox": {"fc": "white", "ec": "none", "pad": 1}}
 COLORS = (BLUE, ORANGE, GREEN, RED, PINK, SKY)
-INK, MUTED, GRID = "#1f2430", "#8a909c", "#e4e6eb"
-WIDTH = 7.5
+MUTED = "#8a909c"
 
 
-def plain(text: str, width: int = 80) -> str:
+def plain(text: str, width: int = 80, lines: int = 3) -> str:
     """Users' text as it is: matplotlib would typeset what stands between dollar signs."""
-    return textwrap.fill(readable(text), width, max_lines=3).replace("$", r"\$")
+    return textwrap.fill(readable(text), width, max_lines=lines, placeholder="…").replace(
+        "$", r"\$"
+    )
 
 
 def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) -> Axes:
-    """Axes on an opaque white card, which reads the same on a light or a dark page."""
-    ours = ax is None or ax.figure.get_label() == "perfkit"
+    """Styled axes, in a new figure unless some are given."""
+    ours = ax is None or isinstance(ax.figure, PlotFigure)
     if ax is None:
         from matplotlib import pyplot
 
-        _, ax = pyplot.subplots(figsize=(WIDTH, height), layout="constrained", facecolor="white")
+        ax = pyplot.figure(FigureClass=PlotFigure, figsize=(WIDTH, height), **CARD).add_subplot()
     elif ours and isinstance(ax.figure, Figure):
         ax.figure.set_figheight(height)
     if engine := ax.figure.get_layout_engine() if ours else None:
@@ -72,14 +76,32 @@ def panels_under(ax: Axes, units: Sequence[str], across: str, share: float = 2) 
 
 def rows(ax: Axes, labels: Sequence[str]) -> None:
     """Name the rows of a horizontal chart, the first on top."""
-    ax.set_yticks(range(len(labels)), [plain(label, 34) for label in labels])
+    ax.set_yticks(range(len(labels)), [plain(label, 40, 2) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
 
 
 def beside(ax: Axes, words: str, x: float, y: float) -> None:
     """Write just to the right of a point."""
-    ax.annotate(words, (x, y), (5, 0), textcoords="offset points", va="center", color=INK, size=9)
+    ax.annotate(words, (x, y), (5, 0), textcoords="offset points", va="center", **LABEL)
+
+
+def number_points(ax: Axes, points: Mapping[str, tuple[float, float]]) -> None:
+    """Write each point's name in the nearest free place. Call it once the limits are set."""
+    scale = 72 / ax.figure.dpi
+    spots = {name: ax.transData.transform(point) * scale for name, point in points.items()}
+    taken = list(spots.values())
+    around = [(1, 0.4), (-1, 0.4), (1, -0.6), (-1, -0.6), (0, 1), (0, -1)]
+    offsets = [np.multiply(way, reach) for reach in (15, 28, 42, 56) for way in around]
+    for name, spot in spots.items():
+        free = (o for o in offsets if (abs(spot + o - taken) > (12, 8)).any(axis=1).all())
+        offset = next(free, offsets[0])
+        taken.append(spot + offset)
+        line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5}
+        ax.annotate(
+            name, points[name], tuple(offset), textcoords="offset points", ha="center", va="center",
+            arrowprops=line if abs(offset).max() > 15 else None, zorder=5, **LABEL,
+        )  # fmt: skip
 
 
 def spans(ax: Axes, row: int, items: Sequence[tuple[Any, float, float]], reach: float) -> None:
@@ -105,7 +127,7 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], columns: 
     below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
     ax.legend(
         handles,
-        [plain(label, 44) for label in labels],
+        [plain(label, 44, 2) for label in labels],
         loc="upper left",
         bbox_to_anchor=(0, 0),
         bbox_transform=below,
@@ -116,13 +138,7 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], columns: 
     )
 
 
-def png(draw: Callable[[Axes], object]) -> bytes:
-    """Render a plot without pyplot, whose state belongs to the user and to the main thread."""
-    figure = Figure(figsize=(WIDTH, 3.3), layout="constrained", facecolor="white")
-    figure.set_label("perfkit")
-    draw(figure.add_subplot())
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format="png", dpi=110, facecolor="white")
-    return buffer.getvalue()
+def hover(ax: Axes, text: str, x: tuple[float, float], y: tuple[float, float]) -> None:
+    """Show `text` over this span of the data, in the explorer and in a report."""
+    if isinstance(ax.figure, PlotFigure):
+        ax.figure.hovers.append((ax, text, x, y))

@@ -1,26 +1,25 @@
 """`report`: results and notebooks into one HTML file."""
 
-import base64
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
-from matplotlib.axes import Axes
 
 import perfkit
 from perfkit import storage
-from perfkit.errors import ConfigError, VideoError
-from perfkit.plots.style import png
+from perfkit.errors import ConfigError
+from perfkit.reporting import blocks
 from perfkit.reporting.redact import scrub
+from perfkit.results import answer
 from perfkit.results.formats.detect import open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.tables import Block, Code, Fold, Plot, Table, Tabular, Video
-from perfkit.video.encoder import CONTAINERS
-from perfkit.video.preview import preview
+from perfkit.tables import Block, Fold, Tabular, Video
+
+OPENING_VIDEOS = 2  # The latest open the page. Any others stay with their runs.
 
 
 def report(
@@ -29,8 +28,8 @@ def report(
     """Write results as one HTML page that works offline, without home folders or user names.
 
     Args:
-        items: Any result, the path of a saved run or of a notebook, or a list of these. Runs that
-            follow one another are compared in one table.
+        items: Any result, the path of a saved result or of a notebook, or a list of these. Runs
+            that follow one another are compared in one table.
         out: A name that ends in .html.
         title: The heading of the page.
         overwrite: Replace an existing file.
@@ -60,8 +59,11 @@ def check_target(path: storage.PathLike, overwrite: bool, sources: Iterable[Any]
 
 
 def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
-    sections, headings, style = [], [], ""
-    for item in _grouped(items):
+    sections: list[dict[str, Any]] = []
+    headings, style = [], ""
+    parts = [(item, [] if isinstance(item, Path) else item._blocks()) for item in _grouped(items)]
+    videos = [video for _, inside in parts for video in _videos(inside)][-OPENING_VIDEOS:]
+    for item, inside in parts:
         if isinstance(item, Path):
             from perfkit.reporting import notebook
 
@@ -70,7 +72,8 @@ def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
             sections.append({"heading": None, "blocks": [Markup(body)]})
             style = notebook.code_style()
         else:
-            sections.append(section(item, folder))
+            html = [blocks.to_html(block, folder) for block in _without(videos, inside)]
+            sections.append({"heading": item._heading, "verdict": item._verdict, "blocks": html})
     own_heading = headings[0] if headings and sections[0]["heading"] is None else None
     loader = jinja2.PackageLoader("perfkit.reporting", ".")
     page = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
@@ -79,7 +82,8 @@ def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
             title=title or own_heading or "perfkit report",
             show_title=bool(title or not own_heading),
             sections=sections,
-            code_style=Markup(style),
+            videos=[blocks.to_html(video, folder) for video in videos],
+            style=Markup(blocks.STYLE + style),
             version=perfkit.__version__,
         )
     )
@@ -104,9 +108,11 @@ def _grouped(items: Iterable[Any]) -> Iterator[Any]:
 
 def _loaded(item: Any) -> Any:
     if isinstance(item, str | os.PathLike):
-        return (
-            storage.absolute(item) if Path(item).suffix.lower() == ".ipynb" else open_record(item)
-        )
+        if Path(item).suffix.lower() == ".ipynb":
+            return storage.absolute(item)
+        record = open_record(item)
+        saved = isinstance(record, Runs) and all(run.origin == "perfkit" for run in record)
+        return (answer.load(item) if saved else None) or record
     if not isinstance(item, Tabular):
         raise ConfigError(
             f"A {type(item).__name__} cannot go in a report. Expected a perfkit result, or the "
@@ -115,46 +121,17 @@ def _loaded(item: Any) -> Any:
     return item
 
 
-def section(item: Tabular, folder: Path) -> dict[str, Any]:
-    """A result's part of a page that lies in `folder`."""
-    return {"heading": item._heading, "blocks": [_html(b, folder) for b in item._blocks()]}
+def _videos(inside: Iterable[Block]) -> Iterator[Video]:
+    for block in inside:
+        if isinstance(block, Video):
+            yield block
+        elif isinstance(block, Fold):
+            yield from _videos(block.blocks)
 
 
-def _html(block: Block, folder: Path) -> Markup:
-    match block:
-        case Table():
-            return Markup(block.to_html())
-        case Plot():
-            return figure(lambda ax: block.draw(ax=ax))
-        case Code():
-            return Markup("<pre>{}</pre>").format(block.text)
-        case Video():
-            return _player(Path(block.path), folder)
-        case Fold():
-            inside = Markup("").join(_html(each, folder) for each in block.blocks)
-            fold = Markup("<details{}><summary>{}</summary>{}</details>")
-            return fold.format(" open" if block.opened else "", block.summary, inside)
-
-
-def _player(video: Path, folder: Path) -> Markup:
-    # A run that was shared may have come with its video, in the same folder.
-    for candidate in (video, folder / video.name):
-        try:
-            shown = preview(candidate, height=576)
-        except VideoError:
-            continue
-        if candidate.suffix.lower() in CONTAINERS:
-            return Markup(shown.to_html(folder))
-        return _image("jpeg", shown.poster, candidate.name)
-    return Markup(Table("", notes=[f"The video {video.name} is no longer there."]).to_html())
-
-
-def figure(draw: Callable[[Axes], Axes]) -> Markup:
-    titles: list[str] = []
-    picture = png(lambda ax: titles.append(draw(ax).get_title("left")))
-    return _image("png", picture, titles[0])
-
-
-def _image(kind: str, data: bytes, alt: str) -> Markup:
-    encoded = base64.b64encode(data).decode()
-    return Markup('<img alt="{}" src="data:image/{};base64,{}">').format(alt, kind, encoded)
+def _without(videos: list[Video], inside: Iterable[Block]) -> list[Block]:
+    return [
+        Fold(block.summary, _without(videos, block.blocks)) if isinstance(block, Fold) else block
+        for block in inside
+        if block not in videos
+    ]

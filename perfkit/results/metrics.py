@@ -56,6 +56,12 @@ METRICS = {
         Metric("streams", "Streams", "", _obtained("streams")),
         Metric("requests", "Requests", "", _obtained("requests")),
         Metric("batch", "Batch", "", _obtained("batch")),
+        Metric("threads", "Threads", "", _obtained("threads")),
+        Metric("runtime", "Runtime", "", lambda run: run.config.runtime),
+        Metric("cache", "Cache", "", lambda run: bool(run.config.cache)),
+        Metric("inputs", "Input", "", lambda run: cell(run.obtained.inputs) or None),
+        Metric("video", "Video", "", lambda run: run.video and run.video.name),
+        Metric("saved", "Saved", "", lambda run: run.video and "encode" in run.video.stages),
         Metric("machine", "Machine", "", lambda run: run.machine),
         Metric("hardware", "Hardware", "", _hardware),
     )
@@ -65,7 +71,11 @@ SPEED = ("fps", "p50")  # In the tables of tune, compare, versions and capacity.
 RUNS = ("fps", "interval", "p50", "p99", "device", "precision", "streams", "requests")
 LIVE_RUNS = ("dropped", "age_p99")
 CLUSTER_RUNS = ("machine", "hardware")
-EXPLORER = ("model", "scope", "device", "hint", "precision", "requests", "batch", *SPEED, "p99")
+EXPLORER = (*SPEED, "p99")  # It adds those of the settings that differ.
+SETTINGS = (
+    *("model", "scope", "video", "saved", "runtime", "device", "hint", "precision", "streams"),
+    *("threads", "requests", "batch", "cache", "inputs", "machine"),
+)
 LAUNCH = ("read_s", "compile_s", "first_inference_ms")
 
 
@@ -75,3 +85,13 @@ def headings(keys: Sequence[str]) -> list[str]:
 
 def values(run: "Run", keys: Sequence[str]) -> list[Any]:
     return [METRICS[key].read(run) for key in keys]
+
+
+def differing(runs: Sequence["Run"]) -> list[str]:
+    """The keys of the settings in which these runs differ."""
+    seen = {key: {METRICS[key].read(run) for run in runs} for key in SETTINGS}
+    for key in ("video", "saved", "inputs"):  # The scope and the batch say that already.
+        seen[key].discard(None)
+    if len(seen["batch"]) == len(seen["inputs"]):
+        seen["inputs"].clear()
+    return [key for key, found in seen.items() if len(found) > 1]

@@ -18,7 +18,7 @@ from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
 from perfkit.results.video_record import SourceFigures, VideoRecord
 from perfkit.storage import PathLike
-from perfkit.tables import Block, Plot, Table, Tabular, Video
+from perfkit.tables import Block, Fold, Plot, Table, Tabular, Video, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -335,13 +335,19 @@ class Run(Tabular):
     def _heading(self) -> str:
         return f"{self.name} on {self.video.name}" if self.video else self.name
 
+    @property
+    def _verdict(self) -> str:
+        scope = " end to end" if self.video else ""
+        return f"{number(self.fps)} FPS{scope}" if self.fps else self.error or self.status
+
     def _blocks(self) -> list[Block]:
         players = [Video(out) for out in self.video.outs[:MAX_PLAYERS]] if self.video else []
         latency = "monitor" if self.readings else "latency"
         kinds = ("stages", "timeline", latency) if self.video else (latency, "distribution")
         steady = any(samples.count for samples in self.rounds)
         plots = [Plot(partial(self.plot, kind)) for kind in kinds if steady]
-        return [*players, *self._tables(), *plots]
+        first, *rest = self._tables()
+        return [*players, first, *plots[:1], Fold("Details", [*rest, *plots[1:]])]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each raw sample, warm-up included and marked."""

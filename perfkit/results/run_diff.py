@@ -45,5 +45,7 @@ def _facts(run: Run) -> dict[str, Any]:
     facts |= {name: value for name, value in obtained.items() if "cache" not in name}
     facts["measured"] = f"{run.video.name}, end to end" if run.video else "the model alone"
     facts |= {"load": run.load and str(run.load), "live": bool(run.video and run.video.live)}
+    facts["saves the video"] = run.video and "encode" in run.video.stages
+    facts["compile cache"] = bool(run.config.cache) if run.origin == "perfkit" else None
     facts["machine"] = run.machine
     return {name.replace("_", " "): value for name, value in facts.items()}

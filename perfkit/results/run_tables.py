@@ -1,13 +1,14 @@
 """Runs as tables and data frames."""
 
 import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from perfkit.config import Config
 from perfkit.results import metrics
-from perfkit.tables import Table, cell, number, size
+from perfkit.tables import Table, cell, number, shortened, size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +35,10 @@ def run_tables(run: "Run") -> list[Table]:
     )
     if video and run.age_ms:
         rows.append(("Age of a result", _ms(run.age_ms, run)))
-    rows.append(("Measured", run.frames and f"{run.frames:,} frames in {number(run.seconds, 's')}"))
+    measured = f"{run.frames:,} frames in {number(run.seconds, 's')}"
+    if video and video.start_only:
+        measured += f", the start of about {sum(s.declared or 0 for s in video.sources):,}"
+    rows.append(("Measured", run.frames and measured))
     if video and video.live:
         received = run.frames + run.dropped
         rows.append(("Dropped", f"{run.dropped:,} of {received:,} frames received"))
@@ -135,7 +139,7 @@ def runs_table(runs: "Runs") -> Table:
     if any(run.machine for run in runs):
         keys += metrics.CLUSTER_RUNS
     labelled = list(zip(runs.labels, runs, strict=True))
-    rows = [[label, *metrics.values(run, keys)] for label, run in labelled]
+    rows = [[n + 1, label, *metrics.values(run, keys)] for n, (label, run) in enumerate(labelled)]
     notes = [(note, label) for label, run in labelled for note in _notes(run)]
     merged = [f"{runs.verdict}."] if sum(bool(run.fps) for run in runs) > 1 else []
     for note in dict.fromkeys(note for note, _ in notes):
@@ -146,7 +150,31 @@ def runs_table(runs: "Runs") -> Table:
     detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
     detail = "FPS" if detail and "paced" in kinds else detail
     title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
-    return Table(title, rows, ["Run", *metrics.headings(keys)], merged)
+    return Table(title, rows, ["#", "Run", *metrics.headings(keys)], merged)
+
+
+def description(runs: "Runs", index: int) -> str:
+    """A run's number, settings and figures, as hovering over it shows them."""
+
+    def listed(keys: Sequence[str]) -> list[str]:
+        facts = zip(metrics.headings(keys), metrics.values(runs[index], keys), strict=True)
+        words = [f"{name}: {shortened(cell(v), 40)}" for name, v in facts if v is not None]
+        return [" · ".join(words[start : start + 2]) for start in range(0, len(words), 2)]
+
+    figures = listed(("fps", "interval", "p50", "p99"))
+    return "\n".join([f"Run {index + 1}", *figures, *listed(metrics.SETTINGS)])
+
+
+def nothing_found(run: "Run") -> str | None:
+    """A note for a detector that found nothing, with how much of the video it saw."""
+    if not run.video or not run.video.found_nothing:
+        return None
+    if run.video.start_only:
+        total = sum(source.declared or 0 for source in run.video.sources)
+        seen = f"the first {run.frames:,} of about {total:,} frames. Try more frames, or"
+    else:
+        seen = f"{run.frames:,} frames. Try"
+    return f"Nothing was found in {seen} a lower threshold, and check the task's settings."
 
 
 def samples_frame(run: "Run") -> "pd.DataFrame":
@@ -244,7 +272,7 @@ def _startup(run: "Run") -> str:
 
 
 def _notes(run: "Run") -> list[str]:
-    notes = [*filter(None, [run.error]), *run.notes]
+    notes = [*filter(None, [run.error, nothing_found(run)]), *run.notes]
     if run.contention and run.contention.busy and run.contention.seconds >= 0.5:
         notes.append(_BUSY)
     if run.status == "interrupted":

@@ -18,6 +18,7 @@ from perfkit.tables import (
     Plot,
     Table,
     Tabular,
+    Video,
     cell,
     number,
     numbered,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-MAX_DETAILED = 24  # In a report, later runs get no plots of their own.
+MAX_DETAILED = 12  # In a report, later runs get no plots of their own.
 
 
 class Runs(Tabular, Sequence[Run]):
@@ -68,10 +69,13 @@ class Runs(Tabular, Sequence[Run]):
         asked: list[dict[str, Any]] = [
             {"machine": run.machine, "name": run.name, "video": run.video and run.video.name}
             | {**run.config.to_dict(), "load": run.load}
+            | {"saved": run.video and "encode" in run.video.stages}
             for run in self
         ]
-        keys = ("machine", "name", "video", *FIELDS, "load")
+        keys = ("machine", "name", "video", *FIELDS, "load", "saved")
         varied = [key for key in keys if len({repr(row[key]) for row in asked}) > 1]
+        if len({row["saved"] for row in asked} - {None}) < 2 and "saved" in varied:
+            varied.remove("saved")
         bare = ("machine", "name", "video", "runtime", "device", "hint", "precision", "load")
         labels = [
             ", ".join(
@@ -160,8 +164,13 @@ class Runs(Tabular, Sequence[Run]):
             kind = "load" if all(run.load for run in timed) else "tradeoff"
             blocks.append(Plot(partial(self.plot, kind)))
         for index, (label, run) in enumerate(zip(self.labels, self, strict=True)):
-            details = run._blocks() if index < MAX_DETAILED else run._tables()
-            blocks.append(Fold(f"{label} in detail", details, opened=bool(run.video)))
+            details = run._blocks()
+            if index >= MAX_DETAILED:
+                details = [
+                    *(block for block in details if isinstance(block, Video)),
+                    *run._tables(),
+                ]
+            blocks.append(Fold(f"Run {index + 1}: {label}", details))
         return blocks
 
     def to_frame(self) -> "pd.DataFrame":

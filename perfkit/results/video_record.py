@@ -45,6 +45,7 @@ class SourceRecord:
     gaps: tuple[Gap, ...] = ()
     error: str | None = None
     out: str | None = None
+    declared: int | None = None  # The frames that a file says it has, if only its start was used.
 
     def __post_init__(self) -> None:
         if not 0 <= self.frames <= self.received:
@@ -102,6 +103,7 @@ class VideoRecord:
     model_only: Samples | None = None
     found: Mapping[str, int] = field(default_factory=dict)
     detections: str | None = None
+    found_nothing: bool = False  # Its task looks for objects, and no frame had any.
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
@@ -122,6 +124,10 @@ class VideoRecord:
     @property
     def dropped(self) -> int:
         return sum(source.dropped for source in self.sources)
+
+    @property
+    def start_only(self) -> bool:
+        return any(source.declared for source in self.sources)
 
     @property
     def outs(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Small pictures and short copies of video, for a notebook or a page."""
 
 import base64
+import glob
 import html
 import math
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from perfkit import storage
+from perfkit import ipython, storage
 from perfkit.config import check_count, check_seconds
 from perfkit.tensors import Array
 from perfkit.video.canvas import Canvas
@@ -39,7 +40,7 @@ class Preview:
             f'<video controls muted loop playsinline style="max-width:100%" '
             f'src="data:video/mp4;base64,{video}">'
             f'<img alt="A frame of {name}" src="data:image/jpeg;base64,{poster}"></video>'
-            f'<p>A {self.seconds:.0f} s preview of <a href="{link}">{name}</a></p></div>'
+            f'<div>A {self.seconds:.0f} s preview of <a href="{link}">{name}</a></div></div>'
         )
 
     def _repr_html_(self) -> str:
@@ -53,7 +54,8 @@ def preview(video: storage.PathLike, seconds: float = 10, height: int = 432) -> 
     """Shrink the start of a video to about 250 kB, to play in a notebook.
 
     Args:
-        video: The path of a video.
+        video: The path of a video. In a notebook, if the latest run to that path was stopped, the
+            part that it recorded is shown.
         seconds: How much of it to take.
         height: The greatest height, in pixels.
 
@@ -66,6 +68,19 @@ def preview(video: storage.PathLike, seconds: float = 10, height: int = 432) -> 
     """
     length = check_seconds("seconds", seconds) or 10
     check_count("height", height)
+    if ipython.in_notebook() and isinstance(video, str | Path):
+        video = _latest_recording(Path(video).expanduser()) or video
+    return preview_of(video, length, height)
+
+
+def _latest_recording(path: Path) -> Path | None:
+    """A run that was stopped leaves the earlier video, and its own frames under another name."""
+    partial = path.parent.glob(f"{glob.escape(path.stem)}-partial*{glob.escape(path.suffix)}")
+    found = [file for file in (path, *partial) if file.is_file()]
+    return max(found, key=lambda file: file.stat().st_mtime, default=None)
+
+
+def preview_of(video: storage.PathLike, length: float, height: int) -> Preview:
     kilobits = round(2000 / length)
     options = {
         "preset": "medium",

@@ -14,6 +14,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
+from perfkit.results.answer import Answer
 from perfkit.results.run import Run
 from perfkit.worker import Worker
 
@@ -65,27 +66,40 @@ def measure(order: Order, progress: Listener) -> Entry:
     return entry(model, run, video)
 
 
-def tune(order: Order, progress: Listener) -> tuple[Any, Entry]:
+@dataclass(frozen=True)
+class Reply:
+    """What Tune or Why? found. `config` holds the settings that it recommends, if any."""
+
+    answer: Answer
+    config: Config | None
+    entry: Entry
+
+
+def tune(order: Order, progress: Listener) -> Reply:
     model, video = _loaded(order, progress)
-    goal = "throughput" if order.mode == "model" else "end-to-end"
-    goal = "latency" if order.config.hint == "latency" else goal
-    config = Config(order.config.runtime, cache=order.config.cache)
+    asked, goal = order.config, "end-to-end"
+    if order.mode == "model":
+        goal = "latency" if asked.hint == "latency" else "throughput"
     result = pk.tune(
-        model, video, goal, budget=15 * order.seconds, config=config, progress=progress
-    )
+        model, video, goal, budget=15 * order.seconds, annotate=order.mode == "save",
+        config=Config(asked.runtime, asked.device, cache=asked.cache), progress=progress,
+    )  # fmt: skip
     if not result.winner:
         raise pk.PerfkitError(result.verdict)
-    return result, Entry(result.winner, result.code())
+    return Reply(Answer.of(result), result.best, Entry(result.winner, result.code()))
 
 
-def diagnose(order: Order, progress: Listener) -> tuple[Any, Entry]:
+def diagnose(order: Order, progress: Listener) -> Reply:
     model, _ = _loaded(order, progress)
     video = None if order.mode == "model" else order.video
     result = pk.diagnose(
-        model, video, config=order.config, seconds=2 * order.seconds, progress=progress
-    )
+        model, video, config=order.config, seconds=2 * order.seconds,
+        annotate=order.mode == "save", progress=progress,
+    )  # fmt: skip
     assert result.run
-    return result, entry(model, result.run, video)
+    confirmed = (each.config for each in result.findings if each.verdict == "confirmed")
+    row = measure(order, progress) if video else entry(model, result.run, None)
+    return Reply(Answer.of(result), next(filter(None, confirmed), None), row)
 
 
 class Runner:
@@ -94,7 +108,7 @@ class Runner:
     _all: ClassVar["weakref.WeakSet[Runner]"] = weakref.WeakSet()
 
     def __init__(self, show: Listener) -> None:
-        # A cell that is run again leaves its old explorer alive. An idle worker restarts on demand.
+        # The idle workers of other explorers hold memory, and restart on demand.
         for other in [runner for runner in self._all if not runner.busy]:
             other._worker.close()
         self._all.add(self)

@@ -1,22 +1,34 @@
 """`choose`: the cell that each chapter starts with."""
 
+import contextlib
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ipywidgets as w
+from traitlets import TraitError
 
 from perfkit import runtimes, storage
 from perfkit.config import check_seconds
+from perfkit.errors import without_passwords
+from perfkit.ipython import current_cell
 from perfkit.models.catalog import CLASSIFIER
-from perfkit.models.load import ModelLike
+from perfkit.models.load import ModelLike, is_remote
 from perfkit.models.model import Model
 from perfkit.tables import Table
 from perfkit.video.urls import name_of
 from perfkit.widgets import controls
+from perfkit.widgets.memory import Memory
+from perfkit.widgets.still_copy import Bundle, StillCopy, of_tables
+
+T = TypeVar("T")
 
 
 class Choice:
     """The controls of `choose`. Each attribute is what its control shows at that moment.
+
+    Reading a model or a video that cannot be used is an error.
 
     Attributes:
         device: A device's name.
@@ -32,40 +44,141 @@ class Choice:
     def __init__(
         self, model: Any, video: storage.PathLike | None, device: str | None, seconds: float
     ) -> None:
-        names = runtimes.devices().names
-        device = controls.starting_device(device, names)
-        options = list(dict.fromkeys([*names, "AUTO", device]))
+        found = runtimes.devices()
+        device = controls.starting_device(device, found)
+        options = list(dict.fromkeys([*found.names, "AUTO", device]))
         self._device = w.Dropdown(options=options, value=device, **controls.labelled("Device"))
         self._seconds = w.BoundedFloatText(
             seconds, min=0.01, max=3600, **controls.labelled("Seconds")
         )
         self._model, self._video = controls.ModelBox(model), controls.VideoBox(video)
-        top = controls.row(self._device, self._seconds)
-        self._box = w.VBox([top, self._model.box, self._video.field])
+        self._fields = {
+            "device": self._device,
+            "seconds": self._seconds,
+            "model": self._model.field,
+            "shape": self._model.shape,
+            "video": self._video.field,
+        }
+        self._defaults = self._values()
+        self._memory, self._last = Memory("choice"), Memory("last-choice", shared=True)
+        self._used: dict[str, dict[object, str]] = {}  # What each cell last read of each choice.
+        self._uses_video = video is not None
+        self._offered: dict[str, Any] = {}
+        self._note = w.HTML()
+        self._reset = controls.button("Reset", lambda: self._set(self._defaults))
+        self._offer = controls.button("", lambda: self._set(self._offered))
+        parts = [controls.row(self._device, self._seconds), self._model.box, self._video.field]
+        parts += [self._video.problem, controls.row(self._note, self._reset, self._offer)]
+        self._copy = StillCopy(parts, self._still)
+        self._restore()
+        for field in self._fields.values():
+            field.observe(self._changed, "value")
+        self._changed()
 
     @property
     def device(self) -> str:
-        return self._device.value
+        return self._use("Device", self._device.value)
 
     @property
     def model(self) -> Model | str:
-        return self._model.value
+        return self._use("Model", self._model.value)
 
     @property
     def video(self) -> str:
-        return self._video.value
+        self._uses_video = True
+        self._refresh()
+        return self._use("Video", self._video.value)
 
     @property
     def seconds(self) -> float:
         """How long each measurement should last."""
-        return self._seconds.value
+        return self._use("Seconds", self._seconds.value)
 
-    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
-        rows = [("Device", self.device), ("Model", Path(self._model.field.value).name)]
-        rows += [("Video", name_of(self.video)), ("Seconds a measurement", f"{self.seconds:g}")]
-        table = Table("Choices (controls, once this cell runs)", rows)
-        still = {"text/html": table.to_html(), "text/plain": table.to_text()}
-        return self._box._repr_mimebundle_(**keywords) | still
+    def _values(self) -> dict[str, Any]:
+        values = {name: field.value for name, field in self._fields.items()}
+        return values | {"model": self._model.source}
+
+    def _set(self, values: Mapping[str, Any]) -> None:
+        for name in (name for name in self._fields if name in values):
+            if name == "model":
+                self._model.source = values[name]
+            else:
+                with contextlib.suppress(TraitError):  # A device that is no longer there.
+                    self._fields[name].value = values[name]
+
+    def _restore(self) -> None:
+        """Bring back the reader's choices, except where they have since edited the argument."""
+        saved = self._memory.load()
+        then, now = saved.get("defaults", {}), _without_passwords(self._defaults)
+        kept = {k: v for k, v in saved.get("own", {}).items() if then.get(k) == now.get(k)}
+        if then.get("model") != now["model"]:
+            kept.pop("shape", None)
+        self._set(kept)
+
+    def _own(self) -> dict[str, Any]:
+        return {k: v for k, v in self._values().items() if v != self._defaults[k]}
+
+    def _changed(self, _: Any = None) -> None:
+        values, last = self._values(), self._last.load()
+        own, defaults = map(_without_passwords, (self._own(), self._defaults))
+        self._memory.save({"defaults": defaults, "own": own})
+        mine = {}
+        if os.path.exists(values["model"]) and not self._model.problem.value:
+            mine = {"model": os.path.abspath(values["model"]), "shape": values["shape"]}
+        elif "model" in own and is_remote(values["model"]):
+            mine = {"model": values["model"], "shape": ""}
+        if values["video"] and os.path.exists(self._video.source) and not self._video.problem.value:
+            mine["video"] = os.path.abspath(self._video.source)
+        self._last.save(last | mine)
+        self._offered = {
+            name: value
+            for name, value in last.items()
+            if name not in mine and value != values[name] and (name != "video" or self._uses_video)
+        }
+        self._refresh()
+
+    def _shown(self) -> dict[str, str]:
+        shown = {"Device": self._device.value, "Model": self._model.name}
+        if self._uses_video:
+            shown["Video"] = name_of(self._video.source)
+        return shown | {"Seconds": f"{self._seconds.value:g}"}
+
+    def _use(self, name: str, value: T) -> T:
+        used, cell, shown = self._used.setdefault(name, {}), current_cell(), self._shown()[name]
+        if used.get(cell) != shown:
+            used[cell] = shown
+            self._refresh()
+        return value
+
+    def _refresh(self) -> None:
+        own, shown = self._own(), self._shown()
+        for name, field in self._fields.items():
+            (field.add_class if name in own else field.remove_class)("perfkit-own")
+        words = f"Your own {', '.join(own)}, kept for this notebook." if own else ""
+        if any(set(used.values()) != {shown[name]} for name, used in self._used.items()):
+            words += " Run the cells below again to use what is shown."
+        self._note.value = words
+        names = [Path(self._offered[k]).name for k in ("model", "video") if k in self._offered]
+        self._offer.description = f"Use your last: {', '.join(names)}"
+        controls.show(self._offer, names)
+        controls.show(self._reset, own)
+        controls.show(self._video.field, self._uses_video or "video" in own)
+        self._copy.refresh()
+
+    def _still(self) -> list[Bundle]:
+        rows = [
+            (name, ", and in other cells ".join(dict.fromkeys(used.values())) or shown)
+            for name, shown in self._shown().items()
+            for used in [self._used.get(name, {})]
+        ]
+        return [of_tables([Table("Choices (run this cell to change them)", rows)])]
+
+    def _ipython_display_(self) -> None:
+        self._copy.display()
+
+
+def _without_passwords(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: without_passwords(v) if isinstance(v, str) else v for k, v in values.items()}
 
 
 def choose(
@@ -76,9 +189,12 @@ def choose(
 ) -> Choice:
     """Show controls for a notebook's device, model, video and length of measurement.
 
+    What the reader chooses is kept for that cell, until they press Reset or edit the argument.
+
     Args:
         model: The model to start with.
-        video: The video to start with. By default the sample clip.
+        video: The video to start with. By default the sample clip, with its control hidden until
+            a cell asks for the video.
         device: The device to start with. By default a GPU, or else the CPU.
         seconds: How long each measurement should last.
 

@@ -1,21 +1,24 @@
 """The controls that the chooser and the explorer share."""
 
-import hashlib
+import contextlib
 import html
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
-from perfkit import artifacts, storage
+from perfkit import storage
 from perfkit.config import Config
-from perfkit.errors import ConfigError, PerfkitError
-from perfkit.models import files
+from perfkit.errors import ConfigError, ModelError, PerfkitError
 from perfkit.models.catalog import CATALOG
+from perfkit.models.load import is_remote, load_model
 from perfkit.models.model import Model
-from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.runtimes.device import Devices
+from perfkit.video import urls
+from perfkit.video.source import SAMPLE_VIDEO, Source
+from perfkit.widgets.uploads import Uploads, is_upload
 
 
 def labelled(name: str, width: str = "230px") -> dict[str, Any]:
@@ -42,70 +45,126 @@ def default_seconds() -> float:
     raise ConfigError("PERFKIT_SECONDS is set; expected a number of seconds, such as 0.5.")
 
 
-def starting_device(device: str | None, names: list[str]) -> str:
+def starting_device(device: str | None, devices: Devices) -> str:
     """The one asked for, else a GPU, else the CPU. Many models do not compile on an NPU."""
-    return Config(device=device).device or next((n for n in names if "GPU" in n), "CPU")
+    return Config(device=device).device or next((n for n in devices.names if "GPU" in n), "CPU")
+
+
+def button(name: str, action: Callable[[], object], tooltip: str = "", width: str = "auto") -> Any:
+    made = w.Button(description=name, tooltip=tooltip, layout=w.Layout(width=width))
+    made.on_click(lambda _: action())
+    return made
+
+
+def show(widget: Any, visible: object) -> None:
+    widget.layout.display = None if visible else "none"
 
 
 def _path(typed: str) -> str:
-    return typed.strip().strip("\"'")  # Windows puts quotes around a path that is copied.
+    """Windows puts quotes around a path that is copied, and OpenCV does not know `~`."""
+    return os.path.expanduser(typed.strip().strip("\"'"))
 
 
 class ModelBox:
-    """A catalog name, a path or an upload. A `Model` that was passed in is offered by its name."""
+    """A catalog name, a path or an upload, and a shape if the model leaves it open.
 
-    def __init__(self, model: Any) -> None:
+    With `sized_by_video`, a super-resolution model needs no shape.
+    """
+
+    def __init__(self, model: Any, sized_by_video: bool = False) -> None:
         named = isinstance(model, str | os.PathLike)
         name = os.fspath(model) if named else f"{getattr(model, 'name', 'model')} (as passed in)"
-        self._objects: dict[str, Any] = {} if named else {name: model}
-        hint = "A catalog name, a path, or hf:owner/repo/file"
+        self._known: dict[str, Any] = {} if named else {name: model}  # By the name that is shown.
+        self._sized_by_video = sized_by_video
+        hint = "A catalog name, a path, or a Hugging Face name"
         self.field = w.Text(name, placeholder=hint, **labelled("Model", "464px"))
+        self.shape = w.Text(**labelled("Shape", "464px"))
         self._menu = w.Dropdown(
-            options=[("Catalog…", ""), *((n, n) for n in (*self._objects, *CATALOG))],
+            options=[("Catalog…", ""), *((n, n) for n in (*self._known, *CATALOG))],
             layout=w.Layout(width="120px"),
         )
         self._menu.observe(self._picked, "value")
+        self._uploads = Uploads()
         self.upload = w.FileUpload(
-            multiple=True, layout=w.Layout(width="106px"), tooltip="For IR, pick the .xml and .bin"
+            multiple=True, layout=w.Layout(width="106px"), tooltip="For IR, the .xml and the .bin"
         )
         self.upload.observe(self._uploaded, "value")
-        self._problem = w.HTML()
-        self.box = row(self.field, self._menu, self.upload, self._problem)
+        self.problem = w.HTML()
+        self.box = w.VBox([row(self.field, self._menu, self.upload), self.shape, self.problem])
+        self.field.observe(self._changed, "value")
+        self.shape.observe(self._check, "value")
+        self._changed()
+
+    @property
+    def source(self) -> str:
+        """What was chosen, as text that can be remembered."""
+        known = self._known.get(self.field.value)
+        return known if isinstance(known, str) else _path(self.field.value)
+
+    @source.setter
+    def source(self, source: str) -> None:
+        if is_upload(source):
+            self._known[name := f"{Path(source).name} (uploaded)"] = source
+            self.field.value = source = name
+            self._changed()  # It may be another file of the same name.
+        self.field.value = source
+
+    @property
+    def name(self) -> str:
+        shape = f", at {self.shape.value}" if self.shape.value else ""
+        return Path(_path(self.field.value)).name + shape
 
     @property
     def value(self) -> Model | str:
-        return self._objects.get(self.field.value, _path(self.field.value))
+        """The model. One that cannot be used is an error."""
+        chosen = self._known.get(self.field.value, self.source)
+        if self.shape.value:
+            return load_model(chosen, shape=self.shape.value.split(";"))
+        self._local()
+        return chosen
+
+    def _local(self) -> Model | None:
+        """The model, unless it would have to be downloaded or traced."""
+        chosen = self._known.get(self.field.value, self.source)
+        if not chosen:
+            raise ConfigError("No model is chosen. Type a path, or pick one from the catalog.")
+        if isinstance(chosen, str):
+            return None if is_remote(chosen) else load_model(chosen)
+        return chosen if isinstance(chosen, Model) else None
+
+    def _changed(self, _: Any = None) -> None:
+        offer = ""
+        with contextlib.suppress(PerfkitError):
+            if (model := self._local()) and not (self._sized_by_video and model.task):
+                offer = _shape_to_offer(model)
+        self.shape.value = offer
+        show(self.shape, offer)
+        self._check()
+
+    def _check(self, _: Any = None) -> None:
+        self.problem.value = problem_with(lambda: self.value)
 
     def _picked(self, change: Any) -> None:
         if change.new:
             self.field.value, self._menu.value = change.new, ""
 
     def _uploaded(self, change: Any) -> None:
-        if not change.new:
-            return
-        try:
-            self.field.value, self._problem.value = str(_keep(change.new)), ""
-        except (PerfkitError, OSError) as error:
-            self._problem.value = text(error, "perfkit-error")
-        self.upload.value = ()
+        if change.new:
+            try:
+                self.source = str(self._uploads.add(change.new))
+            except PerfkitError as error:
+                self.problem.value = text(error, "perfkit-error")
+            self.upload.value = ()
 
 
-def _keep(uploads: Any) -> Path:
-    names = [re.split(r"[/\\:]", upload["name"])[-1] for upload in uploads]
-    models = [name for name in names if Path(name).suffix.lower() in files.SUFFIXES]
-    if len(models) != 1:
-        raise ConfigError(
-            f"Uploaded {', '.join(names)}; expected one model ({', '.join(files.SUFFIXES)}), "
-            "with its weights if they are in a file of their own."
-        )
-    contents = {name: upload["content"] for name, upload in zip(names, uploads, strict=True)}
-
-    def write(folder: Path) -> None:
-        for name, content in contents.items():
-            (folder / name).write_bytes(content)
-
-    key = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in contents.items())
-    return artifacts.cached("uploads", key, write) / models[0]
+def _shape_to_offer(model: Model) -> str:
+    try:
+        model.fixed()
+    except ModelError:
+        ports = model._example().inputs
+        names = [f"{port.name}=" if len(ports) > 1 else "" for port in ports]
+        return "; ".join(n + p.shape_text.strip("[]") for n, p in zip(names, ports, strict=True))
+    return ""
 
 
 class VideoBox:
@@ -116,7 +175,29 @@ class VideoBox:
         typed = os.fspath(video) if video and own else ""
         hint = "The sample clip, or type the path of your own"
         self.field = w.Text(typed, placeholder=hint, **labelled("Video", "464px"))
+        self.problem = w.HTML()
+        self.field.observe(self._check, "value")
+        self._check()
+
+    @property
+    def source(self) -> str:
+        return _path(self.field.value) or str(SAMPLE_VIDEO)
 
     @property
     def value(self) -> str:
-        return _path(self.field.value) or str(SAMPLE_VIDEO)
+        """The video. A file that gives no frame is an error. A camera is not opened for this."""
+        if not urls.is_address(self.source) and urls.webcam_of(self.source) is None:
+            with contextlib.closing(Source(self.source)) as source:
+                next(source.frames())
+        return self.source
+
+    def _check(self, _: Any = None) -> None:
+        self.problem.value = problem_with(lambda: self.value)
+
+
+def problem_with(attempt: Callable[[], object]) -> str:
+    try:
+        attempt()
+    except PerfkitError as error:
+        return text(error, "perfkit-error")
+    return ""

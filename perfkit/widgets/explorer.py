@@ -2,8 +2,9 @@
 
 import dataclasses
 import html
+import json
 from base64 import b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import ipywidgets as w
 
 from perfkit import runtimes, storage
+from perfkit.config import Config
 from perfkit.errors import PerfkitError, short_message
 from perfkit.models import torch_module
 from perfkit.models.catalog import DETECTOR
@@ -18,19 +20,26 @@ from perfkit.models.load import ModelLike, load_model
 from perfkit.models.model import Model
 from perfkit.progress import Progress
 from perfkit.reporting import html_report
-from perfkit.reporting.redact import scrub
+from perfkit.results.answer import Answer
+from perfkit.results.formats import run_json
 from perfkit.results.run import Run
+from perfkit.results.run_tables import nothing_found
 from perfkit.results.runs import Runs
 from perfkit.runtimes.device import Devices
-from perfkit.tables import Table, number
+from perfkit.tables import Table, number, plural
 from perfkit.video.urls import name_of
 from perfkit.widgets import controls
-from perfkit.widgets.actions import Entry, Runner, diagnose, entry, measure, tune
+from perfkit.widgets.actions import Entry, Reply, Runner, diagnose, entry, measure, tune
 from perfkit.widgets.controls import text
-from perfkit.widgets.results_table import STYLE, ResultsTable
+from perfkit.widgets.memory import Memory
+from perfkit.widgets.results_table import ResultsTable
+from perfkit.widgets.results_tabs import ResultsTabs
 from perfkit.widgets.settings_form import SettingsForm
+from perfkit.widgets.still_copy import Bundle, StillCopy, of_tables
 
 MAX_LINKED_BYTES = 20 * 2**20
+_JOBS = {"Run": measure, "Tune": tune, "Why?": diagnose}
+_OF_CELLS: dict[Path, "Explorer"] = {}
 
 
 class Explorer:
@@ -46,20 +55,26 @@ class Explorer:
         >>> explorer.close()
     """
 
-    def __init__(self, form: SettingsForm, folder: Path) -> None:
-        self._form, self._folder, self._table = form, folder, ResultsTable()
+    def __init__(self, form: SettingsForm, folder: Path, starters: Sequence[Entry]) -> None:
+        self._memory, self._starters = Memory("explorer"), len(starters)
+        if self._memory.file:  # The cell has been run again.
+            if old := _OF_CELLS.get(self._memory.file):
+                old.close()
+            _OF_CELLS[self._memory.file] = self
+        self._form, self._folder = form, folder
+        self._table, self._tabs = ResultsTable(self._redraw), ResultsTabs(self._apply)
         self._runner = Runner(self._show)
-        self._answers: list[Any] = []
+        self._busy = False
         self._status = w.HTML("Choose the settings, and press Run.").add_class("perfkit-status")
         self._bar = w.FloatProgress(max=1, layout=w.Layout(width="160px", display="none"))
         self._preview = w.Image(format="jpeg", layout=w.Layout(display="none", max_width="480px"))
         self._saved = w.HTML()
         self._buttons: dict[str, w.Button] = {}
         actions = [
-            self._button("Run", "Measure these settings", partial(self._start, measure)),
+            self._button("Run", "Measure these settings", partial(self._start, "Run")),
             self._button("Stop", "End the work in progress", self._stop),
-            self._button("Tune", "Search for faster settings", partial(self._start, tune)),
-            self._button("Why?", "Look for what holds it back", partial(self._start, diagnose)),
+            self._button("Tune", "Search for faster settings", partial(self._start, "Tune")),
+            self._button("Why?", "Look for what holds it back", partial(self._start, "Why?")),
         ]
         exports = [
             self._button(name, f"Save every run as {file}", partial(self._export, file))
@@ -70,11 +85,16 @@ class Explorer:
             )
         ]
         self._buttons["Run"].button_style = "primary"
-        self._set_busy(False)
-        self._table.box.children += (controls.row(w.Label("Export"), *exports, self._saved),)
+        clear = self._button("Clear", "Forget the runs and answers made here", self._clear)
+        ending = controls.row(w.Label("Export"), *exports, clear, self._saved)
+        self._results = w.VBox([self._table.box, self._tabs.box, ending])
         parts = [form.box, controls.row(*actions, self._bar), self._status, self._preview]
-        style = w.HTML(STYLE, layout=w.Layout(display="none"))
-        self._box = w.VBox([style, *parts, self._table.box]).add_class("perfkit-explorer")
+        self._copy = StillCopy([*parts, self._results], self._still)
+        self._copy.widget.add_class("perfkit-explorer")
+        for each in starters:
+            self._table.add(each)
+        self._restore()
+        self._set_busy(False)
 
     @property
     def runs(self) -> Runs:
@@ -83,19 +103,17 @@ class Explorer:
     def close(self) -> None:
         """Stop the worker process, and take the widget off the page."""
         self._runner.close()
-        self._box.close()
+        self._copy.widget.close()
 
     def _button(self, name: str, tooltip: str, action: Callable[[], None]) -> w.Button:
-        def clicked(_: Any) -> None:
+        def clicked() -> None:
             try:
                 action()
             except Exception as error:  # From a callback, it would vanish into JupyterLab's log.
                 self._fail(error)
 
-        button = w.Button(description=name, tooltip=tooltip, layout=w.Layout(width="84px"))
-        button.on_click(clicked)
-        self._buttons[name] = button
-        return button
+        self._buttons[name] = controls.button(name, clicked, tooltip, "84px")
+        return self._buttons[name]
 
     def _fail(self, error: Exception) -> None:
         own = isinstance(error, PerfkitError)
@@ -103,20 +121,29 @@ class Explorer:
         self._status.value = text(words, "perfkit-error")
 
     def _set_busy(self, busy: bool) -> None:
-        self._table.pause(busy)
+        self._busy = busy
+        self._redraw()
         self._bar.value, self._bar.layout.display = 0, None if busy else "none"
         for name, button in self._buttons.items():
             button.disabled = busy != (name == "Stop")
 
-    def _start(self, job: Callable[..., Any]) -> None:
-        if self._buttons["Run"].disabled:  # A second click was already on its way.
+    def _redraw(self) -> None:
+        """Drawing a plot takes a core for a moment, so it waits while something is measured."""
+        if not self._busy:
+            self._table.redraw()
+            self._tabs.redraw(self._table)
+            controls.show(self._results, self._table.entries)
+            self._copy.refresh()
+
+    def _start(self, name: str) -> None:
+        if self._busy:  # A second click was already on its way.
             return
         order = self._form.order()
-        if order.mode == "save" and job is measure:
+        if order.mode == "save" and name != "Tune":
             order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
         self._set_busy(True)
         self._status.value, self._preview.layout.display = "Starting…", "none"
-        self._runner.start(job, order, self._finish)
+        self._runner.start(_JOBS[name], order, partial(self._finish, name))
 
     def _stop(self) -> None:
         if self._runner.busy:
@@ -130,35 +157,67 @@ class Explorer:
         if update.jpeg:
             self._preview.value, self._preview.layout.display = update.jpeg, None
 
-    def _finish(self, result: Any) -> None:
+    def _finish(self, name: str, result: Any) -> None:
         try:
             if result is None:
                 self._status.value = "Stopped."
             elif isinstance(result, Exception):
                 self._fail(result)
             else:
-                self._take(*(result if isinstance(result, tuple) else (None, result)))
+                self._take(name, result)
         except Exception as error:
             self._fail(error)
         finally:
             self._set_busy(False)
 
-    def _take(self, answer: Any, entry: Entry) -> None:
-        table, run = self._table, entry.run
-        table.add(entry)
-        words = [f"Run {len(table.entries)}: {number(run.fps)} FPS.", *run.notes]
-        if answer is not None:
-            self._answers.append(answer)
-            blocks = html_report.section(answer, self._folder)["blocks"]
-            table.panes["Answer"].value = "".join(map(str, blocks))
-            table.tabs.selected_index = list(table.panes).index("Answer")
-            words = [answer.verdict]
+    def _take(self, name: str, result: Entry | Reply) -> None:
+        if isinstance(result, Reply):
+            self._table.add(result.entry)
+            self._tabs.answers[name] = result.answer, result.config
+            self._tabs.select(name)
+            words = [result.answer.verdict]
+        else:
+            self._table.add(result)
+            words = [f"Run {len(self._table.entries)}: {number(result.run.fps)} FPS."]
+            words += filter(None, [nothing_found(result.run), *result.run.notes])
         self._status.value = text(" ".join(words))
+        self._remember()
+
+    def _apply(self, config: Config) -> None:
+        self._form.apply(config)
+        self._status.value = "The form now holds those settings. Press Run to measure them."
+
+    def _clear(self) -> None:
+        self._table.keep_first(self._starters)
+        self._tabs.answers.clear()
+        self._tabs.select("Trade-offs")
+        self._status.value = "Cleared."
+        self._remember()
+        self._redraw()
+
+    def _remember(self) -> None:
+        own = self._table.entries[self._starters :]
+        saved = json.loads(run_json.dumps(Runs(each.run for each in own)))
+        answers = {
+            name: {"answer": answer.to_dict(), "config": config and config.to_dict()}
+            for name, (answer, config) in self._tabs.answers.items()
+        }
+        self._memory.save(saved | {"code": [each.code for each in own], "answers": answers})
+
+    def _restore(self) -> None:
+        saved = self._memory.load()
+        for run, code in zip(saved.get("runs", ()), saved.get("code", ()), strict=True):
+            self._table.add(Entry(run_json.run_from(run), code))
+        for name, each in saved.get("answers", {}).items():
+            config = each["config"] and Config(**each["config"])
+            self._tabs.answers[name] = Answer.from_dict(each["answer"]), config
+        if count := len(saved.get("runs", ())):
+            self._status.value = f"Brought back {plural(count, 'earlier run')}. Clear forgets them."
 
     def _export(self, name: str) -> None:
         path, runs = storage.unused(self._folder / name), self.runs
         if path.suffix == ".html":
-            html_report.report([runs, *self._answers], path)
+            html_report.report([runs, *(answer for answer, _ in self._tabs.answers.values())], path)
         else:
             (runs.to_csv if path.suffix == ".csv" else runs.save)(path)
         self._saved.value = text(f"Wrote {storage.link(path, Path.cwd(), quoted=True)}")
@@ -167,24 +226,15 @@ class Explorer:
             link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'
             self._saved.value += f" ({link})"
 
-    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
-        """The widget, and what stands in for it where there is no kernel."""
-        order, table = self._form.order(), self._table
-        rows = [
-            ("Model", Path(self._form.model.field.value).name),
-            ("Video", name_of(order.video)),
-        ]
-        rows += [(name.title(), str(value)) for name, value in order.config.changed().items()]
-        tables = [Table("The explorer (controls and buttons, once this cell runs)", rows)]
-        if table.entries:
-            tables.append(table.still())
-        still = "".join(table.to_html() for table in tables)
-        still += table.picture() if table.entries else ""
-        plain = "\n".join(table.to_text() for table in tables)
-        return self._box._repr_mimebundle_(**keywords) | {
-            "text/html": scrub(still),
-            "text/plain": plain,
-        }
+    def _still(self) -> list[Bundle]:
+        rows = [("Model", self._form.model.name), ("Video", name_of(self._form.video.source))]
+        tables = [Table("The explorer (run this cell to use it)", rows), self._table.still()]
+        for answer, _ in self._tabs.answers.values():
+            tables += [table for table in answer._tables() if not table.folded]
+        return [of_tables(tables), self._tabs.plot]
+
+    def _ipython_display_(self) -> None:
+        self._copy.display()
 
 
 def explore(
@@ -197,7 +247,8 @@ def explore(
 ) -> Explorer:
     """Show a form for trying settings by hand.
 
-    Measuring happens in a worker process, so the kernel stays free.
+    Measuring happens in a worker process, so the kernel stays free. The runs are kept for that
+    cell, and come back when it is run again.
 
     Args:
         model: The model to start with.
@@ -217,11 +268,11 @@ def explore(
     own_file = not isinstance(model, Model) or not torch_module.holds_one(model.path)
     names = [name for name in runtimes.installed() if name != "torch" or not own_file]
     devices = Devices(tuple(each for name in names for each in runtimes.devices(name)), ())
-    explorer = Explorer(SettingsForm(model, video, device, devices), storage.absolute(folder))
+    starters = []
     if earlier := [run for run in Runs([runs] if isinstance(runs, Run) else runs) if run.fps]:
         loaded, unknown = load_model(model), "# This run was made elsewhere. Run it here again."
         for run in earlier:
             own = run.model_hash == loaded.hash
-            explorer._table.add(entry(loaded, run, None) if own else Entry(run, unknown))
-        explorer._table.redraw()
-    return explorer
+            starters.append(entry(loaded, run, None) if own else Entry(run, unknown))
+    form = SettingsForm(model, video, device, devices)
+    return Explorer(form, storage.absolute(folder), starters)

@@ -17,6 +17,7 @@ _MODES = [
     ("video, end to end", "video"),
     ("video, and save it", "save"),
 ]
+DEFAULT = ""  # A menu whose value is `None` goes blank.
 _ANYWHERE = {"requests": (1, 2, 3, 4, 6, 8, 12, 16, 32), "batch": (2, 4, 8, 16, 32)}
 
 
@@ -32,25 +33,27 @@ class SettingsForm:
             "cache": (True, False),
         }
         self._choices["openvino", "AUTO"] = several
-        names = [name for runtime, name in self._choices if runtime == "openvino"]
-        device = controls.starting_device(device, names)
+        own = Devices(tuple(each for each in devices if each.runtime == "openvino"), ())
+        device = controls.starting_device(device, own)
         self._choices.setdefault(("openvino", device), several)
         labels = [(n if r == "openvino" else f"{n} ({r})", (r, n)) for r, n in self._choices]
 
-        self.model, self.video = controls.ModelBox(model), controls.VideoBox(video)
+        self.model = controls.ModelBox(model, sized_by_video=True)
+        self.video = controls.VideoBox(video)
         self.mode = w.Dropdown(options=_MODES, value="video", **controls.labelled("Measure"))
         self.device = w.Dropdown(
             options=labels, value=("openvino", device), **controls.labelled("Device")
         )
         self.settings = {
             name: w.Dropdown(**controls.labelled(name.title()))
-            for name in ("hint", "precision", "streams", "requests", "batch")
+            for name in ("hint", "precision", "streams", "threads", "requests", "batch")
         }
         self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
         seconds = controls.default_seconds()
         self.seconds = w.BoundedFloatText(
             seconds, min=0.01, max=3600, **controls.labelled("Seconds")
         )
+        self.seconds.tooltip = "For the model alone. Tune and Why? take several times this."
         self.frames = w.BoundedIntText(
             max(2, round(12 * seconds)), min=1, max=10**9, **controls.labelled("Frames")
         )
@@ -62,6 +65,7 @@ class SettingsForm:
             [
                 self.model.box,
                 controls.row(self.video.field, self.mode),
+                self.video.problem,
                 controls.row(
                     self.device, *self.settings.values(), self.seconds, self.frames, self.cache
                 ),
@@ -75,7 +79,7 @@ class SettingsForm:
             values = [v for v in choices.get(name, ()) if v != "int8" or installed("nncf")]
             options = [(str(v).upper() if name == "hint" else str(v), v) for v in values]
             if name != "hint":
-                options.insert(0, ("1" if name == "batch" else "the device's choice", None))
+                options.insert(0, ("1" if name == "batch" else "the device's choice", DEFAULT))
             kept = menu.value
             menu.options = options
             menu.index = next((i for i, (_, value) in enumerate(options) if value == kept), 0)
@@ -83,13 +87,26 @@ class SettingsForm:
         could = not self.cache.disabled
         self.cache.disabled = True not in choices.get("cache", ())
         self.cache.value = not self.cache.disabled and (self.cache.value or not could)
-        alone = self.mode.value == "model"
-        self.seconds.layout.display = None if alone else "none"
-        self.frames.layout.display = "none" if alone else None
+        controls.show(self.frames, self.mode.value != "model")
+
+    def apply(self, config: Config) -> None:
+        """Set the controls to a config, adding any value that a menu lacks."""
+        for key in self._choices:
+            if key == (config.runtime, config.device):
+                self.device.value = key
+        for name, menu in self.settings.items():
+            value = getattr(config, name) or DEFAULT
+            if name == "batch" and value == 1:
+                value = DEFAULT
+            if value and value not in dict(menu.options).values():
+                menu.options, menu.disabled = [*menu.options, (str(value), value)], False
+            if value or name != "hint":
+                menu.value = value
+        self.cache.value = bool(config.cache) and not self.cache.disabled
 
     def order(self) -> Order:
         runtime, device = self.device.value
-        settings = {name: menu.value for name, menu in self.settings.items()}
+        settings = {name: menu.value or None for name, menu in self.settings.items()}
         config = Config(runtime, device, cache=self.cache.value, **settings)
         lengths = self.seconds.value, self.frames.value
         return Order(self.model.value, self.video.value, self.mode.value, config, *lengths)

@@ -3,7 +3,7 @@ import pytest
 from matplotlib import pyplot
 
 import perfkit as pk
-from perfkit.plots.style import png
+from perfkit.plots.figure import PlotFigure
 from tests.makers import run_of
 
 
@@ -42,7 +42,7 @@ def test_every_kind_draws_with_a_title_and_units_and_leaves_the_style_alone(spot
 @pytest.mark.parametrize("kind", ["fps", "tradeoff", "distribution"])
 def test_names_are_not_typeset(kind):
     runs = pk.Runs([run_of([10] * 9, name=r"$\nonsense{$"), run_of([20] * 9, name="_b")])
-    assert png(lambda ax: runs.plot(kind, ax)).startswith(b"\x89PNG")
+    assert PlotFigure.of(lambda ax: runs.plot(kind, ax)).to_png().startswith(b"\x89PNG")
 
 
 def test_what_cannot_be_drawn_is_explained():
@@ -53,3 +53,12 @@ def test_what_cannot_be_drawn_is_explained():
     ):
         with pytest.raises(pk.PerfkitError, match=message):
             draw()
+
+
+@pytest.mark.parametrize("kind", ["fps", "tradeoff", "distribution"])
+def test_thirty_runs_with_long_names_leave_room_for_the_plot(kind):
+    runs = pk.Runs(run_of([5 + n] * 20, name=f"{'long_' * 20}{n}") for n in range(30))
+    figure = PlotFigure.of(lambda ax: runs.plot(kind, ax))
+    figure.to_png()
+    room = figure.axes[0].get_position()
+    assert room.width > 0.55 and room.height > 0.4

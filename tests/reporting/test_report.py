@@ -1,13 +1,20 @@
 import base64
 import dataclasses
 import getpass
+import html
+import json
+import re
 import shlex
 
+import cv2
 import nbformat
+import numpy as np
 import pytest
+from nbconvert.filters.strings import clean_html as nbconvert_clean_html
 from nbformat import v4
 
 import perfkit as pk
+from perfkit.reporting.jupyter_server import clean_html
 from perfkit.reporting.redact import scrub
 from perfkit.results import run_tables
 from tests.makers import cli, run_of
@@ -89,3 +96,44 @@ def test_bad_requests(tmp_path, monkeypatch, item, name, message):
     with pytest.raises(pk.PerfkitError, match=message):
         pk.report(item, name)
     assert [file.name for file in tmp_path.iterdir()] == ["bad.ipynb"]
+
+
+def test_a_report_opens_with_its_verdicts_and_video_and_explains_each_point(
+    browser, spotter, clip, tmp_path
+):
+    video = pk.run_video(clip, spotter, out=tmp_path / "o.mp4")
+    others = [run_of([5 + n] * 20, name=f"{'long' * 20}{n}", streams=n + 1) for n in range(29)]
+    page = browser.new_page(viewport={"width": 1366, "height": 768})
+    page.goto(pk.report([*others, video], tmp_path / "r.html").as_uri())
+    assert page.locator(".verdicts").bounding_box()["y"] < 200
+    assert page.locator("video").bounding_box()["y"] < 400
+    assert page.locator("details[open]").count() == 0 and page.get_by_text("Run 30: ").count() == 1
+    bar = page.locator(".perfkit-spot").nth(2)
+    assert "FPS" not in bar.inner_text()
+    bar.hover()
+    assert bar.inner_text().startswith("Run 3") and "FPS: 143" in bar.inner_text()
+    plot = page.locator(".perfkit-plot img").first
+    brightness = {}
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        brightness[scheme] = cv2.imdecode(np.frombuffer(plot.screenshot(), "u1"), 0).mean()
+    assert brightness["light"] > 180 > 80 > brightness["dark"]
+
+
+def test_a_saved_tune_and_capacity_keep_their_answers(spotter, clip, tmp_path):
+    tuned = pk.tune(spotter, clip, budget=0.5, precision="f32", batch=1, progress=False)
+    tuned.save(tmp_path / "tune.json")
+    words = ["--max-cameras", 1, "--seconds", 0.3, "--save", tmp_path / "cameras.json", "--json"]
+    cameras = json.loads(cli("capacity", spotter, clip, *words).stdout)["verdict"]
+    spotter.unlink()
+    page = pk.report([tmp_path / "tune.json", tmp_path / "cameras.json"], tmp_path / "r.html")
+    opening = html.unescape(page.read_text("utf-8").partition("<section")[0])
+    assert tuned.verdict in opening and cameras in opening
+    assert pk.load_run(tmp_path / "tune.json") == tuned.runs
+
+
+def test_a_results_tables_pass_any_jupyterlabs_export(spotter):
+    for result in (pk.benchmark(spotter, max_frames=3), pk.devices()):
+        assert "&lt;" not in nbconvert_clean_html(result._repr_html_())
+    kept = clean_html(f'<h1>a</h1><p>b</p>{HOSTILE}<a href="data:text/html,x" onclick="x">c</a>')
+    assert "<h1>a</h1><p>b</p>" in kept and not re.search("script|onclick|data:", kept)

@@ -4,7 +4,10 @@ import csv
 import dataclasses
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
+import openvino as ov
 import psutil
 import pytest
 
@@ -35,10 +38,10 @@ def test_only_what_the_device_supports_is_offered():
     )
     form = SettingsForm("resnet-18", None, "CPU", Devices((cpu, bare), ()))
     offered = lambda name: [value for _, value in form.settings[name].options]  # noqa: E731
-    assert offered("precision") == [None, *cpu.precisions]
+    assert offered("precision") == ["", *cpu.precisions]
     form.settings["streams"].value = 1
     form.device.value = ("openvino", "NPU")
-    assert (offered("precision"), offered("streams")) == ([None, "f16"], [None])
+    assert (offered("precision"), offered("streams")) == (["", "f16"], [""])
     assert form.order().config == pk.Config(device="NPU", hint="latency", cache=False)
     form.device.value = ("openvino", "AUTO")
     assert "cumulative_throughput" in offered("hint") and form.order().config.cache
@@ -49,13 +52,17 @@ def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     press(explorer, "Run")
     explorer._form.settings["batch"].value = 2
     assert "Run 2" in press(explorer, "Run")
-    panes = explorer._table.panes
+    panes = explorer._tabs.panes
     assert "<img" in panes["Trade-offs"].value and ">batch<" in panes["Selected"].value
     code = explorer._table.entries[1].code
     assert "import perfkit" not in code and "reshape({0: [2, 3, 64, 64]})" in code
     assert b"FPS" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
-    still = explorer._repr_mimebundle_()["text/html"]
-    assert "<table" in still and "<img" in still
+    tables, plot = explorer._still()
+    assert "Batch" in tables["text/html"] and "ticked-2" in plot["image/svg+xml"]
+    explorer._table.ticks[0].value = False
+    assert "ticked-1" not in explorer._still()[1]["image/svg+xml"]
+    explorer._table.ticks[0].value = True
+    assert "Run 1, without perfkit" in panes["Code"].value
 
 
 def test_stop_at_once_and_an_error_leave_it_working(explorer, clip):
@@ -72,6 +79,10 @@ def test_tune_and_why_answer_and_join_the_report(explorer, tmp_path):
     explorer._form.mode.value = "model"
     assert "default" in press(explorer, "Tune") or "plain hint" in explorer._status.value
     assert "found" in press(explorer, "Why?").lower()
+    assert set(explorer._tabs.answers) == {"Tune", "Why?"}
+    best = explorer._tabs.answers["Tune"][1]
+    explorer._tabs.apply["Tune"].click()
+    assert explorer._form.order().config == best and best.device == "CPU"
     press(explorer, "Report")
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "Tuning spotter" in page and "cold-compile" in page and len(explorer.runs) == 2
@@ -85,7 +96,7 @@ def test_names_stay_text_and_exports_replace_nothing(spotter, tmp_path):
     with (tmp_path / "runs-2.csv").open(encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=SUM(A1)", "<script>$x$"]
     assert "&lt;script&gt;" in explorer._table._rows[1].children[1].value
-    assert "<script>" not in explorer._repr_mimebundle_()["text/html"]
+    assert "<script>" not in explorer._still()[0]["text/html"]
 
 
 def test_the_chooser_follows_its_controls(spotter, monkeypatch):
@@ -111,5 +122,66 @@ def test_a_new_explorer_ends_the_idle_worker_of_an_old_one(explorer, spotter):
 
 def test_a_cameras_password_is_not_in_what_a_notebook_saves(spotter):
     for make in (pk.choose, pk.explore):
-        saved = make(spotter, "rtsp://admin:hunter2@cam")._repr_mimebundle_()
+        saved = make(spotter, "rtsp://admin:hunter2@cam")._still()[0]
         assert "rtsp://cam" in saved["text/plain"] and "hunter2" not in str(saved)
+
+
+@pytest.mark.parametrize(("mode", "saves"), [("video", False), ("save", True)])
+def test_tune_measures_what_the_form_says(explorer, mode, saves):
+    explorer._form.mode.value, explorer._form.seconds.value = mode, 0.02
+    explorer._form.settings["hint"].value = "latency"
+    press(explorer, "Tune")
+    assert ("encode" in explorer.runs[0].stages) == saves and explorer.runs[0].video
+
+
+def test_a_config_that_the_menus_lack_is_still_applied_and_none_goes_blank():
+    form = SettingsForm("resnet-18", None, "CPU", pk.devices())
+    config = pk.Config(device="CPU", hint="latency", requests=5, threads=1, cache=False)
+    form.apply(config)
+    assert form.order().config == config
+    form.apply(pk.Config(device="CPU", hint="latency"))
+    assert form.settings["requests"].label == "the device's choice"
+
+
+def test_the_columns_that_differ_are_shown(spotter, clip, tmp_path):
+    plain = pk.run_video(clip, spotter, model_only=False)
+    other = pk.run_video(clip, spotter, model_only=False, cache=False, out=tmp_path / "o.mp4")
+    explorer = pk.explore(spotter, runs=[plain, other])
+    assert explorer._table.still().header[1:4] == ("Saved", "Cache", "FPS")
+    differs = explorer._tabs.panes["Selected"].value
+    assert "saves the video" in differs and "compile cache" in differs
+
+
+def test_a_run_that_finds_nothing_says_how_much_it_saw(explorer, tmp_path):
+    dark = makers.write_video(tmp_path / "dark.mp4", [makers.square((0, 0, 0, 0))] * 20)
+    explorer._form.video.field.value, explorer._form.frames.value = str(dark), 5
+    assert "Nothing was found in the first 5 of about 20 frames" in press(explorer, "Run")
+
+
+def test_a_choice_is_checked_when_it_is_made(spotter, clip, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(clip.parent))
+    monkeypatch.setenv("USERPROFILE", str(clip.parent))
+    my = pk.choose(spotter)
+    assert my._video.field.layout.display == "none"
+    my._video.field.value = "~/clip.mp4"
+    assert Path(my.video) == clip and my._video.field.layout.display is None
+    for box, name in ((my._video, "video"), (my._model, "model")):
+        box.field.value = "mistyped.mp4"
+        assert "mistyped" in box.problem.value
+        with pytest.raises(pk.PerfkitError, match="mistyped"):
+            getattr(my, name)
+    ov.save_model(makers.channel_means((1, 3, -1, -1)), tmp_path / "open.xml")
+    my._model.field.value = str(tmp_path / "open.xml")
+    assert my._model.shape.value == "1,3,224,224" and not my._model.problem.value
+    my._model.shape.value = "1,3,96,128"
+    assert my.model.inputs[0].shape == (1, 3, 96, 128)
+
+
+@pytest.mark.parametrize("suffixes", [(".xml", ".bin"), (".bin", ".xml")])
+def test_an_ir_can_be_uploaded_a_file_at_a_time(spotter, suffixes):
+    box = pk.choose()._model
+    for step, file in enumerate(map(spotter.with_suffix, suffixes)):
+        box._uploaded(SimpleNamespace(new=[{"name": file.name, "content": file.read_bytes()}]))
+        assert ("Now upload" in box.problem.value) == (step == 0)
+    assert box.field.value == "spotter.xml (uploaded)"
+    assert pk.load_model(box.value).hash == pk.load_model(spotter).hash

@@ -1,7 +1,9 @@
 """JupyterLab, the explorer and an exported page, in real Chromium."""
 
 import re
+from pathlib import Path
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -42,6 +44,8 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
     press("Run")
     expect(rows).to_have_count(1)
     expect(rows).to_contain_text("latency")
+    box.get_by_label("Streams").select_option("1")
+    box.get_by_label("Streams").select_option("the device's choice")
 
     box.get_by_label("Frames").fill("200000")
     press("Run")
@@ -65,11 +69,12 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
     with page.expect_file_chooser() as chooser:
         box.get_by_role("button", name="Upload").click()
     chooser.value.set_files([spotter, weights])
-    expect(box.get_by_label("Model", exact=True)).to_have_value(re.compile("uploads"))
+    expect(box.get_by_label("Model", exact=True)).to_have_value("spotter.xml (uploaded)")
     box.get_by_label("Hint").select_option("THROUGHPUT")
     box.get_by_label("Frames").fill("30")
     press("Run")
     expect(rows).to_have_count(2)
+    expect(box.get_by_label("Streams")).to_have_value("the device's choice")
     press("Hint")
     press("Hint ▲")
     expect(rows.first).to_contain_text("throughput")
@@ -88,3 +93,100 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
         "v => new Promise(done => v.ontimeupdate = () => v.currentTime > 0.2 && done(v.videoWidth))"
     )
     assert video.evaluate(moved) == 128
+
+
+def outputs_of(path, cell):
+    return str(nbformat.read(path, as_version=4).cells[cell].outputs)
+
+
+def test_choices_survive_and_stop_stops_the_queued_cells(browser, lab, spotter, clip, tmp_path):
+    folder, first = (
+        tmp_path / "course",
+        "import perfkit as pk\nmy = pk.choose(video=pk.SAMPLE_VIDEO)",
+    )
+    use = "import os\nprint(os.getpid(), *map(os.path.basename, (my.model, my.video)), sep='|')"
+    page = lab_driver.run_cells(browser, lab, folder, f"{first}\nmy", use)
+    page.get_by_label("Model", exact=True).fill(str(spotter))
+    page.get_by_label("Video").fill(str(clip))
+    expect(page.get_by_text("Your own model, video")).to_be_visible()
+    lab_driver.menu(page, "Run", "Run All Cells")
+    used = page.get_by_text(re.compile(r"\d+\|spotter.xml\|clip.mp4"))
+    before = used.inner_text()
+    lab_driver.menu(page, "Run", "Restart Kernel and Run All Cells…")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    expect(used).not_to_have_text(before)
+    expect(used).to_be_visible()
+    lab_driver.save(page)
+    assert "spotter.xml" in outputs_of(folder / "try.ipynb", 0)
+    page.get_by_role("button", name="Reset").click()
+    expect(page.get_by_label("Model", exact=True)).to_have_value("resnet-18")
+    lab_driver.save(page)
+    assert "resnet-18" not in outputs_of(folder / "try.ipynb", 0)  # No cell has used that yet.
+
+    earlier = f"pk.run_video({str(clip)!r}, my.model, out='o.mp4', overwrite=True);"
+    long = (
+        "import itertools, numpy\n"
+        "frames = itertools.repeat(numpy.zeros((96, 128, 3), 'u1'))\n"
+        "run = pk.run_video(frames, my.model, out='o.mp4', overwrite=True, progress=True)\n"
+        "print('kept', run.status)\npk.preview('o.mp4')"
+    )
+    wrong = "pk.Task(scale=1 / 255)\npk.benchmark('missing.onnx')"
+    cells = (f"{first}\nmy", earlier, long, "print('went', 'on')", wrong)
+    page = lab_driver.run_cells(browser, lab, folder, *cells, name="next.ipynb")
+    page.get_by_role("button", name="Use your last: spotter.xml, clip.mp4").click()
+    expect(page.get_by_text("Your own model, video")).to_be_visible()
+    lab_driver.menu(page, "Run", "Run All Cells")
+    page.get_by_text(re.compile(r"Running .* FPS")).wait_for(state="attached")
+    lab_driver.menu(page, "Kernel", "Interrupt Kernel")
+    page.get_by_text("no later cell was run").wait_for(state="attached")
+    lab_driver.run_cell(page, 4)
+    page.get_by_text("ModelError: There is no file").wait_for(state="attached")
+    lab_driver.save(page)
+    stopped, queued, failed = (outputs_of(folder / "next.ipynb", cell) for cell in (2, 3, 4))
+    assert "kept interrupted" in stopped and "preview of o-partial.mp4" in stopped
+    assert "Running" not in stopped and queued == "[]"
+    assert "Warning: " in failed and ".py" not in failed and "Traceback" not in failed
+
+
+def test_the_explorer_is_kept_in_the_notebook_and_its_export(browser, lab, spotter, clip, tmp_path):
+    cell = f"import perfkit as pk\npk.explore({str(spotter)!r}, {str(clip)!r})"
+    page = lab_driver.run_cells(browser, lab, tmp_path / "course", cell)
+    box, copy = page.locator(".perfkit-explorer"), page.locator(".perfkit-copy")
+
+    def run(hint, count):
+        box.get_by_label("Hint").select_option(hint)
+        box.get_by_role("button", name="Run", exact=True).first.click()
+        expect(box.locator(".perfkit-run")).to_have_count(count)
+
+    run("LATENCY", 1)
+    expect(copy).to_contain_text("latency")
+    expect(copy).to_be_hidden()
+    lab_driver.save(page)
+    lab_driver.open_notebook(page, lab, "try.ipynb")
+    run("THROUGHPUT", 2)
+    box.locator(".perfkit-spot").first.hover()
+    expect(box.locator(".perfkit-spot > span").first).to_be_visible()
+    expect(box.locator(".perfkit-spot > span").first).to_contain_text("Hint: latency")
+    box.get_by_role("button", name="Selected").click()
+    expect(box.get_by_text("What differs")).to_be_visible()
+    lab_driver.save(page)
+
+    lab_driver.menu(page, "Kernel", "Shut Down Kernel")
+    expect(copy).to_be_visible()
+    lab_driver.open_notebook(page, lab, "try.ipynb")
+    expect(copy).to_be_visible()
+    expect(copy).to_contain_text("throughput")
+    expect(page.locator(".jp-RenderedSVG img")).to_be_visible()
+    expect(page.get_by_text(re.compile("Error displaying widget|Loading widget"))).to_be_hidden()
+
+    lab_driver.menu(page, "File", "Save and Export Notebook As", "HTML")
+    with page.context.expect_event("page") as opened, page.expect_download() as download:
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+    exported = Path(download.value.path()).read_text("utf-8")
+    assert opened and "<table" in exported and "throughput" in exported and "&lt;" not in exported
+    assert "data:image/svg+xml" in exported
+
+    lab_driver.run_cell(page, 0)
+    expect(box.locator(".perfkit-run")).to_have_count(2)
+    box.get_by_role("button", name="Clear").click()
+    expect(box.locator(".perfkit-run")).to_have_count(0)

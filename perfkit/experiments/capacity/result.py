@@ -1,16 +1,18 @@
 """What `capacity` returns."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from perfkit.errors import ConfigError
-from perfkit.results import metrics
+from perfkit.results import answer, metrics
 from perfkit.results.contention import BUSY, handicap
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_table
 from perfkit.results.runs import Runs
+from perfkit.storage import PathLike
 from perfkit.tables import Block, Plot, Table, Tabular, number, plural
 
 if TYPE_CHECKING:
@@ -164,6 +166,18 @@ class Capacity(Tabular):
         """
         return _plot(self, ax)
 
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write the runs for `load_run`, and the answer for `report`.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
+        return answer.save(self, self.runs, path, overwrite)
+
 
 def _share(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
@@ -193,6 +207,12 @@ def _plot(result: Capacity, ax: "Axes | None") -> "Axes":
             panel.scatter(counts[~passed], values[~passed], 50, style.RED, marker="X", **points),
             panel.axhline(limit, color=style.INK, linewidth=1, linestyle="--"),
         ]
+        for trial, y in zip(trials, values, strict=True):
+            text = (
+                f"{plural(trial.cameras, 'camera')}: {'passed' if trial.passed else 'failed'}\n"
+                f"Age p99: {number(trial.age_ms, 'ms')}\nDropped: {_share(trial.drop_rate)}"
+            )
+            style.hover(panel, text, (trial.cameras, trial.cameras), (y, y))
         panel.set_ylim(0, 1.15 * max(values.max(), limit) or 1)
     below.set_xlim(0, counts.max() * 1.04 + 0.1)
     below.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -16,6 +16,7 @@ from perfkit.child_process import status_of
 from perfkit.config import Config, check_count, check_number, check_seconds
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.capacity.result import Capacity, Trial
+from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.pipeline.reader_group import MAX_SOURCES
@@ -31,6 +32,7 @@ from perfkit.worker import Worker
 TIMEOUT_S = 600
 
 
+@stoppable
 @lists_settings
 def capacity(
     model: ModelLike = DETECTOR,

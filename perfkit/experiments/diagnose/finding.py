@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
+from perfkit.config import Config
 from perfkit.errors import ConfigError
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
@@ -50,6 +51,7 @@ class Finding(Tabular):
     interval: stats.Interval | None = None
     cost_of: str = "the running time"
     intermittent: bool = False  # It came and went, so it is not what holds the subject back.
+    config: Config | None = None  # The settings of the remedy, if it is a change of settings.
     picture: Chart | Run | None = field(default=None, compare=False)
 
     @property
@@ -78,7 +80,8 @@ class Finding(Tabular):
         return f"{self.verdict.title()}: {self.remedy}{gain}."
 
     def summary(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "picture"}
+        facts = {name: value for name, value in vars(self).items() if name != "picture"}
+        return facts | {"config": self.config and self.config.to_dict()}
 
     def _tables(self) -> list[Table]:
         cost = "not known" if self.cost is None else f"{self.cost:.0%} of {self.cost_of}"

@@ -1,5 +1,6 @@
 """What `diagnose` returns."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -90,7 +91,8 @@ class Diagnosis(Tabular):
     def _blocks(self) -> list[Block]:
         title, *rest = self._tables()
         found = [block for finding in self.findings for block in finding._blocks()]
-        return [title, *found, *rest[len(self.findings) :], *machine_tables(self.run)]
+        others = [dataclasses.replace(table, folded=True) for table in rest[len(self.findings) :]]
+        return [title, *found, *others, *machine_tables(self.run)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the evidence for the costliest finding, or for the first check that has any.

@@ -20,6 +20,7 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.experiments.session_pool import SessionPool
+from perfkit.ipython import stoppable
 from perfkit.models import inputs
 from perfkit.models.load import is_function, load_with_config
 from perfkit.models.model import Model
@@ -28,13 +29,14 @@ from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace import Trace
-from perfkit.settings import Settings, lists_settings
+from perfkit.settings import DiagnoseSettings, lists_settings
 from perfkit.storage import PathLike
 
 SECONDS = 8
 SHAPES = 8
 
 
+@stoppable
 @lists_settings
 def diagnose(
     subject: Any,
@@ -46,7 +48,7 @@ def diagnose(
     timeout: float = 600,
     config: Config | None = None,
     progress: bool | Listener = False,
-    **settings: Unpack[Settings],
+    **settings: Unpack[DiagnoseSettings],
 ) -> Diagnosis:
     """Find out why something is slow, and test the remedies that perfkit can apply.
 
@@ -74,6 +76,7 @@ def diagnose(
     wanted = list(dict.fromkeys(map(check_cause, listed)))
     length = check_seconds("seconds", seconds) or SECONDS
     check_seconds("timeout", timeout)
+    annotate = settings.pop("annotate", True)
     for_models = {"video": video, "shapes": shapes, "config": config, **settings}
     if (record := _record(subject)) is not None:
         if given := [name for name, value in for_models.items() if value is not None]:
@@ -94,7 +97,7 @@ def diagnose(
         workload = Workload.of(varied[0] if varied else model, asked, video, on_progress)
         if video:
             workload.model.require_task()
-        with SessionPool(timeout) as pool:
+        with SessionPool(timeout, annotate) as pool:
             return _run_checks(ModelSubject(workload, varied, length, pool), wanted, on_progress)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfkit import stats
@@ -11,10 +12,11 @@ from perfkit.config import Config
 from perfkit.errors import PerfkitError
 from perfkit.experiments.tune.space import SEARCHED
 from perfkit.models.model import Model
-from perfkit.results import metrics
+from perfkit.results import answer, metrics
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_tables
 from perfkit.results.runs import Runs
+from perfkit.storage import PathLike
 from perfkit.tables import Block, Code, Fold, Plot, Table, Tabular, cell
 from perfkit.tasks.predictions import Agreement
 
@@ -98,20 +100,23 @@ class Tuning(Tabular):
 
     def _tables(self) -> list[Table]:
         spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
-        answer: list[tuple[str, Any]] = [("Answer", self.verdict)]
+        facts: list[tuple[str, Any]] = [("Answer", self.verdict)]
         if self.winner:
-            answer += [("Best", self.best), ("Model", self.model.path.name)]
-            answer.append(("Agreement with f32", self.agreement or "it is f32"))
-        answer.append(("Time", spent))
+            facts += [("Best", self.best), ("Model", self.model.path.name)]
+            facts.append(("Agreement with f32", self.agreement or "it is f32"))
+        facts.append(("Time", spent))
         rows = [
-            (label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
-            for run, tail, outcome in zip(self.runs, self.tails_ms, self.outcomes, strict=True)
+            (n + 1, label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
+            for n, (run, tail, outcome) in enumerate(
+                zip(self.runs, self.tails_ms, self.outcomes, strict=True)
+            )
         ]
-        header = ("Candidate", *metrics.headings(metrics.SPEED), "Tail ms", "Agreement", "Outcome")
+        speed = metrics.headings(metrics.SPEED)
+        header = ("#", "Candidate", *speed, "Tail ms", "Agreement", "Outcome")
         tail = "The tail is the p99 latency, or the slowest call where there were under 100."
         drift = "Rows were measured at different times. Only the outcomes compare like with like."
         tables = [
-            Table(f"Tuning {self.model.name} for {self.goal}", answer, notes=self.notes),
+            Table(f"Tuning {self.model.name} for {self.goal}", facts, notes=self.notes),
             Table("Measured", rows, header, [drift, tail]),
         ]
         left = [(label_of(config), reason) for config, reason in self.untried]
@@ -124,7 +129,8 @@ class Tuning(Tabular):
     def _blocks(self) -> list[Block]:
         code = [Fold("Plain code", [Code(self.code())])] if self.winner else []
         machine = machine_tables(self.winner or self.runs[0])
-        return [*self._tables(), Plot(self.plot), *code, *machine]
+        first, *rest = self._tables()
+        return [first, Plot(self.plot), Fold("The candidates", rest), *code, *machine]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each candidate that was measured."""
@@ -149,6 +155,18 @@ class Tuning(Tabular):
             title = f"Number {place} was chosen. Points differ by the machine's drift too"
             ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
         return ax
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write the runs for `load_run`, and the answer for `report`.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
+        return answer.save(self, self.runs, path, overwrite)
 
 
 def label_of(config: Config) -> str:

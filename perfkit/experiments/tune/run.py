@@ -13,11 +13,12 @@ from perfkit.experiments.tune.result import Tuning
 from perfkit.experiments.tune.search import Search
 from perfkit.experiments.tune.space import SEARCHED, Space
 from perfkit.experiments.tune.verdict import result_of
+from perfkit.ipython import stoppable
 from perfkit.machine import cpu
 from perfkit.models import inputs
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.progress import Listener, progress_listener
-from perfkit.settings import GridSettings, lists_settings
+from perfkit.settings import TuneSettings, lists_settings
 from perfkit.storage import PathLike
 from perfkit.tasks.base import Task
 from perfkit.video.source import SAMPLE_VIDEO
@@ -26,6 +27,7 @@ GOALS = ("latency", "throughput", "end-to-end")
 ROUNDS_IN_A_BUDGET = 300
 
 
+@stoppable
 @lists_settings
 def tune(
     model: ModelLike,
@@ -37,7 +39,7 @@ def tune(
     min_agreement: float | None = None,
     config: Config | None = None,
     progress: bool | Listener = True,
-    **settings: Unpack[GridSettings],
+    **settings: Unpack[TuneSettings],
 ) -> Tuning:
     """Search for the fastest configuration whose predictions agree with f32's.
 
@@ -68,7 +70,8 @@ def tune(
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
-    rest = dict(settings)
+    rest: dict[str, Any] = dict(settings)
+    annotate = rest.pop("annotate", True)
     given = {name: rest.pop(name, None) for name in SEARCHED}
     loaded, base = load_with_config(model, config, rest)
     allowed = {
@@ -89,7 +92,7 @@ def tune(
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
     round_s = min(1.0, max(0.02, budget / ROUNDS_IN_A_BUDGET))
-    with SessionPool() as pool, progress_listener(progress) as on_progress:
+    with SessionPool(annotate=annotate) as pool, progress_listener(progress) as on_progress:
         evaluator = Evaluator(loaded, footage, goal, round_s, pool, on_progress)
         search = Search(space, evaluator, goal, max_latency_ms, budget, threshold, on_progress)
         if footage and not video:

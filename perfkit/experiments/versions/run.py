@@ -17,6 +17,7 @@ from perfkit.experiments.versions import venvs
 from perfkit.experiments.versions.probe_client import ProbeClient, job_for
 from perfkit.experiments.versions.result import Swap, Versions
 from perfkit.experiments.versions.venvs import Environment, Spec
+from perfkit.ipython import stoppable
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
@@ -26,6 +27,7 @@ from perfkit.tables import numbered
 Start = Callable[[], ProbeClient]
 
 
+@stoppable
 @lists_settings
 def versions(
     subject: Any,

@@ -32,8 +32,8 @@ class _Facts(msgspec.Struct):
     memory_bytes: float | None = None
 
 
-def save(result: Run | Runs, path: storage.PathLike, overwrite: bool) -> Path:
-    text = dumps(result)
+def save(result: Run | Runs, path: storage.PathLike, overwrite: bool, **more: Any) -> Path:
+    text = dumps(result, **more)
     if len(text) > storage.MAX_TEXT_BYTES:
         raise FileError(
             f"These runs take {size(len(text))}, more than load_run opens. Save them one by one."
@@ -41,9 +41,9 @@ def save(result: Run | Runs, path: storage.PathLike, overwrite: bool) -> Path:
     return storage.write_text(path, text, overwrite)
 
 
-def dumps(result: Run | Runs) -> str:
+def dumps(result: Run | Runs, **more: Any) -> str:
     body = {"run": result} if isinstance(result, Run) else {"runs": list(result)}
-    document = {"format": FORMAT, "version": VERSION, **body}
+    document = {"format": FORMAT, "version": VERSION, **body, **more}
     return json.dumps(document, default=_plain, separators=(",", ":"), allow_nan=False) + "\n"
 
 

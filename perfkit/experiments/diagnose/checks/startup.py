@@ -215,7 +215,8 @@ def _cold_compile_of_model(subject: ModelSubject) -> Finding:
             launches.append(subject.launch(subject.config, first_only=True))
             cached.append(subject.launch(working, first_only=True))
         subject.pool.restart()
-    return cold_compile(launches, steady_s, cached)
+    remedy = subject.config.replace(cache=True)
+    return dataclasses.replace(cold_compile(launches, steady_s, cached), config=remedy)
 
 
 WARMUP: Check = Check(

@@ -120,7 +120,10 @@ def _fallback_of_model(subject: ModelSubject) -> Finding:
     finding, got = fallback(subject.run, layers), subject.run.obtained
     if not finding.found or got.fell_back or got.precision in ("f32", "int8"):
         return finding
-    finding = finding.raced("precision f32", *subject.race(subject.config.replace(precision="f32")))
+    exact = subject.config.replace(precision="f32")
+    finding = dataclasses.replace(finding, config=exact).raced(
+        "precision f32", *subject.race(exact)
+    )
     confirmed = finding.verdict == "confirmed" and finding.gain
     return dataclasses.replace(finding, cost=1 - 1 / confirmed) if confirmed else finding
 
@@ -130,6 +133,7 @@ def _contention_of_model(subject: ModelSubject) -> Finding:
     if not finding.found or threads >= (subject.run.obtained.threads or 0):
         return finding
     fewer = subject.config.replace(threads=threads, streams=None)
+    finding = dataclasses.replace(finding, config=fewer)
     return finding.raced(f"{threads} thread(s)", *subject.race(fewer))
 
 

@@ -270,7 +270,7 @@ def _best_of(
         finding = better_of(cause, now, dict(zip(configs, others, strict=True)), advice)
         if finding.status != "not checked":
             break
-    return finding
+    return dataclasses.replace(finding, config=configs[finding.remedy or ""])
 
 
 def _working(subject: ModelSubject, configs: Mapping[str, Config]) -> dict[str, Config]:
