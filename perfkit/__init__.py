@@ -14,6 +14,8 @@ __version__ = "1.0.0"
 
 # Importing OpenVINO sends a usage event unless this is set first.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+# Without this, OpenCV can take minutes to open a webcam on Windows.
+os.environ.setdefault("OPENCV_VIDEOIO_MSMF_ENABLE_HW_TRANSFORMS", "0")
 ipython.install()
 
 _public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -31,6 +31,7 @@ _SPELLINGS = {
     "cv2": "opencv",
     "pytorch": "torch",
 }
+VIDEO_FIELDS = ("hwaccel",)  # They do nothing to the model alone.
 _LIMITS = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
 
 # Input names with their dimensions. The name is empty for "the only input".
@@ -53,6 +54,7 @@ class Config:
         requests: How many inferences are kept in flight.
         cache: The compile cache: `True`, `False` or a folder.
         properties: The runtime's own settings, by name.
+        hwaccel: Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.
 
     Example:
         >>> config = pk.Config(device="cpu", precision="FP32")
@@ -71,6 +73,7 @@ class Config:
     requests: int | None = None
     cache: Any = True
     properties: Any = ()
+    hwaccel: bool | str = False
 
     def __post_init__(self) -> None:
         clean = {
@@ -81,6 +84,9 @@ class Config:
             "shape": parse_shapes(self.shape),
             "cache": _cache(self.cache),
             "properties": _properties(self.properties),
+            "hwaccel": self.hwaccel.lower()
+            if isinstance(self.hwaccel, str)
+            else bool(self.hwaccel),
             **{
                 name: check_count(name, getattr(self, name), most) for name, most in _LIMITS.items()
             },
@@ -109,12 +115,13 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, which `Config(**...)` and `--config` read."""
         shape = self.shape and {name: list(dims) for name, dims in self.shape}
-        return {**dataclasses.asdict(self), "shape": shape, "properties": dict(self.properties)}
+        listed = {k: v for k, v in dataclasses.asdict(self).items() if v or k not in VIDEO_FIELDS}
+        return {**listed, "shape": shape, "properties": dict(self.properties)}
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from the defaults."""
         default = Config().to_dict()
-        return {name: value for name, value in self.to_dict().items() if value != default[name]}
+        return {name: value for name, value in self.to_dict().items() if value != default.get(name)}
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{k}={v!r}' for k, v in self.changed().items())})"

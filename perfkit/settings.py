@@ -25,6 +25,7 @@ class ConfigSettings(TypedDict, total=False):
     requests: int | None
     cache: "bool | PathLike | None"
     properties: Mapping[str, str | int | float | bool] | None
+    hwaccel: bool | str | None
 
 
 class TaskSettings(TypedDict, total=False):
@@ -62,20 +63,7 @@ class GridSettings(ModelSettings, total=False):
     requests: int | Sequence[int | None] | None
     cache: Any
     properties: Any
-
-
-class EndToEndSettings(TypedDict, total=False):
-    """What an experiment counts as end to end."""
-
-    annotate: bool
-
-
-class TuneSettings(GridSettings, EndToEndSettings):
-    """The settings of `tune`."""
-
-
-class DiagnoseSettings(Settings, EndToEndSettings):
-    """The settings of `diagnose`."""
+    hwaccel: bool | str | None
 
 
 HELP = {
@@ -90,6 +78,7 @@ HELP = {
     "requests": "How many inferences are kept in flight.",
     "cache": "The compile cache: `True` (the default), `False` or a folder.",
     "properties": "The runtime's own settings, by name.",
+    "hwaccel": "Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.",
     "task": "A name such as `ssd` or `classification`, or a `Task` of your own.",
     "color": "The model's channel order: `rgb`, `bgr` or `gray`.",
     "mean": "Subtracted from pixels of 0 to 255. One number, or one for each channel.",
@@ -97,7 +86,6 @@ HELP = {
     "resize": "How a frame is fitted to the input, such as `stretch` or `letterbox`.",
     "labels": "Class names: a list, a file, or a shipped list such as `coco-80`.",
     "threshold": "The lowest score of a box that is kept.",
-    "annotate": "Whether end to end includes drawing and writing a video. It does by default.",
 }
 
 

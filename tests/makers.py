@@ -1,5 +1,6 @@
 """Small real models and videos, made on the spot."""
 
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
@@ -152,3 +153,8 @@ def convolving():
         weights = np.float32(random.normal(0, 0.2, (16, channels, 3, 3)))
         y = ops.relu(ops.convolution(y, weights, [1, 1], [1, 1], [1, 1], [1, 1]))
     return ov.Model([ops.reduce_mean(y, [2, 3])], [x], "tiny")
+
+
+def has_nvidia_driver():
+    """Without one, PyTorch has no device to list, and importing it takes seconds."""
+    return shutil.which("nvidia-smi") is not None

@@ -53,7 +53,7 @@ def test_its_arguments_and_result_are_described(name):
 
 def test_the_typed_settings_are_the_real_ones():
     real = {*FIELDS, *TASK_KEYWORDS}
-    assert set(settings.Settings.__annotations__) <= set(settings.HELP) == real
+    assert set(settings.Settings.__annotations__) == set(settings.HELP) == real
     assert set(settings.GridSettings.__annotations__) == real
 
 

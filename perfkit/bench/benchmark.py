@@ -119,7 +119,7 @@ def measure(
         workload = dataclasses.replace(workload, config=config)
     on_progress(Progress("Compiling"))
     compiled = workload.compile(clock, verify)
-    with compiled.session as session, Monitor(monitor) as watching:
+    with compiled.session as session, Monitor(monitor, session.accelerators()) as watching:
         loop, before = loops.loop_for(session, clock), CpuTimes.now()
         status: Status = "ok"
         if first_only:
@@ -132,7 +132,7 @@ def measure(
         notes = [warn(raw_outputs.NAN_WARNING)] if broken else []
         readings = watching.readings(loop.recorder.origin)
         repeatable = workload.inputs is None and 0 in samples.lane
-        return compiled.run(
+        run = compiled.run(
             notes,
             rounds=(samples,),
             status=status,
@@ -141,6 +141,7 @@ def measure(
             contention=contention,
             output_rms=raw_outputs.rms(session.outputs(0)) if repeatable else (),
         )
+    return compiled.with_shares(run)
 
 
 def _drive(

@@ -57,6 +57,13 @@ class Compiled:
             **measured,
         )
 
+    def with_shares(self, run: Run) -> Run:
+        """The run with each device's share of the work, which a session tells once it is closed."""
+        shares = self.session.shares
+        parts = (dataclasses.replace(p, share=shares.get(p.name)) for p in run.obtained.by_device)
+        obtained = dataclasses.replace(run.obtained, by_device=tuple(parts))
+        return dataclasses.replace(run, obtained=obtained)
+
 
 def open_session(
     model: Model, config: Config, as_pixels: bool, clock: Clock, layers: bool = False

@@ -1,5 +1,6 @@
 """The `perfkit` command. Commands import what they need when they run, so `--help` is quick."""
 
+import codecs
 import contextlib
 import io
 import signal
@@ -33,6 +34,14 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         click.echo(f"warning: {message}", err=True)
 
 
+def _in_ascii(error: Any) -> tuple[str, int]:
+    """Stand-ins for the signs that a console's code page lacks, so that 2× never reads 2?."""
+    signs = {"×": "x", "–": "-", "−": "-", "“": '"', "”": '"', "±": "+/-", "…": "...", "→": "->"}
+    return "".join(
+        signs.get(sign, "?") for sign in error.object[error.start : error.end]
+    ), error.end
+
+
 def main() -> None:
     warnings.simplefilter("default", PerfkitWarning)
     warnings.showwarning = _show_warning
@@ -40,8 +49,9 @@ def main() -> None:
     hangup = getattr(signal, "SIGHUP", None)  # The terminal was closed. nohup ignores that.
     if hangup and signal.getsignal(hangup) == signal.SIG_DFL:
         signal.signal(hangup, signal.default_int_handler)
+    codecs.register_error("perfkit", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        stream.reconfigure(errors="perfkit")  # type: ignore[union-attr]
     try:
         sys.exit(commands.main(prog_name="perfkit", standalone_mode=False))
     except click.ClickException as error:

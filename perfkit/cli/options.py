@@ -55,6 +55,9 @@ task_options = together(
     click.option("--resize", help="stretch, letterbox, letterbox-top-left or crop."),
     click.option("--labels", help="A file of class names, or coco-80, coco-91 or imagenet."),
 )
+video_options = together(
+    click.option("--hwaccel", metavar="KIND", help="Decode in hardware: auto, or such as cuda."),
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")

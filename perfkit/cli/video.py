@@ -30,6 +30,7 @@ _wait_option = click.option(
 @click.option("--preview", metavar="FILE", help="A .jpg that is kept showing the latest frames.")
 @options.config_options()
 @_wait_option
+@options.video_options
 @options.task_options
 @click.option("--seconds", type=float, help="Take only this much of each source.")
 @click.option("--max-frames", type=int, help="Take only this many frames of each source.")
@@ -126,6 +127,7 @@ def _showing(preview: str | None) -> Iterator[Any]:
 @click.option("--seconds", type=float, help="Of each trial. Default: 5.")
 @options.config_options()
 @_wait_option
+@options.video_options
 @options.task_options
 @options.report_option
 @options.result_options

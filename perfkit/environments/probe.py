@@ -67,7 +67,12 @@ class Subject:
         wanted = dict(enumerate(map(ov.PartialShape, job.get("shapes") or ())))
         if any(model.input(index).partial_shape != shape for index, shape in wanted.items()):
             model.reshape(wanted)
-        settings = {"PERFORMANCE_HINT": job["hint"].upper(), **job.get("properties", {})}
+        settings = {"PERFORMANCE_HINT": job["hint"].upper()}
+        if job["device"].startswith("AUTO"):  # Or the CPU serves while the accelerator compiles.
+            settings["ENABLE_STARTUP_FALLBACK"] = "NO"
+        if job["device"] != "CPU":  # A batch that a round does not fill would wait for a second.
+            settings["ALLOW_AUTO_BATCHING"] = "NO"
+        settings.update(job.get("properties", {}))
         with self.compiling():
             compiled = core.compile_model(model, job["device"], settings)
 

@@ -74,7 +74,11 @@ class Comparison(Tabular):
     def layers(self) -> list[LayerChange]:
         """Each layer in A and in B, the biggest change of time first. Both need a profile."""
         before, after = self.a[0].profile, self.b[0].profile
-        return _layer_changes(before, after) if before and after else []
+        return (
+            _layer_changes(before, after)
+            if before and after and before.total_ms and after.total_ms
+            else []
+        )
 
     @property
     def headline(self) -> str:

@@ -89,8 +89,8 @@ def _measure_rows(plan: Plan, call: Call, on_progress: Listener) -> list[Run]:
 def _on_each_device(config: Config, call: Call, timeout: float) -> list[Config]:
     if config.device != "ALL":
         return [config]
-    names = call(runtimes.devices, config.runtime, timeout=timeout).names
-    return [config.replace(device=name) for name in names]
+    devices = call(runtimes.devices, config.runtime, timeout=timeout)._supported
+    return [config.replace(device=device.name) for device in devices]
 
 
 @stoppable

@@ -22,6 +22,7 @@ SENSORS = {
     "gpu_mhz": ("GPU clock", "MHz"),
     "gpu_celsius": ("GPU temperature", "°C"),
     "gpu_watts": ("GPU power", "W"),
+    "npu_busy": ("NPU busy", "%"),
 }
 
 

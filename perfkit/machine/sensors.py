@@ -1,8 +1,10 @@
 """Reading the machine. A reader returns what it can read, and leaves out the rest."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,15 @@ from perfkit.machine import cpu
 
 Values = dict[str, float]
 
-_UNREADABLE = (OSError, ValueError, KeyError, AttributeError, NotImplementedError, psutil.Error)
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    KeyError,
+    AttributeError,
+    NotImplementedError,
+    SystemError,
+    psutil.Error,
+)
 _CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
 # NVML's bits for why clocks are held down. Being idle is no such reason.
 _THROTTLES = {
@@ -22,6 +32,14 @@ _THROTTLES = {
     0x40: "temperature (hardware)",
     0x80: "power brake",
 }
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    """A device that a run used: `GPU`, `NPU` or `CUDA`, with its PCI address if that is known."""
+
+    kind: str
+    pci: str | None = None
 
 
 class Load:
@@ -61,7 +79,8 @@ def clock_and_temperature() -> Values:
     values = {}
     with contextlib.suppress(*_UNREADABLE):
         # With no range, as in a virtual machine, the figure is the nominal clock and no reading.
-        if (clock := psutil.cpu_freq()) and clock.current and clock.min:
+        # Apple Silicon raises SystemError, or gives a few MHz.
+        if (clock := psutil.cpu_freq()) and clock.current >= 100 and clock.min:
             values["cpu_mhz"] = float(clock.current)
     with contextlib.suppress(*_UNREADABLE):
         chips = psutil.sensors_temperatures()  # type: ignore[attr-defined]
@@ -72,11 +91,11 @@ def clock_and_temperature() -> Values:
 class SysfsGPU:
     """The load of a Jetson's GPU, and the load and clock of an Intel one, under Linux."""
 
-    def __init__(self, root: Path = Path("/")) -> None:
+    def __init__(self, root: Path = Path("/"), pci: str | None = None) -> None:
         def first(*patterns: str) -> Path | None:
             return next((file for p in patterns for file in sorted(root.glob(p))), None)
 
-        card = "sys/class/drm/card[0-9]"
+        card = f"sys/bus/pci/devices/{pci}/drm/card[0-9]" if pci else "sys/class/drm/card[0-9]"
         self._load = first("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
         self._clock = first(f"{card}/gt_act_freq_mhz", f"{card}/device/tile0/gt0/freq0/act_freq")
         self._asleep = first(
@@ -101,10 +120,30 @@ class SysfsGPU:
         return values
 
 
-class NvidiaGPU:
-    """The busiest NVIDIA GPU, through NVML."""
+class SysfsNPU:
+    """The load of an Intel NPU, under Linux."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._file = next(root.glob("sys/class/accel/accel*/device/npu_busy_time_us"), None)
+        self._last: tuple[float, float] | None = None
+        self()
+
+    def __call__(self) -> Values:
+        with contextlib.suppress(*_UNREADABLE):
+            before = self._last
+            if self._file:
+                self._last = now = time.perf_counter(), int(self._file.read_text()) / 1e6
+                if before:
+                    return {
+                        "npu_busy": min(100.0, 100 * (now[1] - before[1]) / (now[0] - before[0]))
+                    }
+        return {}
+
+
+class NvidiaGPU:
+    """An NVIDIA GPU, through NVML: the one that a run `used`, or else the busiest."""
+
+    def __init__(self, used: Accelerator | None = None) -> None:
         self.reasons: dict[str, None] = {}
         self._handles: Iterable[Any] = ()
         with contextlib.suppress(ImportError):
@@ -114,7 +153,16 @@ class NvidiaGPU:
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
                 count = pynvml.nvmlDeviceGetCount()
-                self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(count)]
+                found = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(count)]
+                self._handles = [g for g in found if count == 1 or not used or self._is(g, used)]
+
+    def _is(self, gpu: Any, used: Accelerator) -> bool:
+        """CUDA and NVML number their devices differently, so an index would not do."""
+        if used.pci:
+            return self._nvml.nvmlDeviceGetPciInfo(gpu).busId.lower().endswith(used.pci)
+        return any(
+            p.pid == os.getpid() for p in self._nvml.nvmlDeviceGetComputeRunningProcesses(gpu)
+        )
 
     def __call__(self) -> Values:
         found = [self._read(handle) for handle in self._handles]

@@ -67,10 +67,15 @@ def load_with_config(
 ) -> tuple[Model, Config]:
     """Share out a call's keywords between the config and the model's task."""
     for_task = {name: settings[name] for name in TASK_KEYWORDS if settings.get(name) is not None}
-    merged = merge(config, {k: v for k, v in settings.items() if k not in TASK_KEYWORDS})
+    merged = config_of(config, settings)
     if torch_module.is_one(model):
         model = _of_module(model, settings.get("shape") or merged.shape)
     return load_model(model, **for_task), merged
+
+
+def config_of(config: Any, settings: Mapping[str, Any]) -> Config:
+    """A call's config, without its keywords for the task."""
+    return merge(config, {k: v for k, v in settings.items() if k not in TASK_KEYWORDS})
 
 
 def is_function(thing: object) -> TypeGuard[Callable[[], object]]:

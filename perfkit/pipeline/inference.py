@@ -28,6 +28,7 @@ from perfkit.tensors import Array
 
 LIVE_BATCH_WAIT_MS = 20
 MAX_SPARES = 4
+MAX_IN_FLIGHT, MAX_BYTES_IN_FLIGHT = 128, 96 * 2**20  # Each request holds its whole frames.
 
 
 @dataclass
@@ -66,7 +67,9 @@ class Engine:
         config = config.replace(hint=config.hint or "throughput")
         if readers.live:
             config = runtimes.adapter(config.runtime).for_uneven_load(config)
-        self.compiled: Compiled = open_session(model, config, True, clock)
+        frame_bytes = sum(plane.nbytes for plane in first.planes) * model.inputs[0].dims[0]
+        self._most_in_flight = min(max(4, MAX_BYTES_IN_FLIGHT // frame_bytes), MAX_IN_FLIGHT)
+        self.compiled: Compiled = self._open(model, config)
         self.warm_up: Samples | None = None
         with contextlib.ExitStack() as on_error:
             session = on_error.enter_context(self.compiled.session)
@@ -82,12 +85,24 @@ class Engine:
                 session.add_spares(min(session.requests, MAX_SPARES))
             on_error.pop_all()
 
+    def _open(self, model: Model, config: Config) -> Compiled:
+        """Compile it, with an automatic batch whose frames fit in memory."""
+        compiled = open_session(model, config, True, self._clock)
+        if (group := compiled.session.auto_batch) <= self._most_in_flight:
+            return compiled
+        (device,), fits = compiled.session.obtained().execution_devices, self._most_in_flight // 2
+        compiled.session.close()
+        self.notes.append(warn(f"A batch of {group} such frames is too large, so it is {fits}."))
+        smaller = config.replace(device=f"BATCH:{device}({fits})", requests=2 * fits)
+        return open_session(model, smaller, True, self._clock)
+
     def jobs(self) -> Iterator[Job]:
         """Start the stages."""
         self.readers.start(self._prepare)
         requests = self.compiled.session.requests
         # If whoever takes the results is the slow one, live frames must be dropped, not queued.
         depth = max(1, requests - 1) if self.readers.live else requests + 2
+        depth = min(depth, self._most_in_flight)
         return self._decoded(self.readers.thread_group.ahead("infer", self._submitted(), depth))
 
     def _prepare(self, job: Job) -> None:
@@ -155,7 +170,11 @@ class Engine:
             raw = self._outputs_of(batch)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
-            if count % 16 == 0 and not self.notes and raw_outputs.has_nan(raw):
+            if (
+                count % 16 == 0
+                and raw_outputs.NAN_WARNING not in self.notes
+                and raw_outputs.has_nan(raw)
+            ):
                 self.notes.append(warn(raw_outputs.NAN_WARNING))
             parts = raw_outputs.split(raw, self.compiled.batch)
             for job, own in zip(batch.jobs, parts, strict=False):

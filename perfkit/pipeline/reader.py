@@ -71,6 +71,7 @@ class Shared:
     seconds: float | None
     threads: int
     alone: bool
+    hwaccel: bool | str = False
     go: threading.Event = field(default_factory=threading.Event)
     began: float = 0.0
     prepare: Callable[[Job], None] = lambda _: None
@@ -138,7 +139,8 @@ class SourceReader:
         shared, again = self._shared, self.first is not None
         with contextlib.ExitStack() as stack:
             try:
-                source = Source(self.asked, shared.threads, self.endless or shared.live)
+                live = self.endless or shared.live
+                source = Source(self.asked, shared.threads, live, shared.hwaccel)
                 stack.callback(source.close)
                 self.endless = source.endless and shared.live is not False
                 frames = self._started(source)

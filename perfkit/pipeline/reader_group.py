@@ -12,6 +12,7 @@ from perfkit.machine import cpu
 from perfkit.pipeline.frame_queue import FrameQueue, Job
 from perfkit.pipeline.reader import Shared, SourceReader
 from perfkit.pipeline.threads import ThreadGroup
+from perfkit.video import webcam
 from perfkit.video.source import SourceLike, is_several, refuse_a_model
 
 DECODE_AHEAD = 4
@@ -32,6 +33,7 @@ class ReaderGroup:
         max_frames: int | None,
         seconds: float | None,
         clock: Clock,
+        hwaccel: bool | str = False,
     ) -> None:
         self.several = is_several(source)
         listed = list(source) if self.several else [source]  # type: ignore[arg-type]
@@ -42,6 +44,7 @@ class ReaderGroup:
             )
         for each in listed:
             refuse_a_model(each)
+            webcam.ask_permission(each)
         self.thread_group = ThreadGroup()
         self.frame_queue = FrameQueue(
             len(listed), max(2, DECODE_AHEAD // len(listed)), self.thread_group
@@ -52,6 +55,7 @@ class ReaderGroup:
             seconds=check_seconds("seconds", seconds),
             threads=max(1, cpu.codec_threads() // len(listed)),
             alone=len(listed) == 1,
+            hwaccel=hwaccel,
         )
         self.readers = [
             SourceReader(index, each, self._shared) for index, each in enumerate(listed)

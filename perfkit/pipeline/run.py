@@ -14,7 +14,7 @@ from perfkit.ipython import stoppable
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
 from perfkit.models.catalog import DETECTOR
-from perfkit.models.load import ModelLike, load_with_config
+from perfkit.models.load import ModelLike, config_of, load_with_config
 from perfkit.pipeline.frame_queue import Result
 from perfkit.pipeline.inference import Engine
 from perfkit.pipeline.reader_group import ReaderGroup
@@ -68,10 +68,13 @@ def stream(
         1 1
     """
     clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    hwaccel = config_of(config, settings).hwaccel
     with contextlib.ExitStack() as stack:
         # A loop left half-way must stop before Python freezes its threads on the way out.
         stack.callback(atexit.unregister, atexit.register(stack.close))
-        readers = stack.enter_context(ReaderGroup(source, live, max_frames, seconds, clock))
+        readers = stack.enter_context(
+            ReaderGroup(source, live, max_frames, seconds, clock, hwaccel)
+        )
         engine = Engine(readers, *load_with_config(model, config, settings), wait_ms, clock)
         stack.enter_context(engine.compiled.session)
         stack.enter_context(readers.thread_group)
@@ -133,8 +136,9 @@ def run_video(
     """
     check_count("out_height", out_height, MAX_SIDE)
     clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    hwaccel = config_of(config, settings).hwaccel
     with (
-        ReaderGroup(source, live, max_frames, seconds, clock) as readers,
+        ReaderGroup(source, live, max_frames, seconds, clock, hwaccel) as readers,
         progress_listener(progress) as on_progress,
     ):
         outputs = Writers(readers, out, detections, overwrite)  # Refuse before any download.
@@ -142,7 +146,7 @@ def run_video(
         outputs.spare(loaded.files)
         engine = Engine(readers, loaded, asked, wait_ms, clock, on_progress)
         with engine.compiled.session:
-            sink, watching = Sink(engine, outputs, out_height, clock), Monitor(monitor)
+            sink, watching = Sink(engine, outputs, out_height, clock), _monitor(engine, monitor)
             complete, end, alone, before = False, 0.0, None, CpuTimes.now()
             try:
                 with watching, readers.thread_group as thread_group:
@@ -173,7 +177,7 @@ def run_video(
             except KeyboardInterrupt:
                 complete = False
             record = sink.record(end, alone)
-            return engine.compiled.run(
+            run = engine.compiled.run(
                 [*readers.notes, *engine.notes],
                 rounds=(record.stages["infer"],),
                 video=record,
@@ -181,6 +185,11 @@ def run_video(
                 readings=watching.readings(readers.began),
                 status="ok" if complete else "interrupted",
             )
+        return engine.compiled.with_shares(run)
+
+
+def _monitor(engine: Engine, wanted: bool) -> Monitor:
+    return Monitor(wanted, engine.compiled.session.accelerators())
 
 
 def _progress(sink: Sink, readers: ReaderGroup, show: bool) -> Progress:

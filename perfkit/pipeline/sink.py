@@ -147,5 +147,6 @@ class Sink:
             gaps=reader.gaps(end),
             error=reader.failure,
             out=self._outputs.written(reader.index),
+            decoder=reader.source.decoder.ran if reader.source and reader.source.decoder else None,
             declared=declared if (declared or 0) > max(frames, reader.received) else None,
         )

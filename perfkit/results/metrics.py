@@ -28,6 +28,19 @@ def _obtained(name: str) -> Callable[["Run"], Any]:
     return lambda run: getattr(run.obtained, name) if run.rounds or run.fps else None
 
 
+def _batch(run: "Run") -> int | None:
+    """The frames in one inference, those that the device joined by itself included."""
+    return run.obtained.batch * (run.obtained.auto_batch or 1) if run.rounds or run.fps else None
+
+
+def _by_device(name: str) -> Callable[["Run"], Any]:
+    def read(run: "Run") -> Any:
+        each = [f"{part.name} {cell(getattr(part, name))}" for part in run.obtained.by_device]
+        return cell(each) if each else _obtained(name)(run)
+
+    return read
+
+
 def _interval(run: "Run") -> str | None:
     return " to ".join(map(number, run.fps_interval)) if run.fps_interval else None
 
@@ -52,10 +65,10 @@ METRICS = {
         Metric("first_inference_ms", "First inference", "ms", lambda run: run.first_inference_ms),
         Metric("device", "Device", "", lambda run: cell(run.execution_devices) or None),
         Metric("hint", "Hint", "", _obtained("hint")),
-        Metric("precision", "Precision", "", _obtained("precision")),
-        Metric("streams", "Streams", "", _obtained("streams")),
+        Metric("precision", "Precision", "", _by_device("precision")),
+        Metric("streams", "Streams", "", _by_device("streams")),
         Metric("requests", "Requests", "", _obtained("requests")),
-        Metric("batch", "Batch", "", _obtained("batch")),
+        Metric("batch", "Batch", "", _batch),
         Metric("threads", "Threads", "", _obtained("threads")),
         Metric("runtime", "Runtime", "", lambda run: run.config.runtime),
         Metric("cache", "Cache", "", lambda run: bool(run.config.cache)),

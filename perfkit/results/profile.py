@@ -73,13 +73,17 @@ class Profile(Tabular):
             f"The {len(self.layers)} layers add up to {number(self.total_ms, 'ms')}. Timing them "
             "costs time and some overlap, so this pass is separate and its sum is not the latency."
         )
+        if not self.total_ms:
+            note = "The runtime cannot time layers on this device. It tells only where each ran."
+            places = [(x.name, x.kind, x.device, x.precision) for x in self.layers]
+            return [Table("Layers", places, ("Layer", "Kind", "Device", "Precision"), [note])]
         return [
             Table("The slowest layers", rows(slowest), header, [note]),
             Table("Every layer, in order", rows(list(self.layers)), header, folded=True),
         ]
 
     def _blocks(self) -> list[Block]:
-        return [*self._tables(), Plot(self.plot)]
+        return [*self._tables(), *([Plot(self.plot)] if self.total_ms else [])]
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas table with one row for each layer."""

@@ -30,6 +30,16 @@ CacheCheck = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
+class DevicePart:
+    """One of several devices that shared a run. `share` counts warm-up and checks too."""
+
+    name: str
+    precision: str | None = None
+    streams: int | None = None
+    share: float | None = None
+
+
+@dataclass(frozen=True)
 class Obtained:
     """The settings that the runtime gave, which may not be those asked for.
 
@@ -39,6 +49,8 @@ class Obtained:
         execution_devices: The devices that did the work.
         from_cache: Whether the compiled model came from the cache.
         cache_miss: Why it did not.
+        auto_batch: How many requests the device itself joined into one inference, if several.
+        by_device: With several devices, each one's `name`, `precision`, `streams` and `share`.
         fell_back: Whether another device stood in for the one asked for.
 
     Example:
@@ -61,6 +73,8 @@ class Obtained:
     inputs: tuple[str, ...] = ()
     cache_unusable: bool = False  # Its folder cannot be used, so every launch will miss.
     cache_check: CacheCheck | None = None  # Whether its entry gives a fresh compile's outputs.
+    auto_batch: int | None = None
+    by_device: tuple[DevicePart, ...] = ()
 
     def __post_init__(self) -> None:
         if min(self.requests, self.batch) < 1:
@@ -323,6 +337,7 @@ class Run(Tabular):
                 "age_ms": dataclasses.asdict(self.age_ms),
                 "stages": dict(self.stages),
                 "found": dict(self.video.found),
+                "decoder": self.video.sources[0].decoder,
                 "video": next(iter(self.video.outs), None),
                 "detections": self.video.detections,
             }

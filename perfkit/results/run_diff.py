@@ -43,6 +43,7 @@ def _facts(run: Run) -> dict[str, Any]:
     }
     obtained = dataclasses.asdict(run.obtained)
     facts |= {name: value for name, value in obtained.items() if "cache" not in name}
+    del facts["by_device"]
     facts["measured"] = f"{run.video.name}, end to end" if run.video else "the model alone"
     facts |= {"load": run.load and str(run.load), "live": bool(run.video and run.video.live)}
     facts["saves the video"] = run.video and "encode" in run.video.stages

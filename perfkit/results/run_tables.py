@@ -13,7 +13,7 @@ from perfkit.tables import Table, cell, number, shortened, size
 if TYPE_CHECKING:
     import pandas as pd
 
-    from perfkit.results.run import Run
+    from perfkit.results.run import DevicePart, Run
     from perfkit.results.runs import Runs
     from perfkit.results.samples import Percentiles
 
@@ -51,10 +51,12 @@ def run_tables(run: "Run") -> list[Table]:
         rows += [("Read from", f"a log of {run.origin}"), ("Mean ms", means)]
     if got.device:
         rows += [("Ran on", _ran_on(run)), ("Settings obtained", _settings(run))]
+    rows += [(f"On {part.name}", _part(part)) for part in got.by_device]
     rows.append(("Before steady state", _startup(run)))
     if video:
         found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
-        rows += [("Task", video.task), ("Found, over all frames", found)]
+        decoders = run.config.hwaccel and cell([*{source.decoder: 0 for source in video.sources}])
+        rows += [("Task", video.task), ("Decoded", decoders), ("Found, over all frames", found)]
     title = f"{run.name} on {video.name}" if video else run.name
     if video and len(video.sources) == 1:
         title += f", {video.sources[0].width}×{video.sources[0].height}"
@@ -125,6 +127,8 @@ def options_of(config: Config) -> list[str]:
             for key, setting in value.items():
                 text = ("NO", "YES")[setting] if isinstance(setting, bool) else setting
                 words += ["--property", f"{key}={text}"]
+        elif name == "hwaccel":
+            words += ["--hwaccel", "auto" if value is True else value]
         elif name != "cache":
             words += [f"--{name}", str(value)]
         elif not value:
@@ -136,6 +140,8 @@ def runs_table(runs: "Runs") -> Table:
     keys = [*metrics.RUNS]
     if any(run.video and run.video.live for run in runs):
         keys += metrics.LIVE_RUNS
+    if any(run.obtained.auto_batch for run in runs):
+        keys.append("batch")
     if any(run.machine for run in runs):
         keys += metrics.CLUSTER_RUNS
     labelled = list(zip(runs.labels, runs, strict=True))
@@ -257,7 +263,15 @@ def _settings(run: "Run") -> str:
         got.hint and got.hint.upper(),
         got.precision,
     ]
+    counts["automatic batch"] = got.auto_batch
     return cell([*filter(None, words), *(f"{k} {v}" for k, v in counts.items() if v)])
+
+
+def _part(part: "DevicePart") -> str:
+    share = None if part.share is None else f"{part.share:.0%} of the inferences"
+    return cell(
+        [*filter(None, [part.precision, part.streams and f"streams {part.streams}", share])]
+    )
 
 
 def _startup(run: "Run") -> str:

@@ -73,7 +73,7 @@ class Runs(Tabular, Sequence[Run]):
             for run in self
         ]
         keys = ("machine", "name", "video", *FIELDS, "load", "saved")
-        varied = [key for key in keys if len({repr(row[key]) for row in asked}) > 1]
+        varied = [key for key in keys if len({repr(row.get(key)) for row in asked}) > 1]
         if len({row["saved"] for row in asked} - {None}) < 2 and "saved" in varied:
             varied.remove("saved")
         bare = ("machine", "name", "video", "runtime", "device", "hint", "precision", "load")
@@ -81,7 +81,7 @@ class Runs(Tabular, Sequence[Run]):
             ", ".join(
                 cell(row[key]) if key in bare else f"{key} {cell(row[key])}"
                 for key in varied
-                if row[key] not in (None, {})
+                if row.get(key) not in (None, {})
             )
             or ("the model alone" if "video" in varied else "default" if varied else row["name"])
             for row in asked

@@ -45,6 +45,7 @@ class SourceRecord:
     gaps: tuple[Gap, ...] = ()
     error: str | None = None
     out: str | None = None
+    decoder: str | None = None  # Such as "in software".
     declared: int | None = None  # The frames that a file says it has, if only its start was used.
 
     def __post_init__(self) -> None:

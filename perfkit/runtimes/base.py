@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
+from types import MappingProxyType
 from typing import Any, Self
 
 from perfkit.config import Config
+from perfkit.machine.sensors import Accelerator
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
 from perfkit.results.run import Obtained, Run
@@ -21,6 +23,8 @@ class Session(ABC):
 
     requests: int
     notes: list[str]
+    auto_batch = 1  # The requests that the device joins into one inference.
+    shares: Mapping[str, float] = MappingProxyType({})  # Of several devices, once it is closed.
 
     @abstractmethod
     def obtained(self) -> Obtained:
@@ -80,6 +84,13 @@ class Session(ABC):
 
     def add_spares(self, count: int) -> None:  # noqa: B027 - optional
         """Before first use: add requests that wait in line, so that no stream waits for Python."""
+
+    def flush(self) -> None:  # noqa: B027 - optional
+        """Start the requests that are held back to fill an automatic batch."""
+
+    def accelerators(self) -> Sequence[Accelerator]:
+        """The devices in use other than the CPU, for the monitor to find their sensors."""
+        return ()
 
     def check_cache(self) -> None:  # noqa: B027 - optional
         """Once the timing is over: check what this compile put in the cache."""

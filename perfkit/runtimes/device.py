@@ -20,6 +20,7 @@ class Device(Tabular):
         full_name: The product's name.
         kind: Such as a CPU, or an integrated or a discrete GPU.
         precisions: Those that it computes in.
+        unsupported: Why the runtime lists it but should not use it, or `None`.
         properties: Everything that the runtime tells about it.
 
     Example:
@@ -35,6 +36,7 @@ class Device(Tabular):
     properties: Mapping[str, Any]
     explained: tuple[tuple[str, str, str], ...]
     choices: Mapping[str, tuple[Any, ...]]  # The settings that it has, with their values.
+    unsupported: str | None = None  # Why the runtime should not use it, and what does.
 
     def answers_to(self, name: object) -> bool:
         ours, theirs = (re.sub(r"[.:]0$", "", each) for each in (self.name, str(name).upper()))
@@ -84,6 +86,10 @@ class Devices(Tabular):
     def names(self) -> list[str]:
         return [device.name for device in self.present]
 
+    @property
+    def _supported(self) -> list[Device]:
+        return [device for device in self.present if not device.unsupported]
+
     def __iter__(self) -> Iterator[Device]:
         return iter(self.present)
 
@@ -114,6 +120,7 @@ class Devices(Tabular):
             f"No {kind} is listed. " + " ".join(str(a) for a in self.missing if a.device == kind)
             for kind in dict.fromkeys(absence.device for absence in self.missing)
         ]
+        notes += [device.unsupported for device in self.present if device.unsupported]
         if any(name.startswith("GPU") for name in self.names):
             notes.append(
                 "Several GPUs are named GPU.0, GPU.1 and so on, with an integrated one first. "

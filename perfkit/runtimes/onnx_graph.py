@@ -11,8 +11,13 @@ from perfkit.models.model import Model
 from perfkit.tensors import PixelInput
 
 
-def prepared(model: Model, pixels: Sequence[PixelInput], reader: str) -> bytes:
-    """The serialised graph, with the conversion of `pixels` in front of it."""
+def prepared(
+    model: Model, pixels: Sequence[PixelInput], reader: str, cast_first: bool = False
+) -> bytes:
+    """The serialised graph, with the conversion of `pixels` in front of it.
+
+    A CPU transposes bytes faster than floats, but TensorRT takes u8 only straight into a Cast.
+    """
     if model.path.suffix.lower() != ".onnx":
         raise ModelError(
             f"perfkit gives {reader} only ONNX files, and {model.source} is not one. Export the "
@@ -37,16 +42,18 @@ def prepared(model: Model, pixels: Sequence[PixelInput], reader: str) -> bytes:
                 kind = output.type.tensor_type.elem_type
                 output.type.CopyFrom(helper.make_tensor_type_proto(kind, dims))
         if port in by_port:
-            _take_pixels(proto, value, by_port[port])
+            _take_pixels(proto, value, by_port[port], cast_first)
     return proto.SerializeToString()
 
 
-def _take_pixels(proto: onnx.ModelProto, value: onnx.ValueInfoProto, pixel: PixelInput) -> None:
+def _take_pixels(
+    proto: onnx.ModelProto, value: onnx.ValueInfoProto, pixel: PixelInput, cast_first: bool
+) -> None:
     name, kind, planar = value.name, value.type.tensor_type.elem_type, pixel.port.layout == "NCHW"
     steps: list[tuple[str, dict[str, object], tuple[float, ...]]] = []
     if planar:
         steps.append(("Transpose", {"perm": [0, 3, 1, 2]}, ()))
-    steps.append(("Cast", {"to": onnx.TensorProto.FLOAT}, ()))
+    steps.insert(0 if cast_first else len(steps), ("Cast", {"to": onnx.TensorProto.FLOAT}, ()))
     if any(pixel.mean):
         steps.append(("Sub", {}, pixel.mean))
     if any(scale != 1 for scale in pixel.scale):

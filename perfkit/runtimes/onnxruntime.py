@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import json
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,12 +24,17 @@ from perfkit.results.run import Run
 from perfkit.runtimes import codegen, onnx_graph, threaded
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Device, Devices
+from perfkit.runtimes.native_output import captured
 from perfkit.tensors import Array, PixelInput
 
 ort.disable_telemetry_events()
 
 _CPU = "CPUExecutionProvider"
-_ADVICE = 'For CUDA and TENSORRT: pip uninstall onnxruntime, then pip install "onnxruntime-gpu".'
+_NVIDIA = ("CUDA", "TENSORRT")
+_ADVICE = (
+    'For CUDA: pip uninstall onnxruntime, then pip install "onnxruntime-gpu[cuda,cudnn]". '
+    "TENSORRT needs TensorRT too."
+)
 
 
 def _name(provider: str) -> str:
@@ -57,10 +64,12 @@ class OnnxRuntime(Runtime):
         return device, int(index)
 
     def check(self, config: Config) -> None:
-        self._pick(config)
+        if self._pick(config)[0].name in _NVIDIA:
+            ort.preload_dlls()  # Otherwise it does not find the libraries that pip installed.
 
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> bytes:
-        return onnx_graph.prepared(model, pixels, "ONNX Runtime")
+        cast_first = self._pick(config)[0].name == "TENSORRT"
+        return onnx_graph.prepared(model, pixels, "ONNX Runtime", cast_first)
 
     def compile(
         self,
@@ -88,6 +97,7 @@ class OnnxRuntime(Runtime):
         device, index = self._pick(run.config.replace(device=run.obtained.device))
         lines = [
             "import onnxruntime as ort",
+            *(["ort.preload_dlls()"] if device.name in _NVIDIA else []),
             "def make_stream():",
             "    options = ort.SessionOptions()",
             f"    options.intra_op_num_threads = {codegen.threads(run)}",
@@ -101,16 +111,36 @@ class OnnxRuntime(Runtime):
 
 def _providers(device: Device, index: int, config: Config, graph: bytes = b"") -> list[Any]:
     options: dict[str, Any] = {"device_id": index} if index else {}
+    exact = {"use_tf32": "0"} if config.precision == "f32" else {}
     chain = [(device.full_name, options)] if device.name != "CPU" else []
+    if device.name == "CUDA":
+        options |= exact
     if device.name == "TENSORRT":
-        chain.append(("CUDAExecutionProvider", dict(options)))
+        chain.append(("CUDAExecutionProvider", options | exact))
         options["trt_fp16_enable"] = config.precision == "f16"
         if config.cache:  # TensorRT's own cache does not notice new weights or a new scaling.
             root = storage.home() / "compiled" if config.cache is True else Path(config.cache)
             folder = root / f"tensorrt-{ort.__version__}-{hashlib.sha256(graph).hexdigest()[:24]}"
             folder.mkdir(parents=True, exist_ok=True)
             options |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
+    options |= {key: value for key, value in _texts(config).items() if not _is_entry(key, device)}
     return [*chain, _CPU]
+
+
+def _texts(config: Config) -> dict[str, str]:
+    return {key: str(int(v) if isinstance(v, bool) else v) for key, v in config.properties}
+
+
+def _is_entry(key: str, device: Device) -> bool:
+    """Whether a property is for the session, as `session.x` is, and not for the provider."""
+    return "." in key or device.name == "CPU"
+
+
+def _precision_of(device: str, asked: str | None) -> str | None:
+    if device == "COREML":  # It chooses for each layer, mostly f16, and does not tell.
+        return None
+    may_round = (device == "CUDA" and not asked) or (device == "TENSORRT" and asked != "f16")
+    return threaded.TF32 if may_round else asked or "f32"
 
 
 class _Session(threaded.PooledSession):
@@ -134,10 +164,9 @@ class _Session(threaded.PooledSession):
             "session.force_spinning_stop": "1",
             "session.record_ep_graph_assignment_info": "1",
         }
-        for key, value in (entries | dict(config.properties)).items():
-            options.add_session_config_entry(
-                key, str(int(value) if isinstance(value, bool) else value)
-            )
+        for key, value in (entries | _texts(config)).items():
+            if _is_entry(key, device):
+                options.add_session_config_entry(key, value)
         self._folder = tempfile.TemporaryDirectory(prefix="perfkit-") if layers else None
         if self._folder:
             options.enable_profiling = True
@@ -145,17 +174,25 @@ class _Session(threaded.PooledSession):
         providers = _providers(device, index, config, graph)
         # Calls to one session share its pool of threads, so streams with threads get one each.
         count = layout.streams if (layout.threads or 1) > 1 else 1
-        self._sessions = [ort.InferenceSession(graph, options, providers) for _ in range(count)]
+        # It falls back inside the constructor, and only prints why: from Python, or natively.
+        said = io.StringIO()
+        with contextlib.ExitStack() as stack:
+            logged = []
+            if device.name != "CPU":
+                logged = stack.enter_context(captured(2, "onnxruntime"))
+                stack.enter_context(contextlib.redirect_stdout(said))
+            self._sessions = [ort.InferenceSession(graph, options, providers) for _ in range(count)]
+        reasons = [*re.findall(r"(?s)EP Error ([^*].*?) when using", said.getvalue()), *logged]
         for session in self._sessions:
             session.disable_fallback()
         self._names = [port.name for port in self._sessions[0].get_inputs()]
-        self._note_placement()
+        self._note_placement(reasons)
         if not self.facts.get("fell_back"):
-            self.facts["precision"] = config.precision or "f32"
+            self.facts["precision"] = _precision_of(device.name, config.precision)
         if index:
             self.device = dataclasses.replace(device, name=f"{device.name}:{index}")
 
-    def _note_placement(self) -> None:
+    def _note_placement(self, reasons: Sequence[str]) -> None:
         session, wanted = self._sessions[0], self.device.name
         if wanted == "CPU":
             return
@@ -166,9 +203,10 @@ class _Session(threaded.PooledSession):
         used = tuple(placed or map(_name, session.get_providers()[:1]))
         self.facts |= {"execution_devices": used, "fell_back": wanted not in used}
         if wanted not in used:
-            self.notes.append(
-                warn(f"{wanted} took no node of the model, which ran on {', '.join(used)}.")
-            )
+            note = f"{wanted} took no node of the model, which ran on {', '.join(used)}."
+            if reasons:
+                note += f" ONNX Runtime said: {short_message(reasons[0].rpartition('] ')[2])}."
+            self.notes.append(warn(note))
         elif left := placed.get("CPU"):
             kinds = ", ".join(sorted(set(left)))
             self.notes.append(
@@ -183,11 +221,13 @@ class _Session(threaded.PooledSession):
         for _ in range(passes):
             self.infer()
         events = json.loads(Path(self._sessions[0].end_profiling()).read_text(encoding="utf-8"))
+        # A GPU's node events time only the launch of its kernels.
+        timed = not self.accelerators()
         return [
             Layer(
                 name=event["name"].removesuffix("_kernel_time"),
                 kind=event["args"]["op_name"],
-                ms=event["dur"] / 1e3,
+                ms=event["dur"] / 1e3 if timed else 0.0,
                 device=_name(event["args"].get("provider", "")) or None,
                 precision=_precision(event["args"].get("output_type_shape")),
             )

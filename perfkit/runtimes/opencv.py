@@ -1,5 +1,6 @@
 """The adapter for OpenCV's DNN module."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _TARGETS = {
     "OPENCL": ("OPENCV", {"f32": "OPENCL", "f16": "OPENCL_FP16"}),
     "CUDA": ("CUDA", {"f32": "CUDA", "f16": "CUDA_FP16"}),
 }
+_NO_OPENCL = "OpenCV 5 lists OPENCL, but runs every model on the CPU. Use the runtime openvino."
 _ADVICE = "CUDA takes a build of OpenCV of your own, and OPENCL a driver; see docs/runtimes.md."
 
 
@@ -42,7 +44,10 @@ class OpenCV(Runtime):
             offered = cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
             if precisions := [p for p, t in targets.items() if _constant("TARGET", t) in offered]:
                 full_name = f"OpenCV {cv2.__version__}, {name}"
-                found.append(threaded.describe("opencv", name, full_name, precisions, cpu.cores()))
+                device = threaded.describe("opencv", name, full_name, precisions, cpu.cores())
+                if name == "OPENCL" and int(cv2.__version__.partition(".")[0]) >= 5:
+                    device = dataclasses.replace(device, unsupported=_NO_OPENCL)
+                found.append(device)
         return found
 
     def _pick(self, config: Config) -> Device:
@@ -152,7 +157,7 @@ class _Session(threaded.PooledSession):
             self.facts = {"execution_devices": ("CPU",), "precision": "f32", "fell_back": True}
             self.notes.append(warn(f"OpenCV did not use {self.device.name}, and ran on the CPU."))
         elif not any("FP16" in target for target in used):
-            self.facts["precision"] = "f32"
+            self.facts["precision"] = threaded.TF32 if self.device.name == "CUDA" else "f32"
 
     def layers(self, passes: int) -> list[Layer]:
         net, found = self._nets[0], []

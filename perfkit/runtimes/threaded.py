@@ -11,6 +11,7 @@ import numpy as np
 
 from perfkit.config import Config
 from perfkit.errors import ConfigError, DeviceError, short_message
+from perfkit.machine.sensors import Accelerator
 from perfkit.models import shapes
 from perfkit.models.model import Model
 from perfkit.results.run import Obtained
@@ -35,6 +36,9 @@ class Layout:
         streams = config.streams or (1 if hint == "latency" else total if on_cpu else 2)
         streams = min(streams, config.requests or streams, total if on_cpu else streams)
         return cls(hint, streams, total // streams if on_cpu else None, config.requests or streams)
+
+
+TF32 = "f32 or tf32"  # From Ampere on, CUDA's libraries round f32 to TF32 unless told not to.
 
 
 def describe(
@@ -125,6 +129,10 @@ class PooledSession(Session):
 
     def device_names(self) -> Mapping[str, str]:
         return {self.device.name: self.device.full_name}
+
+    def accelerators(self) -> list[Accelerator]:
+        on_cuda = any(n.startswith(("CUDA", "TENSORRT")) for n in self.facts["execution_devices"])
+        return [Accelerator("CUDA")] if on_cuda else []
 
     def add_spares(self, count: int) -> None:
         for _ in range(count):

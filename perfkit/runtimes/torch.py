@@ -13,6 +13,7 @@ import torch
 from perfkit.config import Config
 from perfkit.errors import DeviceError, ModelError, short_message
 from perfkit.machine import cpu
+from perfkit.machine.sensors import Accelerator
 from perfkit.models import torch_module
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
@@ -83,9 +84,11 @@ class Torch(Runtime):
         loaded = f"torch.load({codegen.path(model)}, weights_only=False)"
         if model.path.suffix == torch_module.EXPORTED:
             loaded = f"torch.export.load(open({codegen.path(model)}, 'rb')).module()"
+        no_tf32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
         lines = [
             "import torch",
             f"module = {loaded}.to({where!r})  # Or your own.",
+            *([no_tf32] if where != "cpu" and run.config.precision == "f32" else []),
             "def make_stream():",
             f"    torch.set_num_threads({codegen.threads(run) or 1})",
             "    def infer():",
@@ -116,6 +119,12 @@ class _Session(threaded.PooledSession):
             torch.get_num_threads(),
         )
         self.facts["precision"] = config.precision or "f32"
+        self._tf32_before = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        if self._cuda and config.precision == "f32":
+            _allow_tf32(False, False)
+        elif self._cuda and not config.precision and any(self._tf32_before):
+            ampere = torch.cuda.get_device_capability(where)[0] >= 8
+            self.facts["precision"] = "tf32" if ampere else "f32"
         self._cast = getattr(torch, _TYPES.get(config.precision or "", "float32"))
         self._streams = [torch.cuda.Stream(where) for _ in range(layout.streams * self._cuda)]
         self._pinned: dict[int, list[Any]] = {}
@@ -129,6 +138,14 @@ class _Session(threaded.PooledSession):
         }
         if self._cuda:  # The weights went up on the default stream.
             torch.cuda.synchronize(where)
+
+    def accelerators(self) -> list[Accelerator]:
+        if not self._cuda:
+            return []
+        gpu = torch.cuda.get_device_properties(self._where)
+        known = hasattr(gpu, "pci_bus_id")  # From PyTorch 2.8 on.
+        pci = f"{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0" if known else None
+        return [Accelerator("CUDA", pci)]
 
     def allocate(self, ports: Sequence[Port]) -> list[Array]:
         arrays = super().allocate(ports)
@@ -213,7 +230,13 @@ class _Session(threaded.PooledSession):
     def close(self) -> None:
         super().close()
         torch.set_num_threads(self._threads_before)
+        if self._cuda:
+            _allow_tf32(*self._tf32_before)
         self._module, self._pinned = None, {}
+
+
+def _allow_tf32(convolutions: bool, products: bool) -> None:
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = convolutions, products
 
 
 _AS_IT_IS = contextlib.nullcontext()

@@ -12,6 +12,7 @@ from typing import Any
 import av
 import av.filter
 import numpy as np
+from av.codec.hwaccel import HWAccel, hwdevices_available
 from av.container import InputContainer
 from av.video.reformatter import ColorRange, ColorTrc, VideoReformatter
 
@@ -40,12 +41,15 @@ def threads_for(width: int, height: int, most: int) -> int:
     return most if width * height >= 1280 * 720 else -(-most // 2)
 
 
-def open_container(address: str, live: bool = False) -> InputContainer:
+def open_container(
+    address: str, live: bool = False, hardware: HWAccel | None = None
+) -> InputContainer:
     camera = urls.is_camera_address(address)
     return av.open(
         address,
         container_options=_CAMERA if camera else {},
         timeout=(_OPEN_S, STALL_S if camera or live else _READ_S),
+        hwaccel=hardware,
         **_ANY_TAGS,
     )
 
@@ -67,15 +71,41 @@ def _comes_like_a_file(container: InputContainer) -> bool:
     return time.monotonic() <= deadline
 
 
+def _working_hardware(address: str, wanted: bool | str, note: Callable[[str], None]) -> str | None:
+    """The first kind of hardware that really decodes a frame of this video."""
+    kinds, reasons = hwdevices_available(), []
+    for kind in kinds if wanted in (True, "auto") else [str(wanted)]:
+        try:
+            if kind not in kinds:
+                raise ValueError(f"this PyAV has only {', '.join(kinds) or 'software'}")
+            strictly = HWAccel(kind, allow_software_fallback=False)
+            with open_container(address, hardware=strictly) as container:
+                if next(container.decode(container.streams.video[:1]), None):  # type: ignore[call-overload]
+                    return kind
+        except (av.FFmpegError, OSError, RuntimeError, ValueError) as error:
+            reasons.append(f"{kind}: {short_message(error)}")
+    note(f"No hardware decoder works here, so it was decoded in software ({'; '.join(reasons)}).")
+    return None
+
+
 class Decoder:
     """The frames of one video. `note` is told of damage and of conversions that lose detail."""
 
     def __init__(
-        self, address: str, name: str, threads: int, note: Callable[[str], None], live: bool | None
+        self,
+        address: str,
+        name: str,
+        threads: int,
+        note: Callable[[str], None],
+        live: bool | None,
+        hwaccel: bool | str = False,
     ) -> None:
         self._name, self._note = name, note
+        self._hardware = _working_hardware(address, hwaccel, note) if hwaccel else None
+        hardware = HWAccel(self._hardware, allow_software_fallback=True) if self._hardware else None
+        self.ran = "in software"  # Until a frame shows otherwise.
         try:
-            self._container = open_container(address)
+            self._container = open_container(address, hardware=hardware)
             self.endless = _tells_no_length(self._container, address)
             self.format = self._container.format.name
             self.bursty = self.format == "hls"  # It comes seconds at a time.
@@ -84,7 +114,7 @@ class Decoder:
                     self.endless = (
                         bool(live) or self.format == "mpjpeg" or not _comes_like_a_file(first)
                     )
-                self._container = open_container(address, self.endless)
+                self._container = open_container(address, self.endless, hardware)
         except (av.FFmpegError, OSError) as error:
             advice = (
                 "Check the address, its password and the network."
@@ -154,6 +184,8 @@ class Decoder:
             check_size(decoded.width, decoded.height, self._name)
             if count == 0:
                 turn = _orientation(decoded)
+                if self._hardware and self._stream.codec_context.is_hwaccel:
+                    self.ran = f"in hardware ({self._hardware})"
             stamp = decoded.best_effort_timestamp if self.timed else None
             if self._packet_times:
                 stamp = self._packet_times.popleft()

@@ -38,7 +38,13 @@ SourceLike = storage.PathLike | int | Array | Iterable[Any]
 class Source:
     """An open source of frames, to be read once. Arrays are BGR, as OpenCV gives them."""
 
-    def __init__(self, source: SourceLike, threads: int = 1, live: bool | None = None) -> None:
+    def __init__(
+        self,
+        source: SourceLike,
+        threads: int = 1,
+        live: bool | None = None,
+        hwaccel: bool | str = False,
+    ) -> None:
         refuse_a_model(source)
         self.name = urls.name_of(source)
         # What opens this source a second time. An iterator can be read only once.
@@ -64,8 +70,9 @@ class Source:
                 "arrays of pixels."
             )
         self._decoder_of = functools.partial(
-            Decoder, name=self.name, threads=threads, note=self.notes.append, live=live
-        )
+            Decoder, name=self.name, threads=threads, note=self.notes.append, live=live,
+            hwaccel=hwaccel,
+        )  # fmt: skip
         if self.address:
             self.decoder = self._decoder_of(self.address)
         self.endless = bool(self.decoder and self.decoder.endless)

@@ -45,8 +45,8 @@ class Choice:
         self, model: Any, video: storage.PathLike | None, device: str | None, seconds: float
     ) -> None:
         found = runtimes.devices()
-        device = controls.starting_device(device, found)
-        options = list(dict.fromkeys([*found.names, "AUTO", device]))
+        device = controls.starting_device(device)
+        options = list(dict.fromkeys([*(each.name for each in found._supported), "AUTO", device]))
         self._device = w.Dropdown(options=options, value=device, **controls.labelled("Device"))
         self._seconds = w.BoundedFloatText(
             seconds, min=0.01, max=3600, **controls.labelled("Seconds")

@@ -15,7 +15,7 @@ from perfkit.errors import ConfigError, ModelError, PerfkitError
 from perfkit.models.catalog import CATALOG
 from perfkit.models.load import is_remote, load_model
 from perfkit.models.model import Model
-from perfkit.runtimes.device import Devices
+from perfkit.runtimes.openvino.devices import preferred
 from perfkit.video import urls
 from perfkit.video.source import SAMPLE_VIDEO, Source
 from perfkit.widgets.uploads import Uploads, is_upload
@@ -45,9 +45,9 @@ def default_seconds() -> float:
     raise ConfigError("PERFKIT_SECONDS is set; expected a number of seconds, such as 0.5.")
 
 
-def starting_device(device: str | None, devices: Devices) -> str:
-    """The one asked for, else a GPU, else the CPU. Many models do not compile on an NPU."""
-    return Config(device=device).device or next((n for n in devices.names if "GPU" in n), "CPU")
+def starting_device(device: str | None) -> str:
+    """The one asked for, else the one that a run would choose."""
+    return Config(device=device).device or preferred()[0]
 
 
 def button(name: str, action: Callable[[], object], tooltip: str = "", width: str = "auto") -> Any:

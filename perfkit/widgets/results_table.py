@@ -99,7 +99,9 @@ class ResultsTable:
         metric = METRICS.get(self._sorted_by)
         values = [metric.read(run) if metric else index for index, run in enumerate(self.runs)]
         known = [index for index, value in enumerate(values) if value is not None]
-        order = sorted(known, key=values.__getitem__, reverse=self._descending)
+        order = sorted(
+            known, key=lambda i: (isinstance(values[i], str), values[i]), reverse=self._descending
+        )
         return order + [index for index, value in enumerate(values) if value is None]
 
     def still(self) -> Table:

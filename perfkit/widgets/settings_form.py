@@ -26,15 +26,14 @@ class SettingsForm:
         self, model: Any, video: storage.PathLike | None, device: str | None, devices: Devices
     ) -> None:
         self._choices: dict[tuple[str, str], Mapping[str, Sequence[Any]]] = {
-            (each.runtime, each.name): each.choices for each in devices
+            (each.runtime, each.name): each.choices for each in devices._supported
         }
         several = {
             "hint": ("latency", "throughput", "cumulative_throughput"),
             "cache": (True, False),
         }
         self._choices["openvino", "AUTO"] = several
-        own = Devices(tuple(each for each in devices if each.runtime == "openvino"), ())
-        device = controls.starting_device(device, own)
+        device = controls.starting_device(device)
         self._choices.setdefault(("openvino", device), several)
         labels = [(n if r == "openvino" else f"{n} ({r})", (r, n)) for r, n in self._choices]
 
@@ -106,7 +105,9 @@ class SettingsForm:
 
     def order(self) -> Order:
         runtime, device = self.device.value
-        settings = {name: menu.value or None for name, menu in self.settings.items()}
+        settings: dict[str, Any] = {
+            name: menu.value or None for name, menu in self.settings.items()
+        }
         config = Config(runtime, device, cache=self.cache.value, **settings)
         lengths = self.seconds.value, self.frames.value
         return Order(self.model.value, self.video.value, self.mode.value, config, *lengths)

@@ -92,10 +92,32 @@ def today():
     return lines
 
 
+def extends(new, old):
+    """Whether every call of the old signature still means the same."""
+
+    def parts(line):
+        name, _, inside = line.removesuffix(")").partition("(")
+        listed = re.findall(r"(?:[^,(]|\([^)]*\))+", inside.replace(", ", ","))
+        star = next((i for i, each in enumerate(listed) if each.startswith("*")), len(listed))
+        return name, listed[:star], set(listed[star:]) - {"*"}
+
+    (name, places, keywords), (old_name, old_places, old_keywords) = parts(new), parts(old)
+    added = [*places[len(old_places) :], *(keywords - old_keywords)]
+    kept = places[: len(old_places)] == old_places and keywords >= old_keywords
+    return name == old_name and kept and all("=" in each or "**" in each for each in added)
+
+
 def test_everything_that_was_released_is_still_there():
     now = today()
     now |= {describe(line.partition("(")[0]) for line in PINNED if re.match(r"\w+\.", line)}
-    assert not set(PINNED) - now
+    gone = set(PINNED) - now
+    assert not [line for line in gone if not any(extends(new, line) for new in now)]
+
+
+def test_only_optional_parameters_extend_a_signature():
+    assert extends("f(a, b=1, c=2, *, e=4, d=3, **s)", "f(a, b=1, *, d=3, **s)")
+    for broken in ("f(a, c=2, b=1)", "f(a, b=2)", "f(a, b=1, *, c)", "f(a, *, b=1)", "g(a, b=1)"):
+        assert not extends(broken, "f(a, b=1)")
 
 
 def test_nothing_is_public_by_accident():

@@ -120,3 +120,9 @@ def test_leaving_a_stream_stops_it(spotter):
         if result.index == 3:
             break
     assert not [thread for thread in threading.enumerate() if "perfkit" in thread.name]
+
+
+def test_hardware_decoding_that_is_absent_goes_on_in_software(spotter, clip):
+    with pytest.warns(pk.PerfkitWarning, match="decoded in software"):
+        run = pk.run_video(clip, spotter, hwaccel="no-such-kind")
+    assert run.frames == 20 and run.summary()["decoder"] == "in software"

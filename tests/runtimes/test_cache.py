@@ -10,8 +10,8 @@ import pytest
 import perfkit as pk
 from perfkit import artifacts
 from perfkit.bench.compiled import open_session
-from perfkit.widgets import controls
 from perfkit.widgets.actions import entry
+from perfkit.widgets.uploads import Uploads
 from tests import makers
 
 
@@ -162,7 +162,7 @@ def test_models_from_memory_and_uploads_are_trimmed_once_they_are_old(home, monk
 
     def kept(number):
         upload = {"name": "m.onnx", "content": bytes([number])}
-        return [pk.load_model(makers.channel_means(gain=number)).path, controls._keep([upload])]
+        return [pk.load_model(makers.channel_means(gain=number)).path, Uploads().add([upload])]
 
     old = kept(1) + kept(2)
     assert all(file.exists() for file in old)

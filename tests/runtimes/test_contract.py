@@ -1,5 +1,6 @@
 """What every runtime must do, on one small network that each reads in its own format."""
 
+import dataclasses
 import random
 import subprocess
 import sys
@@ -204,3 +205,36 @@ def test_a_modules_inputs_reach_the_arguments_of_their_names(torch, runtime):
     assert answer(shape=["z=1,2", "a=1,2"]) == 3  # Other names go by their place.
     with pytest.raises(pk.PerfkitError, match="forward takes x, bias"):
         answer(config=pk.Config(shape=["z=1,2", "a=1,2"]))
+
+
+def test_what_nvidias_providers_are_given(tmp_path):
+    from perfkit.runtimes import onnx_graph, onnxruntime, threaded
+
+    model = pk.load_model(as_onnx(tmp_path), task=TASK)
+    graph = onnx_graph.prepared(model, [TASK._pixel_input(model.inputs[0])], "", cast_first=True)
+    assert onnx.load_from_string(graph).graph.node[0].op_type == "Cast"
+    cuda = dataclasses.replace(pk.devices("ort")[0], name="CUDA", full_name="CUDAExecutionProvider")
+    properties = {"cudnn_conv_algo_search": "HEURISTIC", "session.x": 1}
+    (_, options), _ = onnxruntime._providers(
+        cuda, 0, pk.Config(precision="f32", properties=properties)
+    )
+    assert options == {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    assert onnxruntime._precision_of("CUDA", None) == threaded.TF32
+
+
+def test_the_reason_for_a_fallback_is_kept(tmp_path, monkeypatch):
+    import onnxruntime
+
+    listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    real = onnxruntime.InferenceSession._create_inference_session
+
+    def create(self, providers, *rest):  # Only the provider is faked. The fallback is the real one.
+        if "CUDA" in str(providers):
+            self._fallback_providers = listed[1:]
+            raise RuntimeError("libcudnn.so.9: cannot open shared object file")
+        return real(self, providers, *rest)
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "_create_inference_session", create)
+    with pytest.warns(pk.PerfkitWarning, match="said: libcudnn"):
+        pk.benchmark(as_onnx(tmp_path), runtime="onnxruntime", device="CUDA", max_frames=2)

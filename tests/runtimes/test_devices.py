@@ -130,7 +130,7 @@ class TestTheRealGpuPlugin:
 
     def test_a_listed_gpu_shows_all_its_properties(self, listed):
         gpu = json.loads(cli("devices", "--json").stdout)["devices"][1]
-        assert (gpu["name"], gpu["kind"]) == ("GPU", "integrated GPU")
+        assert (gpu["name"], gpu["kind"]) == ("GPU", "integrated GPU, unsupported")
         assert len(gpu["properties"]) > 40
         assert gpu["properties"]["CACHE_ENCRYPTION_CALLBACKS"].startswith("not readable")
         assert "GPU alone means GPU.0" in " ".join(cli("devices", "--all").stdout.split())
@@ -138,8 +138,7 @@ class TestTheRealGpuPlugin:
     @pytest.mark.parametrize(
         ("words", "said"),
         [
-            ([], "GPU could not compile"),
-            (["--device", "AUTO"], "AUTO fell back to CPU"),
+            (["--device", "AUTO:GPU,CPU"], "AUTO fell back to CPU"),
             (["--device", "MULTI:GPU,CPU"], "MULTI fell back to CPU"),
         ],
     )
@@ -150,7 +149,7 @@ class TestTheRealGpuPlugin:
         result = cli("bench", spotter, "--max-frames", 2, "--json", *words)
         run = json.loads(result.stdout)
         assert run["execution_devices"] == ["CPU"] and run["fell_back"]
-        assert said in result.stderr and said in run["notes"][0]
+        assert said in result.stderr and said in run["notes"][-1]
 
     @survives_mesa
     def test_asking_for_that_gpu_is_an_error(self, listed, spotter):

@@ -29,7 +29,7 @@ from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace import Trace
-from perfkit.settings import DiagnoseSettings, lists_settings
+from perfkit.settings import Settings, lists_settings
 from perfkit.storage import PathLike
 
 SECONDS = 8
@@ -46,9 +46,10 @@ def diagnose(
     shapes: Sequence[Any] | None = None,
     seconds: float | None = None,
     timeout: float = 600,
+    annotate: bool = True,
     config: Config | None = None,
     progress: bool | Listener = False,
-    **settings: Unpack[DiagnoseSettings],
+    **settings: Unpack[Settings],
 ) -> Diagnosis:
     """Find out why something is slow, and test the remedies that perfkit can apply.
 
@@ -60,6 +61,7 @@ def diagnose(
         shapes: The shapes that the model meets, if its input's size varies.
         seconds: The length of the main run, 8 by default. The other experiments scale with it.
         timeout: The seconds to wait for one experiment.
+        annotate: Whether end to end includes drawing the results and writing a video.
         config: Settings as one `Config`. Keywords override it.
         progress: `True` for a progress bar, or a function that is given each `Progress`.
         **settings: The settings that you run the model with. The hint is `throughput` by default.
@@ -76,7 +78,6 @@ def diagnose(
     wanted = list(dict.fromkeys(map(check_cause, listed)))
     length = check_seconds("seconds", seconds) or SECONDS
     check_seconds("timeout", timeout)
-    annotate = settings.pop("annotate", True)
     for_models = {"video": video, "shapes": shapes, "config": config, **settings}
     if (record := _record(subject)) is not None:
         if given := [name for name, value in for_models.items() if value is not None]:

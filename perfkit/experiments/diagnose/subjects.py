@@ -147,7 +147,7 @@ class ModelSubject(LiveSubject):
     def on_other_devices(self) -> tuple[dict[str, Run], list[str]]:
         """A launch on each other device that can run the model, and why the rest cannot."""
         launches, failures = {}, []
-        for device in runtimes.devices(self.config.runtime):
+        for device in runtimes.devices(self.config.runtime)._supported:
             if not any(device.answers_to(name) for name in self.run.execution_devices):
                 try:
                     config = self.config_on(device.name)

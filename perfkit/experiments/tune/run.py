@@ -18,7 +18,7 @@ from perfkit.machine import cpu
 from perfkit.models import inputs
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.progress import Listener, progress_listener
-from perfkit.settings import TuneSettings, lists_settings
+from perfkit.settings import GridSettings, lists_settings
 from perfkit.storage import PathLike
 from perfkit.tasks.base import Task
 from perfkit.video.source import SAMPLE_VIDEO
@@ -37,9 +37,10 @@ def tune(
     budget: float = 60,
     *,
     min_agreement: float | None = None,
+    annotate: bool = True,
     config: Config | None = None,
     progress: bool | Listener = True,
-    **settings: Unpack[TuneSettings],
+    **settings: Unpack[GridSettings],
 ) -> Tuning:
     """Search for the fastest configuration whose predictions agree with f32's.
 
@@ -52,6 +53,7 @@ def tune(
         max_latency_ms: A limit on a request's p99 latency.
         budget: The seconds of measuring. Compiling, quantising and checking come on top.
         min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
+        annotate: Whether end to end includes drawing the results and writing a video.
         config: Settings as one `Config`. Keywords override it.
         progress: `True` for a progress bar, or a function that is given each `Progress`.
         **settings: One value holds a setting, and a list limits the search to its values.
@@ -71,7 +73,6 @@ def tune(
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
     rest: dict[str, Any] = dict(settings)
-    annotate = rest.pop("annotate", True)
     given = {name: rest.pop(name, None) for name in SEARCHED}
     loaded, base = load_with_config(model, config, rest)
     allowed = {

@@ -22,7 +22,7 @@ class Space:
         cores: int,
     ) -> None:
         self._allowed, self._goal, self._cores = allowed, goal, cores
-        self._devices = list(devices)
+        self._devices = devices._supported
         fixed = {name: values[0] for name, values in allowed.items() if len(values) == 1}
         hint = "latency" if goal == "latency" else "throughput"
         self.default = base.replace(**{"hint": hint, **fixed})

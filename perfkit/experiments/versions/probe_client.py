@@ -75,6 +75,8 @@ def _of_model(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, 
         usable.add("cache")
     if extra := given.keys() - usable:
         raise ConfigError(f"versions cannot set {', '.join(sorted(extra))} for {asked.runtime}.")
+    if (asked.device or "").startswith("BATCH"):
+        raise ConfigError("versions does not batch requests. Name the device, and give batch=.")
     if asked.precision == "int8":
         model = Workload.of(model, asked).model
     model = model.fixed(asked)._as_file()

@@ -1,5 +1,6 @@
 """OpenVINO's devices and their properties, and device strings such as `AUTO:GPU.1,GPU.0`."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ _MEANINGS = {
     "NPU_DEVICE_TOTAL_MEM_SIZE": "The memory for weights and activations.",
     "NPU_DRIVER_VERSION": "The driver, which also compiles the models.",
 }
+_OTHER_VENDORS = {
+    "0x10de": ("an NVIDIA card", "Use the runtime onnxruntime or torch, with the device CUDA"),
+    "0x1002": ("an AMD GPU", "Use the runtime onnxruntime, with DirectML (DML) or MIGRAPHX"),
+}
 _PRECISIONS = {"FP32": "f32", "BF16": "bf16", "FP16": "f16", "INT8": "int8"}
 
 
@@ -42,6 +47,29 @@ def devices() -> Devices:
     absent = [kind for kind in ("GPU", "NPU") if not any(n.startswith(kind) for n in names)]
     reasons = (reason for kind in absent for reason in why_missing(kind))
     return Devices(tuple(map(_describe, names)), tuple(reasons))
+
+
+def why_unsupported(name: str) -> str | None:
+    """The GPU plugin lists any vendor's OpenCL device, and is made only for Intel's."""
+    architecture = name.startswith("GPU") and read_property(name, "DEVICE_ARCHITECTURE", "")
+    vendor = re.search(r"vendor=(0x\w+)", architecture or "")
+    if not vendor or vendor[1] == "0x8086":
+        return None
+    maker, advice = _OTHER_VENDORS.get(vendor[1], ("not Intel's", "Use the CPU"))
+    return f"{name} is {maker}, which OpenVINO's GPU plugin does not support. {advice}."
+
+
+def preferred() -> list[str]:
+    """The devices to try when none is named: discrete Intel GPUs, integrated ones, the CPU."""
+    gpus = [n for n in core().available_devices if n.startswith("GPU") and not why_unsupported(n)]
+    return [*sorted(gpus, key=lambda n: read_property(n, "DEVICE_TYPE", "") != "DISCRETE"), "CPU"]
+
+
+def pci_address(name: str) -> str | None:
+    with contextlib.suppress(RuntimeError, AttributeError):
+        pci = core().get_property(name, "DEVICE_PCI_INFO")
+        return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.function:x}"
+    return None
 
 
 def why_missing(kind: str) -> list[Absence]:
@@ -95,11 +123,14 @@ def _describe(name: str) -> Device:
         choices["streams"] = tuple(range(1, most + 1))
         if "INFERENCE_NUM_THREADS" in listed:
             choices["threads"] = choices["streams"]
+    kind = f"{placement} GPU".strip() if family == "GPU" else family
+    unsupported = why_unsupported(name)
     return Device(
         name=name,
         runtime="openvino",
         full_name=str(read_property(name, "FULL_DEVICE_NAME", default=name)).strip(),
-        kind=f"{placement} GPU".strip() if family == "GPU" else family,
+        kind=f"{kind}, unsupported" if unsupported else kind,
+        unsupported=unsupported,
         precisions=precisions,
         choices=choices,
         properties=properties,
@@ -138,8 +169,9 @@ def resolve(device: str, present: Sequence[str]) -> Target:
         if not (found := _find(device, present)):
             raise _absent([device], present)
         return Target(found, None, (found,))
-    if mode == "AUTO" and not rest:  # OpenVINO leaves the NPU out unless it is named.
-        return Target(mode, mode, tuple(name for name in present if not name.startswith("NPU")))
+    if mode == "AUTO" and not rest:  # It leaves out the NPU, and other vendors' GPUs.
+        usable = (n for n in present if not n.startswith("NPU") and not why_unsupported(n))
+        return Target(mode, mode, tuple(usable))
     items = [re.fullmatch(r"(-?)([A-Z]\w*(?:\.\w+)?)(\([1-9]\d*\))?", i) for i in rest.split(",")]
     if not all(items):
         raise DeviceError(

@@ -13,7 +13,8 @@ from perfkit.models.model import Model
 from perfkit.results.run import Run
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Devices
-from perfkit.runtimes.openvino import codegen, devices, preprocess
+from perfkit.runtimes.openvino import codegen, devices, preprocess, shares
+from perfkit.runtimes.openvino.batching import BatchingSession, auto_batch_of
 from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.devices import Target
 from perfkit.runtimes.openvino.session import OpenVINOSession
@@ -35,14 +36,19 @@ class OpenVINO(Runtime):
             devices.read_property(target.members[0], "FULL_DEVICE_NAME")
 
     def for_uneven_load(self, config: Config) -> Config:
-        # Under THROUGHPUT a GPU batches by itself, and holds an unfilled batch for a second.
+        # An automatic batch would hold each frame until later ones have come.
         first = _candidates(config)[0]
-        if first.mode == "BATCH" or not any(name.startswith("GPU") for name in first.members):
+        if first.mode == "BATCH":
+            warn(
+                f"Frames come at their own pace, so {first.members[0]} runs without {first.device}."
+            )
+            config = config.replace(device=first.members[0])
+        if not any(name.startswith("GPU") for name in first.members):
             return config
         return config.replace(properties={"ALLOW_AUTO_BATCHING": False, **dict(config.properties)})
 
     def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> ov.Model:
-        on_cpu = _candidates(config)[0].members == ("CPU",)
+        on_cpu = _by_rows_suits(_candidates(config)[0])
         steps = PrePostProcessor(model.to_openvino())
         by_port = {pixel.port: pixel for pixel in pixels}
         for index, port in enumerate(model.inputs):
@@ -76,19 +82,22 @@ class OpenVINO(Runtime):
             notes.append(warn(text))
 
         def attempt(target: Target, fell_back: bool) -> Session:
+            for reason in filter(None, map(devices.why_unsupported, target.members)):
+                note(reason)
             properties = _properties(config, target)
             properties |= {"PERF_COUNT": True} if layers else {}
             key = {**content, "the device": target.device, "the settings": properties}
 
             def compile_with(more: dict[str, str]) -> ov.CompiledModel:
-                return ir.core().compile_model(graph, target.device, properties | more)
+                return shares.compile_model(graph, target, properties | more)
 
             # An entry is checked on inputs of the model's shape, so that must be known.
             cache = not any(port.dynamic for port in model.inputs) and config.cache
             entry = CacheEntry(cache, model.name, key, compile_with, note)
             try:
                 compiled = entry.compile(model.size_bytes, timed)
-                session = OpenVINOSession(compiled, target, config, notes, fell_back, entry)
+                kind = BatchingSession if auto_batch_of(compiled) > 1 else OpenVINOSession
+                session = kind(compiled, target, config, notes, fell_back, entry)
                 if layers and target.mode == "HETERO":
                     session.place_layers(graph)
                 return session
@@ -115,7 +124,7 @@ class OpenVINO(Runtime):
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
         target = _candidates(run.config.replace(device=run.obtained.device))[0]
         return codegen.program(
-            model, pixels, run, _properties(run.config, target), target.members == ("CPU",)
+            model, pixels, run, _properties(run.config, target), _by_rows_suits(target)
         )
 
 
@@ -123,11 +132,14 @@ def _candidates(config: Config) -> list[Target]:
     """The targets to try, in order."""
     if config.device == "CPU" or (config.device is None and config.threads):
         return [Target("CPU", None, ("CPU",))]  # Without loading any other device's driver.
-    present = ir.core().available_devices
     if config.device or config.hint == "cumulative_throughput":
-        return [devices.resolve(config.device or "AUTO", present)]
-    names = [name for name in present if name.startswith("GPU")] + ["CPU"]
-    return [Target(name, None, (name,)) for name in names]
+        return [devices.resolve(config.device or "AUTO", ir.core().available_devices)]
+    return [Target(name, None, (name,)) for name in devices.preferred()]
+
+
+def _by_rows_suits(target: Target) -> bool:
+    """Those reshapes are quicker on the CPU, but hide the batch dimension from BATCH."""
+    return target.members == ("CPU",) and target.mode != "BATCH"
 
 
 def _properties(config: Config, target: Target) -> dict[str, Any]:
@@ -138,6 +150,12 @@ def _properties(config: Config, target: Target) -> dict[str, Any]:
     if target.mode == "AUTO":
         # Otherwise the CPU serves while the accelerator compiles, and a run mixes the two.
         properties["ENABLE_STARTUP_FALLBACK"] = False
+    if target.mode in ("AUTO", "MULTI", "HETERO") and any("GPU" in n for n in target.members):
+        # These choose each request's device, so nothing can see to it that a batch is filled.
+        properties["ALLOW_AUTO_BATCHING"] = False
+    elif target.mode == "BATCH" or (config.hint == "throughput" and "GPU" in target.device):
+        # Batches are always filled, but now and then OpenVINO notices that only at its time-out.
+        properties["AUTO_BATCH_TIMEOUT"] = "50"
     by_device: dict[str, dict[str, str]] = {}
     for setting, name in _PROPERTIES.items():
         # INT8 lies in the model. Its few other layers keep the device's own precision.

@@ -9,12 +9,14 @@ import openvino as ov
 
 from perfkit.config import Config
 from perfkit.errors import DeviceError, short_message, warn
+from perfkit.machine.sensors import Accelerator
 from perfkit.models import ir, shapes
 from perfkit.results.profile import Layer
-from perfkit.results.run import Obtained
+from perfkit.results.run import DevicePart, Obtained
 from perfkit.runtimes.base import Session
+from perfkit.runtimes.openvino import shares
 from perfkit.runtimes.openvino.cache import CacheEntry
-from perfkit.runtimes.openvino.devices import Target, plain, read_property, same_device
+from perfkit.runtimes.openvino.devices import Target, pci_address, plain, read_property, same_device
 from perfkit.tensors import Array
 
 
@@ -41,7 +43,10 @@ class OpenVINOSession(Session):
 
     def _make_requests(self) -> None:
         self._queue = ov.AsyncInferQueue(self._compiled, self.requests)
-        self._pool = [self._queue[index] for index in range(self.requests)]
+        self._use([self._queue[index] for index in range(self.requests)])
+
+    def _use(self, requests: list[ov.InferRequest]) -> None:
+        self._pool = requests
         # Wrapping a tensor costs more than copying a small one, so each is wrapped once.
         self._inputs = [[tensor.data for tensor in r.input_tensors] for r in self._pool]
         self._outputs: dict[int, list[Array]] = {}
@@ -90,7 +95,14 @@ class OpenVINOSession(Session):
             cache_check=self._entry.checked,
             fell_back=self._note_fallback(devices) or self._fell_back,
             inputs=tuple(map(str, self._ports)),
+            auto_batch=self.auto_batch if self.auto_batch > 1 else None,
+            by_device=tuple(map(self._part, devices)) if len(devices) > 1 else (),
         )
+        if self._target.mode == "BATCH" and self.auto_batch == 1:
+            self._note(
+                f"{self._target.device} did not batch: it needs a size, as in BATCH:CPU(4), and a "
+                "model whose outputs all start with the batch. Try batch= instead."
+            )
         for name in ("precision", "streams", "threads"):
             asked, got = getattr(self._config, name), getattr(obtained, name)
             if asked not in (None, "int8") and got and asked != got and len(devices) == 1:
@@ -104,6 +116,16 @@ class OpenVINOSession(Session):
                 )
                 return dataclasses.replace(obtained, emulated=True)
         return obtained
+
+    def _part(self, name: str) -> DevicePart:
+        told = (self._read("DEVICE_PROPERTIES") or {}).items()
+        own: dict[str, Any] = next((v for key, v in told if same_device(key, name)), {})
+        streams = int(own.get("NUM_STREAMS", 0)) or None
+        return DevicePart(name, own.get("INFERENCE_PRECISION_HINT"), streams)
+
+    def accelerators(self) -> list[Accelerator]:
+        others = (name for name in self._devices() if name != "CPU")
+        return [Accelerator(name[:3], pci_address(name)) for name in others]
 
     def _note_fallback(self, devices: tuple[str, ...]) -> bool:
         mode, members = self._target.mode, self._target.members
@@ -186,7 +208,8 @@ class OpenVINOSession(Session):
         self._call(self._pool[request].wait_for, timeout=0)
 
     def check_cache(self) -> None:
-        self._entry.check(self._compiled, self._inputs[0])
+        with shares.log_of(self._target, self._config.hint):
+            self._entry.check(self._compiled, self._inputs[0])
 
     def use_state(self, source: int) -> None:
         if source == self._state_owner:
@@ -220,12 +243,14 @@ class OpenVINOSession(Session):
 
     def close(self) -> None:
         # Dropping a busy queue can deadlock, and wait_all stops at the first failed request.
-        for request in self._pool:
+        for index in range(len(self._pool)):
             with contextlib.suppress(RuntimeError):
-                request.wait()
+                self._pool[index].wait()
         # The callback may refer to this session from C++, where the collector cannot see it.
-        self._pool, self._queue, self._compiled = [], None, None
-        self._inputs, self._outputs = [], {}
+        with shares.log_of(self._target, self._config.hint) as log:
+            self._pool, self._queue, self._compiled = [], None, None
+            self._inputs, self._outputs = [], {}
+        self.shares = shares.read(log) or self.shares
 
 
 def _precision_of(kernel: str) -> str | None:

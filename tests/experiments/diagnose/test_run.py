@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ import perfkit as pk
 from perfkit.experiments.diagnose.checks import CHECKS
 from perfkit.experiments.diagnose.subjects import ModelSubject
 from perfkit.machine import sensors
+from perfkit.machine.monitor import Monitor
 from tests import makers
 
 
@@ -136,3 +138,27 @@ def test_a_models_slow_start_is_measured_again_in_new_processes(spotter, monkeyp
         monkeypatch.setattr(ModelSubject, "launch", lambda *_, **__: next(launches))  # noqa: B023
         finding = pk.diagnose(spotter, device="CPU", causes="warmup")["warmup"]
         assert (finding.status, finding.verdict) == expected
+
+
+def test_the_sensor_is_that_of_the_device_that_ran(tmp_path, monkeypatch):
+    for pci, clock in (("0000:00:02.0", "300"), ("0000:03:00.0", "2400")):
+        card = tmp_path / "sys/bus/pci/devices" / pci / "drm/card0"
+        card.mkdir(parents=True)
+        (card / "gt_act_freq_mhz").write_text(clock)
+    assert sensors.SysfsGPU(tmp_path, "0000:03:00.0")() == {"gpu_mhz": 2400}
+    (npu := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
+    (npu / "npu_busy_time_us").write_text("5")
+    assert sensors.SysfsNPU(tmp_path)() == {"npu_busy": 0}
+    chosen = Monitor(True, [sensors.Accelerator("NPU")])._of_devices()
+    assert list(map(type, chosen)) == [sensors.SysfsNPU] and not list(
+        Monitor(True, [])._of_devices()
+    )
+
+
+def test_apple_silicons_clock_is_not_a_reading(monkeypatch):
+    def broken():
+        raise SystemError
+
+    for answer in (broken, lambda: SimpleNamespace(current=4, min=1)):
+        monkeypatch.setattr(sensors.psutil, "cpu_freq", answer)
+        assert "cpu_mhz" not in sensors.clock_and_temperature()

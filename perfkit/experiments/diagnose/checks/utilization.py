@@ -28,7 +28,7 @@ HUNGRY_BELOW = 0.75
 VIDEO_ROUNDS = 4
 
 _ADVICE = {
-    "decode": "Decode on a thread of its own, or in hardware, or use a smaller stream.",
+    "decode": "Decode on a thread of its own or in hardware (hwaccel), or use a smaller stream.",
     "preprocess": "Resize before any other step, and compile the scaling into the model.",
     "postprocess": "Filter by score first, and replace Python loops with array operations.",
     "draw": "Draw on a smaller picture (out_height), or less.",
@@ -121,7 +121,8 @@ def serial_of(run: Run) -> Finding:
         return unchecked("serial", "perfkit cannot know whether this may be called twice at once.")
     if got.requests > 1 or got.batch > 1:
         return Finding("serial", "clear", f"{got.requests} request(s) of batch {got.batch} ran.")
-    sensor = "cpu_own" if got.execution_devices == ("CPU",) else "gpu_busy"
+    family = got.execution_devices[0][:3] if got.execution_devices else "GPU"
+    sensor = {"CPU": "cpu_own", "NPU": "npu_busy"}.get(family, "gpu_busy")
     used = run.readings and run.readings.mean(sensor)
     if (
         used is None
