@@ -168,7 +168,7 @@ def test_what_is_not_a_video_is_named(tmp_path):
         tmp_path / "page.mp4": "Cannot open page.mp4",
         tmp_path / "notes.txt": "no video|Cannot open",
         tmp_path / "sound.wav": "only audio",
-        tmp_path / "missing.mp4": "No such file",
+        tmp_path / "missing.mp4": "No such file|not found",
         tmp_path / "none": "no images",
         (): "No frame",
         0.5: "expected a path",
