@@ -9,6 +9,7 @@ from .experiments.capacity.search import capacity as capacity
 from .experiments.compare import compare as compare
 from .experiments.compile_times import compile_times as compile_times
 from .experiments.diagnose.run import diagnose as diagnose
+from .experiments.evaluate.run import evaluate as evaluate
 from .experiments.sweep import sweep as sweep
 from .experiments.tune.run import tune as tune
 from .experiments.versions.run import versions as versions

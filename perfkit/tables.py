@@ -25,6 +25,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def some_of(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" * (len(names) > most))
+
+
 def interval_note(bounds: tuple[float, float] | None) -> str:
     """What follows a ratio in a sentence."""
     return " (95% interval {:.2f} to {:.2f})".format(*bounds) if bounds else ""

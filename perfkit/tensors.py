@@ -43,7 +43,7 @@ class Port:
     @property
     def layout(self) -> str | None:
         """`NCHW` or `NHWC` if this looks like a batch of grey or colour images."""
-        if len(self.dims) != 4 or self.dtype not in ("u8", "f16", "bf16", "f32", "f64"):
+        if len(self.dims) != 4 or self.dtype not in ("u8", "i8", "f16", "bf16", "f32", "f64"):
             return None
         for layout, channels, other in (("NCHW", 1, 3), ("NHWC", 3, 1)):
             if self.dims[channels] in (1, 3) and self.dims[other] not in (1, 3):
@@ -98,4 +98,7 @@ class PixelInput:
             values -= np.array(self.mean, np.float32).reshape(axes)
         if any(scale != 1 for scale in self.scale):
             values /= np.array(self.scale, np.float32).reshape(axes)
-        return values.astype(np.uint8) if self.port.dtype == "u8" else values
+        if self.port.dtype not in ("u8", "i8"):
+            return values
+        limits = np.iinfo(self.port.numpy_type)
+        return values.clip(limits.min, limits.max).astype(limits.dtype)

@@ -6,6 +6,7 @@ import sys
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
@@ -158,3 +159,15 @@ def convolving():
 def has_nvidia_driver():
     """Without one, PyTorch has no device to list, and importing it takes seconds."""
     return shutil.which("nvidia-smi") is not None
+
+
+def yolo_data(folder, count=4, name="square"):
+    """Labelled frames of a moving square, in Ultralytics' layout. Gives its data.yaml."""
+    for kind in ("images", "labels"):
+        (folder / kind / "val").mkdir(parents=True)
+    for index, frame in enumerate(moving(count)):
+        cv2.imwrite(str(folder / f"images/val/{index}.png"), frame)
+        box = (4 * (index % 20) + 16) / 128, 32 / 96, 32 / 128, 32 / 96
+        (folder / f"labels/val/{index}.txt").write_text("0 {} {} {} {}\n".format(*box))
+    (folder / "data.yaml").write_text(f"val: images/val\nnames:\n  0: {name}\n")
+    return folder / "data.yaml"

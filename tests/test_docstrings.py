@@ -32,6 +32,7 @@ def test_its_example_runs(name, tmp_path, monkeypatch):
     ov.save_model(makers.spotter(), "model.xml", compress_to_fp16=False)
     ov.save_model(makers.convolving(), "classifier.xml")
     makers.write_video(tmp_path / "video.mp4", makers.moving(20))
+    makers.yolo_data(tmp_path)
     (tmp_path / "benchmark_app.log").write_text(LOG)
     example = doctest.DocTestParser().get_doctest(owner(name).__doc__, {"pk": pk}, name, None, 0)
     failed, tried = doctest.DocTestRunner().run(example)

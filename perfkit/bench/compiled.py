@@ -44,6 +44,7 @@ class Compiled:
         if self.model.quantized:
             obtained = dataclasses.replace(obtained, precision="int8")
         environment = metadata.environment(self.session.device_names(), self.session.drivers())
+        task = self.model.task
         return Run(
             name=self.model.name,
             config=self.config,
@@ -53,7 +54,13 @@ class Compiled:
             read_s=self.read_s,
             compile_s=self.compile_s,
             environment=environment,
-            notes=(*self.model.notes, *self.session.notes, *notes, *metadata.caveats(environment)),
+            notes=(
+                *self.model.notes,
+                *(task._notes if task else ()),
+                *self.session.notes,
+                *notes,
+                *metadata.caveats(environment),
+            ),
             **measured,
         )
 

@@ -88,7 +88,8 @@ def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
     if data is None:
         origin = "the sample clip, since no video file was given; your own footage suits it better"
     else:
-        origin = name_of(videos[0]) if len(videos) == 1 else f"{len(videos)} videos"
+        own = "the given images" if isinstance(videos[0], list) else name_of(videos[0])
+        origin = own if len(videos) == 1 else f"{len(videos)} videos"
     return [[each] for each in frames], f"INT8 was calibrated on {len(frames)} frames of {origin}."
 
 

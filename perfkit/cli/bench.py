@@ -38,7 +38,7 @@ def _load_options(multiple: bool) -> options.Decorator:
 def bench(model: str, profile: bool | None, **given: Any) -> int:
     """Measure a model alone.
 
-    MODEL is a catalog name, a file, or hf:owner/repo/file.
+    MODEL is a catalog name, a file, a Hugging Face name, or hf:owner/repo/file.
     """
     command = Command.take_from(given)
     with command.working(given, model):
@@ -49,6 +49,8 @@ def bench(model: str, profile: bool | None, **given: Any) -> int:
 
 @click.command()
 @click.argument("model")
+@click.argument("more", nargs=-1, metavar="[MODEL]...")
+@options.data_option
 @options.config_options(multiple=True)
 @options.task_options
 @_inputs_option
@@ -59,14 +61,15 @@ def bench(model: str, profile: bool | None, **given: Any) -> int:
 @options.scheduler_option
 @options.report_option
 @options.result_options
-def sweep(model: str, **given: Any) -> int:
+def sweep(model: str, more: tuple[str, ...], **given: Any) -> int:
     """Measure every combination of some settings.
 
     Repeat an option to vary it: --hint latency --hint throughput. --device all is each device.
+    Several models or shapes also get their accuracy, or without --data, their agreement.
     """
     command = Command.take_from(given)
     with command.working(given, model):
-        runs = pk.sweep(model, progress=True, **options.keywords(given))
+        runs = pk.sweep([model, *more], progress=True, **options.keywords(given))
     return command.finish(runs, if_none_measured(runs, "No row could be measured."))
 
 

@@ -13,7 +13,7 @@ import perfkit as pk
 from perfkit.errors import PerfkitError
 from perfkit.ipython import was_interrupted
 
-_INPUTS = ("video", "inputs", "labels", "config")
+_INPUTS = ("video", "inputs", "labels", "config", "data")
 _OUTPUTS = ("out", "weights", "code", "best", "detections", "preview", "report", "save")
 
 
@@ -86,7 +86,11 @@ class Command:
 
 def if_none_measured(runs: Sequence[Any], message: str) -> str | None:
     """The failure of a command in which every run failed."""
-    return None if any(run.fps for run in runs) else f"{message} {runs[0].error}"
+    return (
+        None
+        if any(run.fps or (run.profile and not run.error) for run in runs)
+        else f"{message} {runs[0].error}"
+    )
 
 
 @contextlib.contextmanager

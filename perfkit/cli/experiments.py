@@ -1,4 +1,4 @@
-"""`tune`, `diagnose`, `compare` and `versions`."""
+"""`evaluate`, `tune`, `diagnose`, `compare` and `versions`."""
 
 import dataclasses
 import json
@@ -21,6 +21,8 @@ from perfkit.errors import PerfkitError
 @click.option("--max-latency-ms", type=float, help="A limit on a request's p99.")
 @click.option("--budget", type=float, metavar="SECONDS", help="Of measuring. Default: 60.")
 @click.option("--min-agreement", type=float, help="With f32. Default: 0.95, or 35 dB for images.")
+@options.data_option
+@click.option("--max-drop", type=float, help="With --data: of mAP or top-1. Default: 0.01.")
 @options.config_options(multiple=True)
 @options.task_options
 @click.option("--out", metavar="FILE", help="Save the winner's model, such as fast.xml.")
@@ -93,6 +95,7 @@ def diagnose(subject: str, **given: Any) -> int:
 @click.argument("b")
 @click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
 @click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
+@options.data_option
 @options.config_options()
 @options.task_options
 @click.option("--seconds", type=float, help="For two models: the time in all. Default: 12.")
@@ -144,4 +147,25 @@ def versions(subject: str, specs: tuple[str, ...], **given: Any) -> int:
     return command.finish(result, failure)
 
 
-COMMANDS = (tune, diagnose, compare, versions)
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--max-images", type=int, help="Take only this many, from all over the data.")
+@click.option("--threshold", type=float, help="For the gallery of mistakes; mAP takes every score.")
+@options.config_options()
+@options.task_options
+@options.report_option
+@options.overwrite_option
+@options.json_option
+def evaluate(model: str, data: str, **given: Any) -> int:
+    """Measure how much a model gets right: mAP, or top-1 and top-5.
+
+    DATA is COCO JSON, a YOLO data.yaml, or a folder with a folder of images for each class.
+    """
+    command = Command.take_from(given)
+    with command.working(given, model, [data]):
+        result = pk.evaluate(model, data, progress=True, **options.keywords(given))
+    return command.finish(result)
+
+
+COMMANDS = (evaluate, tune, diagnose, compare, versions)

@@ -35,12 +35,21 @@ def models(model: str | None, as_json: bool, **given: Any) -> None:
     if model is not None:
         with stdout_kept_clean():
             loaded = pk.load_model(model, **options.keywords(given))
-        return show(as_json, loaded.summary(), loaded)
+        return show(as_json, loaded.summary(), f"{loaded}{_own_task(loaded)}")
     from perfkit.models.catalog import CATALOG
 
     rows = [(name, entry.task, entry.credit) for name, entry in CATALOG.items()]
     data = {"models": [dict(zip(("name", "task", "credit"), row, strict=True)) for row in rows]}
     return show(as_json, data, Table("Catalog", rows, ("Name", "Task", "Credit")).to_text())
+
+
+def _own_task(model: Any) -> str:
+    """The example of a task of one's own, if that is what the model needs."""
+    try:
+        model.require_task()
+    except PerfkitError as error:
+        return "".join(str(error).partition("\n")[1:])
+    return ""
 
 
 @click.command()
@@ -79,14 +88,14 @@ def report(
 @click.argument("log")
 @options.result_options
 def import_log(log: str, **given: Any) -> int:
-    """Read a log of benchmark_app or trtexec as a run."""
+    """Read a log of benchmark_app, trtexec or onnxruntime_perf_test as a run."""
     command = Command.take_from(given)
     with command.working(given, sources=[log]):
         found = pk.import_log(log)
     runs = found if isinstance(found, pk.Runs) else pk.Runs([found])
     if failure := if_none_measured(runs, f"{log} holds no result."):
         raise PerfkitError(failure)
-    last = next(run for run in reversed(runs) if run.fps).summary()
+    last = next(run for run in reversed(runs) if run.fps or run.profile).summary()
     return command.finish(found, data=last | (runs.summary() if len(runs) > 1 else {}))
 
 

@@ -58,6 +58,7 @@ task_options = together(
 video_options = together(
     click.option("--hwaccel", metavar="KIND", help="Decode in hardware: auto, or such as cuda."),
 )
+data_option = click.option("--data", help="Labelled images, for accuracy. As for evaluate.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")

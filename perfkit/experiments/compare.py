@@ -14,23 +14,24 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.comparison import Comparison, judge
+from perfkit.experiments.evaluate.datasets import read_dataset
+from perfkit.experiments.evaluate.run import accuracy, class_table
 from perfkit.experiments.interleave import for_seconds
-from perfkit.experiments.output_check import predict
+from perfkit.experiments.output_check import how_they_agree, predict_on
 from perfkit.experiments.session_pool import SessionPool, rounds_of_callable
 from perfkit.ipython import stoppable
 from perfkit.models.files import SUFFIXES
-from perfkit.models.inputs import spread
 from perfkit.models.load import ModelLike, is_function, load_with_config
 from perfkit.progress import Listener, progress_listener
 from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.settings import Settings, lists_settings
-from perfkit.tasks.predictions import Agreement, agreement
-from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.storage import PathLike
+from perfkit.tasks.predictions import Agreement
 
 NOISE = 0.25
-CHECKED_FRAMES = 8
+CHECKED_FRAMES = 16
 
 
 @stoppable
@@ -41,6 +42,7 @@ def compare(
     *,
     model: ModelLike | None = None,
     inputs: Any = None,
+    data: PathLike | None = None,
     seconds: float = 12,
     noise: float = NOISE,
     progress: bool | Listener = False,
@@ -57,6 +59,7 @@ def compare(
         b: What to compare with it, of the same kind.
         model: The model, if the sides are configs.
         inputs: A video or an image, or the model's own arrays. By default they are generated.
+        data: Labelled images, as `evaluate` takes them, for each side's accuracy.
         seconds: How long to measure, for both together.
         noise: The drift to allow between two runs that were made at different times.
         progress: `True` for a progress bar, or a function that is given each `Progress`.
@@ -76,30 +79,42 @@ def compare(
     seconds = check_seconds("seconds", seconds) or 12
     sides = [_runs(side) for side in (a, b)]
     if sides[0] and sides[1]:
-        if any(value is not None for value in (model, inputs, *settings.values())):
+        if any(value is not None for value in (model, inputs, data, *settings.values())):
             raise ConfigError("These runs are measured already, so no model or setting applies.")
-        return judge(sides[0], sides[1], noise)
+        return judge(sides[0], sides[1], noise, _why_not(sides[0][0], sides[1][0]))
     if any(sides) or is_function(a) != is_function(b):
         raise ConfigError(
             "The two sides are of different kinds. Give two runs, two callables, or two of models "
             "and configs."
         )
+    dataset = None if data is None or is_function(a) else read_dataset(data)
     with SessionPool() as pool, progress_listener(progress) as on_progress:
         if is_function(a):
             for side in (a, b):
-                check_callable(side, {"model": model, "inputs": inputs, **settings})
+                check_callable(side, {"model": model, "inputs": inputs, "data": data, **settings})
             workloads, measures = [], [rounds_of_callable(side) for side in (a, b)]
         else:
             workloads = [_workload(side, model, inputs, settings) for side in (a, b)]
+            for workload in workloads if dataset else ():
+                class_table(workload.model.require_task(), dataset)  # type: ignore[arg-type]
             measures = [pool.model_only(workload) for workload in workloads]
         outcome = for_seconds(measures, seconds, on_progress)
-        runs, checked, status = outcome.paired(), None, "interrupted"
+        runs, status = outcome.paired(), "interrupted"
+        checked = Agreement(
+            None,
+            "",
+            0,
+            text="it was stopped first" if workloads else "a callable's result is its own",
+        )
         with contextlib.suppress(KeyboardInterrupt):
             outcome.check()
             for index, workload in enumerate(workloads):
                 layers = pool.call(time_layers, workload)
-                runs[index] = dataclasses.replace(runs[index], profile=layers)
-            checked = _agreement(pool, *workloads) if workloads else None
+                scored = dataset and pool.call(accuracy, workload.model, workload.config, dataset)
+                runs[index] = dataclasses.replace(
+                    runs[index], profile=layers, quality=scored and scored._quality
+                )
+            checked = _agreement(pool, *workloads) if workloads else checked
             status = "ok"
     return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=status)
 
@@ -142,19 +157,30 @@ def _workload(
     return Workload.of(loaded, config, inputs)
 
 
-def _agreement(pool: SessionPool, a: Workload, b: Workload) -> Agreement | None:
-    """Whether B gives A's predictions, if the two take and give the same things."""
-    single = [w.model.reshape(batch=1) if w.config.batch else w.model for w in (a, b)]
-    ends = [[port.shape for port in (*model.inputs, *model.outputs)] for model in single]
-    if ends[0] != ends[1]:
-        return None
-    task = a.model.task
-    frames = spread(a.model, a.footage or SAMPLE_VIDEO)[1] if task else None
-    frames = frames and frames[:: -(-len(frames) // CHECKED_FRAMES)]
-    try:
-        expected, found = (
-            pool.call(predict, w.model.with_task(task), w.config, frames) for w in (a, b)
+def _agreement(pool: SessionPool, a: Workload, b: Workload) -> Agreement:
+    """Whether B gives A's predictions."""
+    takes = [[port.dims[1:] for port in each.model.inputs] for each in (a, b)]
+    if takes[0] != takes[1] and not (a.model.task and b.model.task):
+        return Agreement(
+            None, "", 0, text="their inputs differ, and perfkit knows no task for them"
         )
+    if takes[0] == takes[1] and a.model.task and not b.model._recorded.keys() & {"mean", "scale"}:
+        same_ends = [port.dims[1:] for port in a.model.outputs] == [
+            p.dims[1:] for p in b.model.outputs
+        ]
+        if same_ends and not b.model._task and not b.model._task_settings:  # A bare copy of A.
+            b = dataclasses.replace(b, model=b.model.with_task(a.model.task))
+    try:
+        expected, found = (pool.call(predict_on, each, CHECKED_FRAMES) for each in (a, b))
     except PerfkitError as error:
         return Agreement(0.0, f"a failure: {error}".rstrip("."), 0)
-    return agreement(found, expected, task.threshold if task else 0)
+    return how_they_agree(found, expected, b.model, a.model)
+
+
+def _why_not(a: Run, b: Run) -> Agreement:
+    """What two saved runs tell of their results, which is never enough for a figure."""
+    why = "saved runs do not hold them"
+    if a.video and b.video and a.frames == b.frames and a.video.name == b.video.name:
+        counts = [sum(video.found.values()) for video in (a.video, b.video)]
+        why += ", but A found {:,} objects in all and B {:,}".format(*counts) * any(counts)
+    return Agreement(None, "", 0, text=why)

@@ -1,5 +1,6 @@
 """From two sets of runs to a verdict."""
 
+import dataclasses
 import math
 import re
 import statistics
@@ -42,6 +43,7 @@ class Comparison(Tabular):
         differences: Each setting or version that differs, with its two values.
         layers: Each layer in A and in B, the biggest change of time first.
         agreement: How closely B's predictions follow A's, if both were measured now.
+        results: How the results differ, or why that is not known, in words.
 
     Example:
         >>> run = pk.benchmark("model.xml", max_frames=100)
@@ -57,6 +59,7 @@ class Comparison(Tabular):
     agreement: Agreement | None = None
     busier: str | None = None  # A or B, if the machine alone could explain that side's loss.
     status: str = "ok"
+    unchecked: str = "they were not looked at"  # Why there is no agreement.
 
     @property
     def verdict(self) -> str:
@@ -88,7 +91,27 @@ class Comparison(Tabular):
         if self.busier and self.verdict == "inconclusive":
             seen = f"B gave {self.ratio:.2f}× the FPS"
             return f"{start}: the machine was busier for {self.busier}. {seen}"
-        return f"{start}: {self.ratio:.2f}× the FPS{span}"
+        return f"{start}: {self.ratio:.2f}× the FPS{span}{self._catch}"
+
+    @property
+    def _catch(self) -> str:
+        """What a reader of the speed alone must not miss."""
+        found = self.agreement
+        if not found or found.value is None or found.value >= (0.95 if found.value <= 1 else 35):
+            return ""
+        if (found.lost or 0) >= 0.05:
+            return f", but {found.lost:.0%} of A's boxes are gone"
+        return ", but its results differ"
+
+    @property
+    def results(self) -> str:
+        """How B's results differ from A's, or why that is not known."""
+        found, (a, b) = self.agreement, (runs[0].quality for runs in (self.a, self.b))
+        scored = f"A has {a}, and B {b}. " if a and b else ""
+        if not found or found.value is None:
+            return f"{scored}The results were not compared: {found or self.unchecked}."
+        gone = f" {found.lost:.0%} of A's boxes are gone." if found.lost else ""
+        return f"{scored}B agrees with A: {found}, by {found.measure}.{gone}"
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""
@@ -100,6 +123,8 @@ class Comparison(Tabular):
             "busier": self.busier,
             "status": self.status,
             "agreement": self.agreement and self.agreement.value,
+            "results": self.results,
+            "quality": [runs[0].quality and vars(runs[0].quality) for runs in (self.a, self.b)],
             "differences": [{"what": what, "a": a, "b": b} for what, (a, b) in self.differences],
             "layers": [{"a": a and vars(a), "b": b and vars(b)} for a, b in self.layers],
         }
@@ -111,8 +136,7 @@ class Comparison(Tabular):
         notes = [self.method]
         if self.status != "ok":
             notes.append("Stopped early. The verdict covers the rounds that had finished.")
-        if self.agreement:
-            notes.append(f"B agrees with A: {self.agreement}, by {self.agreement.measure}.")
+        notes += [self.results]
         facts = [(what, *values) for what, values in self.differences]
         nothing = [] if facts else ["Nothing that was recorded."]
         tables = [
@@ -194,7 +218,10 @@ def judge(
             if evidence:
                 method += f" For {side}, {evidence}; the interval allows for that."
                 busier = side if lost else busier
-    return Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement, busier)
+    result = Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement, busier)
+    if agreement and not agreement.frames and agreement.value is None:
+        return dataclasses.replace(result, agreement=None, unchecked=agreement.text)
+    return result
 
 
 def _reach(centre: float, bounds: stats.Interval | None) -> float:

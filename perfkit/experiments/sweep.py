@@ -1,8 +1,10 @@
 """`sweep`: every combination of some settings, here or on every machine of a cluster."""
 
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -14,33 +16,41 @@ from perfkit.bench.workload import Workload
 from perfkit.cluster.machines import on_every_machine
 from perfkit.config import FIELDS, MAX_CONFIGS, Config, check_count, check_seconds, merge, values_of
 from perfkit.errors import ConfigError, PerfkitError
+from perfkit.experiments.evaluate.datasets import Dataset, read_dataset
+from perfkit.experiments.evaluate.run import accuracy
 from perfkit.experiments.interleave import Candidate, interleave
+from perfkit.experiments.output_check import how_they_agree, predict_on
 from perfkit.ipython import stoppable
-from perfkit.models.inputs import Inputs
+from perfkit.models.inputs import Inputs, is_footage
 from perfkit.models.load import ModelLike, is_function, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
-from perfkit.results.run import Load, Run
+from perfkit.results.run import Load, Quality, Run
 from perfkit.results.runs import Runs
 from perfkit.settings import GridSettings, lists_settings
+from perfkit.storage import PathLike
+from perfkit.video.urls import name_of
 from perfkit.worker import Call, Worker
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 6
 ROUND_S = 1.0
 
-Row = tuple[Config, Load | None]
+CHECKED_FRAMES = 32
+
+Row = tuple[Model, Config, Load | None]
 
 
 @dataclass(frozen=True)
 class Plan:
     """What a sweep measures, and for how long. `seconds` is one row's total."""
 
-    model: Model
     rows: list[Row]
     inputs: Inputs
     seconds: float | None
     rounds: int | None
     timeout: float
+    rated: bool = False  # Whether each row gets a `Quality`.
+    dataset: Dataset | None = None
 
 
 def measure_row(
@@ -56,14 +66,16 @@ def _measure_rows(plan: Plan, call: Call, on_progress: Listener) -> list[Run]:
     planned = plan.rounds or min(MAX_ROUNDS, max(MIN_ROUNDS, round(1.5 * (seconds or 6))))
     round_s = seconds / planned if seconds else ROUND_S
     rows: list[Run] = []
+    models: list[Model] = []
     candidates: list[Candidate] = []
 
-    def add(config: Config, load: Load | None) -> Candidate:
+    def add(model: Model, config: Config, load: Load | None) -> Candidate:
         def one_round() -> Run:
-            row = (plan.model, config, plan.inputs, round_s, load, not candidate.rounds)
+            row = (model, config, plan.inputs, round_s, load, not candidate.rounds)
             return call(measure_row, *row, timeout=plan.timeout + round_s)
 
-        rows.append(Run(plan.model.name, config, load=load))
+        rows.append(Run(model.name, config, load=load))
+        models.append(model)
         candidates.append(candidate := Candidate(one_round))
         return candidate
 
@@ -75,15 +87,68 @@ def _measure_rows(plan: Plan, call: Call, on_progress: Listener) -> list[Run]:
     def report(done: float) -> None:
         on_progress(Progress(f"Round {int(done) + 1}", done, planned))
 
-    for config, load in plan.rows:
+    for model, config, load in plan.rows:
         try:
             for each in _on_each_device(config, call, plan.timeout):
-                add(each, load)
+                add(model, each, load)
         except PerfkitError as error:
-            add(config, load).fail(error)
+            add(model, config, load).fail(error)
         except KeyboardInterrupt:
-            return [Run(plan.model.name, c, load=at, status="interrupted") for c, at in plan.rows]
-    return interleave(candidates, select, report, drop_failed=True).rows(rows)
+            return [Run(m.name, c, load=at, status="interrupted") for m, c, at in plan.rows]
+    outcome = interleave(candidates, select, report, drop_failed=True)
+    runs = outcome.rows(rows)
+    if plan.rated and not outcome.interrupted:
+        on_progress(Progress("Checking results"))
+        try:
+            return _with_quality(runs, models, plan, call)
+        except KeyboardInterrupt:
+            return [dataclasses.replace(run, status="interrupted") for run in runs]
+    return runs
+
+
+def _with_quality(runs: list[Run], models: list[Model], plan: Plan, call: Call) -> list[Run]:
+    """Each run with its accuracy, or without labels, its agreement with the largest model."""
+    workloads = {
+        index: Workload.of(model, run.config, plan.inputs)
+        for index, (run, model) in enumerate(zip(runs, models, strict=True))
+        if run.fps
+    }
+
+    def size(index: int) -> tuple[int, bool]:
+        model = workloads[index].model
+        return model.parameters * math.prod(model.inputs[0].dims[1:]), not model.quantized
+
+    largest = max(workloads, key=size, default=0)
+    predictions = functools.cache(lambda index: call(predict_on, workloads[index], CHECKED_FRAMES))
+
+    def rated(index: int) -> tuple[Quality | None, list[str]]:
+        model, config = workloads[index].model, workloads[index].config
+        if plan.dataset:
+            scored = call(accuracy, model, config, plan.dataset)
+            left = f"Its accuracy leaves out {len(scored.unmatched)} of the data's classes."
+            return scored._quality, [left] * bool(scored.unmatched)
+        found = how_they_agree(
+            predictions(index), predictions(largest), model, workloads[largest].model
+        )
+        if found.value is None:
+            return None, [f"Its results were not compared: {found}."]
+        where = name_of(workloads[index].footage or "the sample clip")
+        note = (
+            f"Agreement is with run {largest + 1}, by {found.measure}, on {found.frames} "
+            f"frames of {where}. It is not accuracy."
+        )
+        return Quality("agreement", found.value if found.strict is None else found.strict), [note]
+
+    runs = list(runs)
+    for index in workloads:
+        try:
+            quality, notes = rated(index)
+        except PerfkitError as error:
+            quality, notes = None, [f"Its results could not be checked: {error}"]
+        runs[index] = dataclasses.replace(
+            runs[index], quality=quality, notes=(*runs[index].notes, *notes)
+        )
+    return runs
 
 
 def _on_each_device(config: Config, call: Call, timeout: float) -> list[Config]:
@@ -96,10 +161,11 @@ def _on_each_device(config: Config, call: Call, timeout: float) -> list[Config]:
 @stoppable
 @lists_settings
 def sweep(
-    model: ModelLike,
+    model: ModelLike | Sequence[ModelLike],
     *,
     config: Config | Iterable[Config] | None = None,
     inputs: Any = None,
+    data: PathLike | None = None,
     rate: float | Iterable[float] | None = None,
     arrivals: str | Iterable[str] | None = None,
     seconds: float | None = None,
@@ -116,9 +182,11 @@ def sweep(
     finished.
 
     Args:
-        model: A `Model`, or anything that `load_model` takes.
+        model: A `Model`, or anything that `load_model` takes, or a list of them.
         config: A `Config`, or a list of them. Keywords override it.
         inputs: A video or an image, or the model's own arrays. By default they are generated.
+        data: Labelled images, as `evaluate` takes them, for each row's accuracy. Without them, rows
+            of several models or shapes get their agreement with the largest.
         rate: Frames offered a second, or a list of such rates.
         arrivals: With `rate`: `paced`, `poisson`, or a list of both.
         seconds: The time for each row, over all rounds.
@@ -143,17 +211,28 @@ def sweep(
     rest = dict(settings)
     varied = {name: rest.pop(name) for name in FIELDS if name in rest}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
-    loaded, _ = load_with_config(model, None, rest)
-    plan = Plan(loaded, rows, inputs, seconds, rounds, timeout)
+    if data is not None and client is not None:
+        raise ConfigError("Accuracy is measured on this machine. Give data or client, not both.")
+    dataset = None if data is None else read_dataset(data)
+    listed = values_of("model", model) if isinstance(model, list | tuple) else [model]
+    loaded = [load_with_config(each, None, rest)[0] for each in listed]
+    if len({each.name for each in loaded}) < len(loaded):  # Every export is called best or model.
+        loaded = [
+            dataclasses.replace(m, name=f"{m.path.parent.name}/{m.path.name}") for m in loaded
+        ]
+    differ = len(loaded) > 1 or len({config.shape for config, _ in rows}) > 1
+    rated = bool(dataset) or (differ and client is None and (inputs is None or is_footage(inputs)))
+    every = [(each, *row) for each in loaded for row in rows]
+    plan = Plan(every, inputs, seconds, rounds, timeout, rated, dataset)
     with progress_listener(progress) as on_progress:
         if client is not None:
             job = partial(_measure_rows, plan)
-            return Runs(on_every_machine(job, (loaded, inputs), client, on_progress))
+            return Runs(on_every_machine(job, (*loaded, inputs), client, on_progress))
         with Worker() as worker:
             return Runs(_measure_rows(plan, worker.call, on_progress))
 
 
-def _grid(settings: Mapping[str, Any]) -> list[Row]:
+def _grid(settings: Mapping[str, Any]) -> list[tuple[Config, Load | None]]:
     axes = {name: values_of(name, value) for name, value in settings.items()}
     if (count := math.prod(map(len, axes.values()))) > MAX_CONFIGS:
         raise ConfigError(

@@ -7,9 +7,13 @@ from typing import Any
 
 from perfkit import storage
 from perfkit.models import download, files, graphs
+from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE
 
 DETECTOR = "detr-resnet-50"
 CLASSIFIER = "resnet-18"
+# These need no converter, since perfkit builds their graphs itself.
+HUB_NAMES = {"facebook/detr-resnet-50": DETECTOR, "timm/resnet18.a1_in1k": CLASSIFIER}
+IMAGENET = {"color": "rgb", "mean": IMAGENET_MEAN, "scale": IMAGENET_SCALE}
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ CATALOG = {
             "hf:facebook/detr-resnet-50/model.safetensors@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b":
                 "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
         },
-        {"threshold": 0.8},
+        {**IMAGENET, "resize": "stretch", "labels": "coco-91", "threshold": 0.8},
     ),
     CLASSIFIER: Entry(
         "classification",
@@ -50,6 +54,7 @@ CATALOG = {
             "hf:timm/resnet18.a1_in1k/model.safetensors@491b427b45c94c7fb0e78b5474cc919aff584bbf":
                 "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
         },
+        {**IMAGENET, "resize": "crop", "labels": "imagenet"},
     ),
     "ssdlite-mobilenet-v2": Entry(
         "ssd",

@@ -13,6 +13,7 @@ from perfkit.errors import DownloadError, ModelError, short_message
 from perfkit.models import files
 from perfkit.progress import Bar
 
+SETTINGS_FILES = ("config.json", "preprocessor_config.json")
 _REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
 
 
@@ -24,19 +25,26 @@ class CalmBar(Bar):
         super().__init__(unit="B", unit_scale=True, **options)
 
 
+def is_offline() -> bool:
+    return os.environ.get("PERFKIT_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
+
+
 def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
     """Fetch an address or an `hf:` reference, unless `target` is there with the right checksum.
 
-    A file with that checksum in the folder PERFKIT_MODELS is copied instead.
+    A file with that checksum in the folder PERFKIT_MODELS, or the file in the user's own
+    Hugging Face cache, is copied instead.
     """
     if target.is_file() and (sha256 is None or files.sha256(target) == sha256):
         return target
-    if sha256 and (local := _in_models_folder(sha256, target.name)):
+    if local := (sha256 and _in_models_folder(sha256, target.name)) or _in_hub_cache(
+        source, sha256
+    ):
         with storage.writing(target) as draft:
             shutil.copyfile(local, draft)
         return target
     address = _address(source)
-    if os.environ.get("PERFKIT_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
+    if is_offline():
         folder = ", or anywhere in the folder PERFKIT_MODELS" if sha256 else ""
         raise DownloadError(
             f"Could not download {target.name}: PERFKIT_OFFLINE is set. Unset it, or save "
@@ -61,11 +69,15 @@ def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
 
 
 def fetch_reference(reference: str) -> Path:
-    """Fetch `hf:owner/repo/file[@revision]`, and the files that hold its weights."""
+    """Fetch `hf:owner/repo/file[@revision]`, with its weights and its settings."""
     repo, name, revision = _parse(reference)
     files.check_suffix(name)
     root = storage.home() / "hub" / repo / revision
+    is_new = not (root / name).is_file()
     path = fetch(reference, root / name)
+    for settings in SETTINGS_FILES if is_new else ():
+        with contextlib.suppress(DownloadError):  # Many repositories have none.
+            fetch(f"hf:{repo}/{settings}@{revision}", root / settings)
     for weights in files.weight_files(path):
         fetch(f"hf:{repo}/{Path(os.path.relpath(weights, root)).as_posix()}@{revision}", weights)
     return path
@@ -83,6 +95,17 @@ def _in_models_folder(sha256: str, name: str) -> Path | None:
             if path.is_file() and files.sha256(path) == sha256:
                 return path
     return None
+
+
+def _in_hub_cache(source: str, sha256: str | None) -> Path | None:
+    if not source.startswith("hf:"):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    repo, name, revision = _parse(source)
+    found = try_to_load_from_cache(repo, name, revision=revision)
+    right = isinstance(found, str) and (sha256 is None or files.sha256(Path(found)) == sha256)
+    return Path(str(found)) if right else None
 
 
 def _parse(reference: str) -> tuple[str, str, str]:

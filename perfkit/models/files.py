@@ -23,9 +23,10 @@ _ELSEWHERE = {
     **dict.fromkeys((".engine", ".trt", ".plan"), _TENSORRT),
     **dict.fromkeys((".caffemodel", ".prototxt"), _CAFFE),
     **dict.fromkeys((".h5", ".keras"), _KERAS),
-    ".safetensors": "weights without a graph. Use an ONNX export of the model, or a catalog name",
+    ".safetensors": "weights without a graph. Pass their folder, or the Hugging Face name",
     ".bin": "weights without a graph. For OpenVINO IR, pass the .xml file of the same name",
 }
+KNOWN_SUFFIXES = (*SUFFIXES, *_ELSEWHERE)
 
 
 def check_suffix(name: str) -> None:

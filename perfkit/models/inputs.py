@@ -12,8 +12,8 @@ from perfkit import storage
 from perfkit.errors import ConfigError, FileError, short_message
 from perfkit.models.model import Model
 from perfkit.tasks.base import Task
-from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
+from perfkit.video.frame import Frame
 from perfkit.video.source import Source
 
 SPREAD_FRAMES = 96
@@ -52,9 +52,8 @@ def frame_size(footage: Any) -> tuple[int, int]:
 def frames(model: Model, footage: Any, count: int) -> list[Array]:
     """Up to `count` frames, each fitted to the model's input."""
     task, port = model.require_task(), model.inputs[0]
-    size = port.size_of("W"), port.size_of("H")
     with Source(footage) as source:
-        return [task.prepare(View.of(f, *size, task.resize)) for f in source.frames(count)]
+        return [task.prepare(task._view(f, port)) for f in source.frames(count)]
 
 
 def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
@@ -64,18 +63,26 @@ def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
     """
     port = model.inputs[0]
     task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
-    size = port.size_of("W"), port.size_of("H")
     with Source(footage, threads=2) as source:
         length = min(source.expected or SPREAD_FRAMES, SPREAD_REACH)
         step = max(1, length // SPREAD_FRAMES)
         chosen = itertools.islice(source.frames(step * SPREAD_FRAMES), 0, None, step)
-        fitted = [np.atleast_3d(task.prepare(View.of(f, *size, task.resize))) for f in chosen]
+        fitted = [np.atleast_3d(task.prepare(task._view(f, port))) for f in chosen]
         source.notes.clear()  # Whoever runs the video reports its damage.
     stretch = -(-len(fitted) // 8)
     return (
         [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 0],
         [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 1],
     )
+
+
+def frames_across(footage: Any, count: int) -> list[Frame]:
+    """Up to `count` whole frames from all over a video."""
+    with Source(footage, threads=2) as source:
+        step = max(1, min(source.expected or count, SPREAD_REACH) // count)
+        chosen = list(itertools.islice(source.frames(step * count), 0, None, step))
+        source.notes.clear()
+    return chosen
 
 
 def arrays(model: Model, inputs: Any) -> dict[str, Array]:

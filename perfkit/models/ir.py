@@ -1,16 +1,21 @@
 """Reading, reshaping and describing graphs. OpenVINO's readers do this for every format."""
 
-import contextlib
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 import openvino as ov
 
-from perfkit import storage
-from perfkit.errors import FileError, ModelError, short_message
+from perfkit.errors import ModelError, short_message
+from perfkit.models import workarounds
 from perfkit.tensors import Port
+
+_LACKING = re.compile(
+    r"(?:No translator found for|No conversion rule found for operations:|ONNX operations:)"
+    r" ([\w., -]+?)(?: node|\n|$)"
+)
 
 
 @cache
@@ -21,13 +26,22 @@ def core() -> ov.Core:
 
 def read(path: Path) -> ov.Model:
     try:
-        return core().read_model(path)
+        graph = core().read_model(path)
     except Exception as error:  # Each of OpenVINO's readers has its own exception types.
+        if lacking := _LACKING.search(str(error)):
+            raise ModelError(
+                f"{path.name} is whole, but OpenVINO lacks its operation {lacking[1].strip()}. "
+                "Export the model without it; a detector's own NMS step is the usual cause. To "
+                "time it as it is, call it in its own runtime from a function, and pass that "
+                "function to pk.benchmark."
+            ) from error
         raise ModelError(
             f"OpenVINO cannot read {path}: {short_message(error)}. "
             "If the file is cut short, copy it "
             "again; otherwise export the model again, as ONNX."
         ) from error
+    workarounds.apply(graph, path.suffix.lower())
+    return graph
 
 
 def ports(ends: Sequence[ov.Output], kind: str) -> tuple[Port, ...]:
@@ -66,22 +80,13 @@ def parameter_count(graph: ov.Model) -> int:
     return sum(math.prod(op.get_output_shape(0)) for op in constants)
 
 
-def metadata(graph: ov.Model, path: Path) -> Mapping[str, str]:
-    """What the exporter noted about the task and the class names."""
-    found = {"graph": graph.get_friendly_name()}
+def metadata(graph: ov.Model) -> Mapping[str, str]:
+    """What kind of graph it is."""
+    found = {}
     if any(op.get_type_name() == "FakeQuantize" for op in graph.get_ops()):
         found["quantized"] = "int8"
     if graph.get_variables():
         found["stateful"] = "yes"
-    for section in ("framework", "model_info"):
-        for key in ("task", "names", "labels", "id2label"):
-            with contextlib.suppress(RuntimeError):
-                found[key] = graph.get_rt_info([section, key]).astype(str)
-    # Ultralytics keeps these beside an IR, in a folder of the model's own.
-    sidecar = path.with_name("metadata.yaml")
-    if path.suffix == ".xml" and sidecar.is_file():
-        with contextlib.suppress(FileError):
-            text = storage.read_text(sidecar, "metadata")
-            tasks = [line[5:].strip() for line in text.splitlines() if line.startswith("task:")]
-            found = ({"task": tasks[0], "names": text} if tasks else {}) | found
+    if graph.has_rt_info(["perfkit", "restated"]):
+        found["restated"] = "yes"
     return found

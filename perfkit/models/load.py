@@ -1,8 +1,6 @@
 """From whatever names a model to a `Model`."""
 
-import contextlib
 import dataclasses
-import json
 import os
 import shutil
 import tempfile
@@ -14,8 +12,8 @@ import openvino as ov
 
 from perfkit import artifacts, storage
 from perfkit.config import Config, merge
-from perfkit.errors import ConfigError, ModelError, did_you_mean
-from perfkit.models import catalog, download, files, ir, shapes, torch_module
+from perfkit.errors import ModelError, did_you_mean
+from perfkit.models import catalog, download, files, hub, ir, recorded, shapes, torch_module
 from perfkit.models.model import Model
 from perfkit.settings import TaskSettings, lists_settings
 from perfkit.tasks.base import SETTINGS, Task
@@ -37,8 +35,8 @@ def load_model(
     """Load a model, and work out how frames go in and results come out.
 
     Args:
-        model: A catalog name, a file, `hf:owner/repo/file`, an `ov.Model`, or a PyTorch module or
-            exported program.
+        model: A catalog name, a file, `hf:owner/repo/file`, a Hugging Face model's name, an
+            `ov.Model`, or a PyTorch module or exported program.
         shape: The input's shape, or a dict of shapes by input name. A PyTorch module needs one.
         batch: The number of frames in one inference.
         task: A name such as `ssd` or `classification`, or a `Task` of your own.
@@ -79,13 +77,13 @@ def config_of(config: Any, settings: Mapping[str, Any]) -> Config:
 
 
 def is_function(thing: object) -> TypeGuard[Callable[[], object]]:
-    """Whether it is a callable to time as it is. A PyTorch module can be called, but is a model."""
-    return callable(thing) and not torch_module.is_one(thing)
+    """Whether it is a callable to time as it is. Models can be called too."""
+    return callable(thing) and not isinstance(thing, Model) and not torch_module.is_one(thing)
 
 
 def is_remote(source: str) -> bool:
     """Whether it names a model that may have to be downloaded."""
-    return source.startswith("hf:") or source.lower() in catalog.CATALOG
+    return source.startswith("hf:") or source.lower() in catalog.CATALOG or hub.is_name(source)
 
 
 def _of_module(module: Any, shape: Any) -> Model:
@@ -105,15 +103,25 @@ def _load(source: object) -> Model:
             f"The model is a {type(source).__name__}; expected a catalog name, a path, "
             "hf:owner/repo/file, an openvino.Model or a PyTorch module."
         )
-    if isinstance(source, str) and source.startswith("hf:"):
-        return _read(download.fetch_reference(source), source=source)
     name = str(source).lower()
-    if isinstance(source, str) and (entry := catalog.CATALOG.get(name)):
-        model = dataclasses.replace(_read(catalog.fetch(name), name, name), _usual_size=entry.size)
-        return model.with_task(entry.task, **entry.settings)
+    if isinstance(source, str):
+        if hub.is_name(source):
+            name = catalog.HUB_NAMES.get(name.removeprefix("hf:"), name)
+        if entry := catalog.CATALOG.get(name):
+            model = _read(catalog.fetch(name), name, name)
+            facts = recorded.facts_of({"task": entry.task, **entry.settings}, "the catalog")
+            return dataclasses.replace(
+                model, _usual_size=entry.size, _recorded={**model._recorded, **facts}
+            )
+        if hub.is_name(source):
+            return _read(hub.fetch(source), source.partition("@")[0].rpartition("/")[2], source)
+        if source.startswith("hf:"):
+            return _read(download.fetch_reference(source), source=source)
     path = storage.absolute(source)
     if os.path.isdir(path):  # Exporters often write a folder with one model in it.
         inside = sorted(f for f in path.iterdir() if f.suffix.lower() in files.SUFFIXES)
+        if not inside and hub.holds_weights(path):
+            return _read(hub.converted(path, path.name), path.name, path.name)
         if len(inside) != 1:
             listed = ", ".join(file.name for file in inside[:8]) or "no model file"
             raise ModelError(f"{source} is a folder that holds {listed}. Name the file to load.")
@@ -124,7 +132,7 @@ def _load(source: object) -> Model:
         raise ModelError(
             f"There is no file {source}, and no such model in the catalog."
             f"{guess} The catalog has {', '.join(catalog.CATALOG)}. "
-            "For the Hugging Face hub, write hf:owner/repo/file."
+            "For the Hugging Face hub, write owner/repo, or hf:owner/repo/file."
         )
     return _read(path)
 
@@ -136,12 +144,10 @@ def _read(path: Path, name: str | None = None, source: str | None = None) -> Mod
     inputs = shapes.wanted(name, ir.ports(graph.inputs, "input"), None, None)
     ir.reshape(graph, inputs, name)
     outputs = ir.ports(graph.outputs, "output")
-    count, metadata = ir.parameter_count(graph), ir.metadata(graph, path)
-    model = Model(name, source or path.name, found, inputs, outputs, count, metadata)
-    if graph.has_rt_info(["perfkit", "task"]):
-        with contextlib.suppress(ValueError, TypeError, ConfigError):
-            return model.with_task(**json.loads(graph.get_rt_info(["perfkit", "task"]).astype(str)))
-    return model
+    count, facts = ir.parameter_count(graph), recorded.read(graph, path)
+    return Model(
+        name, source or path.name, found, inputs, outputs, count, ir.metadata(graph), facts
+    )
 
 
 def _keep(graph: ov.Model) -> Path:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import json
+import math
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,16 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import openvino as ov
 
 from perfkit import storage, tables
 from perfkit.config import Config
-from perfkit.errors import FileError, ModelError, short_message
-from perfkit.models import files, ir, shapes, torch_module
-from perfkit.settings import TaskSettings, lists_settings
+from perfkit.errors import FileError, ModelError, short_message, warn
+from perfkit.models import files, ir, recorded, shapes, torch_module, trial
+from perfkit.settings import Settings, TaskSettings, lists_settings
 from perfkit.tables import Table, Tabular
 from perfkit.tasks import registry
-from perfkit.tasks.base import Task, checked
+from perfkit.tasks.base import SETTINGS, Fact, Task, checked
+from perfkit.tasks.detection import Detection, Verdict
 from perfkit.tasks.super_resolution import SuperResolution
 from perfkit.tensors import Port
 
@@ -28,7 +30,8 @@ from perfkit.tensors import Port
 class Model(Tabular):
     """A model's files, ports and task, as `load_model` returns them.
 
-    It is immutable and holds no weights, so it is cheap to pass around.
+    It is immutable and holds no weights, so it is cheap to pass around. `model(frame)` gives one
+    frame's result.
 
     Attributes:
         name: What tables call it.
@@ -43,6 +46,8 @@ class Model(Tabular):
 
     Example:
         >>> model = pk.load_model("model.xml")
+        >>> len(model("video.mp4"))  # The boxes in its first frame.
+        1
         >>> model.reshape(batch=4).save("batch-4.xml").name
         'batch-4.xml'
     """
@@ -54,6 +59,7 @@ class Model(Tabular):
     outputs: tuple[Port, ...]
     parameters: int = field(compare=False)
     _metadata: Mapping[str, str] = field(compare=False)
+    _recorded: Mapping[str, Fact] = field(default_factory=dict, compare=False)
     _task: Task | str | None = None
     _task_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     _usual_size: tuple[int, int] | None = None
@@ -104,12 +110,31 @@ class Model(Tabular):
                 f"{self.name} takes {', '.join(map(str, self.inputs))}; a video needs a model "
                 "with one image input. It can still be benchmarked."
             )
-        task = self._task
-        if not isinstance(task, Task):
-            task = registry.guess(self.inputs[0], self.outputs, self._metadata, task)
-        task = task.replace()
-        vars(task).update(self._task_settings)
+        asked = self._task, self._task_settings
+        task = registry.settle(self.inputs[0], self.outputs, self._recorded, *asked, self._try_out)
+        for note in task._notes:
+            warn(note)
         return task
+
+    def _try_out(self, tasks: Sequence[Detection]) -> Mapping[str, Verdict] | None:
+        if torch_module.holds_one(self.path):
+            return None
+        return trial.verdicts(self.path, self.hash, self.inputs[0], tasks)
+
+    @lists_settings
+    def __call__(self, frame: Any, **settings: Unpack[Settings]) -> Any:
+        """Run the model on one frame. It is compiled at the first call, and kept for the next.
+
+        Args:
+            frame: A BGR array, a PIL image, or the path of an image.
+            **settings: The fields of `Config`, and overrides of the task.
+
+        Returns:
+            What the task makes of it, such as `Detections` or `Classes`.
+        """
+        from perfkit.bench.single_frame import result_of
+
+        return result_of(self, frame, settings)
 
     @lists_settings
     def with_task(
@@ -151,7 +176,18 @@ class Model(Tabular):
             outputs = torch_module.outputs_of(self.path, inputs, self.name)
         else:
             graph = ir.read(self.path)
-            ir.reshape(graph, inputs, self.name)
+            try:
+                ir.reshape(graph, inputs, self.name)
+            except ModelError as error:
+                if (
+                    "size" not in self._recorded
+                    or -1 in ir.ports(ir.read(self.path).inputs, "")[0].dims[2:]
+                ):
+                    raise
+                raise ModelError(
+                    f"{self.name} was exported for one size and batch. For others, export it "
+                    "again with dynamic=True."
+                ) from error
             outputs = ir.ports(graph.outputs, "output")
         return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
 
@@ -162,7 +198,7 @@ class Model(Tabular):
 
         Args:
             config: Its shape and batch are applied.
-            frame_size: The width and height, for a super-resolution model that leaves them open.
+            frame_size: The width and height of the frames, for a model that leaves its own open.
 
         Returns:
             A `Model` with no dynamic dimension.
@@ -170,12 +206,29 @@ class Model(Tabular):
         model = self.reshape(config.shape, batch=config.batch) if config else self
         if not any(port.dynamic for port in model.inputs):
             return model
+        if "size" in self._recorded and (sized := model._at_size(*self._size_for(frame_size))):
+            return sized
         size = frame_size or self._usual_size
         sized = model._at_size(*size) if size else None
-        if sized and (self._usual_size or isinstance(sized.task, SuperResolution)):
+        gives_images = sized and all(len(port.dims) == 4 for port in sized.outputs)
+        if sized and (
+            self._usual_size or (gives_images and isinstance(sized.task, SuperResolution))
+        ):
             return sized
         example = model._at_size(224, 224)
         raise shapes.left_open(self.name, model.inputs, example.inputs if example else None)
+
+    def _size_for(self, frame_size: tuple[int, int] | None) -> tuple[int, int]:
+        """Its recorded size, without the padding that a letterbox would add to such frames."""
+        width, height = self._recorded["size"].value
+        if not frame_size or "stride" not in self._recorded or self._task_settings.get("resize"):
+            return width, height
+        stride, ratio = (
+            self._recorded["stride"].value,
+            min(width / frame_size[0], height / frame_size[1]),
+        )
+        across, down = (stride * math.ceil(round(side * ratio) / stride) for side in frame_size)
+        return max(stride, across), max(stride, down)
 
     def _example(self) -> "Model":
         """At some ordinary size, for when any will do."""
@@ -222,8 +275,7 @@ class Model(Tabular):
         xml = storage.check_output(path, overwrite, keep=self.files)
         weights = storage.check_output(xml.with_suffix(".bin"), overwrite, keep=self.files)
         graph = self.to_openvino()
-        if task := self.task:
-            graph.set_rt_info(json.dumps(_describe(task)), ["perfkit", "task"])
+        recorded.write(graph, self.task, self._recorded)
         try:
             xml.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".saving-", dir=xml.parent) as folder:
@@ -251,6 +303,9 @@ class Model(Tabular):
             "inputs": [dataclasses.asdict(port) for port in self.inputs],
             "outputs": [dataclasses.asdict(port) for port in self.outputs],
             "task": self.task and self.task.name,
+            "settings": {
+                name: {"value": v, "from": origin} for name, v, origin in self._settings()
+            },
         }
 
     def _tables(self) -> list[Table]:
@@ -260,15 +315,28 @@ class Model(Tabular):
         rows.append(("Size", f"{tables.size(self.size_bytes)}, {millions} million parameters"))
         rows.append(("Files", [file.name for file in self.files]))
         try:
-            rows.append(("Task", repr(self.require_task())))
+            task = self.require_task()
         except ModelError as error:
-            rows.append(("Task", f"None. {error}"))
-        return [Table(self.name, rows)]
+            rows.append(("Task", "None. " + str(error).partition("\n")[0]))
+            return [Table(self.name, rows)]
+        settings = [(name, _shown(name, value), origin) for name, value, origin in self._settings()]
+        header = ("Setting", "Value", "From")
+        return [Table(self.name, rows), Table("How it is read", settings, header, task._notes)]
+
+    def _settings(self) -> list[tuple[str, Any, str]]:
+        """The task and each of its settings, with where it came from."""
+        if not (task := self.task):
+            return []
+        values = {"task": task.name, **{name: getattr(task, name) for name in SETTINGS}}
+        rows = [(name, value, task._origins[name]) for name, value in values.items()]
+        if "size" in self._recorded and any(port.dynamic for port in self.inputs):
+            rows.append(("size", *self._recorded["size"]))
+        return rows
 
 
-def _describe(task: Task) -> dict[str, Any]:
-    """A built-in task as plain data, so that a saved model draws the same boxes."""
-    if type(task) is not registry.KINDS.get(task.name):
-        return {}
-    names = ("color", "mean", "scale", "resize", "labels", "threshold")
-    return {"task": task.name, **{name: getattr(task, name) for name in names}}
+def _shown(name: str, value: Any) -> str:
+    if name == "labels":
+        return tables.some_of([label.partition(",")[0] for label in value], 2) or "numbers"
+    if isinstance(value, str):
+        return value
+    return (" × " if name == "size" else ", ").join(f"{each:g}" for each in np.atleast_1d(value))

@@ -23,7 +23,6 @@ from perfkit.progress import Listener, Progress, ignore_progress
 from perfkit.results.samples import Samples
 from perfkit.tasks import raw_outputs
 from perfkit.tasks.base import Task
-from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
 
 LIVE_BATCH_WAIT_MS = 20
@@ -59,9 +58,14 @@ class Engine:
         first, source = readers.lead.first, readers.lead.source
         assert first and source
         size = (first.width, first.height)
+        if "size" in model._recorded and (
+            readers.several or not (source.decoder or source.expected == 1)
+        ):
+            model = model.fixed(config)  # Later frames may have other proportions than the first.
         model = Workload.for_video(model, config, source.again, size, on_progress).model
         on_progress(Progress("Compiling"))
         self.task: Task = model.require_task()
+        self._port = model.inputs[0]
         self._shape = tuple(model.inputs[0].size_of(axis) for axis in "HWC")
         self.notes: list[str] = []
         config = config.replace(hint=config.hint or "throughput")
@@ -107,7 +111,7 @@ class Engine:
 
     def _prepare(self, job: Job) -> None:
         start, task, shape = self._clock(), self.task, self._shape
-        job.view = View.of(job.frame, shape[1], shape[0], task.resize)
+        job.view = task._view(job.frame, self._port)
         pixels = np.asarray(task.prepare(job.view))
         if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
             raise ConfigError(

@@ -122,6 +122,9 @@ class Sink:
         return VideoRecord(
             sources=tuple(sources),
             task=repr(self._engine.task),
+            guessed=tuple(
+                k for k, origin in self._engine.task._origins.items() if "guess" in origin
+            ),
             wall_s=end - self._readers.began,
             age=times.pop("age"),
             stages={str(name): samples for name, samples in times.items()},

@@ -81,9 +81,11 @@ class Writers:
             self._writer(job.source).write(canvas, job.frame)
 
     def write_line(self, job: Job, found: dict[str, Any]) -> None:
-        record = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
+        record: dict[str, Any] = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
         if self._readers.several:
             record["source"] = job.source
+        if job.frame.file:
+            record["file"] = job.frame.file
         line = storage.strict_json(record | found | record, default=_plain)
         with self._writing("detections"):
             self._writer("detections").write(line + "\n")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from perfkit.errors import ConfigError
 from perfkit.plots import trace
 from perfkit.plots.run import latency, monitor, stages, timeline
-from perfkit.plots.runs import distribution, fps, latency_by_load, tradeoff
+from perfkit.plots.runs import accuracy, distribution, fps, latency_by_load, tradeoff
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace_stats import Flow
@@ -27,6 +27,7 @@ _OF_RUNS: Kinds = {
     "tradeoff": tradeoff,
     "distribution": distribution,
     "load": latency_by_load,
+    "accuracy": accuracy,
 }
 
 
@@ -42,6 +43,7 @@ def draw_runs(runs: Runs, kind: str | None, ax: Axes | None) -> Axes:
     if not any(run.fps for run in runs):
         raise ConfigError("None of these runs has a figure to plot. Their table says why.")
     usual = "load" if all(run.load for run in runs) else "fps"
+    usual = "accuracy" if any(run.quality for run in runs) else usual
     return _pick(_OF_RUNS, kind or usual)(runs, ax)
 
 

@@ -86,6 +86,37 @@ def tradeoff(runs: Runs, ax: Axes | None, ticked: Collection[int] = ()) -> Axes:
     return ax
 
 
+def accuracy(runs: Runs, ax: Axes | None) -> Axes:
+    """Accuracy or agreement against FPS. A line joins the best trade-offs."""
+    rated = {index: (r.fps, r.quality) for index, r in enumerate(runs) if r.fps and r.quality}
+    if not rated:
+        raise ConfigError(
+            "These runs have no accuracy. Sweep several models or shapes, or give data=."
+        )
+    points = {index: (rate, quality.value) for index, (rate, quality) in rated.items()}
+    title = "Up and to the right is better; stars mark the best trade-offs"
+    measure, best = next(iter(rated.values()))[1].measure, runs.best_tradeoffs
+    ax = style.axes(ax, title, "frames a second", measure, height=3.6 + 0.14 * min(len(rated), 8))
+    front = np.array(sorted(point for index, point in points.items() if best[index]))
+    ax.plot(*front.T, color=style.MUTED, linewidth=1)
+    handles: list[Any] = []
+    for (index, (x, y)), color in zip(points.items(), itertools.cycle(style.COLORS)):
+        low, high = rated[index][1].interval or (y, y)
+        ax.errorbar(
+            x, y, [[max(0, y - low)], [max(0, high - y)]], color=color, linewidth=1, alpha=0.5
+        )
+        marker, area = ("*", 190) if best[index] else ("o", 42)
+        handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
+        style.hover(ax, description(runs, index), (x, x), (y, y))
+    ax.set(xlim=(0, 1.15 * front[-1, 0]), ylim=(0, 1.08 * ax.get_ylim()[1]))
+    style.number_points(ax, {str(index + 1): point for index, point in points.items()})
+    if len(points) <= MAX_IN_LEGEND:
+        style.legend(
+            ax, handles, [label for i, label in enumerate(_labels(runs)) if i in points], 2
+        )
+    return ax
+
+
 def distribution(runs: Runs, ax: Axes | None, numbers: Sequence[int] = ()) -> Axes:
     """The share of steady inferences that finished within each latency."""
     labels = [f"Run {each}" for each in numbers] or _labels(runs)

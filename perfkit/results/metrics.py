@@ -56,6 +56,7 @@ METRICS = {
         Metric("scope", "Measured", "", lambda run: "end to end" if run.video else "model only"),
         Metric("fps", "FPS", "", lambda run: run.status if run.fps is None else run.fps),
         Metric("interval", "95% interval", "", _interval),
+        Metric("quality", "Quality", "", lambda run: run.quality and str(run.quality)),
         Metric("p50", "p50", "ms", lambda run: run.latency_ms.p50),
         Metric("p99", "p99", "ms", lambda run: run.latency_ms.p99),
         Metric("age_p99", "Age p99", "ms", lambda run: run.age_ms and run.age_ms.p99),

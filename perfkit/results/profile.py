@@ -92,6 +92,7 @@ class Profile(Tabular):
         return pd.DataFrame(map(vars, self.layers))
 
     def chart(self, field: str = "kind") -> Chart:
+        field = field if field != "kind" or any(layer.kind for layer in self.layers) else "name"
         sums = dict(list(self.by(field).items())[:SHOWN])
         top = next(iter(sums), "")
         title = f"{top} takes {sums.get(top, 0) / (self.total_ms or 1):.0%} of the time"

@@ -92,6 +92,18 @@ class Load:
         return f"{self.rate:g} FPS {'paced' if self.arrivals == 'paced' else 'Poisson'}"
 
 
+@dataclass(frozen=True)
+class Quality:
+    """How good a run's results are: its `mAP`, its `top-1`, or its `agreement` with another."""
+
+    measure: str
+    value: float
+    interval: stats.Interval | None = None
+
+    def __str__(self) -> str:
+        return f"{self.measure} {self.value:.3f}"
+
+
 @dataclass(frozen=True, repr=False)
 class Run(Tabular):
     """One measurement of a model, a callable or a video. It is immutable.
@@ -109,6 +121,7 @@ class Run(Tabular):
         error: Why it failed.
         notes: What a reader of its figures should know.
         environment: The machine and the versions.
+        quality: Its accuracy or agreement, if that was measured: a `measure` and a `value`.
 
     Example:
         >>> run = pk.benchmark("model.xml", max_frames=100)
@@ -141,6 +154,7 @@ class Run(Tabular):
     origin: str = "perfkit"  # Or the tool whose log this was read from.
     reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.
     contention: Contention | None = None  # What else the machine did meanwhile.
+    quality: Quality | None = None
 
     @property
     def frames(self) -> int:
@@ -325,6 +339,8 @@ class Run(Tabular):
         summary |= vars(self.load) if self.load else {}
         summary |= {"machine": self.machine} if self.machine else {}
         summary |= {"contention": dict(vars(self.contention))} if self.contention else {}
+        if self.quality:
+            summary |= {"quality": self.quality.value, "quality_measure": self.quality.measure}
         if self.profile:
             summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
         if self.readings:
@@ -361,6 +377,7 @@ class Run(Tabular):
         kinds = ("stages", "timeline", latency) if self.video else (latency, "distribution")
         steady = any(samples.count for samples in self.rounds)
         plots = [Plot(partial(self.plot, kind)) for kind in kinds if steady]
+        plots += [Plot(self.profile.plot)] if self.profile and not self.fps else []
         first, *rest = self._tables()
         return [*players, first, *plots[:1], Fold("Details", [*rest, *plots[1:]])]
 

@@ -23,7 +23,9 @@ _BEHIND = "Frames came faster than they were finished, so the latency grows for 
 
 def run_tables(run: "Run") -> list[Table]:
     if not run.rounds and not run.fps:
-        return [Table(f"{run.name}: {run.status}", notes=_notes(run))]
+        layers = run.profile._tables() if run.profile else []
+        title = run.name if layers else f"{run.name}: {run.status}"
+        return [Table(title, notes=_notes(run)), *layers]
     video, got = run.video, run.obtained
     interval = metrics.METRICS["interval"].read(run)
     fps = number(run.fps) + (f"  (95% interval {interval})" if interval else "")
@@ -56,7 +58,8 @@ def run_tables(run: "Run") -> list[Table]:
     if video:
         found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
         decoders = run.config.hwaccel and cell([*{source.decoder: 0 for source in video.sources}])
-        rows += [("Task", video.task), ("Decoded", decoders), ("Found, over all frames", found)]
+        rows += [("Task", video.task), ("Guessed, not recorded", cell(video.guessed))]
+        rows += [("Decoded", decoders), ("Found, over all frames", found)]
     title = f"{run.name} on {video.name}" if video else run.name
     if video and len(video.sources) == 1:
         title += f", {video.sources[0].width}×{video.sources[0].height}"
@@ -138,6 +141,8 @@ def options_of(config: Config) -> list[str]:
 
 def runs_table(runs: "Runs") -> Table:
     keys = [*metrics.RUNS]
+    if any(run.quality for run in runs):
+        keys.insert(0, "quality")
     if any(run.video and run.video.live for run in runs):
         keys += metrics.LIVE_RUNS
     if any(run.obtained.auto_batch for run in runs):
@@ -167,7 +172,7 @@ def description(runs: "Runs", index: int) -> str:
         words = [f"{name}: {shortened(cell(v), 40)}" for name, v in facts if v is not None]
         return [" · ".join(words[start : start + 2]) for start in range(0, len(words), 2)]
 
-    figures = listed(("fps", "interval", "p50", "p99"))
+    figures = listed(("quality", "fps", "interval", "p50", "p99"))
     return "\n".join([f"Run {index + 1}", *figures, *listed(metrics.SETTINGS)])
 
 

@@ -129,7 +129,16 @@ class Runs(Tabular, Sequence[Run]):
 
     @property
     def best_tradeoffs(self) -> list[bool]:
-        """For each run, whether no other of its kind has both more FPS and less median latency."""
+        """For each run, whether no other of its kind has both more FPS and less median latency.
+
+        Where runs have a `quality`, it is whether no other has more FPS and no less quality.
+        """
+        if rated := [(run.fps, run.quality.value) for run in self if run.fps and run.quality]:
+            return [
+                bool(run.fps and run.quality)
+                and not any(f > run.fps and q >= run.quality.value for f, q in rated)  # type: ignore[operator,union-attr]
+                for run in self
+            ]
         points = [
             (
                 0 if run_tables.is_paced(run) else run.fps or 0,
@@ -158,6 +167,8 @@ class Runs(Tabular, Sequence[Run]):
 
     def _blocks(self) -> list[Block]:
         blocks: list[Block] = [*self._tables()]
+        if any(run.quality for run in self):
+            blocks.append(Plot(partial(self.plot, "accuracy")))
         if any(run.fps for run in self):
             blocks.append(Plot(partial(self.plot, "fps")))
         if len(timed := [run for run in self if run.latency_ms.p50]) > 1:
@@ -194,7 +205,8 @@ class Runs(Tabular, Sequence[Run]):
         """Draw the runs side by side.
 
         Args:
-            kind: `fps`, `tradeoff`, `distribution`, or for paced runs, latency against `load`.
+            kind: `fps`, `tradeoff`, `distribution`, `accuracy` against FPS, or for paced runs,
+                latency against `load`.
             ax: Matplotlib axes to draw on. By default a new figure is made.
 
         Returns:

@@ -105,6 +105,7 @@ class VideoRecord:
     found: Mapping[str, int] = field(default_factory=dict)
     detections: str | None = None
     found_nothing: bool = False  # Its task looks for objects, and no frame had any.
+    guessed: tuple[str, ...] = ()  # What perfkit had to guess: the task, or some of its settings.
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:

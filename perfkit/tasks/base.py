@@ -4,7 +4,9 @@ import copy
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, Unpack
+from itertools import zip_longest
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -49,6 +51,10 @@ class Task:
     labels: Sequence[str] = ()
     threshold: float = 0.5
     _min_agreement = 0.95  # What `tune` requires by default.
+    _origins: Mapping[str, str] = MappingProxyType({})  # Where the task and each setting came from.
+    _notes: tuple[str, ...] = ()  # Every run of it repeats these.
+    _crop_share = 1.0  # Of the largest crop that fits.
+    _resample: int | None = None
 
     def __init__(self, **settings: Unpack[TaskSettings]) -> None:
         vars(self).update(checked(settings))
@@ -131,6 +137,11 @@ class Task:
             return result.to_dict()
         return result if isinstance(result, dict) else {"result": result}
 
+    def _view(self, frame: Frame, port: Port) -> View:
+        """How a frame fits the model's input."""
+        size = port.size_of("W"), port.size_of("H")
+        return View.of(frame, *size, self.resize, self._crop_share, self._resample)
+
     def _lenient(self) -> Self:
         """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""
         return self.replace(threshold=max(self.threshold - SCORE_SLACK, self.threshold / 2))
@@ -159,6 +170,40 @@ class Task:
             for values in (self.mean, self.scale)
         )
         return f"{self.name} (color {self.color}, resize {self.resize}, mean {mean}, scale {scale})"
+
+
+class Fact(NamedTuple):
+    """Something that is recorded in or beside a model's file, and where."""
+
+    value: Any
+    origin: str
+
+
+class BuiltIn(Task):
+    """A task that perfkit can choose by itself. It reads quantised outputs as their real values."""
+
+    expects = ""
+    # For each output: `real = level * step + offset`, or `None` if it is not quantised.
+    _output_levels: Sequence[tuple[float, float] | None] = ()
+
+    def __init__(self, outputs: Sequence[Port] = (), **settings: Any) -> None:
+        super().__init__(**settings)
+        self.output_names = [port.name.lower() for port in outputs]
+
+    @classmethod
+    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
+        """Whether outputs of these shapes can be read this way."""
+        raise NotImplementedError
+
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        """How many classes it scores, or 0 if the shapes do not tell."""
+        return 0
+
+    def _real(self, outputs: list[Array]) -> list[Array]:
+        return [
+            output * np.float32(levels[0]) + np.float32(levels[1]) if levels else output
+            for output, levels in zip_longest(outputs, self._output_levels)
+        ]
 
 
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -205,3 +250,7 @@ def _numbers(name: str, value: Any) -> tuple[float, ...]:
 def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(logits: Array) -> Array:
+    return (1 + np.tanh(logits / 2)) / 2

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from perfkit.tables import Table
-from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, Task, softmax
-from perfkit.tasks.predictions import Agreement, Prediction, name_classes
+from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, sigmoid, softmax
+from perfkit.tasks.predictions import Agreement, Prediction, ids_by_name, name_classes
 from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
 from perfkit.video.canvas import Canvas
@@ -48,6 +48,9 @@ class Classes(Prediction):
     def _found(self) -> Sequence[str]:
         return self.labels[:1]
 
+    def _numbered_as(self, labels: Sequence[str]) -> Self:
+        return type(self)(self.scores, np.array(ids_by_name(self.labels, labels)), self.labels)
+
     @classmethod
     def _agreement(cls, pairs: Sequence[tuple[Self, Self]], threshold: float) -> Agreement:
         """Where the reference is sure, the top class must match. Elsewhere, a close rival will do.
@@ -71,26 +74,39 @@ class Classes(Prediction):
         return [Table("Likeliest classes", rows, ("Label", "Score"))]
 
 
-class Classification(Task):
+class Classification(BuiltIn):
     name = "classification"
     expects = "[1,classes]"
     mean, scale = IMAGENET_MEAN, IMAGENET_SCALE
     resize = "crop"
     threshold = 0.0
+    _scores: str | None = None  # `probabilities` or `logits`, if the last layer tells.
+    _multi_label = False
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and len(shapes[0]) >= 2 and sum(n != 1 for n in shapes[0]) == 1
+        return len(shapes) == 1 and len(shapes[0]) >= 2 and sum(n != 1 for n in shapes[0]) <= 1
+
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        return count if (count := max(shapes[0])) > 1 else 0
 
     def decode(self, outputs: list[Array], view: View) -> Classes:
-        scores = outputs[0].reshape(-1).astype(float)
-        if outputs[0].dtype == np.uint8:  # Quantised probabilities.
-            scores = scores / max(scores.sum(), 1)
-        elif scores.min() < 0 or abs(scores.sum() - 1) > 0.02:
-            scores = softmax(scores)
+        scores = self._probabilities(self._real(outputs)[0].reshape(-1))
+        if len(scores) == 1 and len(self.labels) != 1:  # One output is the chance of class 1.
+            scores = np.array([1 - scores[0], scores[0]])
         ids = np.argsort(-scores, kind="stable")[:5]
         ids = ids[scores[ids] >= self.threshold]
         return Classes(scores[ids], ids, name_classes(ids, self.labels))
+
+    def _probabilities(self, values: Array) -> Array:
+        scores = values.astype(float)
+        if values.dtype == np.uint8:  # Quantised, with no record of the scale.
+            return scores / max(scores.sum(), 1)
+        possible = scores.min() >= -0.01 and scores.max() <= 1.01
+        if self._scores == "probabilities" or (possible and not self._scores):
+            return scores.clip(0, 1)
+        apart = len(scores) == 1 or self._multi_label
+        return sigmoid(scores) if apart else softmax(scores)
 
     def _lenient(self) -> Self:
         return self.replace(threshold=0)

@@ -1,73 +1,96 @@
-"""Detectors: one small class for each layout of outputs."""
+"""Detectors: what all share, and the layouts other than YOLO's."""
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
 
 from perfkit.errors import ModelError
-from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, Task, softmax
+from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, sigmoid, softmax
 from perfkit.tasks.boxes import Detections
 from perfkit.tasks.predictions import name_classes
 from perfkit.tasks.preprocess import View
-from perfkit.tensors import Array, Port
+from perfkit.tensors import Array
 
-# Corners, scores and class ids of the candidates that pass the threshold.
+# The corners, scores and class ids of the candidates that pass the threshold. Whatever else a
+# layout has for a box, such as keypoints, follows its four corners.
 Candidates = tuple[Array, Array, Array]
+Verdict = Literal["possible", "impossible", "no evidence"]
 
+MAX_SURE_BOXES = 90  # On the frame of a trial, which shows about fifteen objects.
 _NOTHING = Detections(np.empty(0), np.empty(0), np.empty(0))
 
 
-class Detection(Task):
+class Detection(BuiltIn):
     """Shared by all layouts: suppress overlaps, move boxes onto the frame, and name them."""
 
     name = "detection"
-    expects = ""
     normalized = False  # Whether boxes come as 0–1 and not as the input's pixels.
     nms_iou: float | None = None
-
-    def __init__(self, outputs: Sequence[Port] = (), **settings: Any) -> None:
-        super().__init__(**settings)
-        self.output_names = [port.name.lower() for port in outputs]
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        """Whether outputs of these shapes can be read this way."""
-        raise NotImplementedError
-
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
-        return 0
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         raise NotImplementedError
 
     def decode(self, outputs: list[Array], view: View) -> Detections:
-        xyxy, scores, ids = self.candidates(outputs, view)
+        outputs = self._real(outputs)
+        boxes, scores, ids = self.candidates(outputs, view)
         if not len(scores):
-            return _NOTHING
-        real = np.isfinite(xyxy).all(axis=1) & np.isfinite(scores) & np.isfinite(ids)
-        xyxy, scores, ids = xyxy[real], scores[real], ids[real].astype(np.int32)
-        order: Array
-        if self.nms_iou is not None and len(scores) > 1:
-            xywh = np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).astype(float)
-            order = np.ravel(cv2.dnn.NMSBoxesBatched(xywh, scores, ids, 0.0, self.nms_iou))  # type: ignore[arg-type,call-overload]
-        else:
-            order = np.argsort(-scores, kind="stable")
-        order = order.astype(int)
-        xyxy = view.to_frame(xyxy[order], self.normalized)
+            return self._nothing()
+        real = np.isfinite(boxes).all(axis=1) & np.isfinite(scores) & np.isfinite(ids)
+        boxes, scores, ids = boxes[real], scores[real], ids[real].astype(np.int32)
+        order = self._survivors(boxes, scores, ids).astype(int)
+        xyxy = view.to_frame(boxes[order, :4], self.normalized)
         visible = (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
         kept = order[visible]
-        labels = name_classes(ids[kept], self.labels)
-        return Detections(xyxy[visible], scores[kept], ids[kept], labels)
+        labels, extras = (
+            name_classes(ids[kept], self.labels),
+            self._extras(boxes[kept], outputs, view),
+        )
+        return Detections(xyxy[visible], scores[kept], ids[kept], labels, **extras)
+
+    def _nothing(self) -> Detections:
+        return _NOTHING
+
+    def _survivors(self, boxes: Array, scores: Array, ids: Array) -> Array:
+        """The candidates that no better one overlaps, the surest first."""
+        if self.nms_iou is None or len(scores) < 2:
+            return np.argsort(-scores, kind="stable")
+        xywh = np.hstack([boxes[:, :2], boxes[:, 2:4] - boxes[:, :2]]).astype(float)
+        return np.ravel(cv2.dnn.NMSBoxesBatched(xywh, scores, ids, 0.0, self.nms_iou))  # type: ignore[arg-type,call-overload]
+
+    def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:
+        """The optional fields of `Detections` for these candidates."""
+        return {}
 
     def _best(self, boxes: Array, scores: Array) -> Candidates:
         """Each box's best class, where that passes the threshold."""
         best = scores.max(axis=1)
         keep = best >= self.threshold
         return boxes[keep], best[keep], scores[keep].argmax(axis=1)
+
+    def verdict(self, outputs: list[Array], view: View) -> Verdict:
+        """Whether a real frame's outputs can mean what this layout takes them to."""
+        try:
+            everything = self.replace(threshold=1e-4)
+            boxes, scores, ids = everything.candidates(self._real(outputs), view)
+            if not len(scores):
+                return "no evidence"
+            if scores.max() > 1.05 or (ids % 1).any() or ids.min() < 0:
+                return "impossible"
+            crowded = len(self.replace(threshold=0.5).decode(outputs, view)) > MAX_SURE_BOXES
+        except (ModelError, ValueError, IndexError):
+            return "impossible"
+        sure = int((scores >= 0.25).sum())
+        if crowded or self._sane(boxes[np.argsort(-scores)[: sure or 5]], view).mean() < 0.5:
+            return "impossible"
+        return "possible" if sure else "no evidence"
+
+    def _sane(self, boxes: Array, view: View) -> Array:
+        """Whether each has a size, and lies in the picture."""
+        size = np.array([view.width, view.height])
+        corners = boxes[:, :4].reshape(-1, 2, 2) / (1 if self.normalized else size)
+        sides, centres = corners[:, 1] - corners[:, 0], corners.mean(axis=1)
+        return ((sides > 0.002) & (sides < 2) & (centres > -0.1) & (centres < 1.1)).all(axis=1)
 
 
 class SSD(Detection):
@@ -86,6 +109,25 @@ class SSD(Detection):
         return rows[:, 3:], rows[:, 2], rows[:, 1]
 
 
+class BoxesAndLabels(Detection):
+    """The Open Model Zoo's newer detectors, and MMDetection's exports."""
+
+    name = "boxes-and-labels"
+    expects = "boxes [N,5], which are corners and a score, and labels [N]"
+    color = "bgr"
+
+    @classmethod
+    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
+        ranked = sorted(shapes, key=len)
+        return [len(shape) for shape in ranked] in ([1, 2], [2, 3]) and ranked[1][-1] == 5
+
+    def candidates(self, outputs: list[Array], view: View) -> Candidates:
+        ids, rows = sorted(outputs, key=np.ndim)
+        ids, rows = ids.ravel(), rows.reshape(-1, 5)
+        keep = (rows[:, 4] >= self.threshold) & (ids >= 0)
+        return in_pixels(rows[keep, :4], view), rows[keep, 4], ids[keep]
+
+
 class DETR(Detection):
     name = "detr"
     expects = "logits [1,N,classes+1] and boxes [1,N,4]"
@@ -97,16 +139,17 @@ class DETR(Detection):
         paired = [len(shape) for shape in shapes] == [3, 3] and shapes[0][1] == shapes[1][1]
         return paired and 4 in (shapes[0][2], shapes[1][2])
 
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
         return shapes[0][2] + shapes[1][2] - 5
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         logits, boxes = (output[0] for output in outputs)
-        if boxes.shape[1] != 4 or (logits.shape[1] == 4 and _boxes_first(self.output_names)):
+        if boxes.shape[1] != 4 or (
+            logits.shape[1] == 4 and "box" in "".join(self.output_names[:1])
+        ):
             logits, boxes = boxes, logits
         boxes, scores, ids = self._best(boxes, self.probabilities(logits))
-        return _corners(boxes), scores, ids
+        return corners(boxes), scores, ids
 
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)[:, :-1]  # The last class is "no object".
@@ -118,112 +161,34 @@ class SigmoidDETR(DETR):
     name = "detr-sigmoid"
     expects = "logits [1,N,classes] and boxes [1,N,4]"
 
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
         return super().class_count(shapes) + 1
 
     def probabilities(self, logits: Array) -> Array:
-        return (1 + np.tanh(logits / 2)) / 2
+        return sigmoid(logits)
 
 
-class YOLOv5(Detection):
-    name = "yolov5"
-    expects = "[1,N,5+classes]"
-    scale = 255.0
-    resize = "letterbox"
-    nms_iou = 0.45
+class RTDETR(Detection):
+    """Ultralytics' export. Newer ones have picked each box's class already."""
 
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) >= 1 and len(shapes[0]) == 3 and shapes[0][2] > 5
-
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
-        return shapes[0][2] - 5
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        rows = outputs[0][0]
-        likely = np.flatnonzero(rows[:, 4] >= self.threshold)
-        scores = rows[likely, 5:] * rows[likely, 4:5]
-        return self._best(_corners(self.centres(rows, likely, view)), scores)
-
-    def centres(self, rows: Array, chosen: Array, view: View) -> Array:
-        return _in_pixels(rows[chosen, :4], view)
-
-
-class YOLOX(YOLOv5):
-    name = "yolox"
-    expects = "[1,N,5+classes], undecoded, with one row for each cell at strides 8, 16 and 32"
-    color = "bgr"
-    scale = 1.0
-    resize = "letterbox-top-left"
-
-    def centres(self, rows: Array, chosen: Array, view: View) -> Array:
-        cells = grid(view.width, view.height, len(rows))
-        if cells is None:
-            raise ModelError(f"The model gives {len(rows)} rows; yolox expects {self.expects}.")
-        raw, cell = rows[chosen], cells[chosen]
-        if len(raw) and raw[:, 2:4].max() > 10:  # No logarithm is this large: already decoded.
-            return raw[:, :4]
-        return np.hstack([raw[:, :2] + cell[:, :2], np.exp(raw[:, 2:4])]) * cell[:, 2:]
-
-
-class YOLOv8(Detection):
-    name = "yolov8"
-    expects = "[1,4+classes,N]"
-    scale = 255.0
-    resize = "letterbox"
-    nms_iou = 0.7
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][1] > 4
-
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
-        return shapes[0][1] - 4
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        rows = outputs[0][0].T
-        boxes, scores, ids = self._best(rows[:, :4], rows[:, 4:])
-        return _corners(_in_pixels(boxes, view)), scores, ids
-
-
-class EndToEndYOLO(Detection):
-    name = "yolo-end-to-end"
-    expects = "[1,N,6]: corners, score and class"
-    scale = 255.0
-    resize = "letterbox"
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][2] == 6
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        rows = outputs[0][0]
-        rows = rows[rows[:, 4] >= self.threshold]
-        return _in_pixels(rows[:, :4], view), rows[:, 4], rows[:, 5]
-
-
-class YOLOv4(Detection):
-    name = "yolov4"
-    expects = "boxes [1,N,1,4] and confidences [1,N,classes]"
+    name = "rtdetr"
+    expects = "[1,N,4+classes] or [1,N,6], with centres and sizes from 0 to 1"
     scale = 255.0
     normalized = True
-    nms_iou = 0.45
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        ranked = sorted(shapes, key=len)
-        return [len(s) for s in ranked] == [3, 4] and ranked[1][1:] == (ranked[0][1], 1, 4)
+        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][2] > 4
 
-    @classmethod
-    def class_count(cls, shapes: list[tuple[int, ...]]) -> int:
-        return min(shapes, key=len)[2]
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        return 0 if shapes[0][2] == 6 else shapes[0][2] - 4
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        scores, boxes = sorted(outputs, key=np.ndim)
-        return self._best(boxes.reshape(-1, 4), scores[0])
+        rows = outputs[0][0]
+        if rows.shape[1] != 6 or (rows[:, 5] % 1).any():
+            return self._best(corners(rows[:, :4]), rows[:, 4:])
+        rows = rows[rows[:, 4] >= self.threshold]
+        return corners(rows[:, :4]), rows[:, 4], rows[:, 5]
 
 
 class TensorFlowDetection(Detection):
@@ -247,15 +212,6 @@ class TensorFlowDetection(Detection):
         return boxes[keep][:, [1, 0, 3, 2]], scores[keep], ids[keep]
 
 
-LAYOUTS: dict[str, type[Detection]] = {
-    layout.name: layout
-    for layout in (
-        *(SSD, DETR, SigmoidDETR, YOLOX, YOLOv4, YOLOv5, YOLOv8),
-        *(EndToEndYOLO, TensorFlowDetection),
-    )
-}
-
-
 def ssd_rows(output: Array) -> Array:
     """The rows before the one whose image id is -1. What follows it is stale memory."""
     rows = output.reshape(-1, 7)
@@ -263,26 +219,16 @@ def ssd_rows(output: Array) -> Array:
     return rows[: end[0]] if len(end) else rows
 
 
-@cache
-def grid(width: int, height: int, count: int) -> Array | None:
-    """`(x, y, stride)` of each cell, if the usual YOLO strides give exactly `count` cells."""
-    for strides in ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32)):
-        sizes = [(-(-width // stride), -(-height // stride), stride) for stride in strides]
-        if sum(across * down for across, down, _ in sizes) == count:
-            cells = [(x, y, s) for w, h, s in sizes for y in range(h) for x in range(w)]
-            return np.array(cells, np.float32)
-    return None
-
-
-def _corners(centres: Array) -> Array:
+def corners(centres: Array) -> Array:
+    """Boxes of `[x, y, width, height]` as `[x0, y0, x1, y1]`."""
     half = centres[:, 2:] / 2
     return np.hstack([centres[:, :2] - half, centres[:, :2] + half])
 
 
-def _in_pixels(boxes: Array, view: View) -> Array:
-    """Ultralytics exports give pixels, except to TFLite, where they give 0–1."""
-    return boxes * ([view.width, view.height] * 2) if len(boxes) and boxes.max() <= 2 else boxes
+def unit_of(boxes: Array, view: View) -> tuple[int, int]:
+    """What turns these coordinates into pixels. Exports to TFLite give 0–1, and others pixels."""
+    return (view.width, view.height) if len(boxes) and np.median(boxes.max(axis=1)) <= 2 else (1, 1)
 
 
-def _boxes_first(names: list[str]) -> bool:
-    return bool(names) and "box" in names[0]
+def in_pixels(boxes: Array, view: View) -> Array:
+    return boxes * (unit_of(boxes, view) * 2)

@@ -38,6 +38,8 @@ def split(outputs: Sequence[Array], batch: int) -> list[list[Array]]:
     def part(output: Array, index: int) -> Array:
         if output.shape[:1] == (batch,):
             return output[index : index + 1]
+        if output.shape[1:] == (7,):  # YOLOv7 lists the whole batch's boxes too.
+            return output[output[:, 0] == index]
         if _is_ssd(output):  # One list for the whole batch, with the frame's index in each row.
             rows = ssd_rows(output)
             return rows[rows[:, 0] == index][None, None]

@@ -1,26 +1,32 @@
-"""Working out a model's task from its shapes and metadata."""
+"""Settling a model's task: the user's word, then what is recorded, and only then a guess."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from perfkit.errors import ConfigError, ModelError, did_you_mean
-from perfkit.tasks import labels
-from perfkit.tasks.base import Task
+from perfkit.tasks import detection, guess, labels, yolo
+from perfkit.tasks.base import SETTINGS, BuiltIn, Fact, Task
 from perfkit.tasks.classification import Classification
-from perfkit.tasks.detection import LAYOUTS, Detection, grid
+from perfkit.tasks.embedding import Embedding
 from perfkit.tasks.super_resolution import SuperResolution
 from perfkit.tensors import Port
 
-KINDS: dict[str, Any] = {
-    **LAYOUTS,
-    Classification.name: Classification,
-    SuperResolution.name: SuperResolution,
+KINDS: dict[str, type[BuiltIn]] = {
+    str(kind.name): kind
+    for kind in (
+        *(detection.SSD, detection.BoxesAndLabels, detection.TensorFlowDetection),
+        *(detection.DETR, detection.SigmoidDETR, detection.RTDETR),
+        *(yolo.YOLOX, yolo.YOLOv4, yolo.YOLOv5, yolo.YOLOv7, yolo.YOLOv8, yolo.EndToEndYOLO),
+        *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented),
+        *(Classification, Embedding, SuperResolution),
+    )
 }
 NAMES = ("detection", *KINDS)
-
-_UNDRAWN = {"pose": "pose", "segment": "segmentation", "obb": "oriented-box"}
-_OWN = "or pass a perfkit.Task of your own"
+YOU = "you"
+# Facts that a task keeps under a private name, since no setting overrides them.
+DETAILS = ("crop_share", "resample", "keypoints", "scores", "multi_label", "output_levels")
 
 
 def check_name(task: object) -> str:
@@ -33,97 +39,99 @@ def check_name(task: object) -> str:
     return name
 
 
-def guess(
-    image: Port, outputs: Sequence[Port], metadata: Mapping[str, str], name: str | None
+def settle(
+    image: Port,
+    outputs: Sequence[Port],
+    recorded: Mapping[str, Fact],
+    asked: Task | str | None,
+    settings: Mapping[str, Any],
+    trial: guess.Trial,
 ) -> Task:
-    """The task with this `name`, or the only one that fits, with its usual settings."""
+    """The task that was asked for, or that the evidence points to, with each setting's origin."""
+    if isinstance(asked, Task):
+        own = asked.replace()
+        vars(own).update(settings, _origins=dict.fromkeys(("task", *SETTINGS), YOU))
+        return own
     # A batch does not change the layout.
     shapes = [(1, *port.dims[1:]) if len(port.dims) != 2 else port.dims for port in outputs]
     shapes = [(1, s[1]) if len(s) == 2 and s[0] == image.dims[0] else s for s in shapes]
-    found = ", ".join(map(str, outputs))
-    if name in (None, "detection"):
-        names = _recognise(image, shapes, outputs, metadata)
-        names = [n for n in names if name is None or n in LAYOUTS]
-        if len(names) != 1:
-            problem = "can be read in several ways" if names else "match no layout that is known"
+    facts = {**recorded, **{name: Fact(value, YOU) for name, value in settings.items()}}
+    fitting = {
+        name: _configured(kind(outputs), image, shapes, facts)
+        for name, kind in KINDS.items()
+        if kind.fits(shapes) and (asked != "detection" or issubclass(kind, detection.Detection))
+    }
+    likely = guess.by_shapes(image, shapes, list(fitting))
+    named = [n for n in (recorded["task"].value if "task" in recorded else ()) if n in fitting]
+    if asked in KINDS:
+        name, origin = asked or "", YOU
+        if name not in fitting:
             raise ModelError(
-                f"The outputs ({found}) {problem}. Choose with --task (task=) from "
-                f"{', '.join(names or KINDS)}, {_OWN}."
+                f"The task {name} expects {KINDS[name].expects}, but the model gives "
+                f"{', '.join(map(str, outputs))}. Choose another task, or pass a perfkit.Task of "
+                "your own."
             )
-        name = names[0]
-    kind = KINDS[name or ""]
-    if not kind.fits(shapes):
-        raise ModelError(
-            f"The task {name} expects {kind.expects}, but the model gives {found}. "
-            f"Choose another task, {_OWN}."
-        )
-    settings: dict[str, Any] = {"labels": _labels(kind, shapes, metadata)}
+    elif named:  # A record such as "detect" leaves a few layouts, which the shapes tell apart.
+        name, origin = next((n for n in named if n in likely), named[0]), recorded["task"].origin
+    else:
+        name, origin = guess.guess(likely, fitting, outputs, recorded, trial)
+    task = fitting[name]
+    task._origins = {"task": origin, **task._origins}
+    return task
+
+
+def _configured(
+    task: BuiltIn, image: Port, shapes: list[tuple[int, ...]], facts: Mapping[str, Fact]
+) -> BuiltIn:
+    """The task with what is known in place of its usual settings."""
+    task._origins = origins = dict.fromkeys(SETTINGS, f"a guess: usual for {task.name}")
+    origins["threshold"] = "the default"
     if image.size_of("C") == 1:
-        settings["color"] = "gray"
-        if isinstance(kind.mean, tuple):
-            settings |= {"mean": 0, "scale": 255}
-    if image.dtype == "u8":
-        settings |= {"mean": 0, "scale": 1}
-    return kind(outputs, **settings) if issubclass(kind, Detection) else kind(**settings)
-
-
-def _recognise(
-    image: Port, shapes: list[tuple[int, ...]], outputs: Sequence[Port], metadata: Mapping[str, str]
-) -> list[str]:
-    width, height = image.size_of("W"), image.size_of("H")
-    fitting = [name for name, kind in KINDS.items() if kind.fits(shapes)]
-    ranks = sorted(map(len, shapes))
-    masks = ranks == [3, 4] and max(shapes, key=len)[1] == 32 and "yolov4" not in fitting
-    if undrawn := _UNDRAWN.get(metadata.get("task", "segment" if masks else "")):
-        raise ModelError(
-            f"This is a YOLO {undrawn} model. perfkit can benchmark it, but draws only boxes, "
-            f"classes and enlarged images. Use a detection export, {_OWN}."
+        task.color, origins["color"] = "gray", "the input's one channel"
+        if isinstance(task.mean, tuple):
+            task.mean, task.scale = 0.0, 255.0
+    for name, (value, origin) in facts.items():
+        for_colour = name == "color" or (name in ("mean", "scale") and np.size(value) == 3)
+        if name in SETTINGS and (origin == YOU or not for_colour or image.size_of("C") == 3):
+            vars(task)[name], origins[name] = value, origin
+        elif name in DETAILS:
+            vars(task)[f"_{name}"] = value
+    if isinstance(task, yolo.YOLOHead):
+        table, size = min(shapes, key=len), (image.size_of("W"), image.size_of("H"))
+        task._after_nms = yolo.grid(*size, table[2]) is None and not 0 < table[1] < table[2] / 8
+    if isinstance(task, yolo.YOLOSegment):
+        masks = max(shapes, key=len)
+        task._channels_last = masks[3] == 32 and (masks[1] != 32 or image.layout == "NHWC")
+    if image.dtype in ("u8", "i8"):
+        _for_whole_numbers(task, image, facts, origins)
+    count = task.class_count(shapes)
+    if "labels" in facts:
+        no_object = type(task) is detection.DETR
+        task.labels, task._notes = labels.fitted(
+            task.labels, count, isinstance(task, Classification), no_object
         )
-    if "ssd" in fitting and ranks == [4]:
-        return ["ssd"]
-    for name in ("yolov4", "tensorflow", "classification"):
-        if name in fitting:
-            return [name]
-    if "detr" in fitting:
-        named = "logit" in "".join(port.name.lower() for port in outputs)
-        # Every softmax DETR has at most 100 queries; the sigmoid ones have 300 or more.
-        return ["detr"] if named and 0 < shapes[0][1] < 300 else ["detr", "detr-sigmoid"]
-    if "super-resolution" in fitting:
-        sizes = [s[2:] if s[1] in (1, 3) else s[1:3] for s in shapes]
-        return (
-            ["super-resolution"]
-            if any(h > height and h * width == w * height for h, w in sizes)
-            else []
-        )
-    if len(shapes[0]) != 3:
-        return fitting
-    _, rows, columns = shapes[0]
-    if "yolov8" in fitting and grid(width, height, columns) is not None:
-        if rows == 56 and metadata.get("task") != "detect":
-            raise ModelError(
-                "The output has 56 values a box, like a YOLO pose model, which perfkit can "
-                "benchmark but not draw. If it detects 52 classes, pass --task yolov8."
-            )
-        return ["yolov8"]
-    if "yolo-end-to-end" in fitting and rows in (300, -1):
-        return ["yolo-end-to-end"]
-    if "yolov5" in fitting and rows % 3 == 0 and grid(width, height, rows // 3) is not None:
-        return ["yolov5"]
-    if "yolox" in fitting and grid(width, height, rows) is not None:
-        return ["yolox"]
-    return ["yolo-end-to-end"] if "yolo-end-to-end" in fitting and rows <= 1000 else fitting
+    else:
+        task.labels = labels.for_class_count(count)
+        origins["labels"] = "a guess from the number of classes" if task.labels else "none known"
+    return task
 
 
-def _labels(kind: Any, shapes: list[tuple[int, ...]], metadata: Mapping[str, str]) -> Sequence[str]:
-    for key in ("names", "id2label", "labels"):
-        if names := labels.parse_names(metadata.get(key, "")):
-            return names
-    if "labels" in metadata:  # IR keeps a list as words, with underscores for spaces.
-        return [word.replace("_", " ") for word in metadata["labels"].split()]
-    # The Open Model Zoo names its one-class detectors for the class, which is id 0 or 1.
-    zoo = re.fullmatch(r"(person|face|vehicle)-detection-(\w+-)?\d{4}", metadata.get("graph", ""))
-    if zoo:
-        return [zoo[1]] * 2
-    if issubclass(kind, Detection):
-        return labels.for_class_count(kind.class_count(shapes))
-    return labels.for_class_count(max(shapes[0])) if kind is Classification else ()
+def _for_whole_numbers(
+    task: BuiltIn, image: Port, facts: Mapping[str, Fact], origins: dict[str, str]
+) -> None:
+    """Restate the scaling in the levels that a quantised input takes."""
+    mean, scale = np.atleast_1d(task.mean, task.scale)
+    known = "mean" in facts or "scale" in facts
+    if known and scale.min() < 8 and (image.dtype == "u8" or mean.any()):
+        return  # It is in levels already.
+    lowest = 0 if image.dtype == "u8" else -128
+    task.mean, task.scale = float(-lowest), 1.0  # Nearly always, the levels span the pixels.
+    origins["mean"] = origins["scale"] = f"the input's type, {image.dtype}"
+    if "input_levels" in facts:
+        step, offset = facts["input_levels"].value
+        mean, scale = mean + offset * scale, scale * step
+        ends = (np.array([[0], [255]]) - mean) / scale - lowest
+        spans_them = abs(ends.min()) < 8 and abs(ends.max() - 255) < 8
+        if (known or spans_them) and np.abs(ends - [[0], [255]]).max() > 3:
+            task.mean, task.scale = tuple(mean.tolist()), tuple(scale.tolist())
+        origins["mean"] = origins["scale"] = "the input's quantisation"

@@ -9,7 +9,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from perfkit.tasks.base import Task
+from perfkit.tasks.base import BuiltIn
 from perfkit.tasks.predictions import Agreement, Prediction
 from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
@@ -29,7 +29,7 @@ class Picture(Prediction):
         return Agreement(psnr, "PSNR", len(pairs), text=f"{psnr:.1f} dB")
 
 
-class SuperResolution(Task):
+class SuperResolution(BuiltIn):
     """The result is the enlarged picture, as a BGR array."""
 
     name = "super-resolution"
@@ -42,7 +42,7 @@ class SuperResolution(Task):
         return all(len(shape) == 4 and {1, 3} & {shape[1], shape[3]} for shape in shapes)
 
     def decode(self, outputs: list[Array], view: View) -> Array:
-        image = max(outputs, key=np.size)[0]
+        image = max(self._real(outputs), key=np.size)[0]
         if image.shape[0] in (1, 3):
             image = image.transpose(1, 2, 0)
         scale, mean = (np.asarray(values, np.float32) for values in (self.scale, self.mean))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import av
 import cv2
@@ -95,6 +96,34 @@ class Canvas:
                 cv2.rectangle(plane, corner, (x1 * zoom - 1 - inset, y1 * zoom - 1 - inset), value)
         if label:
             self._stamp(label, 2 * x0, 2 * y0 - self._text_height, color)
+
+    def line(self, points: Any, color: RGB = PALETTE[0]) -> None:
+        """Draw a line through some points. A single point becomes a dot.
+
+        Args:
+            points: Each as `[x, y]`.
+            color: Red, green and blue, from 0 to 255.
+        """
+        path = np.reshape(points, (-1, 2)) * self._scale
+        width = self._line if len(path) > 1 else 3 * self._line
+        path = path if len(path) > 1 else path.repeat(2, axis=0)
+        yuv = colors.yuv_of(color, self.encoding)
+        for plane, value, step in zip(self._planes, yuv, (1, 2, 2), strict=True):
+            cv2.polylines(
+                plane, [(path / step).round().astype(np.int32)], False, value, width // step
+            )
+
+    def tint(self, polygon: Any, color: RGB = PALETTE[0]) -> None:
+        """Colour an area, which keeps its light and shade.
+
+        Args:
+            polygon: Its outline, as points of `[x, y]`.
+            color: Red, green and blue, from 0 to 255.
+        """
+        outline = (np.reshape(polygon, (-1, 2)) * self._scale / 2).round().astype(np.int32)
+        _, *chroma = colors.yuv_of(color, self.encoding)
+        for plane, value in zip(self._planes[1:], chroma, strict=True) if len(outline) else ():
+            cv2.fillPoly(plane, [outline], value)
 
     def text(self, text: str, x: float = 0, y: float = 0, color: RGB = PALETTE[0]) -> None:
         """Write text on a coloured patch.

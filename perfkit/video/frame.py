@@ -26,6 +26,7 @@ class Frame:
         time: The seconds since the first frame.
         width: In pixels.
         height: In pixels.
+        file: The name of its file, if it is an image.
 
     Example:
         >>> next(pk.stream("video.mp4", "model.xml")).frame.to_bgr().shape
@@ -38,6 +39,7 @@ class Frame:
     start: Fraction = Fraction(0)
     duration: Fraction = Fraction(1, 25)
     pixel_aspect: Fraction = Fraction(1)
+    file: str | None = None
 
     @property
     def width(self) -> int:

@@ -21,7 +21,12 @@ _HEADERS = (
 )
 
 
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+
+
 def read_image(path: Path) -> Array:
+    if path.suffix.lower() in HEIF_SUFFIXES:
+        return _read_heif(path)
     for header in _HEADERS:  # Only its size is read, so that a huge one is never decoded.
         with contextlib.suppress(SyntaxError, OSError, ValueError), path.open("rb") as file:
             check_size(*header(file).size, path.name)
@@ -35,6 +40,18 @@ def read_image(path: Path) -> Array:
         raise VideoError(f"{path.name} is not a readable image. Check that it opens.")
     check_size(image.shape[1], image.shape[0], path.name)
     return image
+
+
+def _read_heif(path: Path) -> Array:
+    """A phone's photo. FFmpeg would give one of its tiles; libheif joins them, and turns it."""
+    import pillow_heif
+
+    try:
+        photo = pillow_heif.open_heif(path, convert_hdr_to_8bit=True, bgr_mode=True)
+        check_size(photo.size[0], photo.size[1], path.name)
+        return as_bgr(np.asarray(photo))
+    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError) as error:
+        raise VideoError(f"{path.name} is not a readable image. Check that it opens.") from error
 
 
 def as_bgr(item: Any) -> Array:

@@ -16,15 +16,41 @@ import numpy as np
 
 from perfkit import storage
 from perfkit.errors import VideoError, short_message, warn
+from perfkit.tables import some_of
 from perfkit.tensors import Array
 from perfkit.video import urls
 from perfkit.video.decoder import Decoder
 from perfkit.video.frame import Frame
-from perfkit.video.images import as_bgr, read_image
+from perfkit.video.images import HEIF_SUFFIXES, as_bgr, read_image
 from perfkit.video.webcam import Webcam
 
 SAMPLE_VIDEO = storage.bundled("data") / "sample.mp4"
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".jpeg",
+    ".jpg",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".webp",
+    *HEIF_SUFFIXES,
+)
+# What lies beside images, and is never a picture: labels, notes, and the system's own files.
+_SIDECARS = (
+    ".aae",
+    ".cache",
+    ".csv",
+    ".db",
+    ".ini",
+    ".json",
+    ".jsonl",
+    ".md",
+    ".txt",
+    ".xml",
+    ".xmp",
+    ".yaml",
+)
 VIDEO_SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
@@ -84,6 +110,7 @@ class Source:
         try:
             if path.is_dir():
                 self.files = _files_in(path, IMAGE_SUFFIXES)
+                self.notes += _passed_over(path) if self.files else []
             elif path.stat().st_size == 0 and path.is_file():
                 raise VideoError(f"{source} is empty (0 bytes). Copy or download it again.")
             else:
@@ -161,7 +188,8 @@ class Source:
                     raise
                 self.notes.append(f"Skipped an image: {error}")
                 continue
-            yield Frame((image,), index=count, start=count * step, duration=step)
+            name = Path(item).name if isinstance(item, str | Path) else None
+            yield Frame((image,), index=count, start=count * step, duration=step, file=name)
             count += 1
 
     def __enter__(self) -> Self:
@@ -206,6 +234,13 @@ def videos_in(folder: Path) -> list[Path]:
 def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     files = (f for f in folder.iterdir() if f.suffix.lower() in suffixes and f.name[0] != ".")
     return sorted((file for file in files if not file.is_dir()), key=_natural)
+
+
+def _passed_over(folder: Path) -> list[str]:
+    known = (*IMAGE_SUFFIXES, *_SIDECARS)
+    others = (f for f in folder.iterdir() if f.suffix.lower() not in known and f.is_file())
+    names = sorted(file.name for file in others if file.name[0] != ".")
+    return [f"Passed over, since they are not images: {some_of(names)}."] if names else []
 
 
 def _natural(path: Path) -> list[str]:

@@ -63,7 +63,7 @@ def test_a_slow_task_sets_the_limit(clip, tmp_path):
         assert [source.received for source in trial.run.sources] == [24] * trial.cameras
         assert trial.passed == (trial.run.dropped == 0)
     assert [ax.get_ylabel() for ax in found.plot().figure.axes] == ["p99 age (ms)", "dropped (%)"]
-    assert "data:image/png" in pk.report(found, tmp_path / "page.html").read_text()
+    assert "data:image/svg" in pk.report(found, tmp_path / "page.html").read_text()
 
 
 def test_the_command_says_when_not_even_one_will_do(clip, spotter):

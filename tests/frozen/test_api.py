@@ -15,6 +15,7 @@ MANUAL = "".join(page.read_text("utf-8") for page in Path(__file__).parents[2].g
 # Users get these from calls, and never import them. If one moves, only this table changes.
 HOMES = {
     "experiments.comparison": ("Comparison",),
+    "experiments.evaluate.result": ("Evaluation",),
     "experiments.diagnose.finding": ("Finding",),
     "experiments.diagnose.result": ("Diagnosis",),
     "experiments.versions.result": ("Versions",),
@@ -94,6 +95,8 @@ def today():
 
 def extends(new, old):
     """Whether every call of the old signature still means the same."""
+    if old.startswith("perfkit "):  # A command may take further arguments, if they are optional.
+        return new.startswith(f"{old} [")
 
     def parts(line):
         name, _, inside = line.removesuffix(")").partition("(")

@@ -82,7 +82,7 @@ def test_a_hub_reference_brings_its_weights_and_then_works_offline(server, spott
 @pytest.mark.parametrize(
     ("reference", "message"),
     [
-        ("hf:me/repo", "hf:owner/repo/file"),
+        ("hf:me", "hf:owner/repo/file"),
         ("hf:me/repo/../../m.onnx", "hf:owner"),
         ("hf:a/b/m.pt", "PyTorch"),
     ],

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 import struct
 import warnings
@@ -12,6 +13,7 @@ from PIL import Image
 
 import perfkit as pk
 from perfkit.video.source import Source
+from tests import makers
 from tests.makers import moving, read_video, square, write_video
 
 COLOR = (40, 180, 220)
@@ -254,3 +256,19 @@ def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
     )
     path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
     assert len(read(path)) == 3
+
+
+def test_a_tiled_heic_photo_is_whole_and_each_line_names_its_file(tmp_path, spotter):
+    import pillow_heif
+
+    (folder := tmp_path / "photos").mkdir()
+    photo = makers.square((300, 200, 500, 400), (640, 480))
+    pillow_heif.from_bytes("BGR", (640, 480), photo.tobytes()).save(
+        folder / "a.HEIC", tile_size=256
+    )
+    (folder / "b.dng").write_text("raw")
+    with pytest.warns(pk.PerfkitWarning, match=r"Passed over.*b\.dng"):
+        pk.run_video(folder, spotter, detections=tmp_path / "d.jsonl")
+    line = json.loads((tmp_path / "d.jsonl").read_text())
+    assert line["file"] == "a.HEIC"
+    assert line["boxes"][0]["xyxy"] == pytest.approx([300, 200, 500, 400], abs=10)

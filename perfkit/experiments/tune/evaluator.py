@@ -7,18 +7,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from perfkit import storage
 from perfkit.bench import quantize
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError
+from perfkit.experiments.evaluate.datasets import Dataset
+from perfkit.experiments.evaluate.result import Evaluation
+from perfkit.experiments.evaluate.run import accuracy
 from perfkit.experiments.output_check import predict
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
-from perfkit.results.run import Run
+from perfkit.results.run import Quality, Run
+from perfkit.tasks import raw_outputs
 from perfkit.tasks.predictions import Agreement, Prediction, agreement
 
 
@@ -33,7 +39,11 @@ class Evaluator:
         round_s: float,
         pool: SessionPool,
         on_progress: Listener,
+        dataset: Dataset | None = None,
+        calibration: Any = None,
     ) -> None:
+        self._dataset, self._calibration = dataset, calibration or video
+        self._f32: Quality | None = None
         self._model, self._video, self._goal = model, video, goal
         self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
         self._held_out = inputs.spread(model, video)[1] if video else None
@@ -52,10 +62,16 @@ class Evaluator:
         if self._int8 is None:
             start = time.perf_counter()
             try:
-                self._int8 = quantize.int8(self._model, self._video, self._on_progress)
+                self._int8 = quantize.int8(self._model, self._calibration, self._on_progress)
             finally:
                 self.quantising_s += time.perf_counter() - start
         return self._int8
+
+    def check_shape(self, config: Config) -> None:
+        """Refuse a batch that the model cannot take, or does not answer frame by frame."""
+        static = [port for port in self._model.fixed(config).outputs if not port.dynamic]
+        if self._model.task:
+            raw_outputs.split([np.broadcast_to(0, port.dims) for port in static], config.batch or 1)
 
     def agreement(self, config: Config, as_delivered: bool = False) -> Agreement:
         """How closely the config's answers follow those of f32 on the CPU.
@@ -67,16 +83,24 @@ class Evaluator:
         self._on_progress(Progress("Checking answers"))
         try:
             reference = Config(config.runtime, "CPU", "throughput", "f32", cache=False)
-            self._expected = self._expected or self._predictions(self._model, reference)
+            if self._dataset:
+                self._f32 = self._f32 or self._accuracy(self._model, reference)._quality
+            else:
+                self._expected = self._expected or self._predictions(self._model, reference)
             if as_delivered:
                 footage = self._video if model.task else None
                 launch = Workload.of(model, config, footage)
                 self._pool.call(measure, launch, first_only=True, verify=False)
                 self.restart()
+            if self._f32:
+                return _kept(self._accuracy(model, config), self._f32)
             threshold = model.task.threshold if model.task else 0
             return agreement(self._predictions(model, config), self._expected, threshold)
         finally:
             self.checking_s += time.perf_counter() - start
+
+    def _accuracy(self, model: Model, config: Config) -> Evaluation:
+        return self._pool.call(accuracy, model.fixed(config), config, self._dataset)
 
     def _predictions(self, model: Model, config: Config) -> list[Prediction]:
         return self._pool.call(predict, model, config, self._held_out)
@@ -116,3 +140,13 @@ class Evaluator:
         if path not in self._saved:
             self._saved.add(model.save(path, fp16=False, overwrite=True))
         return model._stored_at(path)
+
+
+def _kept(found: Evaluation, f32: Quality) -> Agreement:
+    """Accuracy as an agreement: one minus what was lost against f32."""
+    if not f32.value:
+        return Agreement(None, f32.measure, found.images, text=f"f32 has {f32}")
+    kept = min(1.0, 1 - (f32.value - found._quality.value))
+    return Agreement(
+        kept, f32.measure, found.images, text=f"{found._quality} (f32: {f32.value:.3f})"
+    )

@@ -7,6 +7,8 @@ from typing import Any, Unpack
 from perfkit import runtimes
 from perfkit.config import Config, check_number, check_seconds, values_of
 from perfkit.errors import ConfigError
+from perfkit.experiments.evaluate.datasets import read_dataset
+from perfkit.experiments.evaluate.run import calibration_of, class_table
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.result import Tuning
@@ -25,6 +27,7 @@ from perfkit.video.source import SAMPLE_VIDEO
 
 GOALS = ("latency", "throughput", "end-to-end")
 ROUNDS_IN_A_BUDGET = 300
+MAX_DROP = 0.01
 
 
 @stoppable
@@ -37,6 +40,8 @@ def tune(
     budget: float = 60,
     *,
     min_agreement: float | None = None,
+    data: PathLike | None = None,
+    max_drop: float | None = None,
     annotate: bool = True,
     config: Config | None = None,
     progress: bool | Listener = True,
@@ -53,6 +58,8 @@ def tune(
         max_latency_ms: A limit on a request's p99 latency.
         budget: The seconds of measuring. Compiling, quantising and checking come on top.
         min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
+        data: Labelled images, as `evaluate` takes them. Accuracy then decides, not agreement.
+        max_drop: How much mAP or top-1 may fall below f32's. By default 0.01, which is one point.
         annotate: Whether end to end includes drawing the results and writing a video.
         config: Settings as one `Config`. Keywords override it.
         progress: `True` for a progress bar, or a function that is given each `Progress`.
@@ -69,6 +76,10 @@ def tune(
     if goal not in GOALS:
         raise ConfigError(f"goal is {goal!r}; expected one of {', '.join(GOALS)}.")
     check_number("max_latency_ms", max_latency_ms)
+    if (check_number("max_drop", max_drop, zero=True) or 0) >= 1:
+        raise ConfigError(f"max_drop is {max_drop}; expected a share, such as 0.01 for one point.")
+    if max_drop is not None if data is None else min_agreement is not None:
+        raise ConfigError("With data, give max_drop. Without data, give min_agreement.")
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
@@ -91,12 +102,21 @@ def tune(
         loaded.require_task()
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
+    dataset = calibration = None
+    if data is not None:
+        dataset, threshold = read_dataset(data), 1 - (MAX_DROP if max_drop is None else max_drop)
+        class_table(loaded.require_task(), dataset)
+        if not video:
+            calibration, dataset = calibration_of(dataset)
     space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
     round_s = min(1.0, max(0.02, budget / ROUNDS_IN_A_BUDGET))
     with SessionPool(annotate=annotate) as pool, progress_listener(progress) as on_progress:
-        evaluator = Evaluator(loaded, footage, goal, round_s, pool, on_progress)
+        evaluator = Evaluator(
+            loaded, footage, goal, round_s, pool, on_progress, dataset, calibration
+        )
         search = Search(space, evaluator, goal, max_latency_ms, budget, threshold, on_progress)
-        if footage and not video:
+        search.by_accuracy = dataset is not None
+        if footage and not video and (goal == "end-to-end" or not dataset):
             search.notes.append("No video was given, so the sample clip stood in for yours.")
         search.run()
         winner = evaluator.saved(search.winner.config) if search.winner.eligible else loaded

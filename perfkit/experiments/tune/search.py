@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from perfkit import stats
 from perfkit.config import Config
-from perfkit.errors import PerfkitError
+from perfkit.errors import ModelError, PerfkitError
 from perfkit.experiments.interleave import interleave
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.racing import WORTH_IT, Race, Trial
@@ -38,7 +38,7 @@ class Search:
         self.final: tuple[Trial, float, stats.Interval | None] | None = None
         self.leader: Trial | None = None  # The best of the search, before the final.
         self.notes: list[str] = []
-        self.interrupted = False
+        self.interrupted = self.by_accuracy = False
 
     def _measure(self, config: Config) -> Run:
         self._on_progress(Progress(self._phase, self.race.spent_s, self.budget))
@@ -113,13 +113,23 @@ class Search:
         if not close:
             return None
         self._phase = "Batches"
-        batched = self._enter(self._space.batches(close[0].config), close[0])
+        batched = self._enter(self._possible(self._space.batches(close[0].config)), close[0])
         finalists = race.run([close[0], *batched], 6, self._until(0.65))[:2]
         self._phase = "The closest"
         finalists = list(dict.fromkeys([ahead[0], *close[:2], *finalists]))
         if len(finalists) > 1:
             finalists = race.run(finalists, 16, self._until(0.82))
         return next((trial for trial in finalists if trial.eligible), None)
+
+    def _possible(self, batched: list[Config]) -> list[Config]:
+        """A model that takes no other batch is told so once, and not for each."""
+        try:
+            for config in batched[-1:]:
+                self._evaluator.check_shape(config)
+        except ModelError as error:
+            self.notes.append(f"No other batch was tried: {error}")
+            return []
+        return batched
 
     def _enter(self, configs: Iterable[Config], family: Trial | None = None) -> list[Trial]:
         """New trials. Within a family, settings change the speed and not the answers."""
@@ -144,9 +154,8 @@ class Search:
             if got != "f32" and not own:
                 trial.rule_out("could not be checked: f32 finds nothing in this video")
         elif found.value < self.threshold:
-            trial.rule_out(
-                "does not agree closely enough" + (" in a new process" if as_delivered else "")
-            )
+            why = "loses too much accuracy" if self.by_accuracy else "does not agree closely enough"
+            trial.rule_out(why + (" in a new process" if as_delivered else ""))
         return None
 
     def _confirm(self, leader: Trial) -> None:

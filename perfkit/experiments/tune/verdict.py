@@ -25,7 +25,13 @@ def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tun
     measured = [trial for trial in search.trials if trial.run]
     why = "stopped first" if search.interrupted else "no time left in the budget"
     notes = [*search.notes, *model.notes]
-    if checked := next((t.agreement for t in search.trials if t.agreement), None):
+    checked = next((t.agreement for t in search.trials if t.agreement), None)
+    if checked and search.by_accuracy:
+        notes.append(
+            f"Candidates were judged by {checked.measure} on {checked.frames} labelled images that "
+            f"were not used to calibrate. It could fall {1 - search.threshold:.3g} below f32's."
+        )
+    elif checked:
         least = f"{search.threshold:.0%}" if search.threshold <= 1 else f"{search.threshold} dB"
         notes.append(
             f"Agreement is by {checked.measure}, against f32, on {checked.frames} inputs that "
@@ -71,7 +77,9 @@ def _verdict(search: Search) -> str:
         return _why_the_default(search)
     measured = _final(search) or f"“{label_of(winner.config)}” led, but its speed was not confirmed"
     if winner.agreement and winner.agreement.value is not None:
-        measured += f". Agreement with f32: {winner.agreement}"
+        measured += (
+            f". {'Accuracy' if search.by_accuracy else 'Agreement with f32'}: {winner.agreement}"
+        )
     if not default.eligible:
         return f"The default {default.outcome.rstrip('.')}. {measured}."
     if limit and not search.race.within_limit(default):

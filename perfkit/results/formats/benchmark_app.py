@@ -1,16 +1,36 @@
 """OpenVINO's benchmark_app, in Python or C++, from 2022 on."""
 
+import csv
 import re
 
 from perfkit.config import HINTS, Config
-from perfkit.results.formats.log_fields import count, known, number, word
+from perfkit.results.formats.log_fields import count, known, milliseconds, number, word
 from perfkit.results.run import Obtained, Run
 
 START = re.compile(r"\[Step 1/1\d\]")
 RESULT = re.compile(r"\bCount: ?\d+ iterations")
+END = re.compile(r"Throughput: ?[\d.,]+ FPS")
 MARK = re.compile(r"\[Step \d+/1\d\] [A-Z]|Throughput: ?[\d.,]+ FPS")
 
 _PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+
+_REPORT_AS_LOG = {
+    "target device": "Device info:\n{}",
+    "-hint": "PERFORMANCE_HINT: {}",
+    "batch size": "Model batch size: {}",
+    "number of parallel infer requests": "{} inference requests",
+    "read model time (ms)": "Read model took {} ms",
+    "compile model time (ms)": "Compile model took {} ms",
+    "load network time (ms)": "Load network took {} ms",
+    "first inference time (ms)": "First inference took {} ms",
+    "total execution time (ms)": "Duration: {} ms",
+    "total number of iterations": "Count: {} iterations",
+    "latency (ms)": "Median: {} ms",
+    "latency (90 percentile) (ms)": "90 percentile: {} ms",
+    "latency (99 percentile) (ms)": "99 percentile: {} ms",
+    "avg latency": "Average: {} ms",
+    "throughput": "Throughput: {} FPS",
+}
 
 
 def read(text: str, name: str) -> Run:
@@ -39,10 +59,10 @@ def read(text: str, name: str) -> Run:
     fps = number(text, r"Throughput: ?# FPS")
     reported = known(
         fps=fps,
-        p50=number(text, r"Median: ?# ms", r"Latency: ?# ms"),
-        **{f"p{q}": number(text, rf"\b{q} percentile: ?# ms") for q in (90, 99)},
-        mean_ms=number(text, r"(?:Average|AVG): ?# ms"),
-        first_inference_ms=number(text, r"First inference took # ms"),
+        p50=milliseconds(text, r"Median: ?#", r"Latency: ?#"),
+        **{f"p{q}": milliseconds(text, rf"\b{q} percentile: ?#") for q in (90, 99)},
+        mean_ms=milliseconds(text, r"(?:Average|AVG): ?#"),
+        first_inference_ms=milliseconds(text, r"First inference took #"),
         calls=number(text, r"Count: ?# iterations"),
         seconds=(number(text, r"Duration: ?# ms") or 0) / 1e3 or None,
         batch=batch,
@@ -65,6 +85,19 @@ def read(text: str, name: str) -> Run:
         origin="benchmark_app",
         reported=reported if fps else {},
     )
+
+
+def is_report(text: str) -> bool:
+    return bool(re.search(r"(?m)^\W*(Execution results|Configuration setup)\W*$", text))
+
+
+def from_report(text: str, name: str) -> Run:
+    """Its benchmark_report.csv, which holds the log's figures under other names."""
+    delimiter = ";" if ";" in text else ","  # A spreadsheet may have saved it again.
+    rows = csv.reader(text.splitlines(), delimiter=delimiter)
+    fields = {row[0].strip(): row[1].strip() for row in rows if len(row) > 1}
+    lines = (form.format(fields[key]) for key, form in _REPORT_AS_LOG.items() if fields.get(key))
+    return read("\n".join(lines), name)
 
 
 def _failure(text: str) -> str:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from perfkit import storage
-from perfkit.results.formats import trace_files
+from perfkit.results.formats import benchmark_app, trace_files
 from perfkit.results.formats.logs import import_log
 from perfkit.results.formats.run_json import load_run
 from perfkit.results.run import Run
@@ -25,9 +25,9 @@ def is_record(thing: object) -> bool:
 
 def open_record(path: storage.PathLike) -> Run | Runs | Trace:
     suffix = Path(path).suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return load_trace(path)
     head = storage.read_text(path, "file")[:4000]
+    if suffix in (".csv", ".tsv"):
+        return import_log(path) if benchmark_app.is_report(head) else load_trace(path)
     if trace_files.is_timeline(head):
         return load_trace(path)
     if suffix == ".json" or head.lstrip().startswith("{"):

@@ -20,6 +20,15 @@ def number(text: str, *patterns: str) -> float | None:
     return None if found is None else value
 
 
+def milliseconds(text: str, *patterns: str) -> float | None:
+    """As `number`, for a time that is followed by `ms` or, for a fast model, by `us`."""
+    for pattern in patterns:
+        for unit, factor in (("ms", 1), ("[uµμ]s", 1e-3)):
+            if (value := number(text, f"{pattern} ?{unit}")) is not None:
+                return value * factor
+    return None
+
+
 def count(text: str, *patterns: str) -> int | None:
     return int(number(text, *patterns) or 0) or None
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from perfkit import storage
 from perfkit.errors import FileError
-from perfkit.results.formats import benchmark_app, trtexec
+from perfkit.results.formats import benchmark_app, perf_test, trtexec
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\ufeff")
-_READERS = (benchmark_app, trtexec)
+_READERS = (benchmark_app, trtexec, perf_test)
 _LONGEST_LINE = 4000
 
 
@@ -19,7 +19,8 @@ def import_log(path: storage.PathLike) -> Run | Runs:
     """Read another tool's log as a run.
 
     Args:
-        path: What benchmark_app or trtexec printed, or trtexec's --exportTimes file.
+        path: What benchmark_app, trtexec or onnxruntime_perf_test printed; benchmark_app's CSV
+            report; or trtexec's --exportTimes or --exportProfile file.
 
     Returns:
         A `Run`, or `Runs` if the file holds several. A run that failed has the status `error`.
@@ -33,6 +34,10 @@ def import_log(path: storage.PathLike) -> Run | Runs:
     try:
         if re.match(r'\s*\[\s*\{[^}]{0,2000}"startComputeMs"', text):
             return trtexec.from_times(text, name)
+        if re.match(r'\s*\[\s*\{.{0,2000}?"averageMs"', text, re.DOTALL):
+            return trtexec.from_profile(text, name)
+        if benchmark_app.is_report(text):
+            return benchmark_app.from_report(text, name)
         lines = (line[:_LONGEST_LINE] for line in _ESCAPES.sub("", text).splitlines())
         text = "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
         runs = [
@@ -51,8 +56,9 @@ def import_log(path: storage.PathLike) -> Run | Runs:
         raise FileError(f"{path} is a damaged log ({error}). Copy it again, whole.") from error
     if not runs:
         raise FileError(
-            f"{path} is not a log that perfkit reads: it has none of benchmark_app's steps, and "
-            "none of trtexec's results. Save all that the tool prints, as in `... > run.log 2>&1`."
+            f"{path} is not a log that perfkit reads: it has no result of benchmark_app, "
+            "trtexec or onnxruntime_perf_test. Save all that the tool prints, as in `... > "
+            "run.log 2>&1`."
         )
     return runs[0] if len(runs) == 1 else Runs(runs)
 
@@ -70,4 +76,7 @@ def _parts(text: str) -> list[str]:
         for (_, began, tool), (at, begins, index) in itertools.pairwise(sorted(marks))
         if begins or not began or tool != index
     ]
+    for a, b in itertools.pairwise([0, *cuts, len(text)]):  # Summaries pasted without their count.
+        cuts = [*cuts, *[end.end() for end in benchmark_app.END.finditer(text, a, b)][:-1]]
+    cuts.sort()
     return [text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])]

@@ -1,4 +1,4 @@
-"""TensorRT's trtexec, versions 7 to 10."""
+"""TensorRT's trtexec, versions 7 to 11."""
 
 import json
 import re
@@ -7,15 +7,27 @@ import numpy as np
 
 from perfkit.config import Config
 from perfkit.results.formats.log_fields import count, known, number, word
+from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Obtained, Run
 from perfkit.results.samples import Samples
 
 START = re.compile(r"&&&& RUNNING")
-RESULT = re.compile(r"=== Performance summary ===|\] Host latency$", re.MULTILINE | re.IGNORECASE)
-MARK = re.compile(r"TensorRT\.trtexec|throughput: [\d.e+]+ qps", re.IGNORECASE)
+RESULT = re.compile(r"Throughput: [\d.e+]+ qps|(?:^|\] )Host [lL]atency$", re.MULTILINE)
+MARK = re.compile(
+    r"TensorRT\.trtexec|throughput: [\d.e+]+ qps|GPU Compute Time: min|=== Profile \(",
+    re.IGNORECASE,
+)
 
 _NO_BATCH = (
     "The batch is not in the log, so the figure is queries a second. Multiply it by the batch."
+)
+_NO_COPIES = (
+    "Copies to and from the GPU were turned off, as TensorRT 11 does by default. A program that "
+    "makes them is slower; --includeDataTransfers times them too."
+)
+_LAYERS_ONLY = (
+    "trtexec gives no end-to-end timing while it profiles layers. Add --separateProfileRun to get "
+    "both."
 )
 _SECTIONS = {
     "latency": "(?:Host )?Latency",
@@ -43,7 +55,10 @@ def read(text: str, name: str) -> Run:
     streams = count(text, r"\] (?:Inference )?Streams: #") or 1
     fps = number(text, r"throughput: # qps")
     notes = [] if batch else [_NO_BATCH]
-    if fps and batch != implicit:
+    if fps is None and compute_ms:  # Only the lines below the throughput were pasted.
+        fps = (batch or 1) * 1e3 / compute_ms
+        notes.append("The log lacks its throughput, so the FPS is from the mean GPU compute time.")
+    elif fps and batch != implicit:
         fps *= batch or 1
     elif fps == 0 and compute_ms:
         busy, wall = number(text, r"total compute time: # s"), number(text, r"walltime: # s")
@@ -56,6 +71,24 @@ def read(text: str, name: str) -> Run:
         re.findall(r"--(fp16|int8|bf16)", text)
     )
     precision = next((p for p in ("int8", "bf16", "fp16", "fp32") if p in flags.lower()), "")
+    if re.search(
+        r"--loadEngine|Load engine: [^\s\[]", text
+    ):  # It prints its default, not the engine's.
+        precision = ""
+        notes.append(
+            "The engine was loaded, so its precision is not known. The build's log has it."
+        )
+    if re.search(r"Data transfers: Disabled|--noDataTransfers", text):
+        means |= {"copy_in_ms": None, "copy_out_ms": None, "copies": 0}
+        notes.append(_NO_COPIES)
+    profile, error = _profile(text), None if fps else _failure(text)
+    if refused := word(text, r"\[E\] (.*(?:enqueue|execut|Cuda Runtime).*)"):
+        fps, error = (
+            None,
+            f"Its inferences failed, so any figure that it printed is void: {refused}",
+        )
+    elif profile and not fps:
+        error, notes = None, [_LAYERS_ONLY]
     reported = known(
         fps=fps,
         p50=number(latency, r"median ?[:=] #"),
@@ -81,9 +114,10 @@ def read(text: str, name: str) -> Run:
             for key, what, value in (("versions", "tensorrt", version), ("devices", "CUDA", gpu))
             if value
         },
-        status="ok" if fps else "error",
-        error=None if fps else _failure(text),
-        notes=tuple(notes) if fps else (),
+        status="error" if error else "ok",
+        error=error,
+        notes=() if error else tuple(notes),
+        profile=None if error else profile,
         origin="trtexec",
         reported=reported if fps else {},
     )
@@ -93,6 +127,31 @@ def _section(text: str, title: str) -> str:
     """From version 8 its figures are on one line. Before, they follow the title, one a line."""
     below = r"(?:\n.*?\b(?:min|max|mean|median|percentile): .*){1,5}"
     return word(text, rf"(?:^|\] ){title}(: min = .*|{below})") or ""
+
+
+def _profile(text: str) -> Profile | None:
+    """The table of --dumpProfile. Before version 8.6, a layer's name comes ahead of its times."""
+    rows = re.findall(r"(?m)^(?:.*?\[I\] )?(.*)$", text.partition("=== Profile (")[2])[1:]
+    name_last, layers = bool(rows) and rows[0].endswith("Layer"), []
+    has_median = bool(rows) and "Median" in rows[0]
+    for row in rows[1:]:
+        count = 4 if has_median else 3
+        words = row.split(" ", count) if name_last else row.rsplit(" ", count)
+        layer = words.pop(-1 if name_last else 0)
+        if layer == "Total" or len(words) != count or not re.fullmatch(r"[\d.]+", words[-2]):
+            break
+        layers.append(Layer(layer, "", float(words[-2]), "CUDA"))
+    return Profile(tuple(layers)) if layers else None
+
+
+def from_profile(text: str, name: str) -> Run:
+    """The file of --exportProfile."""
+    rows = (row for row in json.loads(text) if "name" in row)
+    layers = (
+        Layer(str(r["name"]), "", float(r.get("medianMs", r["averageMs"])), "CUDA") for r in rows
+    )
+    note = "This file holds the layers' times, and no FPS. trtexec's own log has that."
+    return Run(name, Config(), profile=Profile(tuple(layers)), notes=(note,), origin="trtexec")
 
 
 def _failure(text: str) -> str:

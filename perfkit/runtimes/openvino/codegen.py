@@ -6,6 +6,7 @@ from typing import Any
 
 import openvino as ov
 
+from perfkit import artifacts
 from perfkit.models import ir
 from perfkit.models.model import Model
 from perfkit.results.run import Run
@@ -38,6 +39,10 @@ def program(
     model: Model, pixels: Sequence[PixelInput], run: Run, properties: dict[str, Any], on_cpu: bool
 ) -> str:
     model = model._as_file()
+    if "restated" in model._metadata:  # The file itself would run into a fault of OpenVINO's.
+        key, save = (model.hash, model.inputs), model.save
+        folder = artifacts.cached("restated", key, lambda to: save(to / "model.xml", fp16=False))
+        model = model._stored_at(folder / "model.xml")
     lines = ["import time", "from pathlib import Path", "", "import numpy as np"]
     lines += ["import openvino as ov", "", "core = ov.Core()"]
     lines.append(f"model = core.read_model({codegen.path(model)})")

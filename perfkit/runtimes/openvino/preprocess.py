@@ -73,4 +73,4 @@ def _by_rows(pixel: PixelInput, on_cpu: bool) -> bool:
     """
     port = pixel.port
     planar = port.layout == "NCHW" and port.size_of("C") == 3
-    return on_cpu and planar and port.dtype != "u8" and not port.dynamic
+    return on_cpu and planar and port.dtype not in ("u8", "i8") and not port.dynamic

@@ -115,7 +115,7 @@ def test_nvml_is_read_with_gaps_where_a_gpu_lacks_a_sensor(monkeypatch):
         (makers.run_of([1]), {"device": "CPU"}, "already recorded"),
         (print, {"causes": "warm-up"}, "Did you mean 'warmup'"),
         (print, {"hint": "latency"}, "cannot apply to a callable"),
-        ("missing.csv", {}, "Cannot read the trace"),
+        ("missing.csv", {}, "Cannot read the file"),
     ],
 )
 def test_bad_input_is_named(subject, settings, message):

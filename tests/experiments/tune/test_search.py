@@ -56,6 +56,9 @@ class Bench:
             raise self.value
         return Agreement(self.value if config.precision == "int8" else 1.0, "matched boxes", 48)
 
+    def check_shape(self, config):
+        pass
+
     def restart(self):
         self.fresh = True
 

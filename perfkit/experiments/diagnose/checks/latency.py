@@ -240,6 +240,9 @@ def _transfer_of_model(subject: ModelSubject) -> Finding:
 
 
 def _transfer_of_log(subject: LogSubject) -> Finding | None:
+    if subject.run.reported.get("copies") == 0:
+        evidence = "The log was made without copies. Run trtexec with --includeDataTransfers."
+        return Finding("transfer", "not checked", evidence)
     compute_ms = subject.run.reported.get("compute_ms")
     return transfer_in_log(compute_ms, subject.run.reported) if compute_ms else None
 

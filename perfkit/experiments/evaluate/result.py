@@ -1,0 +1,174 @@
+"""What `evaluate` returns."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from perfkit.errors import ConfigError
+from perfkit.experiments.evaluate.mistakes import Mistake
+from perfkit.results.chart import Chart
+from perfkit.results.run import Quality, Run
+from perfkit.results.run_tables import machine_tables
+from perfkit.stats import Interval
+from perfkit.tables import Block, Fold, Plot, Table, Tabular, number, plural, shortened
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+SHOWN = 12
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Tabular):
+    """A model's accuracy, as `evaluate` returns it. Figures run from 0 to 1.
+
+    Attributes:
+        map: For a detector, COCO's mean average precision, over IoUs from 0.5 to 0.95.
+        map50: The same at an IoU of 0.5.
+        top1: For a classifier, the share of images whose top class is right.
+        top5: The share whose class is among the top five.
+        interval: The 95% interval of `map` or `top1`, over the images.
+        fps: The speed of the model alone, under the same settings.
+        images: How many were scored.
+        classes: For each class by name: its two figures, and its number of objects or images.
+        unmatched: The data's classes that the model has no name for. They count in no figure.
+        mistakes: The worst images, each with its `file` and a `text`.
+
+    Example:
+        >>> result = pk.evaluate("model.xml", "data.yaml", labels=["other", "square"])
+        >>> result.map50, list(result.classes)
+        (1.0, ['square'])
+    """
+
+    model: str
+    data: str
+    images: int
+    interval: Interval | None
+    classes: Mapping[str, tuple[float, float, int]]
+    unmatched: tuple[str, ...]
+    mistakes: tuple[Mistake, ...]
+    notes: tuple[str, ...]
+    map: float | None = None
+    map50: float | None = None
+    top1: float | None = None
+    top5: float | None = None
+    run: Run | None = None
+    status: str = "ok"
+
+    @property
+    def fps(self) -> float | None:
+        return self.run.fps if self.run else None
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        return ("top-1", "top-5") if self.map is None else ("mAP", "mAP50")
+
+    @property
+    def _quality(self) -> Quality:
+        return Quality(self._names[0], self.map or self.top1 or 0.0, self.interval)
+
+    @property
+    def _heading(self) -> str:
+        return f"The accuracy of {self.model}"
+
+    @property
+    def _verdict(self) -> str:
+        left = (
+            f", over {len(self.classes)} of its {len(self.classes) + len(self.unmatched)} classes"
+        )
+        where = f"{plural(self.images, 'image')} of {self.data}"
+        return f"{self._quality} on {where}{left * bool(self.unmatched)}"
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        keys = ("top1", "top5") if self.map is None else ("map", "map50")
+        return {
+            "model": self.model,
+            "data": self.data,
+            "status": self.status,
+            **{
+                key: getattr(self, key) for key in (*keys, "interval", "fps", "images", "unmatched")
+            },
+            "classes": {
+                k: dict(zip((*keys, "count"), v, strict=True)) for k, v in self.classes.items()
+            },
+            "mistakes": [{"file": each.file, "text": each.text} for each in self.mistakes],
+            "notes": self.notes,
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas table with one row for each class."""
+        import pandas as pd
+
+        return pd.DataFrame.from_dict(self.summary()["classes"], orient="index").rename_axis(
+            "class"
+        )
+
+    def _tables(self) -> list[Table]:
+        span = self.interval and "{:.3f} to {:.3f}".format(*self.interval)
+        facts = [
+            (self._names[0], f"{self._quality.value:.3f}"),
+            ("95% interval", span or "too few images for one"),
+            (self._names[1], f"{self.map50 or self.top5 or 0:.3f}"),
+            ("Model-only FPS", number(self.fps)),
+        ]
+        ranked = sorted(self.classes.items(), key=lambda item: -item[1][2])
+        rows = [(name, f"{a:.3f}", f"{b:.3f}", count) for name, (a, b, count) in ranked]
+        header = ("Class", *self._names, "Images" if self.map is None else "Objects")
+        title = (
+            "By class" if len(rows) <= SHOWN else f"The {SHOWN} commonest of {len(rows)} classes"
+        )
+        tables = [
+            Table(f"{self.model}: {self._verdict}", facts, notes=self.notes),
+            Table(title, rows[:SHOWN], header),
+        ]
+        tables += [Table("Every class", rows, header, folded=True)] * (len(rows) > SHOWN)
+        worst = [(each.file, each.text) for each in self.mistakes]
+        return tables + [Table("The worst mistakes", worst)] * bool(worst)
+
+    def _blocks(self) -> list[Block]:
+        first, *rest = self._tables()
+        plots = [
+            Plot(partial(self.plot, kind)) for kind in ("mistakes", "classes")[not self.mistakes :]
+        ]
+        return [first, *plots, Fold("Details", rest), *machine_tables(self.run)]
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the result.
+
+        Args:
+            kind: `mistakes` (the default, if there are any) or `classes`.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
+        if kind not in (None, "mistakes", "classes"):
+            raise ConfigError(f"There is no plot {kind!r} here; expected mistakes or classes.")
+        if kind != "classes" and self.mistakes:
+            return _gallery(self, ax)
+        common = sorted(self.classes.items(), key=lambda item: -item[1][2])[:SHOWN]
+        bars = {name: figures[0] for name, figures in sorted(common, key=lambda item: -item[1][0])}
+        return Chart.bars(f"{self._quality}; the commonest classes", self._names[0], bars).plot(ax)
+
+
+def _gallery(result: Evaluation, ax: "Axes | None") -> "Axes":
+    from PIL import Image
+
+    from perfkit.plots import style
+
+    rows = -(-len(result.mistakes) // 3)
+    key = "" if result.map is None else ": missed in yellow, false in orange, right in green"
+    ax = style.axes(ax, f"The worst mistakes{key}", "", height=0.5 + 2.2 * rows)
+    ax.set_axis_off()
+    for index, mistake in enumerate(result.mistakes):
+        row, column = divmod(index, 3)
+        panel = ax.inset_axes((column / 3, 1 - (row + 0.84) / rows, 0.325, 0.82 / rows))
+        panel.imshow(Image.open(io.BytesIO(mistake.jpeg)))
+        panel.set(xticks=[], yticks=[])
+        words = f"{style.plain(mistake.text, 44, 2)}\n{style.plain(shortened(mistake.file, 36))}"
+        panel.set_xlabel(words, size=7.5, color=style.INK, labelpad=2)
+    return ax
