@@ -1,4 +1,4 @@
-"""CPU seconds a frame of decoding, inference and encoding, each alone: `limit.py MODEL IN`.
+"""CPU seconds a frame of each piece of the work, alone: `limit.py MODEL IN`.
 
 Cores divided by their sum is the FPS of a pipeline in which everything else is free.
 """
@@ -9,11 +9,13 @@ import sys
 import time
 
 import av
+import cv2
 
 import perfkit as pk
 from perfkit.bench.compiled import open_session
 from perfkit.bench.loops import loop_for
 from perfkit.models.inputs import frames
+from perfkit.video.canvas import Canvas
 from perfkit.video.encoder import FAST
 
 
@@ -59,6 +61,24 @@ def infer(path, clip):
         return (time.process_time() - start) / (loop.recorder.count - before)
 
 
+def resize_and_draw(path, clip):
+    model, spent = pk.load_model(path), {"resize": 0.0, "draw": 0.0}
+    task, port = model.task, model.inputs[0]
+    results = list(pk.stream(clip, model, max_frames=60))
+    canvas = Canvas(results[0].frame)
+    cv2.setNumThreads(1)
+    for result in results:
+        start = time.process_time()
+        task.prepare(task._view(result.frame, port))
+        middle = time.process_time()
+        canvas.show(result.frame)
+        task.draw(canvas, result.value)
+        spent["resize"] += (middle - start) / len(results)
+        spent["draw"] += (time.process_time() - middle) / len(results)
+    return spent
+
+
 if __name__ == "__main__":
     model, clip = sys.argv[1:]
-    print(json.dumps({"decode": decode(clip), "infer": infer(model, clip), "encode": encode(clip)}))
+    costs = {"decode": decode(clip), "infer": infer(model, clip), "encode": encode(clip)}
+    print(json.dumps(costs | resize_and_draw(model, clip)))

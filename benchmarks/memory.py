@@ -14,6 +14,7 @@ def peak_mib(options, clip):
     """The highest resident size of the whole command, sampled every 10 ms."""
     words = ["video", clip, "--model", options.model, "--device", "CPU", "--overwrite"]
     words += ["--out", clip.with_name("out.mp4"), "--detections", clip.with_name("out.jsonl")]
+    words += options.more.split()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process, peak = psutil.Popen([sys.executable, "-m", "perfkit", *words], **quiet), 0
     while process.poll() is None:
@@ -24,7 +25,7 @@ def peak_mib(options, clip):
 
 
 def main():
-    options = harness.arguments(__doc__, rounds=1, frames=300)
+    options = harness.arguments(__doc__, rounds=1, frames=300, more="")
     with tempfile.TemporaryDirectory() as folder:
         for size in ((768, 432), (1920, 1080)):
             clips = [

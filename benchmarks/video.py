@@ -74,7 +74,7 @@ class Ways:
     def limit(self):
         cost = json.loads(harness.python(harness.HERE / "limit.py", self.options.model, self.clip))
         self.costs.append(cost)
-        total = cost["decode"] + cost["infer"] + cost["encode"] * bool(self.out)
+        total = sum(v for k, v in cost.items() if self.out or k not in ("draw", "encode"))
         return cpu.usable_cores() / total
 
     def agreement(self, way):

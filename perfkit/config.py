@@ -31,8 +31,15 @@ _SPELLINGS = {
     "cv2": "opencv",
     "pytorch": "torch",
 }
-VIDEO_FIELDS = ("hwaccel",)  # They do nothing to the model alone.
-_LIMITS = {"batch": 2**31 - 1, "streams": 1024, "threads": 4096, "requests": 4096}
+LEVERS = ("stride", "adaptive", "track", "classes", "region")  # They change a video's results.
+VIDEO_FIELDS = ("hwaccel", *LEVERS)  # They do nothing to the model alone.
+_LIMITS = {
+    "batch": 2**31 - 1,
+    "streams": 1024,
+    "threads": 4096,
+    "requests": 4096,
+    "stride": 100_000,
+}
 
 # Input names with their dimensions. The name is empty for "the only input".
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -55,6 +62,11 @@ class Config:
         cache: The compile cache: `True`, `False` or a folder.
         properties: The runtime's own settings, by name.
         hwaccel: Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.
+        stride: Infer every Nth frame of a video, and fill in the others.
+        adaptive: Infer more frames where the scene changes, and fewer where nothing moves.
+        track: Give each object an id that follows it from frame to frame.
+        classes: Keep only these classes, by name or id.
+        region: Look only at this part of the frame: `(x0, y0, x1, y1)` in its pixels.
 
     Example:
         >>> config = pk.Config(device="cpu", precision="FP32")
@@ -74,6 +86,11 @@ class Config:
     cache: Any = True
     properties: Any = ()
     hwaccel: bool | str = False
+    stride: int | None = None
+    adaptive: bool = False
+    track: bool = False
+    classes: Any = None
+    region: Any = None
 
     def __post_init__(self) -> None:
         clean = {
@@ -87,6 +104,10 @@ class Config:
             "hwaccel": self.hwaccel.lower()
             if isinstance(self.hwaccel, str)
             else bool(self.hwaccel),
+            "adaptive": _flag("adaptive", self.adaptive),
+            "track": _flag("track", self.track),
+            "classes": _classes(self.classes),
+            "region": _region(self.region),
             **{
                 name: check_count(name, getattr(self, name), most) for name, most in _LIMITS.items()
             },
@@ -111,6 +132,15 @@ class Config:
                     f"The settings are {', '.join(FIELDS)}. For other arguments, see help()."
                 )
         return dataclasses.replace(self, **cast(dict[str, Any], settings))
+
+    @property
+    def _skips_frames(self) -> bool:
+        return (self.stride or 1) > 1 or (self.adaptive and not self.stride)
+
+    def _without_levers(self) -> "Config":
+        return dataclasses.replace(
+            self, stride=None, adaptive=False, track=False, classes=None, region=None
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, which `Config(**...)` and `--config` read."""
@@ -229,6 +259,44 @@ def _device(value: Any) -> str | None:
     if not isinstance(value, str) or not value.strip():
         raise ConfigError(f"device is {value!r}; expected a name such as CPU, GPU.1 or AUTO.")
     return "".join(value.split()).upper()
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (None, True, False):
+        raise ConfigError(f"{name} is {value!r}; expected True or False.")
+    return bool(value)
+
+
+def _classes(value: Any) -> tuple[str | int, ...] | None:
+    if value is None:
+        return None
+    items = (
+        value.split(",")
+        if isinstance(value, str)
+        else value
+        if isinstance(value, Iterable)
+        else [value]
+    )
+    words = [str(item).strip() for item in items]
+    if not words or not all(words) or isinstance(value, bool | float):
+        raise ConfigError(f"classes is {value!r}; expected names or ids, such as person,car.")
+    return tuple(int(word) if word.isdecimal() else word for word in words)
+
+
+def _region(value: Any) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    try:
+        parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
+        x0, y0, x1, y1 = corners = tuple(round(float(part)) for part in parts)
+        if not (0 <= x0 < x1 - 1 and 0 <= y0 < y1 - 1):
+            raise ValueError(corners)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ConfigError(
+            f"region is {value!r}; expected its corners in pixels as x0,y0,x1,y1, such as "
+            "100,50,740,410."
+        ) from error
+    return corners
 
 
 def _cache(value: Any) -> bool | str:

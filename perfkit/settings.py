@@ -26,6 +26,11 @@ class ConfigSettings(TypedDict, total=False):
     cache: "bool | PathLike | None"
     properties: Mapping[str, str | int | float | bool] | None
     hwaccel: bool | str | None
+    stride: int | None
+    adaptive: bool | None
+    track: bool | None
+    classes: str | int | Sequence[str | int] | None
+    region: str | Sequence[int] | None
 
 
 class TaskSettings(TypedDict, total=False):
@@ -64,6 +69,11 @@ class GridSettings(ModelSettings, total=False):
     cache: Any
     properties: Any
     hwaccel: bool | str | None
+    stride: int | None
+    adaptive: bool | None
+    track: bool | None
+    classes: str | int | Sequence[str | int] | None
+    region: str | Sequence[int] | None
 
 
 HELP = {
@@ -79,6 +89,11 @@ HELP = {
     "cache": "The compile cache: `True` (the default), `False` or a folder.",
     "properties": "The runtime's own settings, by name.",
     "hwaccel": "Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.",
+    "stride": "Infer every Nth frame of a video, and fill in the others.",
+    "adaptive": "Infer more frames where the scene changes, and fewer where nothing moves.",
+    "track": "Give each object an id that follows it from frame to frame.",
+    "classes": "Keep only these classes, by name or id.",
+    "region": "Look only at this part of the frame: `(x0, y0, x1, y1)` in its pixels.",
     "task": "A name such as `ssd` or `classification`, or a `Task` of your own.",
     "color": "The model's channel order: `rgb`, `bgr` or `gray`.",
     "mean": "Subtracted from pixels of 0 to 255. One number, or one for each channel.",

@@ -14,6 +14,7 @@ from perfkit.models.load import load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import ignore_progress
 from perfkit.tasks import raw_outputs
+from perfkit.tasks.boxes import Detections
 from perfkit.video.frame import Frame
 from perfkit.video.source import Source
 
@@ -43,11 +44,16 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
             )
         compiled = sessions[key]
         task, session = compiled.model.require_task(), compiled.session
-        view = task._view(frame, compiled.model.inputs[0])
+        view = task._view(frame, compiled.model.inputs[0], config.region)
         session.fill(0, [np.atleast_3d(task.prepare(view))])
         session.infer()
         outputs = raw_outputs.split(session.outputs(0), compiled.batch)[0]
         session.check_cache()
     if raw_outputs.has_nan(outputs):
         warn(raw_outputs.NAN_WARNING)
-    return task.decode(outputs, view)
+    result = task.decode(outputs, view)
+    return (
+        result.filter(config.classes)
+        if config.classes and isinstance(result, Detections)
+        else result
+    )

@@ -21,6 +21,12 @@ from perfkit.errors import PerfkitError
 @click.option("--max-latency-ms", type=float, help="A limit on a request's p99.")
 @click.option("--budget", type=float, metavar="SECONDS", help="Of measuring. Default: 60.")
 @click.option("--min-agreement", type=float, help="With f32. Default: 0.95, or 35 dB for images.")
+@click.option("--approximate", is_flag=True, help="Also search size, stride and adaptivity.")
+@click.option(
+    "--annotate/--no-annotate", default=None, help="End to end, write a video. Default: yes."
+)
+@click.option("--threshold", type=float, help="The lowest score to keep.")
+@options.video_options
 @options.data_option
 @click.option("--max-drop", type=float, help="With --data: of mAP or top-1. Default: 0.01.")
 @options.config_options(multiple=True)

@@ -57,6 +57,13 @@ task_options = together(
 )
 video_options = together(
     click.option("--hwaccel", metavar="KIND", help="Decode in hardware: auto, or such as cuda."),
+    click.option("--stride", type=int, help="Infer every Nth frame, and fill in the others."),
+    click.option(
+        "--adaptive/--no-adaptive", default=None, help="Infer more where the scene changes."
+    ),
+    click.option("--track/--no-track", default=None, help="Give each object an id and a trail."),
+    click.option("--classes", multiple=True, help="Keep only these, such as person,car."),
+    click.option("--region", metavar="X0,Y0,X1,Y1", help="Look only at this part of the frame."),
 )
 data_option = click.option("--data", help="Labelled images, for accuracy. As for evaluate.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -91,6 +98,8 @@ def keywords(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if "config" in given:
         given["config"] = _read_config(given["config"])
+    if "classes" in given:
+        given["classes"] = ",".join(given["classes"])
     if "properties" in given:
         if not all("=" in pair for pair in given["properties"]):
             raise ConfigError("--property expects NAME=VALUE, such as ENABLE_CPU_PINNING=NO.")

@@ -120,6 +120,7 @@ def _showing(preview: str | None) -> Iterator[Any]:
 @click.command()
 @click.argument("model")
 @click.argument("video", required=False)
+@click.option("--cameras", type=int, help="Ask only whether this many fit.")
 @click.option("--fps", type=float, help="Of each camera. Default: the video's own.")
 @click.option("--max-age-ms", type=float, help="A limit on the p99 age. Default: 200.")
 @click.option("--max-drop-rate", metavar="1%", help="Of all frames. Default: 1%.")

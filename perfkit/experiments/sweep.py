@@ -14,7 +14,16 @@ from perfkit.bench import loops
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.cluster.machines import on_every_machine
-from perfkit.config import FIELDS, MAX_CONFIGS, Config, check_count, check_seconds, merge, values_of
+from perfkit.config import (
+    FIELDS,
+    LEVERS,
+    MAX_CONFIGS,
+    Config,
+    check_count,
+    check_seconds,
+    merge,
+    values_of,
+)
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.evaluate.datasets import Dataset, read_dataset
 from perfkit.experiments.evaluate.run import accuracy
@@ -209,7 +218,7 @@ def sweep(
     if is_function(model):
         raise ConfigError("A callable has no settings to sweep. Use benchmark(function).")
     rest = dict(settings)
-    varied = {name: rest.pop(name) for name in FIELDS if name in rest}
+    varied = {name: rest.pop(name) for name in FIELDS if name in rest and name not in LEVERS}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
     if data is not None and client is not None:
         raise ConfigError("Accuracy is measured on this machine. Give data or client, not both.")

@@ -12,7 +12,7 @@ import numpy as np
 from perfkit import artifacts, runtimes, storage
 from perfkit.bench import quantize
 from perfkit.cluster.client import connected
-from perfkit.config import Config, check_count, check_seconds
+from perfkit.config import LEVERS, Config, check_count, check_seconds
 from perfkit.errors import ConfigError, FileError, PerfkitError, VideoError, short_message, warn
 from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
@@ -159,6 +159,7 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     if type(task) not in KINDS.values():  # One of the caller's own. Its code cannot be seen.
         own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
         recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}
+    recipe |= {name: getattr(config, name) for name in LEVERS if getattr(config, name)}
     return json.dumps(
         recipe | {"shape": config.shape, "precision": config.precision}, sort_keys=True
     )

@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from perfkit.pipeline.threads import Stopped, ThreadGroup
@@ -24,6 +24,10 @@ class Job:
     pixels: Array | None = None
     request: int = 0
     value: Any = None
+    inferred: bool = True  # Whether the model is to see it. If not, a stage fills its value in.
+    skipped: list["Job"] = field(default_factory=list)  # The frames before it, which go with it.
+    thumbnail: Any = None
+    trails: dict[int, tuple[tuple[float, float], ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Result:
         value: What the task made of it: `Detections`, `Classes`, an image, or your own result.
         source: The source's place in a list of sources.
         age_ms: The time since the frame was due.
+        inferred: Whether the model saw this frame. If not, its value was filled in.
         time: The frame's time in its source, in seconds.
 
     Example:
@@ -46,6 +51,7 @@ class Result:
     value: Any
     source: int
     age_ms: float
+    inferred: bool = True
 
     @property
     def index(self) -> int:
@@ -64,8 +70,11 @@ class FrameQueue:
         self._thread_group, self._lock = thread_group, threading.Lock()
         # In the order of their turns: the source that was served longest ago comes first.
         self._waiting: dict[int, deque[Job]] = {source: deque() for source in range(sources)}
+        self._first: deque[Job] = deque()
         self._open, self._unfinished = set(self._waiting), sources
-        self._news: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A frame, or a source's end.
+        # 0 for a frame. Otherwise, the change in the number of things that may still bring one.
+        self._news: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._spare_news = 0  # It tells of frames that have been dropped since.
         self._depth = depth
         self._room: dict[int, queue.SimpleQueue[None]] = {}
 
@@ -77,42 +86,65 @@ class FrameQueue:
                 self._room[job.source].put(None)
         self._thread_group.take(self._room[job.source])
         with self._lock:
-            self._waiting[job.source].append(job)
-            self._news.put(True)
+            self._add(job, self._waiting[job.source])
+
+    def put_first(self, job: Job) -> None:
+        """Add a frame that others are waiting for. The queue must be held."""
+        with self._lock:
+            self._add(job, self._first)
 
     def offer(self, job: Job) -> bool:
-        """Put a live frame in its source's one slot. Did it replace one that was still there?"""
+        """Add a live frame. Did it drop an older one that still waited to be inferred?"""
         with self._lock:
             if job.source not in self._open:
                 raise Stopped
-            if slot := self._waiting[job.source]:
-                slot[0] = job
-                return True
-            slot.append(job)
-            self._news.put(True)
-            return False
+            slot = self._waiting[job.source]
+            if replaces := job.inferred and any(older.inferred for older in slot):
+                self._spare_news += len(slot)
+                slot.clear()
+            self._add(job, slot)
+            return replaces
+
+    def _add(self, job: Job, jobs: deque[Job]) -> None:
+        jobs.append(job)
+        if self._spare_news:
+            self._spare_news -= 1
+        else:
+            self._news.put(0)
+
+    def hold(self) -> None:
+        """Keep the queue from ending with its sources, until `release`."""
+        self._news.put(1)
+
+    def release(self) -> None:
+        self._news.put(-1)
 
     def end(self, source: int) -> None:
         with self._lock:
             if source in self._open:
                 self._open.remove(source)
-                self._news.put(False)
+                self._news.put(-1)
 
     def take(self, timeout: float | None = None) -> Job | None:
         """The next frame, or `None` if every source has ended or the time has run out."""
         while self._unfinished:
             try:
-                is_frame = self._thread_group.take(self._news, timeout)
+                change = self._thread_group.take(self._news, timeout)
             except queue.Empty:
                 return None
-            if is_frame:
-                return self._next_in_turn()
-            self._unfinished -= 1
+            self._unfinished += change
+            if not change and (job := self._next_in_turn()):
+                return job
         return None
 
-    def _next_in_turn(self) -> Job:
+    def _next_in_turn(self) -> Job | None:
         with self._lock:
-            source = next(source for source, jobs in self._waiting.items() if jobs)
+            if self._first:
+                return self._first.popleft()
+            source = next((source for source, jobs in self._waiting.items() if jobs), None)
+            if source is None:
+                self._spare_news -= 1
+                return None
             self._waiting[source] = jobs = self._waiting.pop(source)
             job = jobs.popleft()
         if source in self._room:

@@ -16,6 +16,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError, DeviceError, warn
 from perfkit.models.model import Model
+from perfkit.pipeline import levers
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader_group import ReaderGroup
 from perfkit.pipeline.threads import POLL_S
@@ -33,7 +34,7 @@ MAX_IN_FLIGHT, MAX_BYTES_IN_FLIGHT = 128, 96 * 2**20  # Each request holds its w
 @dataclass
 class _Batch:
     jobs: list[Job]
-    request: int
+    request: int | None  # `None` if none of its frames is to be inferred.
     start: float
     end: float = 0.0
     outputs: "queue.SimpleQueue[list[Array]]" = field(default_factory=queue.SimpleQueue)
@@ -52,24 +53,27 @@ class Engine:
         on_progress: Listener = ignore_progress,
     ) -> None:
         self.readers, self._clock = readers, clock
-        if batch_wait_ms is None and readers.live:
+        if batch_wait_ms is None and (readers.live or config._skips_frames):
             batch_wait_ms = LIVE_BATCH_WAIT_MS
         self._batch_wait_s = None if batch_wait_ms is None else batch_wait_ms / 1e3
         first, source = readers.lead.first, readers.lead.source
         assert first and source
-        size = (first.width, first.height)
+        x0, y0, x1, y1 = first._area(config.region)
+        size, self._region = (x1 - x0, y1 - y0), config.region
         if "size" in model._recorded and (
             readers.several or not (source.decoder or source.expected == 1)
         ):
             model = model.fixed(config)  # Later frames may have other proportions than the first.
+        levers.check(config, model.fixed(config, size).require_task(), model._stateful)
         model = Workload.for_video(model, config, source.again, size, on_progress).model
         on_progress(Progress("Compiling"))
         self.task: Task = model.require_task()
         self._port = model.inputs[0]
         self._shape = tuple(model.inputs[0].size_of(axis) for axis in "HWC")
-        self.notes: list[str] = []
+        self.levers = levers.Levers(readers, self.task, config)
+        self.notes = self.levers.notes
         config = config.replace(hint=config.hint or "throughput")
-        if readers.live:
+        if readers.live or config._skips_frames:
             config = runtimes.adapter(config.runtime).for_uneven_load(config)
         frame_bytes = sum(plane.nbytes for plane in first.planes) * model.inputs[0].dims[0]
         self._most_in_flight = min(max(4, MAX_BYTES_IN_FLIGHT // frame_bytes), MAX_IN_FLIGHT)
@@ -107,11 +111,13 @@ class Engine:
         # If whoever takes the results is the slow one, live frames must be dropped, not queued.
         depth = max(1, requests - 1) if self.readers.live else requests + 2
         depth = min(depth, self._most_in_flight)
-        return self._decoded(self.readers.thread_group.ahead("infer", self._submitted(), depth))
+        ahead = self.readers.thread_group.ahead
+        batches = ahead("infer", self._submitted(), depth, lambda batch: batch.request is not None)
+        return self.levers.applied(self._decoded(batches))
 
     def _prepare(self, job: Job) -> None:
         start, task, shape = self._clock(), self.task, self._shape
-        job.view = task._view(job.frame, self._port)
+        job.view = task._view(job.frame, self._port, self._region)
         pixels = np.asarray(task.prepare(job.view))
         if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
             raise ConfigError(
@@ -125,13 +131,16 @@ class Engine:
 
         def finished(batch: _Batch) -> None:
             batch.end = clock()
+            assert batch.request is not None
             batch.outputs.put(session.outputs(batch.request))  # Before the next overwrites them.
 
         session.on_done(finished)
         while True:
             request = session.acquire()  # Only then is a frame taken, so that it is the newest.
             (buffer,) = session.inputs(request)
-            if not (group := self._filled(buffer)):
+            while (group := self._filled(buffer)) and not group[0].inferred:
+                yield _Batch(group, None, 0.0)
+            if not group:
                 return session.wait()
             if stateful:
                 session.use_state(group[0].source)
@@ -140,23 +149,31 @@ class Engine:
             yield batch
 
     def _filled(self, buffer: Array) -> list[Job]:
-        """Take frames until the batch is full, or has waited long enough."""
+        """Take frames until the batch is full, or has waited long enough.
+
+        A frame that is not to be inferred keeps its turn, and takes no place in the batch.
+        """
         group: list[Job] = []
-        deadline = timeout = None
-        while len(group) < len(buffer) and (job := self.readers.frame_queue.take(timeout)):
+        filled, deadline, timeout = 0, None, None
+        while filled < len(buffer) and (job := self.readers.frame_queue.take(timeout)):
+            group.append(job)
+            if not group[0].inferred:
+                return group
             if self._batch_wait_s is not None and deadline is None:
                 deadline = self._clock() + self._batch_wait_s
-            if job.pixels is None:  # A live frame is prepared only once it will not be dropped.
-                self._prepare(job)
-            buffer[len(group)], job.pixels = job.pixels, None
-            group.append(job)
+            if job.inferred:
+                if job.pixels is None:  # A live frame is prepared only once it will not be dropped.
+                    self._prepare(job)
+                buffer[filled], job.pixels = job.pixels, None
+                filled += 1
             timeout = None if deadline is None else max(0.0, deadline - self._clock())
         if group:
-            buffer[len(group) :] = 0
+            buffer[filled:] = 0
         return group
 
     def _outputs_of(self, batch: _Batch) -> list[Array]:
         """Wait for a batch. A request that fails calls nothing, so a slow one has to be asked."""
+        assert batch.request is not None
         while True:
             with contextlib.suppress(queue.Empty):
                 return self.readers.thread_group.take(batch.outputs, POLL_S)
@@ -171,6 +188,9 @@ class Engine:
     def _decoded(self, batches: Iterable[_Batch]) -> Iterator[Job]:
         clock = self._clock
         for count, batch in enumerate(batches):
+            if batch.request is None:
+                yield from batch.jobs
+                continue
             raw = self._outputs_of(batch)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
@@ -180,12 +200,16 @@ class Engine:
                 and raw_outputs.has_nan(raw)
             ):
                 self.notes.append(warn(raw_outputs.NAN_WARNING))
-            parts = raw_outputs.split(raw, self.compiled.batch)
-            for job, own in zip(batch.jobs, parts, strict=False):
-                assert job.view
-                job.value = self.task.decode(own, job.view)
-                job.request = batch.request
-                job.spans |= {"infer": (batch.start, batch.end), "postprocess": (start, clock())}
+            parts = iter(raw_outputs.split(raw, self.compiled.batch))
+            for job in batch.jobs:
+                if job.inferred:
+                    assert job.view
+                    job.value = self.levers.task.decode(next(parts), job.view)
+                    job.request = batch.request
+                    job.spans |= {
+                        "infer": (batch.start, batch.end),
+                        "postprocess": (start, clock()),
+                    }
                 yield job
                 start = clock()
             batch.jobs = []  # The runtime keeps its last token until the request is used again.

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -103,6 +103,8 @@ class SourceReader:
         self._overloaded_at = -math.inf
         self._bursty = False  # Then frames are read well before their turn, and only seem stale.
         self.fell_behind = False
+        # Marks the frames to infer, and gives the jobs to queue. It is set before `go`.
+        self.choose: Callable[[Iterable[Job]], Iterable[Job]] = lambda jobs: jobs
 
     def read(self) -> None:
         try:
@@ -215,12 +217,17 @@ class SourceReader:
 
     def _read_ahead(self, frames: Iterator[Frame]) -> None:
         shared = self._shared
-        start = shared.began
-        for frame in frames:
-            job = Job(self.index, frame, start, {"decode": (start, shared.clock())})
-            shared.prepare(job)
+
+        def jobs() -> Iterator[Job]:
+            start = shared.began
+            for frame in frames:
+                yield Job(self.index, frame, start, {"decode": (start, shared.clock())})
+                start = shared.clock()
+
+        for job in self.choose(jobs()):
+            if job.inferred:
+                shared.prepare(job)
             shared.frame_queue.put(job)
-            start = shared.clock()
 
     def _replay(self, frames: Iterator[Frame]) -> None:
         shared = self._shared
@@ -250,6 +257,7 @@ class SourceReader:
         stale = 0 < job.frame.duration < late and self.received + 1 != shared.max_frames
         if stale and now - self._overloaded_at < CATCH_UP_S:
             return False
+        (job,) = self.choose([job])
         if shared.frame_queue.offer(job):
             self._overloaded_at = now
         return True

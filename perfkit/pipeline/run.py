@@ -79,7 +79,7 @@ def stream(
         stack.enter_context(engine.compiled.session)
         stack.enter_context(readers.thread_group)
         for job in engine.jobs():
-            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due))
+            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due), job.inferred)
 
 
 @stoppable

@@ -1,23 +1,27 @@
 """The last stages of `run_video`: draw, encode, write, and keep each frame's times."""
 
 import math
+from array import array
 from collections import Counter
 from collections.abc import Iterable
+
+import numpy as np
 
 from perfkit.bench.loops import Clock
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.inference import Engine
 from perfkit.pipeline.reader import SourceReader
 from perfkit.pipeline.writers import Writers
-from perfkit.results.samples import Recorder, Samples
+from perfkit.results.samples import MAX_RAW, Recorder, Samples
 from perfkit.results.video_record import SourceRecord, VideoRecord
 from perfkit.tables import number
 from perfkit.tasks.boxes import Detections
 from perfkit.tasks.predictions import Prediction
 from perfkit.video import preview
-from perfkit.video.canvas import Canvas
+from perfkit.video.canvas import PALETTE, Canvas
 
 CAPTION_EVERY_S = 0.5
+REGION_COLOR = (170, 170, 170)
 PREVIEW_HEIGHT, TILED_HEIGHT = 360, 540
 
 
@@ -41,6 +45,8 @@ class Sink:
         self._times: dict[str | int, Recorder] = {}  # Each stage, "age", and each source's age.
         self._counts: Counter[int] = Counter()
         self._found: Counter[str] = Counter()
+        self._config = engine.compiled.config
+        self._inferred = array("d")  # If frames are skipped: each inference's start, and its frame.
 
     def consume(self, jobs: Iterable[Job]) -> None:
         clock, outputs, task = self._clock, self._outputs, self._engine.task
@@ -71,6 +77,10 @@ class Sink:
         picture = task.picture(job.frame, job.value)
         canvas = canvas or Canvas(picture, height)
         canvas.show(picture)
+        if self._config.region:
+            canvas.box(job.frame._area(self._config.region), color=REGION_COLOR)
+        for track, trail in job.trails.items():
+            canvas.line(trail, PALETTE[track % len(PALETTE)])
         task.draw(canvas, job.value)
         return canvas
 
@@ -93,6 +103,8 @@ class Sink:
         self._recorder("age").add(min(job.due, now), now)
         if self._readers.several:
             self._recorder(job.source).add(min(job.due, now), now)
+        if self._config._skips_frames and job.inferred and self.frames < MAX_RAW:
+            self._inferred.extend((job.spans["infer"][0], self.frames))
         if isinstance(job.value, Prediction):
             self._found.update(job.value._found)
         self._latest[job.source] = job
@@ -119,7 +131,11 @@ class Sink:
         sources = [
             self._of(reader, end, times.pop(reader.index, None)) for reader in self._readers.readers
         ]
+        starts = np.reshape(self._inferred, (-1, 2))
         return VideoRecord(
+            inferred=self._times["infer"].count if self._config._skips_frames else None,
+            inferred_at=tuple(starts[starts[:, 0].argsort(kind="stable"), 1].astype(int).tolist()),
+            tracks=self._engine.levers.tracks,
             sources=tuple(sources),
             task=repr(self._engine.task),
             guessed=tuple(

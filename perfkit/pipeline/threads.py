@@ -47,8 +47,14 @@ class ThreadGroup:
         thread.start()
         return finished
 
-    def ahead(self, name: str, items: Iterable[T], depth: int) -> Iterator[T]:
-        """Produce `items` on a thread of their own, at most `depth` ahead of their consumer."""
+    def ahead(
+        self,
+        name: str,
+        items: Iterable[T],
+        depth: int,
+        counts: Callable[[T], bool] = lambda _: True,
+    ) -> Iterator[T]:
+        """Produce `items` on a thread, with at most `depth` that count ahead of their consumer."""
         # Two SimpleQueues, which are written in C, cost a fraction of one bounded Queue.
         waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         room: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -58,7 +64,8 @@ class ThreadGroup:
         def produce() -> None:
             try:
                 for item in items:
-                    self.take(room)
+                    if counts(item):
+                        self.take(room)
                     waiting.put(item)
             except Exception as error:  # It waits its turn, so that the items before it are kept.
                 waiting.put(error)
@@ -69,7 +76,8 @@ class ThreadGroup:
             while (item := self.take(waiting)) is not _END:
                 if isinstance(item, Exception):
                     raise item
-                room.put(None)
+                if counts(item):
+                    room.put(None)
                 yield item
 
         self.start(name, produce)

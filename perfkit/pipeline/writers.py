@@ -82,6 +82,7 @@ class Writers:
 
     def write_line(self, job: Job, found: dict[str, Any]) -> None:
         record: dict[str, Any] = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
+        record["inferred"] = job.inferred
         if self._readers.several:
             record["source"] = job.source
         if job.frame.file:

@@ -61,6 +61,14 @@ METRICS = {
         Metric("p99", "p99", "ms", lambda run: run.latency_ms.p99),
         Metric("age_p99", "Age p99", "ms", lambda run: run.age_ms and run.age_ms.p99),
         Metric("dropped", "Dropped", "", lambda run: run.dropped if run.video else None),
+        Metric(
+            "inferred", "Inferred", "", lambda run: run.video and f"{run.inferred / run.frames:.0%}"
+        ),
+        Metric("track", "Tracked", "", lambda run: run.video and run.config.track),
+        Metric(
+            "classes", "Classes", "", lambda run: run.config.classes and cell(run.config.classes)
+        ),
+        Metric("region", "Region", "", lambda run: run.config.region and cell(run.config.region)),
         Metric("read_s", "Read", "s", lambda run: run.read_s),
         Metric("compile_s", "Compile", "s", lambda run: run.compile_s),
         Metric("first_inference_ms", "First inference", "ms", lambda run: run.first_inference_ms),
@@ -89,6 +97,7 @@ EXPLORER = (*SPEED, "p99")  # It adds those of the settings that differ.
 SETTINGS = (
     *("model", "scope", "video", "saved", "runtime", "device", "hint", "precision", "streams"),
     *("threads", "requests", "batch", "cache", "inputs", "machine"),
+    *("inferred", "track", "classes", "region"),
 )
 LAUNCH = ("read_s", "compile_s", "first_inference_ms")
 
@@ -104,7 +113,13 @@ def values(run: "Run", keys: Sequence[str]) -> list[Any]:
 def differing(runs: Sequence["Run"]) -> list[str]:
     """The keys of the settings in which these runs differ."""
     seen = {key: {METRICS[key].read(run) for run in runs} for key in SETTINGS}
-    for key in ("video", "saved", "inputs"):  # The scope and the batch say that already.
+    for key in (
+        "video",
+        "saved",
+        "inputs",
+        "inferred",
+        "track",
+    ):  # The scope and the batch say that already.
         seen[key].discard(None)
     if len(seen["batch"]) == len(seen["inputs"]):
         seen["inputs"].clear()

@@ -211,7 +211,8 @@ class Run(Tabular):
         rates = [samples.rate for samples in self.rounds if samples.rate]
         if len(rates) < 2:
             group = self.obtained.requests * (self.obtained.batch if self.video else 1)
-            counts, times = self.rounds[0].curve
+            skipping = self.video if self.inferred < self.frames else None
+            counts, times = (skipping.age if skipping else self.rounds[0]).curve
             if self.video and len(counts) > group:  # Its first spans began behind the warm-up's.
                 counts, times = counts[group:] - group, times[group:]
             rates = stats.block_rates(counts, times, group)
@@ -245,6 +246,16 @@ class Run(Tabular):
     def dropped(self) -> int:
         """The frames of live sources that were received and never finished."""
         return self.video.dropped if self.video else 0
+
+    @property
+    def inferred(self) -> int:
+        """The frames that the model saw. With a stride, that is fewer than `frames`."""
+        return self.frames if not self.video or self.video.inferred is None else self.video.inferred
+
+    @property
+    def tracks(self) -> int | None:
+        """With `track=True`, the number of distinct objects."""
+        return self.video.tracks if self.video else None
 
     @property
     def sources(self) -> list[SourceFigures]:
@@ -293,9 +304,15 @@ class Run(Tabular):
             if self.video
             else dict(zip(["infer"], self.rounds, strict=False))
         )
+        places = self.video.inferred_at if self.video else ()
         return of_spans(
             [
-                (frame, name, start / 1e9, end / 1e9)
+                (
+                    places[frame] if len(samples.lane) == len(places) < self.frames else frame,
+                    name,
+                    start / 1e9,
+                    end / 1e9,
+                )
                 for name, samples in stages.items()
                 for frame, (start, end) in enumerate(
                     zip(samples.start_ns.tolist(), samples.end_ns.tolist(), strict=True)
@@ -347,6 +364,8 @@ class Run(Tabular):
             summary["sensors"] = {name: self.readings.mean(name) for name in SENSORS}
         if self.video and self.age_ms:
             summary |= {
+                "inferred": self.inferred,
+                "tracks": self.tracks,
                 "dropped": self.dropped,
                 "received": self.frames + self.dropped,
                 "sources": [dataclasses.asdict(source) for source in self.sources],

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from perfkit.config import LEVERS
 from perfkit.results.run import Run
 from perfkit.tables import size
 
@@ -47,6 +48,7 @@ def _facts(run: Run) -> dict[str, Any]:
     facts["measured"] = f"{run.video.name}, end to end" if run.video else "the model alone"
     facts |= {"load": run.load and str(run.load), "live": bool(run.video and run.video.live)}
     facts["saves the video"] = run.video and "encode" in run.video.stages
+    facts |= {name: getattr(run.config, name) or None for name in LEVERS}
     facts["compile cache"] = bool(run.config.cache) if run.origin == "perfkit" else None
     facts["machine"] = run.machine
     return {name.replace("_", " "): value for name, value in facts.items()}

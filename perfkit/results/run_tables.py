@@ -41,6 +41,12 @@ def run_tables(run: "Run") -> list[Table]:
     if video and video.start_only:
         measured += f", the start of about {sum(s.declared or 0 for s in video.sources):,}"
     rows.append(("Measured", run.frames and measured))
+    if video and run.config._skips_frames:
+        rows.append(
+            ("Inferred", f"{run.inferred:,} of those frames ({run.inferred / run.frames:.0%})")
+        )
+    if video and video.tracks is not None:
+        rows.append(("Distinct objects", f"{video.tracks:,}"))
     if video and video.live:
         received = run.frames + run.dropped
         rows.append(("Dropped", f"{run.dropped:,} of {received:,} frames received"))
@@ -132,8 +138,13 @@ def options_of(config: Config) -> list[str]:
                 words += ["--property", f"{key}={text}"]
         elif name == "hwaccel":
             words += ["--hwaccel", "auto" if value is True else value]
+        elif name in ("adaptive", "track"):
+            words.append(f"--{name}")
         elif name != "cache":
-            words += [f"--{name}", str(value)]
+            words += [
+                f"--{name}",
+                ",".join(map(str, value)) if isinstance(value, tuple) else str(value),
+            ]
         elif not value:
             words.append("--no-cache")
     return words
@@ -145,6 +156,8 @@ def runs_table(runs: "Runs") -> Table:
         keys.insert(0, "quality")
     if any(run.video and run.video.live for run in runs):
         keys += metrics.LIVE_RUNS
+    if any(run.video and run.config._skips_frames for run in runs):
+        keys.append("inferred")
     if any(run.obtained.auto_batch for run in runs):
         keys.append("batch")
     if any(run.machine for run in runs):
@@ -206,7 +219,8 @@ def samples_frame(run: "Run") -> "pd.DataFrame":
     ]
     frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     for name, samples in run.video.stages_by_frame().items() if run.video else ():
-        frame[f"{name}_ms"] = samples.durations_ms
+        places = run.video.inferred_at if run.video and len(samples.lane) > len(frame) else ()
+        frame[f"{name}_ms"] = pd.Series(samples.durations_ms[list(places) or slice(None)])
     return frame
 
 
@@ -299,7 +313,7 @@ def _notes(run: "Run") -> list[str]:
     elif run.load:
         if fell_behind(run):
             notes.append(_BEHIND)
-    elif run.fps and run.model_fps and run.model_fps < run.fps:
+    elif run.fps and run.model_fps and run.model_fps < run.fps and not run.config._skips_frames:
         notes.append(
             "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
             "between the two measurements. Read them as equal, with the model as the limit."

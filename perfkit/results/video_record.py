@@ -93,7 +93,7 @@ class SourceFigures:
 
 @dataclass(frozen=True)
 class VideoRecord:
-    """The video part of a run. `stages` and `age` hold one span for each frame."""
+    """The video part of a run. `stages` and `age` hold one span for each frame that had it."""
 
     sources: tuple[SourceRecord, ...]
     task: str
@@ -106,6 +106,10 @@ class VideoRecord:
     detections: str | None = None
     found_nothing: bool = False  # Its task looks for objects, and no frame had any.
     guessed: tuple[str, ...] = ()  # What perfkit had to guess: the task, or some of its settings.
+    # If frames were skipped: how many were inferred, and which frame each span of `infer` is of.
+    inferred: int | None = None
+    inferred_at: tuple[int, ...] = ()
+    tracks: int | None = None
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
@@ -148,7 +152,7 @@ class VideoRecord:
         ends = np.concatenate([age.end_ns for age in ages.values()])
         owners = np.concatenate([np.full(len(age.lane), index) for index, age in ages.items()])
         owners = owners[np.argsort(ends, kind="stable")]
-        for name in stages.keys() & {"decode", "preprocess"}:
+        for name in stages.keys() & {"decode", *["preprocess"] * (self.inferred is None)}:
             spans = stages[name]
             wanted = owners[: len(spans.lane)]
             if np.array_equal(np.sort(spans.lane), np.sort(wanted)):  # Its lanes are sources.

@@ -1,6 +1,7 @@
 """The base of every task, users' own included."""
 
 import copy
+import dataclasses
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from perfkit.tasks.predictions import Prediction
 from perfkit.tasks.preprocess import RESIZES, View
 from perfkit.tensors import Array, PixelInput, Port
 from perfkit.video.canvas import Canvas
-from perfkit.video.frame import Frame
+from perfkit.video.frame import Box, Frame
 
 COLORS = ("rgb", "bgr", "gray")
 SETTINGS = ("color", "mean", "scale", "resize", "labels", "threshold")
@@ -137,10 +138,15 @@ class Task:
             return result.to_dict()
         return result if isinstance(result, dict) else {"result": result}
 
-    def _view(self, frame: Frame, port: Port) -> View:
-        """How a frame fits the model's input."""
-        size = port.size_of("W"), port.size_of("H")
-        return View.of(frame, *size, self.resize, self._crop_share, self._resample)
+    def _view(self, frame: Frame, port: Port, region: Box | None = None) -> View:
+        """How a frame, or a region of it, fits the model's input."""
+        size, area = (port.size_of("W"), port.size_of("H")), frame._area(region)
+        part = frame._part(area) if region else frame
+        view = View.of(part, *size, self.resize, self._crop_share, self._resample)
+        if not region:
+            return view
+        x0, y0, x1, y1 = (edge + shift for edge, shift in zip(view.crop, area[:2] * 2, strict=True))
+        return dataclasses.replace(view, frame=frame, crop=(x0, y0, x1, y1))
 
     def _lenient(self) -> Self:
         """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""

@@ -171,6 +171,11 @@ class Decoder:
             check_size(codec.width, codec.height, self._name)
         return stream
 
+    def seek(self, share: float) -> None:
+        """Before reading: start at the key frame before this share of the video, if it can."""
+        with contextlib.suppress(av.FFmpegError):
+            self._container.seek(round(share * (self._container.duration or 0)))
+
     def close(self) -> None:
         """Only the thread that reads may close: closing under a blocked read would crash."""
         self._container.close()

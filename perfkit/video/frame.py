@@ -1,5 +1,6 @@
 """A decoded frame, and the cheap way from it to a model's input."""
 
+import dataclasses
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -7,7 +8,7 @@ import av
 import cv2
 import numpy as np
 
-from perfkit.errors import VideoError
+from perfkit.errors import ConfigError, VideoError
 from perfkit.tensors import MAX_SIDE, Array
 from perfkit.video import colors
 from perfkit.video.colors import Encoding
@@ -79,6 +80,25 @@ class Frame:
         else:
             image = cv2.cvtColor(small[0], cv2.COLOR_BGR2RGB) if color == "rgb" else small[0]
         return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[..., None] if color == "gray" else image
+
+    def _area(self, region: Box | None) -> Box:
+        """The part of a region that lies in the frame. Even offsets suit the colour planes."""
+        if not region:
+            return 0, 0, self.width, self.height
+        if region[0] >= self.width - 1 or region[1] >= self.height - 1:
+            raise ConfigError(
+                f"region is {','.join(map(str, region))}, which lies outside a frame of "
+                f"{self.width}×{self.height}. Give x0,y0,x1,y1 in its pixels."
+            )
+        return (
+            region[0] // 2 * 2,
+            region[1] // 2 * 2,
+            min(region[2], self.width),
+            min(region[3], self.height),
+        )
+
+    def _part(self, box: Box) -> "Frame":
+        return dataclasses.replace(self, planes=tuple(self._cut(p, box) for p in self.planes))
 
     def _cut(self, plane: Array, box: Box) -> Array:
         across, down = plane.shape[1] / self.width, plane.shape[0] / self.height

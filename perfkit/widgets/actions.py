@@ -32,6 +32,7 @@ class Order:
     seconds: float
     frames: int
     out: Path | None = None
+    approximate: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,13 @@ def tune(order: Order, progress: Listener) -> Reply:
     asked, goal = order.config, "end-to-end"
     if order.mode == "model":
         goal = "latency" if asked.hint == "latency" else "throughput"
+    held = Config(asked.runtime, asked.device, cache=asked.cache, track=asked.track)
+    held = held.replace(classes=asked.classes, region=asked.region)
+    if not order.approximate:
+        held = held.replace(shape=asked.shape, stride=asked.stride, adaptive=asked.adaptive)
     result = pk.tune(
         model, video, goal, budget=15 * order.seconds, annotate=order.mode == "save",
-        config=Config(asked.runtime, asked.device, cache=asked.cache), progress=progress,
+        approximate=order.approximate, config=held, progress=progress,
     )  # fmt: skip
     if not result.winner:
         raise pk.PerfkitError(result.verdict)

@@ -48,6 +48,19 @@ class SettingsForm:
             for name in ("hint", "precision", "streams", "threads", "requests", "batch")
         }
         self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
+        self.levers = {
+            "stride": w.BoundedIntText(1, min=1, max=1000, **controls.labelled("Stride")),
+            "adaptive": w.Checkbox(False, **controls.labelled("Adaptive")),
+            "track": w.Checkbox(False, **controls.labelled("Track")),
+            "classes": w.Text(placeholder="all", **controls.labelled("Classes")),
+            "region": w.Text(placeholder="x0,y0,x1,y1", **controls.labelled("Region")),
+            "shape": w.Text(placeholder="the model's", **controls.labelled("Input shape")),
+        }
+        self.approximate = w.Checkbox(False, **controls.labelled("Tune may skip"))
+        self.approximate.tooltip = (
+            "Let Tune search the input's size, the stride and adaptivity too."
+        )
+        self._lever_row = controls.row(*self.levers.values(), self.approximate)
         seconds = controls.default_seconds()
         self.seconds = w.BoundedFloatText(
             seconds, min=0.01, max=3600, **controls.labelled("Seconds")
@@ -68,6 +81,7 @@ class SettingsForm:
                 controls.row(
                     self.device, *self.settings.values(), self.seconds, self.frames, self.cache
                 ),
+                self._lever_row,
             ],
             layout=w.Layout(max_width="720px"),
         )
@@ -86,7 +100,8 @@ class SettingsForm:
         could = not self.cache.disabled
         self.cache.disabled = True not in choices.get("cache", ())
         self.cache.value = not self.cache.disabled and (self.cache.value or not could)
-        controls.show(self.frames, self.mode.value != "model")
+        for control in (self.frames, self._lever_row):
+            controls.show(control, self.mode.value != "model")
 
     def apply(self, config: Config) -> None:
         """Set the controls to a config, adding any value that a menu lacks."""
@@ -102,12 +117,29 @@ class SettingsForm:
             if value or name != "hint":
                 menu.value = value
         self.cache.value = bool(config.cache) and not self.cache.disabled
+        shape = config.shape[0][1] if config.shape and len(config.shape) == 1 else None
+        values = {"stride": config.stride or 1, "adaptive": config.adaptive, "track": config.track}
+        lists = {"classes": config.classes, "region": config.region, "shape": shape}
+        for name, value in (
+            values | {k: ",".join(map(str, v or ())) for k, v in lists.items()}
+        ).items():
+            self.levers[name].value = value
 
     def order(self) -> Order:
         runtime, device = self.device.value
         settings: dict[str, Any] = {
             name: menu.value or None for name, menu in self.settings.items()
         }
+        if self.mode.value != "model":
+            settings |= {name: control.value or None for name, control in self.levers.items()}
+            settings["stride"] = None if settings["stride"] == 1 else settings["stride"]
         config = Config(runtime, device, cache=self.cache.value, **settings)
         lengths = self.seconds.value, self.frames.value
-        return Order(self.model.value, self.video.value, self.mode.value, config, *lengths)
+        return Order(
+            self.model.value,
+            self.video.value,
+            self.mode.value,
+            config,
+            *lengths,
+            approximate=self.approximate.value and self.mode.value != "model",
+        )

@@ -33,7 +33,7 @@ class Trial:
     def of(cls, run: Run, max_age_ms: float, max_drop_rate: float) -> "Trial":
         assert run.video and run.age_ms
         age_ms = run.age_ms.p99 or float(run.video.age.durations_ms.max())
-        dropped = run.dropped / (run.frames + run.dropped)
+        dropped = run.dropped / (run.inferred + run.dropped)  # Skipped frames must not dilute it.
         whole = not any(source.error for source in run.video.sources)
         passed = whole and age_ms <= max_age_ms and dropped <= max_drop_rate
         return cls(len(run.video.sources), age_ms, dropped, passed, run)
@@ -46,6 +46,7 @@ class Capacity(Tabular):
     Attributes:
         cameras: The answer.
         verdict: The answer in words.
+        fits: With `cameras=`, whether that many fit.
         fps: Each camera's frame rate.
         trials: Every trial in order, with its `cameras`, `age_ms`, `drop_rate` and `passed`.
         runs: The run of each trial.
@@ -64,6 +65,13 @@ class Capacity(Tabular):
     max_cameras: int
     trials: tuple[Trial, ...]
     status: str = "ok"
+    asked: int | None = None
+
+    @property
+    def fits(self) -> bool | None:
+        """Whether the cameras that were asked about fit. It is `None` if that was not settled."""
+        settled = self.asked and self.status == "ok" and not self.busy
+        return self.cameras == self.asked if settled else None
 
     @property
     def cameras(self) -> int:
@@ -92,6 +100,13 @@ class Capacity(Tabular):
         if self.busy:
             least = f"at least {plural(count, 'camera')}" if count else "no camera kept up"
             return f"Inconclusive, since the machine was busy: {least} {each}"
+        if self.fits is not None:
+            asked = f"{plural(self.asked or 0, 'camera')} {each}"
+            return (
+                f"Yes, it keeps up with {asked}"
+                if self.fits
+                else f"No, it keeps up with {count} of {asked}"
+            )
         if not count:
             return f"Not even one camera {each}" if self.trials else "Nothing was tried"
         open_ended = self.status != "ok" or count == self.max_cameras
@@ -106,6 +121,7 @@ class Capacity(Tabular):
         ]
         return {
             "cameras": self.cameras,
+            "fits": self.fits,
             "verdict": self.verdict,
             "inconclusive": bool(self.busy),
             **vars(self),

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from perfkit import storage
 from perfkit.bench.workload import Workload
@@ -25,9 +25,13 @@ from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Run
 from perfkit.settings import Settings, lists_settings
 from perfkit.tables import plural
+from perfkit.video.decoder import Decoder
 from perfkit.video.frame import Frame
 from perfkit.video.source import SAMPLE_VIDEO, STILLS_RATE, Source
 from perfkit.worker import Worker
+
+if TYPE_CHECKING:
+    from perfkit.experiments.tune.result import Tuning
 
 TIMEOUT_S = 600
 
@@ -35,9 +39,10 @@ TIMEOUT_S = 600
 @stoppable
 @lists_settings
 def capacity(
-    model: ModelLike = DETECTOR,
+    model: "ModelLike | Tuning" = DETECTOR,
     video: storage.PathLike = SAMPLE_VIDEO,
     *,
+    cameras: int | None = None,
     fps: float | None = None,
     max_age_ms: float = 200,
     max_drop_rate: float = 0.01,
@@ -54,8 +59,9 @@ def capacity(
     returns what had finished.
 
     Args:
-        model: A `Model`, or anything that `load_model` takes.
+        model: Anything that `load_model` takes, or a `Tuning`, which brings its settings.
         video: A recording from such a camera.
+        cameras: Ask whether this many fit. The answer is in `fits`.
         fps: Each camera's frame rate. By default the video's own.
         max_age_ms: A trial fails if the p99 age of its results is higher.
         max_drop_rate: A trial fails if it drops a larger share of its frames.
@@ -80,7 +86,11 @@ def capacity(
         check_number("max_age_ms", max_age_ms) or 200,
         check_seconds("seconds", seconds) or 5,
     )
-    most = check_count("max_cameras", max_cameras, MAX_SOURCES) or 128
+    wanted = check_count("cameras", cameras, MAX_SOURCES)
+    most = wanted or check_count("max_cameras", max_cameras, MAX_SOURCES) or 128
+    if hasattr(model, "best"):
+        tuned: Any = model
+        model, config = tuned.model, config or tuned.best
     if (share := check_number("max_drop_rate", max_drop_rate, zero=True) or 0.0) >= 1:
         raise ConfigError(
             f"max_drop_rate is {max_drop_rate}; expected a share, such as 0.01 for 1%."
@@ -93,7 +103,8 @@ def capacity(
         first = next(source.frames())
         rate = float(fps or (source.decoder.rate if source.decoder else STILLS_RATE))
     loaded, asked = load_with_config(model, config, settings)
-    size = first.width, first.height
+    x0, y0, x1, y1 = first._area(asked.region)
+    size = x1 - x0, y1 - y0
     trials: list[Trial] = []
     with Worker() as worker, progress_listener(progress) as on_progress:
         loaded = Workload.for_video(loaded, asked, video, size, on_progress).model
@@ -101,12 +112,12 @@ def capacity(
         def passes(count: int) -> bool:
             on_progress(Progress(f"Trying {plural(count, 'camera')}", len(trials)))
             dice, frames = random.Random(count), max(2, math.ceil(length * rate))
-            cameras = [
-                Replay(source.name, video, rate, frames, dice.random()) for _ in range(count)
-            ]
+            # How much is inferred then depends on the scene, so each camera shows another part.
+            starts = [(place + 0.5) / count * asked.adaptive for place in range(count)]
+            replays = [Replay(source.name, video, rate, frames, dice.random(), at) for at in starts]
             try:
                 run = worker.call(
-                    run_video, cameras, loaded, config=asked, live=True, model_only=False,
+                    run_video, replays, loaded, config=asked, live=True, model_only=False,
                     batch_wait_ms=batch_wait_ms, timeout=TIMEOUT_S + length,
                 )  # fmt: skip
             except PerfkitError as error:  # Such as running out of memory.
@@ -120,16 +131,18 @@ def capacity(
 
         status = "interrupted"
         with contextlib.suppress(KeyboardInterrupt):
-            search(passes, most)
+            search(passes, most, wanted or 1)
             status = "ok"
-    return Capacity(loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), status)
+    return Capacity(
+        loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), status, wanted
+    )
 
 
-def search(passes: Callable[[int], bool], most: int) -> None:
+def search(passes: Callable[[int], bool], most: int, first: int = 1) -> None:
     """Double, then halve the difference. The answer must pass twice, since one pass may be luck."""
     good, bad = 0, most + 1
     while bad - good > 1:
-        count = min(most, max(1, 2 * good)) if bad > most else (good + bad) // 2
+        count = min(most, max(first, 2 * good)) if bad > most else (good + bad) // 2
         good, bad = (count, bad) if passes(count) else (good, count)
     while good and not passes(good):
         good -= 1
@@ -146,6 +159,7 @@ class Replay:
     fps: float
     frames: int
     phase: float
+    start: float = 0.0  # As a share of the video.
 
     def __len__(self) -> int:
         return self.frames
@@ -157,6 +171,8 @@ class Replay:
             yield dataclasses.replace(frame, start=start, duration=step)
 
     def _looped(self) -> Iterator[Frame]:
-        while True:
+        for start in itertools.chain([self.start], itertools.repeat(0.0)):
             with contextlib.closing(Source(self.video, live=True)) as source:
+                if start and isinstance(source.decoder, Decoder):
+                    source.decoder.seek(start)
                 yield from source.frames()

@@ -158,7 +158,7 @@ def accuracy(
     status = "ok"
     try:
         with contextlib.closing(
-            stream(frames(), model, task=wide, config=config, live=False)
+            stream(frames(), model, task=wide, config=config._without_levers(), live=False)
         ) as results:
             for result in results:
                 scorer.add(waiting.popleft(), result.frame, result.value)

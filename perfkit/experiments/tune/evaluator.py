@@ -46,7 +46,9 @@ class Evaluator:
         self._f32: Quality | None = None
         self._model, self._video, self._goal = model, video, goal
         self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
-        self._held_out = inputs.spread(model, video)[1] if video else None
+        # Frames that were set apart to calibrate on are also the only ones to check with.
+        apart = calibration if calibration and not dataset else video
+        self._held_out = inputs.spread(model, apart)[1] if video else None
         self._int8: Model | None = None
         self._expected: list[Prediction] = []
         self._frames = 0

@@ -25,6 +25,32 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@dataclass(frozen=True)
+class Point:
+    """A candidate's estimated FPS, its strict agreement, and the share of frames that it infers."""
+
+    config: Config
+    fps: float
+    agreement: float
+    inferred: float
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """What `approximate=True` found, beside the winner."""
+
+    curve: tuple[Point, ...]
+    levers: tuple[tuple[str, float], ...]  # Each one's FPS over that of the step before.
+    missed: tuple[str, ...]
+    objects: int
+    inferred: float
+    as_a_camera: float | None
+
+    def summary(self) -> dict[str, Any]:
+        curve = [{**vars(point), "config": point.config.to_dict()} for point in self.curve]
+        return {**vars(self), "curve": curve, "levers": dict(self.levers)}
+
+
 @dataclass(frozen=True, repr=False)
 class Tuning(Tabular):
     """The fastest configuration, as `tune` returns it.
@@ -37,6 +63,8 @@ class Tuning(Tabular):
         interval: The speed-up's 95% interval.
         agreement: With f32's predictions. It is `None` for f32 itself.
         runs: The candidates that were measured.
+        approximation: With `approximate=True`: the `curve` of FPS against agreement, what the
+            `levers` gave, the objects `missed`, the share `inferred`, and agreement `as_a_camera`.
         untried: The others, each with the reason.
         seconds: The time spent on measuring, compiling, quantising and checking.
         status: `ok`, `interrupted`, or `failed` if no candidate agreed with f32 and kept to the
@@ -62,6 +90,7 @@ class Tuning(Tabular):
     status: str
     notes: tuple[str, ...]
     tails_ms: tuple[float, ...] = ()  # One for each of `runs`: what `max_latency_ms` limits.
+    approximation: Approximation | None = None
 
     @property
     def winner(self) -> Run | None:
@@ -96,6 +125,7 @@ class Tuning(Tabular):
             "untried": [{"config": c.to_dict(), "reason": reason} for c, reason in self.untried],
             "seconds": dict(self.seconds),
             "notes": self.notes,
+            **(self.approximation.summary() if self.approximation else {}),
         }
 
     def _tables(self) -> list[Table]:
@@ -104,6 +134,15 @@ class Tuning(Tabular):
         if self.winner:
             facts += [("Best", self.best), ("Model", self.model.path.name)]
             facts.append(("Agreement with f32", self.agreement or "it is f32"))
+        if found := self.approximation:
+            facts.append(("Inferred", f"{found.inferred:.0%} of the frames"))
+            facts.append(
+                (
+                    "Each lever gave",
+                    cell([f"{name} {gain:.2f}×" for name, gain in found.levers]) or None,
+                )
+            )
+            facts.append(("Missed altogether", "; ".join(found.missed[:8]) or "nothing"))
         facts.append(("Time", spent))
         rows = [
             (n + 1, label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
@@ -142,12 +181,15 @@ class Tuning(Tabular):
         """Draw the candidates.
 
         Args:
-            kind: `tradeoff` (the default), `fps` or `distribution`.
+            kind: `tradeoff` (the default), `fps` or `distribution`. With `approximate=True`, the
+                default is `agreement` against FPS.
             ax: Matplotlib axes to draw on. By default a new figure is made.
 
         Returns:
             The axes.
         """
+        if self.approximation and kind in (None, "agreement"):
+            return _plot_curve(self.approximation, self.best, ax)
         timed = any(run.latency_ms.p50 for run in self.runs)
         ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
         if self.winner and timed and kind in (None, "tradeoff"):
@@ -171,4 +213,44 @@ class Tuning(Tabular):
 
 def label_of(config: Config) -> str:
     words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
-    return cell([v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()])
+    parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()]
+    parts += [
+        "×".join(str(n) for n in dims if n > 3) for name, dims in config.shape or () if not name
+    ]
+    return cell(
+        parts + [f"stride {config.stride}"] * bool(config.stride) + ["adaptive"] * config.adaptive
+    )
+
+
+def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes":
+    """One line for each precision and size, along which the stride grows."""
+    from perfkit.plots import style
+
+    title = "Each point is a stride; the ring marks the one chosen"
+    ax = style.axes(ax, title, "frames a second (estimated)", "agreement in the search (%)", 4.6)
+    lines: dict[Config, list[Point]] = {}
+    for point in found.curve:
+        lines.setdefault(point.config.replace(stride=None), []).append(point)
+    variants = list(dict.fromkeys(config.replace(adaptive=False) for config in lines))
+    handles: list[Any] = []
+    for config, points in lines.items():
+        color = style.COLORS[variants.index(config.replace(adaptive=False)) % len(style.COLORS)]
+        x, y = [p.fps for p in points], [100 * p.agreement for p in points]
+        handles += ax.plot(x, y, "o-" if config.adaptive else "s:", color=color, ms=4)
+        for point, at, up in zip(points, x, y, strict=True):
+            text = f"{label_of(point.config)}\n{point.inferred:.0%} inferred, {up:.1f}% agreement"
+            style.hover(ax, text, (at, at), (up, up))
+            if point.config == best:
+                ax.scatter(at, up, 220, "none", edgecolors=style.INK, linewidths=1.5, zorder=4)
+    ax.set(xlim=(0, None), ylim=(max(ax.get_ylim()[0], 70), 100.8))
+    style.legend(
+        ax,
+        handles,
+        [
+            label_of(config.replace(hint=None, streams=None, requests=None, threads=None))
+            or "as it is"
+            for config in lines
+        ],
+        3,
+    )
+    return ax

@@ -1,5 +1,7 @@
 """`tune`: checking its arguments, and starting the search."""
 
+import dataclasses
+import itertools
 import numbers
 import time
 from typing import Any, Unpack
@@ -10,19 +12,23 @@ from perfkit.errors import ConfigError
 from perfkit.experiments.evaluate.datasets import read_dataset
 from perfkit.experiments.evaluate.run import calibration_of, class_table
 from perfkit.experiments.session_pool import SessionPool
+from perfkit.experiments.tune.approximate import Approximator
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.result import Tuning
 from perfkit.experiments.tune.search import Search
 from perfkit.experiments.tune.space import SEARCHED, Space
+from perfkit.experiments.tune.stretches import Stretch
 from perfkit.experiments.tune.verdict import result_of
 from perfkit.ipython import stoppable
 from perfkit.machine import cpu
 from perfkit.models import inputs
 from perfkit.models.load import ModelLike, load_with_config
-from perfkit.progress import Listener, progress_listener
+from perfkit.pipeline import levers
+from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.settings import GridSettings, lists_settings
 from perfkit.storage import PathLike
 from perfkit.tasks.base import Task
+from perfkit.video.frame import Frame
 from perfkit.video.source import SAMPLE_VIDEO
 
 GOALS = ("latency", "throughput", "end-to-end")
@@ -40,6 +46,7 @@ def tune(
     budget: float = 60,
     *,
     min_agreement: float | None = None,
+    approximate: bool = False,
     data: PathLike | None = None,
     max_drop: float | None = None,
     annotate: bool = True,
@@ -58,6 +65,7 @@ def tune(
         max_latency_ms: A limit on a request's p99 latency.
         budget: The seconds of measuring. Compiling, quantising and checking come on top.
         min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
+        approximate: Also search the input's size, `stride` and `adaptive`, end to end.
         data: Labelled images, as `evaluate` takes them. Accuracy then decides, not agreement.
         max_drop: How much mAP or top-1 may fall below f32's. By default 0.01, which is one point.
         annotate: Whether end to end includes drawing the results and writing a video.
@@ -75,6 +83,11 @@ def tune(
     goal = str(goal).lower().replace("_", "-")
     if goal not in GOALS:
         raise ConfigError(f"goal is {goal!r}; expected one of {', '.join(GOALS)}.")
+    if approximate and (goal == "latency" or data is not None):
+        raise ConfigError(
+            "approximate skips frames of a video, so it takes the goal end-to-end, and no data."
+        )
+    goal = "end-to-end" if approximate else goal
     check_number("max_latency_ms", max_latency_ms)
     if (check_number("max_drop", max_drop, zero=True) or 0) >= 1:
         raise ConfigError(f"max_drop is {max_drop}; expected a share, such as 0.01 for one point.")
@@ -94,6 +107,12 @@ def tune(
     pictures = len(loaded.inputs) == 1 and len(loaded.inputs[0].dims) == 4
     footage = video or (SAMPLE_VIDEO if pictures else None)
     size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
+    size_is_held = base.shape is not None
+    if approximate:
+        levers.check(
+            base.replace(stride=2), loaded.fixed(base, size).require_task(), loaded._stateful
+        )
+        allowed.setdefault("batch", [None])  # Few frames are in flight, so a batch would not fill.
     settled = loaded.fixed(base.replace(batch=None), size)
     if settled.inputs != loaded.inputs and not base.shape:  # `best` must work on the same file.
         base = base.replace(shape={port.name: port.dims for port in settled.inputs})
@@ -111,6 +130,15 @@ def tune(
     space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
     round_s = min(1.0, max(0.02, budget / ROUNDS_IN_A_BUDGET))
     with SessionPool(annotate=annotate) as pool, progress_listener(progress) as on_progress:
+        approximator = None
+        if approximate and footage:
+            on_progress(Progress("Reading the video"))
+            approximator = Approximator(
+                loaded, footage, space.default, threshold, budget, pool, on_progress
+            )
+            searched = [frame for part in approximator.searched for frame in _some_of(part)]
+            calibration, budget = searched, budget / 3
+            space.default = space.default.replace(stride=None, adaptive=False)
         evaluator = Evaluator(
             loaded, footage, goal, round_s, pool, on_progress, dataset, calibration
         )
@@ -118,12 +146,27 @@ def tune(
         search.by_accuracy = dataset is not None
         if footage and not video and (goal == "end-to-end" or not dataset):
             search.notes.append("No video was given, so the sample clip stood in for yours.")
+        if base._skips_frames and not approximate:
+            search.notes.append(
+                "What the stride costs was not checked. approximate=True checks it."
+            )
         search.run()
         winner = evaluator.saved(search.winner.config) if search.winner.eligible else loaded
-    apart = {"quantising": evaluator.quantising_s, "checking": evaluator.checking_s}
-    times = {"measuring": search.race.spent_s, **apart}
-    times["compiling"] = max(0.0, time.perf_counter() - began - sum(times.values()))
-    return result_of(search, winner, times)
+        apart = {"quantising": evaluator.quantising_s, "checking": evaluator.checking_s}
+        times = {"measuring": search.race.spent_s, **apart}
+        times["compiling"] = max(0.0, time.perf_counter() - began - sum(times.values()))
+        result = result_of(search, winner, times)
+        if not approximator or result.status != "ok":
+            return result
+        try:
+            return approximator.run(result, evaluator, size_is_held)
+        except KeyboardInterrupt:
+            return dataclasses.replace(result, status="interrupted")
+
+
+def _some_of(stretch: Stretch) -> list[Frame]:
+    """Enough frames of a stretch to calibrate and check INT8 on."""
+    return list(itertools.islice(stretch, 0, None, max(1, len(stretch) // 16)))
 
 
 def _threshold(given: Any, usual: float) -> float:

@@ -1,0 +1,302 @@
+"""The search for how little to infer: input size, stride and adaptivity, at each precision."""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from perfkit import stats
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.errors import ModelError, PerfkitError
+from perfkit.experiments.interleave import for_rounds
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.experiments.tune import stretches
+from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.racing import WORTH_IT
+from perfkit.experiments.tune.result import Approximation, Point, Tuning, label_of
+from perfkit.experiments.tune.stretches import Record, Stretch
+from perfkit.models.model import Model
+from perfkit.progress import Listener, Progress
+from perfkit.results.run import Run
+from perfkit.results.runs import Runs
+from perfkit.storage import PathLike
+from perfkit.tables import interval_note
+from perfkit.tasks.predictions import Agreement
+
+STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
+SIZES = (0.85, 0.7, 0.55, 0.4)  # Of each side.
+SIZE_STEP = 32
+# A candidate may use only this much of the allowed disagreement, since other footage differs.
+HEADROOM = 0.7
+MAX_CHECKS = 4
+ROUNDS, MAX_TIMED_FRAMES = 4, 1500
+
+
+def strict(agreement: Agreement) -> float | None:
+    return agreement.value if agreement.strict is None else agreement.strict
+
+
+class Approximator:
+    """Goes on from a tuning of every frame. It searches on some stretches, and checks on others."""
+
+    def __init__(
+        self,
+        model: Model,
+        video: PathLike,
+        default: Config,
+        least: float,
+        budget: float,
+        pool: SessionPool,
+        on_progress: Listener,
+    ) -> None:
+        self._model, self._video, self._default, self._least = model, video, default, least
+        self._budget, self._pool, self._on_progress = budget, pool, on_progress
+        self._threshold = model.require_task().threshold
+        self._every_frame = default.replace(stride=None, adaptive=False, track=False)
+        self._default_fps = (
+            pool.model_only(Workload.of(model, self._every_frame, video))(0.2).fps or 1
+        )
+        parts = stretches.plan(video, round(budget / 3 * self._default_fps))
+        on_progress(Progress("Inferring every frame in f32"))
+        exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
+        reference = self._record(
+            model, exact.replace(classes=default.classes, region=default.region), parts
+        )
+        halves = stretches.dealt(reference, self._threshold)
+        self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
+        self._references = [[reference[place] for place in half] for half in halves]
+
+    def run(self, tuned: Tuning, evaluator: Evaluator, size_is_held: bool) -> Tuning:
+        began, self._evaluator = time.perf_counter(), evaluator
+        expected, unseen = self._references
+        if (
+            unseen[0][0].value is None
+            or strict(stretches.compared(unseen, unseen, self._threshold)) is None
+        ):
+            return _noted(
+                tuned, "No skipping was tried: f32 finds too little in this video to compare."
+            )
+        found = dict(self._variants(tuned.best, expected, size_is_held))
+        curve = self._curve(found, expected)
+        base = tuned.best.replace(stride=self._default.stride, adaptive=self._default.adaptive)
+        best, delivered = self._checked(curve, base, unseen)
+        agreement = stretches.compared(delivered, unseen, self._threshold)
+        lost, objects = stretches.missed(delivered, unseen, self.held_out, self._threshold)
+        steps = self._steps(best)
+        rounds = self._timed(steps, curve)
+        rates = [[run.fps or 0.0 for run in runs] for runs in rounds]
+        ratio, bounds = stats.paired_ratio(rates[-1], rates[0])
+        gains = [
+            stats.paired_ratio(after, before)[0] for before, after in itertools.pairwise(rates)
+        ]
+        details = Approximation(
+            tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
+            stretches.inferred_share(delivered), self._as_a_camera(best, unseen),
+        )  # fmt: skip
+        passes = (strict(agreement) or 0) >= self._least
+        runs = [
+            dataclasses.replace(each[-1], config=c)
+            for each, c in zip(rounds, steps.values(), strict=True)
+        ]
+        kept = [place for place, run in enumerate(tuned.runs) if run.config not in steps.values()]
+        outcomes: list[tuple[Agreement | None, str]] = [(None, f"a step: {n}") for n in steps]
+        outcomes[-1] = agreement, "the winner" if passes else "too far from f32"
+        return dataclasses.replace(
+            tuned,
+            verdict=self._verdict(best, ratio, bounds, agreement, details, passes),
+            best=best,
+            model=evaluator.saved(best),
+            speedup=ratio,
+            interval=bounds,
+            agreement=agreement,
+            status="ok" if passes else "failed",
+            runs=Runs([*(tuned.runs[place] for place in kept), *runs]),
+            outcomes=(
+                *(
+                    (
+                        tuned.outcomes[p][0],
+                        tuned.outcomes[p][1].replace("the winner", "the best on every frame"),
+                    )
+                    for p in kept
+                ),
+                *outcomes,
+            ),
+            tails_ms=(
+                *(tuned.tails_ms[p] for p in kept),
+                *(float(r.rounds[0].durations_ms.max()) for r in runs),
+            ),
+            seconds={**tuned.seconds, "trying strides and sizes": time.perf_counter() - began},
+            notes=(*evaluator.saved(best).notes, self._method(agreement, details)),
+            approximation=details,
+        )
+
+    def _record(
+        self, model: Model, config: Config, parts: list[Stretch], lenient: bool = True
+    ) -> Record:
+        return self._pool.call(stretches.record, model, config, parts, lenient)
+
+    def _variants(
+        self, best: Config, expected: Record, size_is_held: bool
+    ) -> Iterator[tuple[Config, Record]]:
+        """Each precision at each size, down to the first that is too far from f32."""
+        families = [best.replace(precision=p) for p in (best.precision, self._default.precision)]
+        for family in dict.fromkeys(families):
+            family = family.replace(stride=None, adaptive=False, track=False)
+            with contextlib.suppress(PerfkitError):  # It cannot be run at that size.
+                for config in [family, *([] if size_is_held else self._smaller(family))]:
+                    self._on_progress(Progress(f"Inferring every frame: {label_of(config)}"))
+                    found = self._record(self._evaluator.model(config), config, self.searched)
+                    yield config, found
+                    if (
+                        strict(stretches.compared(found, expected, self._threshold)) or 0
+                    ) < self._least:
+                        break
+
+    def _smaller(self, config: Config) -> Iterator[Config]:
+        port, seen = self._model.inputs[0], {self._model.inputs[0].dims}
+        for share in SIZES:
+            sides = zip(port.layout or "", port.dims, strict=True)
+            dims = tuple(
+                SIZE_STEP * max(1, round(share * n / SIZE_STEP)) if axis in "HW" else n
+                for axis, n in sides
+            )
+            if dims not in seen and max(dims) <= max(port.dims):
+                seen.add(dims)
+                try:
+                    self._model.reshape(dims)
+                except ModelError:
+                    return
+                yield config.replace(shape=dims)
+
+    def _policies(self, config: Config) -> list[Config]:
+        held, longest = self._default, max(2, self.searched[0].length // 3)
+        strides = [held.stride] if held.stride else [None, *(n for n in STRIDES if n <= longest)]
+        ways = (True,) if held.adaptive else (False,) if self._model._stateful else (False, True)
+        pairs = ((n, way) for n in strides for way in ways if n or not way)
+        return [config.replace(stride=n, adaptive=way, track=held.track) for n, way in pairs]
+
+    def _curve(self, found: dict[Config, Record], expected: Record) -> list[Point]:
+        """Each policy's agreement, and its FPS from the cost of a frame and of an inference."""
+        self._on_progress(Progress("Scoring strides"))
+        workloads = [Workload.of(self._evaluator.model(c), c, self._video) for c in found]
+        alone = for_rounds([partial(self._pool.model_only(w), 0.2) for w in workloads], 3)
+        costs = [1 / stats.geometric_mean([run.fps or 0.0 for run in runs]) for runs in alone]
+        sparse = self._pool.end_to_end(
+            workloads[0].with_config(workloads[0].config.replace(stride=32)), 200
+        )
+        frame_s = (
+            max(sparse.seconds - sparse.inferred * costs[0], sparse.seconds / 10) / sparse.frames
+        )
+        points = []
+        for (variant, record), cost in zip(found.items(), costs, strict=True):
+            for config in self._policies(variant):
+                kept = stretches.replayed(record, config, self._threshold)
+                share = stretches.inferred_share(kept)
+                agreement = strict(stretches.compared(kept, expected, self._threshold)) or 0.0
+                points.append(Point(config, 1 / (frame_s + share * cost), agreement, share))
+        return points
+
+    def _checked(
+        self, curve: list[Point], fallback: Config, unseen: Record
+    ) -> tuple[Config, Record]:
+        """The fastest candidate that holds on the other stretches, as a new process runs it."""
+        bar, checks = 1 - HEADROOM * (1 - self._least), 0
+        # On a near-tie, the one that looks for what it may have missed.
+        ranked = sorted(curve, key=lambda p: -p.fps * (1.1 if p.config.adaptive else 1))
+        safest = max(curve, key=lambda p: (p.agreement, p.inferred), default=None)
+        for point in ranked:
+            saves = (
+                not point.config._skips_frames
+                or point.inferred < 0.8
+                or self._default._skips_frames
+            )
+            if saves and point.agreement >= bar and checks < MAX_CHECKS:
+                checks, found = checks + 1, self._delivered(point.config)
+                value = strict(stretches.compared(found, unseen, self._threshold)) or 0
+                if value >= self._least:
+                    return point.config, found
+                bar = min(point.agreement + (self._least - value), (1 + point.agreement) / 2)
+        last = safest.config if safest else fallback
+        return last, self._delivered(last)
+
+    def _delivered(self, config: Config) -> Record:
+        self._on_progress(Progress(f"Checking {label_of(config)} on other stretches"))
+        self._pool.restart()
+        return self._record(self._evaluator.saved(config), config, self.held_out, lenient=False)
+
+    def _as_a_camera(self, best: Config, unseen: Record) -> float | None:
+        """The agreement where boxes are predicted, and not interpolated."""
+        if not best._skips_frames:
+            return None
+        every = best.replace(stride=None, adaptive=False, track=False)
+        record = self._record(self._evaluator.saved(best), every, self.held_out)
+        kept = stretches.replayed(record, best, self._threshold, live=True)
+        return strict(stretches.compared(kept, unseen, self._threshold))
+
+    def _steps(self, best: Config) -> dict[str, Config]:
+        """From the default to the winner, a lever at a time."""
+        every = best.replace(stride=None, adaptive=False)
+        steps = {
+            "the default": self._every_frame.replace(track=best.track),
+            "precision and streams": every.replace(shape=self._default.shape),
+            "input size": every,
+            "stride": best.replace(adaptive=False),
+            "adaptive": best,
+        }
+        first_names = {config: name for name, config in reversed(steps.items())}
+        return {name: config for name, config in steps.items() if first_names[config] == name}
+
+    def _timed(self, steps: dict[str, Config], curve: list[Point]) -> list[list[Run]]:
+        self._on_progress(Progress("Timing each lever"))
+        rates = {point.config: point.fps for point in curve}
+        turn_s = self._budget / 3 / ROUNDS / len(steps)
+
+        def turn(config: Config) -> Run:
+            frames = max(
+                8, 6 * (config.stride or 1), round(turn_s * rates.get(config, self._default_fps))
+            )
+            # What adaptive infers depends on the scene, so it gets more than the start.
+            workload = Workload.of(self._evaluator.saved(config), config, self._video)
+            return self._pool.end_to_end(workload, MAX_TIMED_FRAMES if config.adaptive else frames)
+
+        return for_rounds([partial(turn, config) for config in steps.values()], ROUNDS)
+
+    def _verdict(
+        self, best: Config, ratio: float, bounds: stats.Interval | None, agreement: Agreement,
+        details: Approximation, passes: bool,
+    ) -> str:  # fmt: skip
+        agrees = f"Agreement with f32 on every frame: {strict(agreement) or 0:.1%}"
+        if not passes:
+            return (
+                f"Nothing kept {self._least:.0%} agreement, not even “{label_of(best)}”. {agrees}."
+            )
+        missed = f", and {len(details.missed)} of {details.objects} objects were missed altogether"
+        gain = (
+            f"“{label_of(best)}” gave {ratio:.2f}× the FPS of the plain hint{interval_note(bounds)}"
+        )
+        if not best._skips_frames:
+            gain = gain if ratio >= WORTH_IT else f"Keep “{label_of(best)}”"
+            gain = f"This footage allows no skipping at {self._least:.0%} agreement. {gain}"
+        return f"{gain}. {agrees}{missed * bool(details.objects)}."
+
+    def _method(self, agreement: Agreement, details: Approximation) -> str:
+        camera = (
+            ""
+            if details.as_a_camera is None
+            else (
+                f" From a camera, which cannot look ahead, it would be about "
+                f"{details.as_a_camera:.1%}."
+            )
+        )
+        return (
+            f"Agreement is strict, by {agreement.measure}, on {agreement.frames} frames in "
+            f"unbroken "
+            f"stretches that the search did not use. It is not accuracy.{camera}"
+        )
+
+
+def _noted(tuned: Tuning, note: str) -> Tuning:
+    return dataclasses.replace(tuned, verdict=f"{tuned.verdict} {note}")

@@ -1,0 +1,213 @@
+"""Inferring only some frames: choosing them, and filling in the results of the others.
+
+`choose` runs on the source's thread, and `process` on the one that reads the results.
+"""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfkit.config import Config
+from perfkit.pipeline.frame_queue import Job
+from perfkit.pipeline.stages import Stage
+from perfkit.tasks import tracking
+from perfkit.tasks.boxes import Detections
+from perfkit.tasks.predictions import Prediction
+from perfkit.video import motion
+from perfkit.video.frame import Box
+
+ADAPTIVE_STRIDE = 8  # If none is given.
+MAX_STILL_STRIDES = 4  # A picture that does not move is still inferred this often.
+# Motion that turned out to be no object is looked at again only after this many frames.
+PROBE_EVERY = 4
+
+
+class Stride(Stage):
+    """What both ways of filling in share. `area` is the part of the frame that the model sees."""
+
+    def __init__(self, config: Config, threshold: float, area: Box) -> None:
+        self.stride, self._adaptive = config.stride or ADAPTIVE_STRIDE, config.adaptive
+        self._region, self._threshold, self._area = config.region, threshold, area
+
+    def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """Mark the frames to infer, and yield the jobs that go into the queue."""
+        raise NotImplementedError
+
+    def _look_at(self, job: Job) -> None:
+        if self._adaptive and job.thumbnail is None:
+            job.thumbnail = motion.thumbnail(job.frame, self._region)
+
+    def _is_steady(self, a: Any, b: Any) -> bool:
+        if isinstance(a, Detections) and isinstance(b, Detections):
+            return tracking.is_steady(a, b, self._threshold)
+        return not isinstance(a, Prediction) or a._found == b._found
+
+
+@dataclass
+class _Stretch:
+    """The jobs from one chosen frame to the next, and how many more results it waits for."""
+
+    jobs: list[Job]
+    waiting: int = 0
+
+
+class Interpolate(Stride):
+    """For a file: a skipped frame lies between the two inferred frames around it.
+
+    A chosen frame carries the skipped ones before it, so those cross no thread by themselves. If it
+    is adaptive, a stretch that is in doubt is split by `ask`ing for one more inference, until none
+    is. `done` is told how many frames have been passed on, after each stretch.
+    """
+
+    ask: Callable[[Job], None]
+    done: Callable[[int], None]
+
+    def __init__(self, config: Config, threshold: float, area: Box) -> None:
+        super().__init__(config, threshold, area)
+        self._last: Job | None = None
+        self._stretches: deque[_Stretch] = deque()
+        self._asked: dict[int, tuple[_Stretch, int, int, int]] = {}
+
+    def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        seen, still = None, 0  # The last inferred thumbnail, and the strides since then.
+        for *skipped, job in self._groups(jobs):
+            for each in skipped:
+                each.inferred = False
+            job.skipped, still = skipped, still + 1
+            if seen is not None and still < MAX_STILL_STRIDES:
+                job.inferred = any(motion.has_moved(seen, j.thumbnail) for j in (job, *skipped))
+            if job.inferred:
+                seen, still = job.thumbnail, 0
+            yield job
+
+    def _groups(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
+        group: list[Job] = []
+        for count, job in enumerate(jobs):
+            self._look_at(job)
+            group.append(job)
+            if count % self.stride == 0:
+                yield group
+                group = []
+        if group:  # The last frame is inferred too, so that none has to be guessed at.
+            yield group
+
+    def process(self, job: Job) -> Iterator[Job]:
+        if asked := self._asked.pop(id(job), None):
+            stretch, start, middle, end = asked
+            stretch.waiting -= 1
+            self._examine(stretch, start, middle)
+            self._examine(stretch, middle, end)
+        else:
+            if self._last and not job.inferred:
+                job.value = self._last.value
+            stretch = _Stretch([self._last or job, *job.skipped, job])
+            job.skipped = []
+            self._last = dataclasses.replace(job)  # Later stages change the job itself.
+            self._stretches.append(stretch)
+            self._examine(stretch, 0, len(stretch.jobs) - 1)
+        while self._stretches and not self._stretches[0].waiting:
+            finished = deque(self._stretches.popleft().jobs[1:])
+            count = len(finished)
+            while finished:
+                yield finished.popleft()
+            self.done(count)
+
+    def _examine(self, stretch: _Stretch, start: int, end: int) -> None:
+        first, *inner, last = jobs = stretch.jobs[start : end + 1]
+        if not inner:
+            return
+        whole = len(jobs) == len(stretch.jobs)
+        if self._adaptive and last.inferred and (place := self._doubt(jobs, whole)):
+            jobs[place].inferred, stretch.waiting = True, stretch.waiting + 1
+            self._asked[id(jobs[place])] = stretch, start, start + place, end
+            self.ask(jobs[place])
+            return
+        shares = [place / (len(jobs) - 1) for place in range(1, len(jobs) - 1)]
+        if isinstance(first.value, Detections) and isinstance(last.value, Detections):
+            values = tracking.between(first.value, last.value, shares)
+        else:
+            values = [first.value if share <= 0.5 else last.value for share in shares]
+        for job, value in zip(inner, values, strict=True):
+            job.value = value
+
+    def _doubt(self, jobs: list[Job], whole: bool) -> int | None:
+        """The place of the frame to infer next, if the two ends do not explain those between."""
+        a, b, thumbnails = jobs[0].value, jobs[-1].value, [job.thumbnail for job in jobs]
+        if cut := motion.cut_in(thumbnails):
+            return min(cut, len(jobs) - 2)
+        if not self._is_steady(a, b):
+            return len(jobs) // 2
+        if not whole and len(jobs) <= PROBE_EVERY + 2:
+            return None
+        boxes = tracking.swept(a, b) if isinstance(a, Detections) else np.empty((0, 4))
+        return motion.passing_in(thumbnails, motion.outside(boxes, self._area))
+
+
+class Predict(Stride):
+    """For a camera: a skipped frame's boxes go on as they were moving. No later frame is awaited.
+
+    `phase` keeps several cameras from all needing the model at the same moment.
+    """
+
+    def __init__(self, config: Config, threshold: float, area: Box, phase: int = 0) -> None:
+        super().__init__(config, threshold, area)
+        self._phase = phase % self.stride
+        self._chosen: tuple[int, Any] | None = None  # The last chosen frame's number and thumbnail.
+        self._had_motion = False
+        self._tracker = tracking.Tracker()
+        self._latest: Any = None
+        # These two are what `choose` knows of the results, which it may read a little late.
+        self._unsteady, self._boxless = False, motion.outside(np.empty((0, 4)), area)
+
+    def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        for job in jobs:
+            self._look_at(job)
+            job.inferred = self._is_due(job)
+            if job.inferred:
+                self._chosen, self._phase = (job.frame.index - self._phase, job.thumbnail), 0
+            yield job
+
+    def _is_due(self, job: Job) -> bool:
+        if self._chosen is None:
+            return True
+        since, seen = job.frame.index - self._chosen[0], self._chosen[1]
+        if not self._adaptive:
+            return since >= self.stride
+        if not motion.has_moved(seen, job.thumbnail):
+            self._had_motion &= since < 2
+            return since >= MAX_STILL_STRIDES * self.stride
+        is_new = motion.has_moved(seen, job.thumbnail, self._boxless)
+        begins, self._had_motion = (
+            is_new and not self._had_motion,
+            is_new or (self._had_motion and since < PROBE_EVERY),
+        )
+        wait = (
+            max(1, self.stride // 4) if self._unsteady else PROBE_EVERY if is_new else self.stride
+        )
+        return begins or since >= min(wait, self.stride)
+
+    def process(self, job: Job) -> Iterable[Job]:
+        latest, time = self._latest, job.frame.time
+        if isinstance(latest, Detections) and len(latest):
+            limits = (job.frame.width, job.frame.height) * 2
+            xyxy = self._tracker.expected(time)[: len(latest)].clip(0, limits)
+            latest = tracking.moved(latest, xyxy, latest.scores)
+            if not (inside := (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)).all():
+                latest = latest[inside]
+        if not job.inferred:
+            job.value = latest
+            return (job,)
+        self._unsteady = (
+            self._adaptive and latest is not None and not self._is_steady(latest, job.value)
+        )
+        self._latest = job.value
+        if isinstance(job.value, Detections):
+            self._tracker.update(job.value, time)
+            if self._adaptive:
+                ahead = self._tracker.expected(time + self.stride * float(job.frame.duration))
+                self._boxless = motion.outside(np.vstack([job.value.xyxy, ahead]), self._area)
+        return (job,)

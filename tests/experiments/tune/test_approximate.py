@@ -1,0 +1,55 @@
+"""The search for a stride, and handing its result on."""
+
+import json
+
+import numpy as np
+
+import perfkit as pk
+from perfkit.experiments.tune import stretches
+from tests import makers
+
+
+def test_the_winner_is_checked_on_other_stretches_and_can_be_repeated(spotter, tmp_path):
+    video = makers.write_video(
+        tmp_path / "v.mp4", [makers.square((i, 16, i + 32, 48)) for i in range(90)]
+    )
+    assert [(each.start, each.length) for each in stretches.plan(video, 1000)] == [
+        (0, 45),
+        (45, 45),
+    ]
+    words = ["--approximate", "--precision", "f32", "--budget", 1, "--best", tmp_path / "best.json"]
+    tuned = json.loads(makers.cli("tune", spotter, video, *words, "--json").stdout)
+    assert tuned["best"]["stride"] > 1 and tuned["agreement"] >= 0.95 and tuned["missed"] == []
+    assert "stride" in tuned["levers"] and len(tuned["curve"]) > 10
+    again = makers.cli(
+        "video", video, "--model", spotter, "--config", tmp_path / "best.json", "--json"
+    )
+    assert json.loads(again.stdout)["inferred"] < 60
+
+
+def test_footage_that_jumps_allows_no_skipping_and_capacity_takes_the_result(spotter, tmp_path):
+    places = np.random.default_rng(0).integers(0, (110, 80), (60, 2))
+    video = makers.write_video(
+        tmp_path / "v.mp4", [makers.square((x, y, x + 16, y + 16)) for x, y in places]
+    )
+    held = {"precision": "f32", "shape": (1, 3, 64, 64), "budget": 0.5, "progress": False}
+    tuned = pk.tune(spotter, video, "end-to-end", approximate=True, **held)
+    assert "allows no skipping" in tuned.verdict and not tuned.best.stride
+    assert "agreement" in tuned.plot().get_ylabel()
+    limits = {"fps": 5, "seconds": 0.6, "max_age_ms": 5000, "max_drop_rate": 0.9}
+    fits = pk.capacity(tuned, video, cameras=2, stride=2, adaptive=True, **limits)
+    assert (
+        fits.fits and fits.verdict.startswith("Yes") and [t.cameras for t in fits.trials] == [2, 2]
+    )
+
+
+def test_an_object_that_no_inferred_frame_shows_is_named(spotter, tmp_path):
+    empty = [makers.square((0, 0, 0, 0))]
+    part = [
+        stretches.Stretch(
+            makers.write_video(tmp_path / "v.mp4", empty * 2 + makers.moving(4) + empty * 3), 0, 9
+        )
+    ]
+    every = stretches.record(pk.load_model(spotter), pk.Config(), part, True)
+    thinned = stretches.replayed(every, pk.Config(stride=8), 0.5)
+    assert stretches.missed(thinned, every, part, 0.5) == (["1 at frame 2, for 4 frames"], 1)
