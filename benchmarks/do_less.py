@@ -55,7 +55,7 @@ def measure(name, model, video, targets, options, folder):
     agreed = agreement([r.value for r in found], exact, model.task.threshold).strict
     share = sum(r.inferred for r in found) / len(found)
     print(
-        f"{name}: {tuned.best}\n  {share:.0%} inferred, {agreed:.1%} strict agreement: "
+        f"{name}: {tuned.verdict}\n  {share:.0%} inferred, {agreed:.1%} strict agreement: "
         f"{harness.verdict(agreed >= 0.95)}"
     )
 

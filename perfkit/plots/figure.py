@@ -42,6 +42,8 @@ class PlotFigure(Figure):
         hotspots = []
         for ax, text, x, y in self.hovers:
             corners = ax.transData.transform(list(zip(x, y, strict=True)))
+            if not self.bbox.contains(*corners.mean(axis=0)):
+                continue
             size = np.maximum(np.ptp(corners, axis=0), MIN_HOTSPOT_PIXELS)
             left, bottom = 100 * (corners.mean(axis=0) - size / 2) / self.bbox.size
             width, height = 100 * size / self.bbox.size

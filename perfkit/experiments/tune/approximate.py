@@ -32,6 +32,7 @@ SIZE_STEP = 32
 # A candidate may use only this much of the allowed disagreement, since other footage differs.
 HEADROOM = 0.7
 MAX_CHECKS = 4
+ENOUGH_FRAMES = 480  # Fewer often miss the objects of a quiet scene.
 ROUNDS, MAX_TIMED_FRAMES = 4, 1500
 
 
@@ -59,7 +60,8 @@ class Approximator:
         self._default_fps = (
             pool.model_only(Workload.of(model, self._every_frame, video))(0.2).fps or 1
         )
-        parts = stretches.plan(video, round(budget / 3 * self._default_fps))
+        affordable = budget * self._default_fps
+        parts = stretches.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
         on_progress(Progress("Inferring every frame in f32"))
         exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
         reference = self._record(
