@@ -18,6 +18,7 @@ from .models.load import load_model as load_model
 from .models.model import Model as Model
 from .pipeline.run import run_video as run_video
 from .pipeline.run import stream as stream
+from .program.export import export as export
 from .reporting.html_report import report as report
 from .results.formats.logs import import_log as import_log
 from .results.formats.run_json import load_run as load_run

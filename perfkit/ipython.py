@@ -1,6 +1,7 @@
 """What perfkit adds to a notebook's kernel."""
 
 import functools
+import importlib
 import inspect
 import os
 import re
@@ -50,6 +51,7 @@ def install() -> None:
         from IPython.core.completer import context_matcher
 
         running.Completer.custom_matchers.append(context_matcher()(_complete_settings))
+        running.register_magic_function(_diagnose, "cell", "diagnose")
     if in_notebook():
         running.events.register("post_run_cell", _stop_queued_cells)
         usual = warnings.formatwarning
@@ -59,6 +61,15 @@ def install() -> None:
             return f"Warning: {message}\n" if own else usual(message, category, *where)
 
         warnings.formatwarning = short  # type: ignore[assignment]
+
+
+def _diagnose(line: str, cell: str) -> object:
+    """Run the cell as a script, in a process of its own, and name its slow lines.
+
+    %%diagnose [--seconds N] [--python PATH] [-- ARGS]
+    """
+    scripts = importlib.import_module("perfkit.experiments.diagnose.script.run")
+    return scripts.diagnose_cell(line, cell)
 
 
 def was_interrupted(result: object) -> bool:

@@ -1,4 +1,4 @@
-"""`evaluate`, `tune`, `diagnose`, `compare` and `versions`."""
+"""`evaluate`, `tune`, `export`, `diagnose`, `compare` and `versions`."""
 
 import dataclasses
 import json
@@ -9,7 +9,7 @@ import click
 
 import perfkit as pk
 from perfkit.cli import options
-from perfkit.cli.command import Command, if_none_measured
+from perfkit.cli.command import Command, if_none_measured, show, stdout_kept_clean
 from perfkit.errors import PerfkitError
 
 
@@ -77,23 +77,33 @@ def _write_winner(
 @click.command()
 @click.argument("subject")
 @click.argument("video", required=False)
+@click.argument("args", nargs=-1, metavar="[-- ARGS]")
+@click.option("--python", metavar="PATH", help="Run a script in this interpreter or environment.")
 @click.option("--cause", "causes", multiple=True, help="Check only this. May be repeated.")
 @options.config_options()
 @click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
 @options.task_options
-@click.option("--seconds", type=float, help="The main run's length. Default: 8.")
+@click.option(
+    "--seconds", type=float, help="The main run's length. Default: 8, or all of a script."
+)
 @options.report_option
 @options.overwrite_option
 @options.json_option
 def diagnose(subject: str, **given: Any) -> int:
     """Find out why it is slow.
 
-    SUBJECT is a model, a saved run, a log, or a .csv of frame,stage,start_s,end_s.
+    SUBJECT is a script, script.py:function, a model, a saved run, a log, or a .csv of
+    frame,stage,start_s,end_s. A script's own arguments go after --.
     """
+    from perfkit.experiments.diagnose.script.run import script_of
+
     command = Command.take_from(given)
-    with command.working(given):
+    if script_of(subject) and given["video"] is not None:
+        given["args"] = (given.pop("video"), *given["args"])
+    with command.working(given, sources=[subject, *given["args"]]):
         result = pk.diagnose(subject, progress=True, **options.keywords(given))
-    return command.finish(result)
+    failed = result.status in ("error", "crashed")
+    return command.finish(result, "The script did not finish." if failed else None)
 
 
 @click.command()
@@ -174,4 +184,23 @@ def evaluate(model: str, data: str, **given: Any) -> int:
     return command.finish(result)
 
 
-COMMANDS = (evaluate, tune, diagnose, compare, versions)
+@click.command()
+@click.argument("model")
+@click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+@click.option("--video", help="Typical footage, for INT8 and for an open input size.")
+@options.config_options()
+@options.video_options
+@options.task_options
+@click.option("--threshold", type=float, help="The lowest score to keep.")
+@options.overwrite_option
+@options.json_option
+def export(model: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Write a program that runs the model over video, and needs no perfkit."""
+    with stdout_kept_clean():
+        folder = pk.export(model, out, overwrite=overwrite, **options.keywords(given))
+    app = folder / "app.py"
+    text = f"Wrote {folder}\nTo run it: python {shlex.quote(str(app))} VIDEO --out annotated.mp4"
+    show(as_json, {"out": str(folder), "app": str(app)}, text)
+
+
+COMMANDS = (evaluate, tune, export, diagnose, compare, versions)

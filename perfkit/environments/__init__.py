@@ -1,1 +1,1 @@
-"""The stand-alone probe, for environments that do not have perfkit."""
+"""Files that run in other environments, where perfkit is not installed."""

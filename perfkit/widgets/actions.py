@@ -107,6 +107,14 @@ def diagnose(order: Order, progress: Listener) -> Reply:
     return Reply(Answer.of(result), next(filter(None, confirmed), None), row)
 
 
+def export(order: Order, progress: Listener, source: str | None) -> Path:
+    model, video = _loaded(order, progress)
+    if model.source != source:
+        raise pk.PerfkitError(f"That run is of {source}. Choose it in the form, and export again.")
+    assert order.out
+    return pk.export(model, order.out, video=video, config=order.config)
+
+
 class Runner:
     """Runs one job at a time, off the kernel's thread."""
 

@@ -29,7 +29,17 @@ from perfkit.runtimes.device import Devices
 from perfkit.tables import Table, number, plural
 from perfkit.video.urls import name_of
 from perfkit.widgets import controls
-from perfkit.widgets.actions import Entry, Reply, Runner, diagnose, entry, measure, tune
+from perfkit.widgets.actions import (
+    Entry,
+    Order,
+    Reply,
+    Runner,
+    diagnose,
+    entry,
+    export,
+    measure,
+    tune,
+)
 from perfkit.widgets.controls import text
 from perfkit.widgets.memory import Memory
 from perfkit.widgets.results_table import ResultsTable
@@ -62,14 +72,17 @@ class Explorer:
                 old.close()
             _OF_CELLS[self._memory.file] = self
         self._form, self._folder = form, folder
-        self._table, self._tabs = ResultsTable(self._redraw), ResultsTabs(self._apply)
+        self._buttons: dict[str, w.Button] = {}
+        tip = "Write a folder with a whole program for this run's settings"
+        program = self._button("Export a program", tip, self._export_program)
+        program.layout.width = "auto"
+        self._table, self._tabs = ResultsTable(self._redraw), ResultsTabs(self._apply, program)
         self._runner = Runner(self._show)
         self._busy = False
         self._status = w.HTML("Choose the settings, and press Run.").add_class("perfkit-status")
         self._bar = w.FloatProgress(max=1, layout=w.Layout(width="160px", display="none"))
         self._preview = w.Image(format="jpeg", layout=w.Layout(display="none", max_width="480px"))
         self._saved = w.HTML()
-        self._buttons: dict[str, w.Button] = {}
         actions = [
             self._button("Run", "Measure these settings", partial(self._start, "Run")),
             self._button("Stop", "End the work in progress", self._stop),
@@ -141,9 +154,18 @@ class Explorer:
         order = self._form.order()
         if order.mode == "save" and name != "Tune":
             order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
+        self._launch(name, _JOBS[name], order)
+
+    def _launch(self, name: str, job: Callable[..., Any], order: Order) -> None:
         self._set_busy(True)
         self._status.value, self._preview.layout.display = "Starting…", "none"
-        self._runner.start(_JOBS[name], order, partial(self._finish, name))
+        self._runner.start(job, order, partial(self._finish, name))
+
+    def _export_program(self) -> None:
+        if not self._busy and self._table.ticked:
+            run, out = self.runs[self._table.ticked[-1]], storage.unused(self._folder / "program")
+            order = dataclasses.replace(self._form.order(), config=run.config, out=out)
+            self._launch("Export", partial(export, source=run.model_source), order)
 
     def _stop(self) -> None:
         if self._runner.busy:
@@ -163,6 +185,11 @@ class Explorer:
                 self._status.value = "Stopped."
             elif isinstance(result, Exception):
                 self._fail(result)
+            elif isinstance(result, Path):
+                app = storage.link(result / "app.py", Path.cwd(), quoted=True)
+                self._status.value = text(
+                    f"Wrote {app}. Its first lines say how to run it, and what it leaves out."
+                )
             else:
                 self._take(name, result)
         except Exception as error:

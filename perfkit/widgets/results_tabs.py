@@ -26,7 +26,7 @@ ANSWERS = ("Tune", "Why?")
 class ResultsTabs:
     """Buttons stand in for a `Tab` widget, which ignores clicks once the page has been reloaded."""
 
-    def __init__(self, apply: Callable[[Config], None]) -> None:
+    def __init__(self, apply: Callable[[Config], None], export: w.Button) -> None:
         self.answers: dict[str, tuple[Answer, Config | None]] = {}
         self.plot: dict[str, Any] = {"text/plain": ""}  # As a MIME bundle.
         self.panes = {name: w.HTML() for name in ("Trade-offs", "Selected", "Code", *ANSWERS)}
@@ -35,6 +35,7 @@ class ResultsTabs:
             for name in ANSWERS
         }
         extras = {name: controls.row(button) for name, button in self.apply.items()}
+        extras["Code"] = self._export = controls.row(export)
         self._pages = {
             name: w.VBox([extras[name], pane] if name in extras else [pane])
             for name, pane in self.panes.items()
@@ -60,6 +61,7 @@ class ResultsTabs:
     def redraw(self, table: ResultsTable) -> None:
         self._show("Trade-offs", self._tradeoffs(table))
         self._show("Selected", *_about(table))
+        controls.show(self._export, table.ticked)
         if table.ticked:
             last = table.ticked[-1]
             code = Code(table.entries[last].code)

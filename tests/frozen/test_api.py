@@ -18,6 +18,7 @@ HOMES = {
     "experiments.evaluate.result": ("Evaluation",),
     "experiments.diagnose.finding": ("Finding",),
     "experiments.diagnose.result": ("Diagnosis",),
+    "experiments.diagnose.script.result": ("ScriptDiagnosis",),
     "experiments.versions.result": ("Versions",),
     "pipeline.frame_queue": ("Result",),
     "progress": ("Progress",),

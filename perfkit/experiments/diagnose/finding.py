@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 MIN_COST = 0.15  # A smaller share of the time is not worth a finding, nor told from noise.
 MIN_GAIN = 1.05
+SLOW_LINE = "slow-line"  # The cause of every finding in a script.
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +34,8 @@ class Finding(Tabular):
         cost: Its share of the time named in `cost_of`.
         verdict: `confirmed`, `refuted` or `inconclusive` if the remedy was tried, else `untested`.
         gain: The speed-up that the remedy gave. If it is untested, the most that it could give.
+        file: For a script, the file that holds the line to mend.
+        line: That line's number.
 
     Example:
         >>> run = pk.benchmark("model.xml", max_frames=100)
@@ -53,6 +57,8 @@ class Finding(Tabular):
     intermittent: bool = False  # It came and went, so it is not what holds the subject back.
     config: Config | None = None  # The settings of the remedy, if it is a change of settings.
     picture: Chart | Run | None = field(default=None, compare=False)
+    file: str | None = None
+    line: int | None = None
 
     @property
     def found(self) -> bool:
@@ -88,6 +94,8 @@ class Finding(Tabular):
         rows = [("Evidence", self.evidence), ("Cost", self.found and cost)]
         rows += [("Remedy", self.advice), ("Test of the remedy", self.result)]
         title = self.cause + (f", by {self.stage}" if self.stage else "")
+        if self.file:
+            title = f"{os.path.basename(self.file)}, line {self.line}: {self.stage}"
         return [
             Table(title + (f": {self.status}" if not self.found else ""), [r for r in rows if r[1]])
         ]

@@ -62,7 +62,7 @@ class Diagnosis(Tabular):
     def __getitem__(self, cause: str) -> Finding:
         name = check_cause(cause)
         missing = unchecked(name, "It was not asked for.")
-        return next((check for check in self.checks if check.cause == name), missing)
+        return next((c for c in (*self.findings, *self.checks) if c.cause == name), missing)
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""

@@ -1,6 +1,10 @@
 """`diagnose`: working out what it was given, and which checks apply."""
 
 import contextlib
+import dataclasses
+import runpy
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
@@ -9,8 +13,10 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, ModelError
 from perfkit.experiments.diagnose.checks import CHECKS, check_cause
-from perfkit.experiments.diagnose.finding import Finding, unchecked
+from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.result import Diagnosis
+from perfkit.experiments.diagnose.script.recording import Script
+from perfkit.experiments.diagnose.script.run import diagnose_script, script_of
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
     LogSubject,
@@ -42,6 +48,8 @@ def diagnose(
     subject: Any,
     video: PathLike | None = None,
     *,
+    args: Sequence[Any] | None = None,
+    python: PathLike | None = None,
     causes: str | Iterable[str] | None = None,
     shapes: Sequence[Any] | None = None,
     seconds: float | None = None,
@@ -54,12 +62,15 @@ def diagnose(
     """Find out why something is slow, and test the remedies that perfkit can apply.
 
     Args:
-        subject: A model, a callable without arguments, a `Run`, a `Trace`, or the path of a saved
-            run, a log or a stage CSV.
+        subject: A script, `"script.py:function"`, a model, a callable without arguments, a `Run`,
+            a `Trace`, or the path of a saved run, a log or a stage CSV.
         video: The video that the model is run on.
+        args: A script's own arguments.
+        python: The interpreter or virtual environment to run a script in. It needs no perfkit.
         causes: Check only these, such as `["warmup", "idle"]`.
         shapes: The shapes that the model meets, if its input's size varies.
         seconds: The length of the main run, 8 by default. The other experiments scale with it.
+            A script runs to its end, unless this limits it.
         timeout: The seconds to wait for one experiment.
         annotate: Whether end to end includes drawing the results and writing a video.
         config: Settings as one `Config`. Keywords override it.
@@ -79,8 +90,25 @@ def diagnose(
     length = check_seconds("seconds", seconds) or SECONDS
     check_seconds("timeout", timeout)
     for_models = {"video": video, "shapes": shapes, "config": config, **settings}
+    given = [name for name, value in for_models.items() if value is not None]
+    if script := script_of(subject):
+        if given:
+            raise ConfigError(
+                f"{', '.join(given)} cannot apply to a script, which has its own settings. Pass "
+                "its arguments as args, or on the command line after --."
+            )
+        words = shlex.split(args) if isinstance(args, str) else list(map(str, args or ()))
+        script = dataclasses.replace(script, args=words, python=python)
+        others = [cause for cause in wanted if cause != SLOW_LINE]
+        if causes and others and (python or not script.function):
+            raise ConfigError(f"A script is checked for {SLOW_LINE}, and not for {others[0]}.")
+        return _script(script, others, length if script.function else seconds, timeout)
+    if args or python or SLOW_LINE in wanted:
+        raise ConfigError(
+            f"Arguments, python and {SLOW_LINE} are for a script, whose name ends in .py."
+        )
     if (record := _record(subject)) is not None:
-        if given := [name for name, value in for_models.items() if value is not None]:
+        if given:
             raise ConfigError(f"{', '.join(given)} cannot apply to what is already recorded.")
         return _run_checks(record, wanted, ignore_progress)
     with progress_listener(progress) as on_progress:
@@ -100,6 +128,26 @@ def diagnose(
             workload.model.require_task()
         with SessionPool(timeout, annotate) as pool:
             return _run_checks(ModelSubject(workload, varied, length, pool), wanted, on_progress)
+
+
+def _script(script: Script, others: list[str], seconds: float | None, timeout: float) -> Diagnosis:
+    """A function that can run in this interpreter also gets the checks of a callable."""
+    found = diagnose_script(script, seconds, timeout)
+    if not script.function or script.python or not others or found.status != "ok":
+        return found
+    try:
+        with SessionPool(timeout) as pool:
+            more = pool.call(_function_checks, script, others, seconds)
+    except KeyboardInterrupt:
+        return dataclasses.replace(found, status="interrupted")
+    return dataclasses.replace(found, checks=[*found.checks, *more.checks], run=more.run)
+
+
+def _function_checks(script: Script, wanted: list[str], seconds: float) -> Diagnosis:
+    sys.path.insert(0, str(script.file.parent))
+    sys.argv = [str(script.file), *script.args]
+    function = runpy.run_path(str(script.file))[script.function or ""]
+    return _run_checks(CallableSubject(function, seconds), wanted, ignore_progress)
 
 
 def _record(subject: Any) -> Subject | None:

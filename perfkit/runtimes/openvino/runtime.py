@@ -121,6 +121,10 @@ class OpenVINO(Runtime):
             notes.append(warn(f"There is no {absent} here, so {config.device} is {last.device}."))
         return attempt(last, bool(preferred or last.dropped))
 
+    def properties(self, config: Config) -> dict[str, Any]:
+        """What a program has to pass to `compile_model` for these settings."""
+        return _properties(config, _candidates(config)[0])
+
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
         target = _candidates(run.config.replace(device=run.obtained.device))[0]
         return codegen.program(

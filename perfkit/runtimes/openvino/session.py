@@ -248,7 +248,8 @@ class OpenVINOSession(Session):
                 self._pool[index].wait()
         # The callback may refer to this session from C++, where the collector cannot see it.
         with shares.log_of(self._target, self._config.hint) as log:
-            self._pool, self._queue, self._compiled = [], None, None
+            # The queue goes last, since only it lets go of the GIL while its threads end.
+            self._compiled, self._pool, self._queue = None, [], None
             self._inputs, self._outputs = [], {}
         self.shares = shares.read(log) or self.shares
 

@@ -2,6 +2,7 @@
 
 from perfkit.errors import ConfigError, did_you_mean
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
+from perfkit.experiments.diagnose.finding import SLOW_LINE
 
 CHECKS = {
     check.cause: check
@@ -23,9 +24,9 @@ CHECKS = {
 
 def check_cause(cause: object) -> str:
     name = str(cause).strip().lower().replace("_", "-")
-    if name not in CHECKS:
+    if name not in (causes := [*CHECKS, SLOW_LINE]):
         raise ConfigError(
-            f"There is no cause {cause!r}.{did_you_mean(name, CHECKS)} "
-            f"Expected one of {', '.join(CHECKS)}."
+            f"There is no cause {cause!r}.{did_you_mean(name, causes)} "
+            f"Expected one of {', '.join(causes)}."
         )
     return name

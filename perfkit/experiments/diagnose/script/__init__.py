@@ -1,0 +1,1 @@
+"""Diagnosing a script: run it, read its record, name its slow lines."""

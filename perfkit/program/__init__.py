@@ -1,0 +1,1 @@
+"""Writing a program that runs a model without perfkit."""
