@@ -7,8 +7,10 @@ python3 start.py test     run the tests
 python3 start.py --help   list the other commands
 """
 
+import ast
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,11 +25,13 @@ class SetupError(Exception):
     pass
 
 
-def succeeds(*command: object, quiet: bool = False) -> bool:
+def succeeds(*command: object, quiet: bool = False, env: "dict[str, str] | None" = None) -> bool:
     # stdout belongs to perfkit: `--json` promises one object there and nothing else.
     out = subprocess.DEVNULL if quiet else sys.stderr
     try:
-        return subprocess.call([str(part) for part in command], stdout=out, stderr=out) == 0
+        return (
+            subprocess.call([str(part) for part in command], stdout=out, stderr=out, env=env) == 0
+        )
     except OSError:
         return False
 
@@ -45,6 +49,17 @@ def make_environment() -> None:
         )
 
 
+def uv_environment() -> "dict[str, str]":
+    """uv reads none of pip's settings, so it is given pip's index and certificates."""
+    asked = [str(PYTHON), "-m", "pip", "config", "list"]
+    listed = subprocess.run(asked, capture_output=True, text=True).stdout
+    found = dict(re.findall(r"(?m)^(?:global|install)\.([\w-]+)=(.*)$", listed))
+    found.update(re.findall(r"(?m)^:env:\.([\w-]+)=(.*)$", listed))
+    names = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE"}
+    settings = {names[key]: ast.literal_eval(found[key]) for key in names if key in found}
+    return {**settings, **os.environ}
+
+
 def install(extra: str) -> None:
     """Install perfkit with an extra, unless that was done here for the same requirements."""
     recipe = b"".join((ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml"))
@@ -52,9 +67,13 @@ def install(extra: str) -> None:
     stamp = VENV / f"perfkit-{extra}.stamp"
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    print(f"Installing perfkit[{extra}]. The first time takes a few minutes.", file=sys.stderr)
-    pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--quiet")
-    if not succeeds(*pip, "--editable", f"{ROOT}[{extra}]"):
+    print(f"Installing perfkit[{extra}].", file=sys.stderr)
+    pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check")
+    uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON)
+    package = ("--editable", f"{ROOT}[{extra}]")
+    # uv is several times quicker. pip knows more about proxies and mirrors, so it has the last try.
+    done = succeeds(*pip, "--quiet", "uv") and succeeds(*uv, *package, env=uv_environment())
+    if not done and not succeeds(*pip, *package):
         raise SetupError(
             "pip could not install the dependencies; its message is above. Check the network "
             "and the free disk space, then run the same command again."

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from perfkit.experiments.versions import venvs
+from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from scripts import lab_driver
 from scripts.run_chapters import CHAPTERS
 
@@ -60,12 +61,21 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
     venvs._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
     programs = install(*tmp_path.glob("dist/*.whl"))
     shutil.copytree(ROOT / "data", tmp_path / "data")
-    lines = "".join(examples("sh")).replace("python3 start.py", "perfkit").splitlines()
+    name = first_at_hand(SMALL_DETECTOR, DETECTOR)[0]
+    lines = (
+        "".join(examples("sh"))
+        .replace(SMALL_DETECTOR, name)
+        .replace("python3 start.py", "perfkit")
+        .splitlines()
+    )
     commands = [shlex.split(line, comments=True) for line in lines]
     assert {words[0] for words in commands} == {"perfkit"} and ["perfkit", "demo"] in commands
     for _, *words in commands:
         if words[:1] == ["lab"] or not words:  # start.py alone means lab.
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
+        elif "app.py" in words:
+            (tmp_path / "app.py").write_text("import time; time.sleep(1)")
+            assert "line 1" in run(programs / "perfkit", *words)
         elif words != ["test"]:  # That one is running now.
             assert "FPS" in run(
                 programs / "perfkit", *words, "--max-frames", "4", "--seconds", "0.2"
@@ -79,9 +89,10 @@ if hasattr(psutil.Process, "memory_maps"):
     assert not [m.path for m in psutil.Process().memory_maps() if "libGL" in m.path]
 """
     brief = re.sub(r"(seconds|budget)=\d+", r"\1=0.3", "".join(examples("python")))
-    brief = re.sub(r"max_frames=\d+", "max_frames=4", brief)
+    brief = brief.replace(SMALL_DETECTOR, name)
     said = run(programs / "python", "-c", brief + checks)
-    assert all(word in said for word in ("Model-only FPS", "person", "compile_model", "camera"))
+    assert all(word in said for word in ("person", "Agreement", "camera"))
+    assert "100 frames" in run(programs / "python", "my-app/app.py", "data/sample.mp4")
 
 
 def test_it_installs_from_a_git_url_on_a_new_python(install, tmp_path, need, monkeypatch):

@@ -14,6 +14,18 @@ from perfkit.cli import options
 from perfkit.cli.command import show, stdout_kept_clean
 from perfkit.ipython import was_interrupted
 
+# Chapters of the first release that have other numbers now. Two courses in one folder would mix.
+_RENUMBERED = (
+    "07-tune",
+    "08-first-run",
+    "09-starved",
+    "10-loop",
+    "11-runtimes",
+    "12-upgrade",
+    "13-cameras",
+    "14-fleet",
+)
+
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [JUPYTER OPTIONS]")
@@ -44,24 +56,31 @@ def lab(words: tuple[str, ...]) -> int:
 
 
 def _course(chosen: str | None) -> tuple[Path, str]:
-    """The folder to open, and the name of the first chapter."""
+    """The folder to open, and the path of the first chapter in it."""
     from perfkit import storage
 
     original = storage.bundled("notebooks")
     chapters = sorted(original.glob("[0-9]*.ipynb"))
     installed = original.parent == storage.PACKAGE
     folder = storage.absolute(chosen or ("perfkit-course" if installed else original))
+    target = folder
+    if folder != original and any((folder / f"{name}.ipynb").exists() for name in _RENUMBERED):
+        target = folder / "new-course"
+        click.echo(
+            f"{folder} holds an earlier course, which is left as it is. Today's is in "
+            f"{target.name}."
+        )
     for chapter in chapters:
-        if not (folder / chapter.name).exists():
-            with storage.writing(folder / chapter.name) as draft:
+        if not (target / chapter.name).exists():
+            with storage.writing(target / chapter.name) as draft:
                 draft.write_bytes(chapter.read_bytes())
-    return folder, chapters[0].name
+    return folder, (target / chapters[0].name).relative_to(folder).as_posix()
 
 
 @click.command()
 @click.option("--out", metavar="DIR", help="Default: a new folder, perfkit-demo.")
 @click.option("--video", help="Your own video. Default: the sample clip.")
-@click.option("--model", help="Your own model. Default: resnet-18, then detr-resnet-50.")
+@click.option("--model", help="Your own model. Default: a small person detector.")
 @click.option("--device", help="Default: a GPU, else the CPU.")
 @click.option("--seconds", type=float, help="How long to measure each hint.")
 @click.option("--max-frames", type=int, help="Take only this many frames.")
@@ -79,7 +98,7 @@ def demo(
 ) -> None:
     """Do the main job once: devices, hints, the cache, and detection on video."""
     from perfkit import storage
-    from perfkit.models.catalog import CLASSIFIER, DETECTOR
+    from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
     from perfkit.video.source import Source
 
     source = pk.SAMPLE_VIDEO if video is None else video
@@ -99,8 +118,14 @@ def demo(
             raise KeyboardInterrupt
         return result
 
+    def load() -> Any:
+        name, note = (model, None) if model else first_at_hand(SMALL_DETECTOR, DETECTOR)
+        if note:
+            click.echo(note, err=True)
+        return pk.load_model(name)
+
     found = step("1 of 5: what can this machine run on?", pk.devices)
-    detector = step("2 of 5: the model (downloaded once)", lambda: pk.load_model(model or DETECTOR))
+    detector = step("2 of 5: the model (downloaded once)", load)
     launches = step(
         "3 of 5: what does the compile cache save?",
         lambda: pk.compile_times(detector, device=device, hint="throughput", rounds=1),
@@ -108,7 +133,7 @@ def demo(
     hints = step(
         "4 of 5: latency or throughput?",
         lambda: pk.sweep(
-            model or CLASSIFIER, device=device, hint=["latency", "throughput"], seconds=seconds,
+            detector, device=device, hint=["latency", "throughput"], seconds=seconds or 3,
             progress=True,
         ),
     )  # fmt: skip

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from perfkit import storage
+from perfkit.errors import DownloadError
 from perfkit.models import download, files, graphs
 from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE
 
 DETECTOR = "detr-resnet-50"
 CLASSIFIER = "resnet-18"
+SMALL_DETECTOR = "person-detection-0200"
 # These need no converter, since perfkit builds their graphs itself.
 HUB_NAMES = {"facebook/detr-resnet-50": DETECTOR, "timm/resnet18.a1_in1k": CLASSIFIER}
 IMAGENET = {"color": "rgb", "mean": IMAGENET_MEAN, "scale": IMAGENET_SCALE}
@@ -37,7 +39,23 @@ _SSDLITE = (
     "@0a2b9ed3ae647216fe0e6147b4560f0dd3db456a"
 )
 
+_PERSON = (
+    "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2021.4/models_bin/2/"
+    "person-detection-0200/FP16/person-detection-0200.{}"
+)
+
 CATALOG = {
+    SMALL_DETECTOR: Entry(
+        "ssd",
+        "Intel's Open Model Zoo, Apache-2.0",
+        {
+            _PERSON.format("xml"):
+                "a23f88164c2ae6e1d5ba8e367eaf6ea985d3d90c55e1e484ff66c854838311b2",
+            _PERSON.format("bin"):
+                "4d02a1f26826350395c7271034925d9f4c75adb109de12d0c03f77276ae810cf",
+        },
+        {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch", "labels": ["person"]},
+    ),
     DETECTOR: Entry(
         "detr",
         "facebook/detr-resnet-50, Apache-2.0",
@@ -94,6 +112,16 @@ CATALOG = {
         "d3e95c93cafae5ce5a8ed57ce9abf07f2de58da8c5d6d656b766774969835ee2",
     ),
 }  # fmt: skip
+
+
+def first_at_hand(name: str, fallback: str) -> tuple[str, str | None]:
+    """A catalog name, or `fallback` and a line that says so if it cannot be downloaded."""
+    try:
+        if name in CATALOG:
+            fetch(name)
+    except DownloadError:
+        return fallback, f"{name} cannot be downloaded here, so {fallback} takes its place."
+    return name, None
 
 
 def fetch(name: str) -> Path:

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 from perfkit.errors import ModelError
 from perfkit.models.model import Model
+from perfkit.runtimes.to_onnx import as_onnx
 from perfkit.tensors import PixelInput
 
 
@@ -18,11 +19,7 @@ def prepared(
 
     A CPU transposes bytes faster than floats, but TensorRT takes u8 only straight into a Cast.
     """
-    if model.path.suffix.lower() != ".onnx":
-        raise ModelError(
-            f"perfkit gives {reader} only ONNX files, and {model.source} is not one. Export the "
-            "model as ONNX, or use the runtime openvino."
-        )
+    model = as_onnx(model, reader)
     if model.size_bytes >= 2**31:
         raise ModelError(f"{model.source} is over 2 GiB. Use the runtime openvino for it.")
     proto = onnx.load(model.path, "protobuf")

@@ -25,6 +25,7 @@ from perfkit.runtimes import codegen, onnx_graph, threaded
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Device, Devices
 from perfkit.runtimes.native_output import captured
+from perfkit.runtimes.to_onnx import as_onnx
 from perfkit.tensors import Array, PixelInput
 
 ort.disable_telemetry_events()
@@ -94,6 +95,7 @@ class OnnxRuntime(Runtime):
             ) from error
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        model = as_onnx(model, "ONNX Runtime")
         device, index = self._pick(run.config.replace(device=run.obtained.device))
         lines = [
             "import onnxruntime as ort",

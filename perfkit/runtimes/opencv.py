@@ -17,6 +17,7 @@ from perfkit.results.run import Run
 from perfkit.runtimes import codegen, onnx_graph, threaded
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Device, Devices
+from perfkit.runtimes.to_onnx import as_onnx
 from perfkit.tensors import Array, PixelInput
 
 # Each device's backend, and its target for each precision.
@@ -80,6 +81,7 @@ class OpenCV(Runtime):
             ) from error
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
+        model = as_onnx(model, "OpenCV DNN")
         backend, targets = _TARGETS[run.obtained.device or "CPU"]
         target = targets[run.config.precision or "f32"]
         lines = [

@@ -13,7 +13,7 @@ from perfkit import runtimes, storage
 from perfkit.config import check_seconds
 from perfkit.errors import without_passwords
 from perfkit.ipython import current_cell
-from perfkit.models.catalog import CLASSIFIER
+from perfkit.models.catalog import CLASSIFIER, first_at_hand
 from perfkit.models.load import ModelLike, is_remote
 from perfkit.models.model import Model
 from perfkit.tables import Table
@@ -186,6 +186,8 @@ def choose(
     video: storage.PathLike | None = None,
     device: str | None = None,
     seconds: float | None = None,
+    *,
+    fallback: str | None = None,
 ) -> Choice:
     """Show controls for a notebook's device, model, video and length of measurement.
 
@@ -197,6 +199,7 @@ def choose(
             a cell asks for the video.
         device: The device to start with. By default a GPU, or else the CPU.
         seconds: How long each measurement should last.
+        fallback: The model to start with if `model` is a catalog name that cannot be downloaded.
 
     Returns:
         A `Choice`, which shows as the controls.
@@ -205,6 +208,10 @@ def choose(
         >>> choice = pk.choose("model.xml", device="CPU")
         >>> run = pk.benchmark(choice.model, device=choice.device, max_frames=10)
     """
+    if fallback and isinstance(model, str):
+        model, note = first_at_hand(model, fallback)
+        if note:
+            print(note)
     return Choice(
         model, video, device, check_seconds("seconds", seconds) or controls.default_seconds()
     )

@@ -186,7 +186,7 @@ class Explorer:
             elif isinstance(result, Exception):
                 self._fail(result)
             elif isinstance(result, Path):
-                app = storage.link(result / "app.py", Path.cwd(), quoted=True)
+                app = f"{result.parent.name}/{result.name}/app.py"
                 self._status.value = text(
                     f"Wrote {app}. Its first lines say how to run it, and what it leaves out."
                 )

@@ -2,11 +2,15 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from nbconvert import HTMLExporter
 
 import perfkit as pk
+from perfkit import storage
+from perfkit.cli import course
+from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from perfkit.reporting.redact import scrub
 from scripts.run_chapters import CHAPTERS, execute
 
@@ -17,12 +21,36 @@ def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
 
 
-@each_chapter
-@pytest.mark.usefixtures("catalog_home")
-def test_it_runs_unedited_in_an_empty_folder(path, tmp_path, monkeypatch):
+@pytest.fixture
+def briefly(catalog_home, monkeypatch):
     monkeypatch.setenv("PERFKIT_SECONDS", "0.3")
     monkeypatch.delenv("MPLBACKEND")
+
+
+@each_chapter
+def test_it_runs_unedited_in_an_empty_folder(path, briefly, tmp_path):
+    if path.stem[3:] in ("faster", "do-less") and first_at_hand(SMALL_DETECTOR, DETECTOR)[1]:
+        pytest.skip("needs person-detection-0200, since DETR takes many minutes here")
     assert "image/png" in str(shown(execute(path, tmp_path)))
+
+
+def test_without_the_small_detector_a_chapter_goes_on_with_detr(
+    briefly, home, tmp_path, monkeypatch
+):
+    shutil.copytree(storage.home() / "models" / DETECTOR, home / "models" / DETECTOR)
+    monkeypatch.setenv("PERFKIT_HOME", str(home))
+    monkeypatch.delenv("PERFKIT_MODELS", raising=False)
+    text = json.dumps(execute(CHAPTERS[4], tmp_path))
+    assert text.count("so detr-resnet-50 takes its place") == 1 and "stderr" not in text
+
+
+def test_an_edited_copy_of_the_old_course_is_left_alone(tmp_path):
+    old = {name: f"my {name}" for name in ("00-tour.ipynb", "07-tune.ipynb")}
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    assert course._course(str(tmp_path)) == (tmp_path, "new-course/00-tour.ipynb")
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.ipynb")} == old
+    assert len(list(tmp_path.glob("new-course/*"))) == len(CHAPTERS)
 
 
 @each_chapter
@@ -35,6 +63,11 @@ def test_it_is_committed_small_whole_and_private(path, tmp_path):
     assert "pk.choose(" in "".join(code[0]["source"]) and "Device" in str(code[0]["outputs"])
     assert "widget" not in str([notebook["metadata"], *map(list, shown(notebook))])
     assert scrub(text) == text
+    outputs = [output for cell in code for output in cell["outputs"]]
+    assert not [o for o in outputs if o["output_type"] == "error" or o.get("name") == "stderr"]
+    assert not re.search(
+        "Warning|WARNING|ould not download|cannot be downloaded here", str(outputs)
+    )
     assert "<table" in HTMLExporter().from_filename(path)[0]
     assert "<table" in pk.report(path, tmp_path / "page.html").read_text(encoding="utf-8")
     for link in re.findall(r"\]\((\d\d-[\w-]+\.ipynb)\)", text):

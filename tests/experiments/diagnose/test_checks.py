@@ -259,7 +259,9 @@ def test_an_idle_penalty_is_found_with_what_keeping_warm_gains_and_costs():
     finding = latency.idle(probes, device.probe([Pause(0.5), pause] * 4))
     assert (finding.verdict, finding.gain) == ("confirmed", pytest.approx(1.5))
     assert "busy 9%" in finding.result and not latency.transfer(probes).found
-    assert not latency.idle(probes, Sleepy(1).probe([Pause(0.5), pause] * 4)).found
+    passed = latency.idle(probes, Sleepy(1).probe([Pause(0.5), pause] * 4))
+    medians = dict(zip(*passed.picture.series["median"], strict=True))
+    assert not passed.found and f"{medians['0.5']:.2f}×" in passed.picture.title
     assert latency.suspect(Sleepy(1.05).probe(microbench.pauses_to_try(4))) is None
 
 

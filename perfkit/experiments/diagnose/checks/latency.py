@@ -56,23 +56,24 @@ def suspect(probes: Sequence[Probe]) -> Pause | None:
 def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
     """Check for slow calls after a pause. `again` repeats the suspect gap, idle and kept warm."""
     tight = statistics.median(sum(probe.tight) for probe in probes)
-    typical = {gap: 1e3 * tight * _slowdown(_at(probes, gap)) for gap in GAPS_S}
-    each = sorted(probes, key=lambda probe: probe.pause.gap_s)
-    series = {
-        "one call": ([f"{p.pause.gap_s:g}" for p in each], [1e3 * tight * p.ratio for p in each]),
-        "median": ([f"{gap:g}" for gap in GAPS_S], list(typical.values())),
-    }  # fmt: skip
     cold = [probe for probe in again if probe.pause.warm_s is None and not probe.busy]
     warm = [probe for probe in again if probe.pause.warm_s is not None and not probe.busy]
     pairs = min(len(cold), len(warm))
     shown = cold or _at(probes, GAPS_S[-1])
     gap, ratio = shown[0].pause.gap_s, _slowdown(shown)
+    # Where a pause was measured again, the plot has those calls, since the verdict is from them.
+    by_gap = {each: shown if each == gap else _at(probes, each) for each in GAPS_S}
+    each = [probe for own in by_gap.values() for probe in own]
+    series = {
+        "one call": ([f"{p.pause.gap_s:g}" for p in each], [p.ratio for p in each]),
+        "median": ([f"{each:g}" for each in GAPS_S], [_slowdown(own) for own in by_gap.values()]),
+    }
     evidence = (
         f"A call takes {number(1e3 * tight, 'ms')} in a tight loop, and "
         f"{number(1e3 * tight * ratio, 'ms')} after a pause of {gap:g} s."
     )
     title = f"After a pause of {gap:g} s, a call takes {ratio:.2f}× as long"
-    chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
+    chart = Chart("points", title, "pause before the call (s)", "times a tight loop's call", series)
     if again and pairs < 3:
         why = "Other programs were busy, which also slows a call after a pause."
         return Finding("idle", "not checked", why, picture=chart)

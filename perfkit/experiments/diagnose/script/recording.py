@@ -40,6 +40,9 @@ class Place(NamedTuple):
     file: str
     line: int
 
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
 
 class Stack(NamedTuple):
     """The user's lines, the outermost first, and the library's file and function inside them."""

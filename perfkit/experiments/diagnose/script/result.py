@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from perfkit.experiments.diagnose.result import Diagnosis
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.recording import Place
-from perfkit.experiments.diagnose.script.slow_lines import label_of
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
 from perfkit.tables import Block, Code, Plot, Table, number, readable
@@ -67,9 +66,7 @@ class ScriptDiagnosis(Diagnosis):
         if not self.models:
             words.append("No inference was seen.")
         named = [
-            f"{label_of(Place(each.file, each.line or 0))} ({each.stage})"
-            if each.file
-            else each.cause
+            f"{Place(each.file, each.line or 0)} ({each.stage})" if each.file else each.cause
             for each in self.findings
         ]
         if named or self["slow-line"].status == "clear":
@@ -202,11 +199,11 @@ def waterfall(seen: Attribution, named: Mapping[Place, float]) -> Chart | None:
         return None
     steps: Counter[str] = Counter()
     for (places, _), seconds in seen.blamed.items() if not named else ():
-        steps[label_of(places[-1])] += seen.share(seconds)  # type: ignore[assignment]
-    steps.update({label_of(place): cost for place, cost in named.items()})
+        steps[str(places[-1])] += seen.share(seconds)  # type: ignore[assignment]
+    steps.update({str(place): cost for place, cost in named.items()})
     steps["waiting for the camera"] = seen.share(seen.totals["camera"])  # type: ignore[assignment]
     fps = seen.frames / seen.seconds
-    levels = {"the model alone": fps / share}
+    levels = {"the model, as it is run": fps / share}
     for label, cost in steps.most_common(WATERFALL_STEPS):
         if cost >= 0.02:
             share = min(1.0, share + cost)

@@ -1,7 +1,6 @@
 """The usual faults of a script, how each is recognised, and its remedy."""
 
 import itertools
-import os
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -283,7 +282,3 @@ def _first_call(seen: Attribution) -> Iterator[Finding]:
         "clock, and then time many calls.",
     )
     yield _finding(seen, places[-1], fault, evidence, cost, "that call")
-
-
-def label_of(place: Place) -> str:
-    return f"{os.path.basename(place.file)}:{place.line}"
