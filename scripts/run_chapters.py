@@ -32,6 +32,8 @@ def execute(path, folder):
 def _keep_still(output):
     """Whether it is more than a widget's live view, its script, or a progress bar that is over."""
     output.get("metadata", {}).pop(COPY, None)
+    if "application/vnd.jupyter.widget-view+json" in output.get("data", ()):
+        return False
     return "data" not in output or bool(output["data"].get("text/plain", "").strip())
 
 

@@ -97,7 +97,7 @@ class Sampler:
             stack, state = threads.get(self.main, (-1, None))
             if stack not in importing:
                 importing.update({number: key[2] for key, number in list(self.stacks.items())})
-            if self.hooks.calls or not (importing.get(stack) or state == "load"):
+            if self.hooks.calls or not (importing.get(stack) or state in ("load", "infer")):
                 counted += now - last
             last = now
             if now > written + WRITE_EVERY_S:

@@ -64,8 +64,9 @@ class Approximator:
         parts = stretches.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
         on_progress(Progress("Inferring every frame in f32"))
         exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
-        reference = self._record(
-            model, exact.replace(classes=default.classes, region=default.region), parts
+        exact = exact.replace(classes=default.classes, region=default.region)
+        parts, reference = stretches.with_objects(
+            parts, partial(self._record, model, exact), self._threshold
         )
         halves = stretches.dealt(reference, self._threshold)
         self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
@@ -79,7 +80,8 @@ class Approximator:
             or strict(stretches.compared(unseen, unseen, self._threshold)) is None
         ):
             return _noted(
-                tuned, "No skipping was tried: f32 finds too little in this video to compare."
+                tuned,
+                "No skipping was tried: f32 finds too little to compare in the stretches tried.",
             )
         found = dict(self._variants(tuned.best, expected, size_is_held))
         curve = self._curve(found, expected)

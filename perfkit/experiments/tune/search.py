@@ -152,7 +152,9 @@ class Search:
             # Keeping the device's own precision recommends nothing new.
             own = trial is self.default and trial.config.precision is None
             if got != "f32" and not own:
-                trial.rule_out("could not be checked: f32 finds nothing in this video")
+                trial.rule_out(
+                    "could not be checked: f32 finds nothing in the frames that were tried"
+                )
         elif found.value < self.threshold:
             why = "loses too much accuracy" if self.by_accuracy else "does not agree closely enough"
             trial.rule_out(why + (" in a new process" if as_delivered else ""))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from perfkit.video.frame import Frame
 from perfkit.video.source import Source
 
 REACH = 6000  # Frames further in than this would take too long to get to.
+SHIFTS = (0.5, 1, 0.25, 0.75)  # How far an empty stretch moves, of the way to the next.
 MIN_SIGHTINGS = 3  # Fewer frames of a box are a flicker, and not an object.
 
 
@@ -82,14 +83,34 @@ def record(model: Model, config: Config, stretches: Sequence[Stretch], lenient: 
     return records
 
 
+def with_objects(
+    parts: list[Stretch], infer: Callable[[list[Stretch]], Record], threshold: float
+) -> tuple[list[Stretch], Record]:
+    """The stretches with their results. Empty ones move on, until two have something to find."""
+    found = dict(enumerate(zip(parts, infer(parts), strict=True)))
+    room = parts[1].start - parts[0].length
+    for shift in dict.fromkeys(int(share * room) for share in SHIFTS if share * room >= 1):
+        empty = [p for p, (_, seen) in found.items() if _is_empty(seen, threshold)]
+        if len(parts) - len(empty) >= 2:
+            break
+        moved = [dataclasses.replace(parts[p], start=parts[p].start + shift) for p in empty]
+        found.update(zip(empty, zip(moved, infer(moved), strict=True), strict=True))
+    return [part for part, _ in found.values()], [seen for _, seen in found.values()]
+
+
+def _is_empty(seen: list[Seen], threshold: float) -> bool:
+    is_detector = all(isinstance(each.value, Detections) for each in seen)
+    return is_detector and not _boxes(seen, threshold)
+
+
+def _boxes(seen: list[Seen], threshold: float) -> int:
+    found = (each.value for each in seen if isinstance(each.value, Detections))
+    return sum(int((each.scores >= threshold).sum()) for each in found)
+
+
 def dealt(reference: Record, threshold: float) -> tuple[list[int], list[int]]:
     """The places of the stretches to search on and to check on. Each gets its share of objects."""
-
-    def boxes(place: int) -> int:
-        found = (each.value for each in reference[place] if isinstance(each.value, Detections))
-        return sum(int((each.scores >= threshold).sum()) for each in found)
-
-    ranked = sorted(range(len(reference)), key=boxes, reverse=True)
+    ranked = sorted(range(len(reference)), key=lambda place: -_boxes(reference[place], threshold))
     return sorted(ranked[::2]), sorted(ranked[1::2])
 
 

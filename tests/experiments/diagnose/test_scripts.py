@@ -227,3 +227,20 @@ def test_faults_of_the_call_itself(tmp_path):
     assert findings(tmp_path, [], [], facts=wide) == [(2, "a blocking call under THROUGHPUT")]
     shapes = [(1, 3, n, 8) for n in range(8, 16)]
     assert findings(tmp_path, [], [], shapes=shapes) == [(2, "a shape that keeps changing")]
+
+
+def test_a_slow_first_call_does_not_use_up_the_time_limit(write):
+    pytest.importorskip("torch")
+    script = write(
+        "import time, torch\n"
+        "waits = [1.5]\n"
+        "class Model(torch.nn.Conv2d):\n"
+        "    def forward(self, x):\n"
+        "        time.sleep(waits.pop() if waits else 0.01)\n"
+        "        return x\n"
+        "model = Model(3, 3, 1)\n"
+        "while True:\n"
+        "    model(torch.ones(1, 3, 8, 8))",
+        "",
+    )
+    assert pk.diagnose(script, seconds=0.5).frames > 1

@@ -53,3 +53,12 @@ def test_an_object_that_no_inferred_frame_shows_is_named(spotter, tmp_path):
     every = stretches.record(pk.load_model(spotter), pk.Config(), part, True)
     thinned = stretches.replayed(every, pk.Config(stride=8), 0.5)
     assert stretches.missed(thinned, every, part, 0.5) == (["1 at frame 2, for 4 frames"], 1)
+
+
+def test_the_search_looks_further_where_its_first_stretches_are_empty(spotter, tmp_path):
+    half = [makers.square((0, 0, 0, 0))] * 600
+    half += [makers.square((i % 90, 16, i % 90 + 32, 48)) for i in range(400)]
+    video = makers.write_video(tmp_path / "v.mp4", half * 2)
+    held = {"precision": "f32", "shape": (1, 3, 64, 64), "budget": 0.01, "progress": False}
+    tuned = pk.tune(spotter, video, approximate=True, **held)
+    assert tuned.approximation and tuned.approximation.objects
