@@ -39,6 +39,7 @@ def test_a_failed_install_is_explained_and_not_remembered(launcher, monkeypatch,
 
 
 def test_uv_gets_pips_index_and_pip_takes_over_if_it_fails(launcher, monkeypatch):
+    pytest.importorskip("pip")
     tried = []
 
     def succeeds(*words, env=None, **_):

@@ -92,6 +92,11 @@ class Search:
         for trial in families:
             if race.spent_s + 2 * self.default.cost_s < 0.3 * budget:
                 self._check(trial)
+        if not self.default.eligible and not any(t.eligible and t.agreement for t in families):
+            # An answer that counts matters more than the budget.
+            for trial in [t for t in families if t.eligible and t.config.precision == "f32"][:1]:
+                self._check(trial)
+                trial.measure_round()
         self._phase = "Devices and precisions"
         checked = [trial for trial in families if trial.agreement]
         entrants = [trial for trial in (self.default, *checked) if trial.eligible]

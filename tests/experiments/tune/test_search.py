@@ -188,3 +188,17 @@ def test_the_latency_limit_sees_every_turn_of_a_video(where, spotter, clip):
     for _ in range(1 if where == "all warm-up" else 2):
         trial.measure_round()
     assert trial.tail_ms == 900 and not race.within_limit(trial)
+
+
+def test_f32_is_tried_whatever_the_budget_if_the_devices_own_precision_disagrees():
+    class Bf16(Bench):
+        def measure(self, config):
+            run = super().measure(config)
+            got = dataclasses.replace(run.obtained, precision=config.precision or "bf16")
+            return dataclasses.replace(run, obtained=got)
+
+        def agreement(self, config, as_delivered):
+            return Agreement(1.0 if config.precision == "f32" else 0.7, "matched boxes", 48)
+
+    result = tune(Bf16(lambda _: 100), budget=0.3)
+    assert (result.status, result.best.precision) == ("ok", "f32")
