@@ -72,7 +72,9 @@ class Approximator:
         self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
         self._references = [[reference[place] for place in half] for half in halves]
 
-    def run(self, tuned: Tuning, evaluator: Evaluator, size_is_held: bool) -> Tuning:
+    def run(
+        self, tuned: Tuning, evaluator: Evaluator, size_is_held: bool, f32_allowed: bool
+    ) -> Tuning:
         began, self._evaluator = time.perf_counter(), evaluator
         expected, unseen = self._references
         if (
@@ -83,11 +85,20 @@ class Approximator:
                 tuned,
                 "No skipping was tried: f32 finds too little to compare in the stretches tried.",
             )
-        found = dict(self._variants(tuned.best, expected, size_is_held))
-        curve = self._curve(found, expected)
         base = tuned.best.replace(stride=self._default.stride, adaptive=self._default.adaptive)
-        best, delivered = self._checked(curve, base, unseen)
-        agreement = stretches.compared(delivered, unseen, self._threshold)
+        curve: list[Point] = []
+        tiers = [[base.precision, self._default.precision]]
+        if f32_allowed and "f32" not in tiers[0]:  # The last resort.
+            tiers.append(["f32"])
+        for precisions in tiers:
+            families = [base.replace(precision=precision) for precision in precisions]
+            found = dict(self._variants(families, expected, size_is_held))
+            points = self._curve(found, expected)
+            curve += points
+            best, delivered = self._checked(points, families[0], unseen)
+            agreement = stretches.compared(delivered, unseen, self._threshold)
+            if passes := (strict(agreement) or 0) >= self._least:
+                break
         lost, objects = stretches.missed(delivered, unseen, self.held_out, self._threshold)
         steps = self._steps(best)
         rounds = self._timed(steps, curve)
@@ -100,7 +111,6 @@ class Approximator:
             tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
             stretches.inferred_share(delivered), self._as_a_camera(best, unseen),
         )  # fmt: skip
-        passes = (strict(agreement) or 0) >= self._least
         runs = [
             dataclasses.replace(each[-1], config=c)
             for each, c in zip(rounds, steps.values(), strict=True)
@@ -143,10 +153,9 @@ class Approximator:
         return self._pool.call(stretches.record, model, config, parts, lenient)
 
     def _variants(
-        self, best: Config, expected: Record, size_is_held: bool
+        self, families: list[Config], expected: Record, size_is_held: bool
     ) -> Iterator[tuple[Config, Record]]:
         """Each precision at each size, down to the first that is too far from f32."""
-        families = [best.replace(precision=p) for p in (best.precision, self._default.precision)]
         for family in dict.fromkeys(families):
             family = family.replace(stride=None, adaptive=False, track=False)
             with contextlib.suppress(PerfkitError):  # It cannot be run at that size.

@@ -159,7 +159,8 @@ def tune(
         if not approximator or result.status != "ok":
             return result
         try:
-            return approximator.run(result, evaluator, size_is_held)
+            f32_allowed = "f32" in allowed.get("precision", ["f32"]) and not loaded.quantized
+            return approximator.run(result, evaluator, size_is_held, f32_allowed)
         except KeyboardInterrupt:
             return dataclasses.replace(result, status="interrupted")
 

@@ -6,6 +6,7 @@ import numpy as np
 
 import perfkit as pk
 from perfkit.experiments.tune import stretches
+from perfkit.experiments.tune.approximate import Approximator
 from tests import makers
 
 
@@ -62,3 +63,23 @@ def test_the_search_looks_further_where_its_first_stretches_are_empty(spotter, t
     held = {"precision": "f32", "shape": (1, 3, 64, 64), "budget": 0.01, "progress": False}
     tuned = pk.tune(spotter, video, approximate=True, **held)
     assert tuned.approximation and tuned.approximation.objects
+
+
+def test_f32_is_the_last_resort_where_the_devices_own_precision_disagrees(
+    spotter, clip, monkeypatch
+):
+    real = Approximator._record
+
+    def blind_unless_f32(self, model, config, parts, lenient=True):
+        return real(
+            self,
+            model,
+            config if config.precision == "f32" else config.replace(classes=[0]),
+            parts,
+            lenient,
+        )
+
+    monkeypatch.setattr(Approximator, "_record", blind_unless_f32)
+    held = {"shape": (1, 3, 64, 64), "budget": 0.01, "progress": False}
+    tuned = pk.tune(spotter, clip, approximate=True, **held)
+    assert (tuned.status, tuned.best.precision) == ("ok", "f32")
