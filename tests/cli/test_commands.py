@@ -56,7 +56,7 @@ def test_video_keys_and_files(spotter, clip, tmp_path):
         "class_id": 1,
         "label": "=SUM(A1)",
     }
-    assert first == {"frame": 0, "time": 0, "boxes": [box]}
+    assert first == {"frame": 0, "time": 0, "inferred": True, "boxes": [box]}
 
 
 def test_sweep_convert_models_and_report(spotter, tmp_path):
