@@ -27,7 +27,6 @@ def with_gpus(need):
     return ROOT / "scripts/with-gpus"
 
 
-@pytest.mark.alone  # Beside other tests, the software GPUs can take many minutes.
 @pytest.mark.timeout(600)
 def test_two_software_gpus_pass_the_hardware_checks(with_gpus, tmp_path):
     words = ["-q", "tests/hardware/test_accelerators.py", f"--basetemp={tmp_path / 'inner'}"]

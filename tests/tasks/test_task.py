@@ -66,7 +66,12 @@ def test_a_users_own_task_is_written_and_drawn(tmp_path):
 
     files = {"out": tmp_path / "out.png", "detections": tmp_path / "out.jsonl"}
     pk.run_video(cv2.resize(BGR, (160, 120)), makers.channel_means(), task=Redness(), **files)
-    assert json.loads(files["detections"].read_text()) == {"frame": 0, "time": 0, "inferred": True, "red": 1}
+    assert json.loads(files["detections"].read_text()) == {
+        "frame": 0,
+        "time": 0,
+        "inferred": True,
+        "red": 1,
+    }
     assert cv2.imread(str(files["out"]))[20, 60].min() > 220
 
 

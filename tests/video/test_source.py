@@ -3,6 +3,7 @@ import json
 import shutil
 import struct
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -49,7 +50,10 @@ def bright_box(frame):
 )
 def test_containers_and_codecs_give_the_same_frames_and_times(tmp_path, name, codec, pix_fmt):
     convert = {"dst_color_range": 2} if pix_fmt in ("yuvj420p", "rgb8") else {}
-    frames = read(write_video(tmp_path / name, moving(8), codec, pix_fmt, convert=convert))
+    # As root, SVT-AV1 gives its caller's thread real-time priority, which would starve later tests.
+    with ThreadPoolExecutor() as pool:
+        made = pool.submit(write_video, tmp_path / name, moving(8), codec, pix_fmt, convert=convert)
+    frames = read(made.result())
     assert [bright_box(frame) for frame in frames] == [
         [4 * i, 16, 4 * i + 32, 48] for i in range(8)
     ]
