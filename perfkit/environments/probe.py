@@ -233,7 +233,7 @@ def noise(shape: Any, dtype: Any) -> Any:
 
 def cpu_times() -> tuple[float, float, float]:
     """Seconds so far: of the clock, of this process, and of all on the mean core (Linux only)."""
-    busy = []
+    busy: list[float] = []
     if sys.platform == "linux":
         mine = {f"cpu{index}" for index in os.sched_getaffinity(0)}
         with contextlib.suppress(OSError), open("/proc/stat") as file:

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import nbformat
+import openvino as ov
 import pytest
 from nbconvert import HTMLExporter
 
@@ -13,12 +15,26 @@ from perfkit.cli import course
 from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from perfkit.reporting.redact import scrub
 from scripts.run_chapters import CHAPTERS, execute
+from tests import makers
 
 each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 
 
 def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
+
+
+def with_a_made_model_and_video(path, folder):
+    """A copy of the chapter, with other choices in its first cell."""
+    model, video = folder / "spotter.xml", folder / "clip.mp4"
+    ov.save_model(makers.spotter(), model, compress_to_fp16=False)
+    makers.write_video(video, [makers.square((i, 16, i + 32, 48)) for i in range(90)])
+    notebook = nbformat.read(path, as_version=4)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    first.source = first.source.replace(f'"{SMALL_DETECTOR}"', repr(str(model)))
+    first.source = first.source.replace("pk.SAMPLE_VIDEO", repr(str(video)))
+    nbformat.write(notebook, folder / path.name)
+    return folder / path.name
 
 
 @pytest.fixture
@@ -28,9 +44,10 @@ def briefly(catalog_home, monkeypatch):
 
 
 @each_chapter
-def test_it_runs_unedited_in_an_empty_folder(path, briefly, tmp_path):
-    if path.stem[3:] in ("faster", "do-less") and first_at_hand(SMALL_DETECTOR, DETECTOR)[1]:
-        pytest.skip("needs person-detection-0200, since DETR takes many minutes here")
+def test_it_runs_in_an_empty_folder(path, briefly, tmp_path, tmp_path_factory):
+    """Unedited, where the small detector is at hand. DETR would take many minutes in its place."""
+    if first_at_hand(SMALL_DETECTOR, DETECTOR)[1]:
+        path = with_a_made_model_and_video(path, tmp_path_factory.mktemp("made"))
     assert "image/png" in str(shown(execute(path, tmp_path)))
 
 
