@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from perfkit.experiments.versions import venvs
-from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
+from perfkit.models.catalog import CLASSIFIER, SMALL_DETECTOR, first_at_hand
 from scripts import lab_driver
 from scripts.run_chapters import CHAPTERS
 
@@ -61,7 +61,7 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
     venvs._uv("build", "--out-dir", tmp_path / "dist", ROOT)  # The wheel is made from the sdist.
     programs = install(*tmp_path.glob("dist/*.whl"))
     shutil.copytree(ROOT / "data", tmp_path / "data")
-    name = first_at_hand(SMALL_DETECTOR, DETECTOR)[0]
+    name = first_at_hand(SMALL_DETECTOR, CLASSIFIER)[0]  # Tuning DETR would take minutes.
     lines = (
         "".join(examples("sh"))
         .replace(SMALL_DETECTOR, name)
@@ -91,7 +91,7 @@ if hasattr(psutil.Process, "memory_maps"):
     brief = re.sub(r"(seconds|budget)=\d+", r"\1=0.3", "".join(examples("python")))
     brief = brief.replace(SMALL_DETECTOR, name)
     said = run(programs / "python", "-c", brief + checks)
-    assert all(word in said for word in ("person", "Agreement", "camera"))
+    assert all(word in said for word in ("Found", "Agreement", "camera"))
     assert "100 frames" in run(programs / "python", "my-app/app.py", "data/sample.mp4")
 
 
