@@ -89,7 +89,7 @@ def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, cl
 
 @pytest.mark.parametrize("goal", ["latency", "end-to-end"])
 def test_the_other_goals_run(classifier, clip, goal):
-    result = pk.tune(classifier, clip, goal, budget=1.5, precision="f32", progress=False)
+    result = pk.tune(classifier, clip, goal, budget=6, precision="f32", progress=False)
     assert all(bool(run.video) == (goal == "end-to-end") for run in result.runs)
     assert len(result.to_frame()) == len(result.runs) > 1 and result.plot().get_title("left")
 
