@@ -39,9 +39,13 @@ def test_the_line_is_named_with_what_ran_and_what_the_model_could_do(write, tmp_
     write("import time\ndef pause():\n    time.sleep(0.02)  # <b>é", "", "helper.py", "utf-8-sig")
     script = write("""
         import helper
+        class Slow:  # Or the call is so short that no sample may fall in it.
+            def __array__(self, *args, **keywords):
+                time.sleep(0.004)
+                return x
         for _ in range(int(sys.argv[1])):
             helper.pause()
-            compiled(x)
+            compiled(Slow())
         open("done.txt", "w").write(__name__)
     """)
     found = pk.diagnose(script, args=[30])
