@@ -92,6 +92,7 @@ if hasattr(psutil.Process, "memory_maps"):
     brief = brief.replace(SMALL_DETECTOR, name)
     said = run(programs / "python", "-c", brief + checks)
     assert all(word in said for word in ("Found", "Agreement", "camera"))
+    assert "person" in said or name == CLASSIFIER
     assert "100 frames" in run(programs / "python", "my-app/app.py", "data/sample.mp4")
 
 

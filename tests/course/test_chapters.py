@@ -5,7 +5,6 @@ import re
 import shutil
 
 import nbformat
-import openvino as ov
 import pytest
 from nbconvert import HTMLExporter
 
@@ -24,17 +23,16 @@ def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
 
 
-def with_a_made_model_and_video(path, folder):
+def with_a_made_model_and_video(path, model):
     """A copy of the chapter, with other choices in its first cell."""
-    model, video = folder / "spotter.xml", folder / "clip.mp4"
-    ov.save_model(makers.spotter(), model, compress_to_fp16=False)
+    video, copy = model.with_name("clip.mp4"), model.with_name(path.name)
     makers.write_video(video, [makers.square((i, 16, i + 32, 48)) for i in range(90)])
     notebook = nbformat.read(path, as_version=4)
     first = next(cell for cell in notebook.cells if cell.cell_type == "code")
     first.source = first.source.replace(f'"{SMALL_DETECTOR}"', repr(str(model)))
     first.source = first.source.replace("pk.SAMPLE_VIDEO", repr(str(video)))
-    nbformat.write(notebook, folder / path.name)
-    return folder / path.name
+    nbformat.write(notebook, copy)
+    return copy
 
 
 @pytest.fixture
@@ -44,11 +42,11 @@ def briefly(catalog_home, monkeypatch):
 
 
 @each_chapter
-def test_it_runs_in_an_empty_folder(path, briefly, tmp_path, tmp_path_factory):
+def test_it_runs_in_an_empty_folder(path, briefly, spotter, tmp_path_factory):
     """Unedited, where the small detector is at hand. DETR would take many minutes in its place."""
     if first_at_hand(SMALL_DETECTOR, DETECTOR)[1]:
-        path = with_a_made_model_and_video(path, tmp_path_factory.mktemp("made"))
-    assert "image/png" in str(shown(execute(path, tmp_path)))
+        path = with_a_made_model_and_video(path, spotter)
+    assert "image/png" in str(shown(execute(path, tmp_path_factory.mktemp("empty"))))
 
 
 def test_without_the_small_detector_a_chapter_goes_on_with_detr(

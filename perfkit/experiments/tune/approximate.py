@@ -76,7 +76,7 @@ class Approximator:
         self, tuned: Tuning, evaluator: Evaluator, size_is_held: bool, f32_allowed: bool
     ) -> Tuning:
         began, self._evaluator = time.perf_counter(), evaluator
-        expected, unseen = self._references
+        unseen = self._references[1]
         if (
             unseen[0][0].value is None
             or strict(stretches.compared(unseen, unseen, self._threshold)) is None
@@ -85,20 +85,8 @@ class Approximator:
                 tuned,
                 "No skipping was tried: f32 finds too little to compare in the stretches tried.",
             )
-        base = tuned.best.replace(stride=self._default.stride, adaptive=self._default.adaptive)
-        curve: list[Point] = []
-        tiers = [[base.precision, self._default.precision]]
-        if f32_allowed and "f32" not in tiers[0]:  # The last resort.
-            tiers.append(["f32"])
-        for precisions in tiers:
-            families = [base.replace(precision=precision) for precision in precisions]
-            found = dict(self._variants(families, expected, size_is_held))
-            points = self._curve(found, expected)
-            curve += points
-            best, delivered = self._checked(points, families[0], unseen)
-            agreement = stretches.compared(delivered, unseen, self._threshold)
-            if passes := (strict(agreement) or 0) >= self._least:
-                break
+        curve, best, delivered = self._search(tuned.best, size_is_held, f32_allowed)
+        agreement = stretches.compared(delivered, unseen, self._threshold)
         lost, objects = stretches.missed(delivered, unseen, self.held_out, self._threshold)
         steps = self._steps(best)
         rounds = self._timed(steps, curve)
@@ -111,6 +99,7 @@ class Approximator:
             tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
             stretches.inferred_share(delivered), self._as_a_camera(best, unseen),
         )  # fmt: skip
+        passes = (strict(agreement) or 0) >= self._least
         runs = [
             dataclasses.replace(each[-1], config=c)
             for each, c in zip(rounds, steps.values(), strict=True)
@@ -146,6 +135,25 @@ class Approximator:
             notes=(*evaluator.saved(best).notes, self._method(agreement, details)),
             approximation=details,
         )
+
+    def _search(
+        self, winner: Config, size_is_held: bool, f32_allowed: bool
+    ) -> tuple[list[Point], Config, Record]:
+        """Every policy that was scored, the one chosen, and its results on the other stretches."""
+        expected, unseen = self._references
+        base = winner.replace(stride=self._default.stride, adaptive=self._default.adaptive)
+        tiers = [[base.precision, self._default.precision]]
+        if f32_allowed and "f32" not in tiers[0]:  # The last resort.
+            tiers.append(["f32"])
+        curve: list[Point] = []
+        for precisions in tiers:
+            families = [base.replace(precision=precision) for precision in precisions]
+            points = self._curve(dict(self._variants(families, expected, size_is_held)), expected)
+            curve += points
+            best, delivered = self._checked(points, families[0], unseen)
+            if (strict(stretches.compared(delivered, unseen, self._threshold)) or 0) >= self._least:
+                break
+        return curve, best, delivered
 
     def _record(
         self, model: Model, config: Config, parts: list[Stretch], lenient: bool = True

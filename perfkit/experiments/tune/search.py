@@ -94,9 +94,10 @@ class Search:
                 self._check(trial)
         if not self.default.eligible and not any(t.eligible and t.agreement for t in families):
             # An answer that counts matters more than the budget.
-            for trial in [t for t in families if t.eligible and t.config.precision == "f32"][:1]:
-                self._check(trial)
-                trial.measure_round()
+            exact = next((t for t in families if t.eligible and t.config.precision == "f32"), None)
+            if exact:
+                self._check(exact)
+                exact.measure_round()
         self._phase = "Devices and precisions"
         checked = [trial for trial in families if trial.agreement]
         entrants = [trial for trial in (self.default, *checked) if trial.eligible]

@@ -87,15 +87,16 @@ def with_objects(
     parts: list[Stretch], infer: Callable[[list[Stretch]], Record], threshold: float
 ) -> tuple[list[Stretch], Record]:
     """The stretches with their results. Empty ones move on, until two have something to find."""
-    found = dict(enumerate(zip(parts, infer(parts), strict=True)))
+    chosen, found = list(parts), infer(parts)
     room = parts[1].start - parts[0].length
     for shift in dict.fromkeys(int(share * room) for share in SHIFTS if share * room >= 1):
-        empty = [p for p, (_, seen) in found.items() if _is_empty(seen, threshold)]
+        empty = [place for place, seen in enumerate(found) if _is_empty(seen, threshold)]
         if len(parts) - len(empty) >= 2:
             break
         moved = [dataclasses.replace(parts[p], start=parts[p].start + shift) for p in empty]
-        found.update(zip(empty, zip(moved, infer(moved), strict=True), strict=True))
-    return [part for part, _ in found.values()], [seen for _, seen in found.values()]
+        for place, part, seen in zip(empty, moved, infer(moved), strict=True):
+            chosen[place], found[place] = part, seen
+    return chosen, found
 
 
 def _is_empty(seen: list[Seen], threshold: float) -> bool:

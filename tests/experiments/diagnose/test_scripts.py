@@ -55,7 +55,7 @@ def test_the_line_is_named_with_what_ran_and_what_the_model_could_do(write, tmp_
         str(tmp_path / "helper.py"),
         3,
     )
-    assert finding.stage == "a pause" and finding.cost > 0.5 and found["slow-line"] is finding
+    assert finding.stage == "a pause" and finding.gain > 2 and found["slow-line"] is finding
     facts = found.summary()
     assert [facts[k] for k in ("frames", "device", "hint", "precision")] == [
         30,
