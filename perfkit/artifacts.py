@@ -13,12 +13,14 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import filelock
 
 from perfkit import storage
+from perfkit.errors import FileError
+from perfkit.tensors import Array
 
 MAX_BYTES = 4 * 2**30  # For each kind.
 IN_USE_S = 3600  # A model that was loaded this recently may still be held by a notebook.
@@ -31,6 +33,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
 
 
+def digest_of_arrays(arrays: Iterable[Array]) -> str:
+    found = hashlib.sha256()
+    for array in arrays:
+        found.update(array.tobytes())
+    return found.hexdigest()[:24]
+
+
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The folder that holds the artifact for `key`. If it is not whole, `make` fills it first."""
     with _made(storage.home() / "models" / kind, key, make, is_whole) as folder:
@@ -39,6 +48,15 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
             [path for path in folder.parent.iterdir() if path.suffix != ".lock"], folder, IN_USE_S
         )
     return folder
+
+
+def cached_text(kind: str, key: object, make: Callable[[], str]) -> str:
+    """As `cached`, for a finding. It is made anyway if perfkit's home cannot be written."""
+    try:
+        folder = cached(kind, key, lambda new: (new / "found.txt").write_text(make(), "utf-8"))
+    except FileError:
+        return make()
+    return (folder / "found.txt").read_text("utf-8")
 
 
 def environment(key: object, make: Callable[[Path], object]) -> Path:

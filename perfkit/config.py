@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from perfkit.errors import ConfigError, did_you_mean
+from perfkit.errors import ConfigError, did_you_mean, warn
 from perfkit.settings import ConfigSettings, lists_settings
 
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
@@ -168,6 +168,24 @@ def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]
         best = ", such as its .best" if hasattr(config, "best") else ""
         raise ConfigError(f"config is a {type(config).__name__}; expected a Config or dict{best}.")
     return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
+
+
+def without_video_settings(
+    config: Config, keywords: Mapping[str, Any], subject: str, but: Iterable[str] = ()
+) -> Config:
+    """The config for a call that runs no video, other than `but` the settings that it obeys.
+
+    One that was given as a keyword is refused. One that came in a whole config, such as a tuning's
+    best, is left out with a warning.
+    """
+    unused = [name for name in VIDEO_FIELDS if getattr(config, name) and name not in but]
+    if named := [name for name in unused if keywords.get(name)]:
+        raise ConfigError(
+            f"{' and '.join(named)} cannot apply to {subject}. Leave that out, or use run_video."
+        )
+    if unused:
+        warn(f"The config's {' and '.join(unused)} cannot apply to {subject}, and is left out.")
+    return dataclasses.replace(config, **{name: getattr(Config, name) for name in unused})
 
 
 def check_count(name: str, value: Any, most: float = math.inf) -> int | None:

@@ -65,6 +65,18 @@ def fixtures():
 
 
 @pytest.fixture
+def shared():
+    """A file of other people's that lies beside the fixtures."""
+
+    def path_of(name):
+        if not (FIXTURES.parent / name).exists():
+            pytest.skip(f"needs {name}, which is not in the repository")
+        return FIXTURES.parent / name
+
+    return path_of
+
+
+@pytest.fixture
 def spotter(tmp_path):
     ov.save_model(makers.spotter(), tmp_path / "spotter.xml", compress_to_fp16=False)
     return tmp_path / "spotter.xml"

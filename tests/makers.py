@@ -1,5 +1,6 @@
 """Small real models and videos, made on the spot."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -52,7 +53,14 @@ def spotter(side=64):
     one = ops.maximum(score, np.float32(1))
     index = ops.cum_sum(one, np.int64(0), exclusive=True)
     rows = ops.concat([index, one, score, x0, y0, x1, y1], 1)
-    return ov.Model([named(ops.reshape(rows, [1, 1, -1, 7], False), "boxes")], [x], "spotter")
+    graph = ov.Model([named(ops.reshape(rows, [1, 1, -1, 7], False), "boxes")], [x], "spotter")
+    return recording(graph, task="ssd", color="bgr", mean=0, scale=1)
+
+
+def recording(graph, **settings):
+    """The graph with its settings noted in it, so that nothing has to be guessed and tried."""
+    graph.set_rt_info(json.dumps(settings), ["perfkit", "task"])
+    return graph
 
 
 def answering(outputs, shape=(1, 3, 64, 64), dtype=np.float32):

@@ -18,7 +18,7 @@ from perfkit.ipython import stoppable
 from perfkit.machine import metadata
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
-from perfkit.models.load import ModelLike, is_function, load_with_config
+from perfkit.models.load import ModelLike, is_function, load_for_model_only
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Load, Run, Status
@@ -86,7 +86,7 @@ def benchmark(
             run = callable_run(model, loop.recorder.samples(), contention)
             readings = watching.readings(loop.recorder.origin)
             return dataclasses.replace(run, status=status, readings=readings, load=load)
-        loaded, asked = load_with_config(model, config, settings)
+        loaded, asked = load_for_model_only(model, config, settings)
         workload = Workload.of(loaded, asked, inputs, on_progress)
         run = measure(
             workload, seconds, max_frames, load=load, monitor=monitor, on_progress=on_progress,

@@ -10,7 +10,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import PerfkitWarning
 from perfkit.ipython import stoppable
-from perfkit.models.load import ModelLike, load_with_config
+from perfkit.models.load import ModelLike, load_for_model_only
 from perfkit.results.profile import Layer, Profile
 from perfkit.settings import Settings, lists_settings
 
@@ -42,7 +42,7 @@ def profile(
         >>> list(layers.by("device"))
         ['CPU']
     """
-    return time_layers(Workload.of(*load_with_config(model, config, settings), inputs))
+    return time_layers(Workload.of(*load_for_model_only(model, config, settings), inputs))
 
 
 def time_layers(workload: Workload) -> Profile:

@@ -13,6 +13,7 @@ import numpy as np
 import openvino as ov
 
 from perfkit import artifacts
+from perfkit.bench import answers
 from perfkit.errors import ConfigError, ModelError, PerfkitError, require, short_message, warn
 from perfkit.models import inputs
 from perfkit.models.model import Model
@@ -23,7 +24,7 @@ from perfkit.video.urls import name_of
 from perfkit.worker import Worker
 
 RECIPE = 1  # Part of the hash: raise it when `_quantize` changes.
-MAX_FRAMES = 24
+MAX_FRAMES, CHECKED_FRAMES = 24, 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +34,14 @@ class CalibrationVideos:
     videos: Sequence[Path]
 
 
-def int8(model: Model, data: Any, on_progress: Listener) -> Model:
+def int8(model: Model, data: Any, on_progress: Listener, measured: bool = True) -> Model:
     """An INT8 copy of a model whose shapes are fixed, with the same inputs, outputs and task.
 
-    It is calibrated on `data`: footage, arrays by input name, or `None` for the sample clip.
+    It is calibrated on `data`: footage, arrays by input name, or `None` for the sample clip. If
+    `measured`, its note also says what it cost, on frames that it was not calibrated on.
     """
     require("nncf", "INT8")
-    samples, note = _calibration(model, data)
+    samples, held_out, note = _calibration(model, data)
     pixel = None if isinstance(data, dict) else _pixel_input(model)
     key = hashlib.sha256(
         repr((RECIPE, metadata.version("nncf"), model.hash, model.inputs, pixel)).encode()
@@ -59,7 +61,27 @@ def int8(model: Model, data: Any, on_progress: Listener) -> Model:
             ) from error
 
     xml = artifacts.cached("int8", key.hexdigest(), make) / "model.xml"
-    return stored_at(model, xml, warn(note) if data is None else note)
+    if not measured:
+        return stored_at(model, xml, note)
+    cost = "What int8 costs is not known, since it was given no pictures."
+    if held_out:
+        cost = _cost(model, stored_at(model, xml, note), held_out)
+    return stored_at(model, xml, warn(f"{note} {cost}"))
+
+
+def _cost(model: Model, small: Model, pictures: list[Array]) -> str:
+    def measure() -> str:
+        with Worker() as worker:  # A compile here would flatter the time of the next one.
+            return worker.call(_compared, model, small, pictures)
+
+    task = model.task and (repr(model.task), model.task.threshold)
+    key = RECIPE, small.hash, task, artifacts.digest_of_arrays(pictures)
+    return artifacts.cached_text("int8-costs", key, measure)
+
+
+def _compared(model: Model, small: Model, pictures: list[Array]) -> str:
+    sides = (answers.of_plain_request(each, "openvino", pictures) for each in (small, model))
+    return answers.cost_of("int8", model, next(sides), next(sides), pictures)
 
 
 def stored_at(model: Model, xml: Path, note: str) -> Model:
@@ -70,9 +92,10 @@ def stored_at(model: Model, xml: Path, note: str) -> Model:
     )
 
 
-def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
+def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], list[Array], str]:
+    """The inputs to calibrate on, other pictures to check with, and a note on the first."""
     if isinstance(data, dict):
-        return [list(data.values())], "INT8 was calibrated on the one set of arrays given."
+        return [list(data.values())], [], "INT8 was calibrated on the one set of arrays given."
     if len(model.inputs) != 1 or not model.inputs[0].layout:
         raise ConfigError(
             f"INT8 is calibrated on real inputs, and {model.name} does not take one image. "
@@ -83,14 +106,20 @@ def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], str]:
         if isinstance(data, CalibrationVideos)
         else [SAMPLE_VIDEO if data is None else data]
     )
-    frames = [frame for video in videos for frame in inputs.spread(model, video)[0]]
-    frames = frames[:: -(-len(frames) // MAX_FRAMES)]
+    parts = [inputs.spread(model, video) for video in videos]
+    frames = _some_of([frame for first, _ in parts for frame in first], MAX_FRAMES)
+    held_out = _some_of([frame for _, rest in parts for frame in rest] or frames, CHECKED_FRAMES)
     if data is None:
         origin = "the sample clip, since no video file was given; your own footage suits it better"
     else:
         own = "the given images" if isinstance(videos[0], list) else name_of(videos[0])
         origin = own if len(videos) == 1 else f"{len(videos)} videos"
-    return [[each] for each in frames], f"INT8 was calibrated on {len(frames)} frames of {origin}."
+    note = f"INT8 was calibrated on {len(frames)} frames of {origin}."
+    return [[each] for each in frames], held_out, note
+
+
+def _some_of(frames: list[Array], most: int) -> list[Array]:
+    return frames[:: -(-len(frames) // most)]
 
 
 def _pixel_input(model: Model) -> PixelInput:

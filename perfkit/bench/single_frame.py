@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.bench.compiled import Compiled, open_session
+from perfkit.bench.compiled import Compiled
+from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
+from perfkit.config import Config, without_video_settings
 from perfkit.errors import warn
 from perfkit.models.load import load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import ignore_progress
-from perfkit.tasks import raw_outputs
-from perfkit.tasks.boxes import Detections
+from perfkit.tasks import filters, raw_outputs
 from perfkit.video.frame import Frame
 from perfkit.video.source import Source
 
@@ -24,10 +25,15 @@ _lock = threading.Lock()
 
 
 def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
+    if isinstance(picture, list | tuple) or getattr(picture, "ndim", 0) == 4:
+        return [result_of(model, each, settings) for each in picture]
     is_one = isinstance(picture, Frame) or hasattr(picture, "getpixel")
     with Source([picture] if is_one else picture) as source:
         frame = next(source.frames())
+        if len(source.files) > 1:
+            warn(f"This is the result for the first image of {source.name}. For all, use stream.")
     asked, config = load_with_config(model, None, settings)
+    config = without_video_settings(config, settings, "one frame", but=("classes", "region"))
     size = frame.width, frame.height
     open_size = config.shape is None and any(port.dynamic for port in model.inputs)
     key = config, repr(asked._task_settings), settings.get("task"), open_size and size
@@ -38,10 +44,7 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         if key not in sessions:
             if len(sessions) == MAX_OPEN:
                 sessions.pop(next(iter(sessions))).session.close()
-            settled = Workload.for_video(asked, config, None, size, ignore_progress).model
-            sessions[key] = open_session(
-                settled, config.replace(hint=config.hint or "latency"), True, float
-            )
+            sessions[key] = _opened(asked, config, frame)
         compiled = sessions[key]
         task, session = compiled.model.require_task(), compiled.session
         view = task._view(frame, compiled.model.inputs[0], config.region)
@@ -52,8 +55,18 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
     if raw_outputs.has_nan(outputs):
         warn(raw_outputs.NAN_WARNING)
     result = task.decode(outputs, view)
-    return (
-        result.filter(config.classes)
-        if config.classes and isinstance(result, Detections)
-        else result
-    )
+    return filters.boxes_of(result, "classes").filter(config.classes) if config.classes else result
+
+
+def _opened(model: Model, config: Config, frame: Frame) -> Compiled:
+    x0, y0, x1, y1 = frame._area(config.region)
+    size = x1 - x0, y1 - y0
+    model = model.fixed(config.replace(batch=None), size)._tried_on(lambda: [frame], config.region)
+    filters.check(config, model.require_task())
+    model = Workload.for_video(model, config, None, size, ignore_progress).model
+    for doubt in model.require_task()._doubts:
+        warn(doubt)
+    compiled = open_checked(model, config.replace(hint=config.hint or "latency"), [frame]).compiled
+    if model._stateful:
+        compiled.session.use_state(0)
+    return compiled

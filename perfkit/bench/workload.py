@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from perfkit import runtimes
-from perfkit.bench import quantize
-from perfkit.bench.compiled import Compiled, check_batch, open_session, pixel_inputs
+from perfkit.bench import quantize, session_check
+from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
 from perfkit.bench.loops import Clock
 from perfkit.config import Config
 from perfkit.models import inputs as model_inputs
@@ -77,13 +77,13 @@ class Workload:
     ) -> Compiled:
         """Compile it, and give each request its inputs. The caller closes the session.
 
-        `verify` checks that a batch gives each frame its own result. `layers` turns on profiling.
+        `verify` checks a batch and a lower precision. `layers` turns on profiling.
         """
         compiled = open_session(self.model, self.config, self.arrays is None, clock, layers)
         with contextlib.ExitStack() as on_error:
             on_error.enter_context(compiled.session)
             if verify:
-                check_batch(compiled, self.arrays is None)
+                session_check.check_apart(compiled, self.footage)
             self._fill(compiled.session, compiled.batch)
             on_error.pop_all()
         return compiled

@@ -15,13 +15,14 @@ from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.comparison import Comparison, judge
 from perfkit.experiments.evaluate.datasets import read_dataset
-from perfkit.experiments.evaluate.run import accuracy, class_table
+from perfkit.experiments.evaluate.matching import matching, over_shared_classes
+from perfkit.experiments.evaluate.run import SCORED_SETTINGS, accuracy
 from perfkit.experiments.interleave import for_seconds
 from perfkit.experiments.output_check import how_they_agree, predict_on
 from perfkit.experiments.session_pool import SessionPool, rounds_of_callable
 from perfkit.ipython import stoppable
 from perfkit.models.files import SUFFIXES
-from perfkit.models.load import ModelLike, is_function, load_with_config
+from perfkit.models.load import ModelLike, is_function, load_for_model_only
 from perfkit.progress import Listener, progress_listener
 from perfkit.results.formats.detect import is_record, open_record
 from perfkit.results.run import Run
@@ -94,9 +95,12 @@ def compare(
                 check_callable(side, {"model": model, "inputs": inputs, "data": data, **settings})
             workloads, measures = [], [rounds_of_callable(side) for side in (a, b)]
         else:
-            workloads = [_workload(side, model, inputs, settings) for side in (a, b)]
-            for workload in workloads if dataset else ():
-                class_table(workload.model.require_task(), dataset)  # type: ignore[arg-type]
+            obeyed = SCORED_SETTINGS if dataset else ()
+            workloads = [_workload(side, model, inputs, settings, obeyed) for side in (a, b)]
+            if dataset:
+                for workload in workloads:
+                    matching(workload.model.require_task(), dataset)
+                dataset = over_shared_classes(dataset, [each.model for each in workloads])
             measures = [pool.model_only(workload) for workload in workloads]
         outcome = for_seconds(measures, seconds, on_progress)
         runs, status = outcome.paired(), "interrupted"
@@ -111,8 +115,9 @@ def compare(
             for index, workload in enumerate(workloads):
                 layers = pool.call(time_layers, workload)
                 scored = dataset and pool.call(accuracy, workload.model, workload.config, dataset)
+                notes = dict.fromkeys([*runs[index].notes, *(scored.notes if scored else ())])
                 runs[index] = dataclasses.replace(
-                    runs[index], profile=layers, quality=scored and scored._quality
+                    runs[index], profile=layers, quality=scored and scored._quality, notes=(*notes,)
                 )
             checked = _agreement(pool, *workloads) if workloads else checked
             status = "ok"
@@ -145,14 +150,18 @@ def _runs(side: Any) -> list[Run] | None:
 
 
 def _workload(
-    side: Any, model: ModelLike | None, inputs: Any, settings: Mapping[str, Any]
+    side: Any,
+    model: ModelLike | None,
+    inputs: Any,
+    settings: Mapping[str, Any],
+    obeyed: Sequence[str],
 ) -> Workload:
     if isinstance(side, Config) and model is None:
         raise ConfigError("To compare configs, say of what: compare(a, b, model=...).")
     rest = {name: value for name, value in settings.items() if name != "config"}
     own = isinstance(side, Config)
-    loaded, config = load_with_config(
-        model if own else side, side if own else settings.get("config"), rest
+    loaded, config = load_for_model_only(
+        model if own else side, side if own else settings.get("config"), rest, obeyed
     )
     return Workload.of(loaded, config, inputs)
 

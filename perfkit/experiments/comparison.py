@@ -27,6 +27,7 @@ SAME_WITHIN = 0.05
 # Rounds show the drift of the machine, but not the luck of one compile's place in memory.
 COMPILE_NOISE = 0.02
 MAX_LAYERS = 10
+MAX_LOSS = 0.01  # Of mAP or top-1, before it leads the headline.
 
 LayerChange = tuple[Layer | None, Layer | None]
 
@@ -39,7 +40,7 @@ class Comparison(Tabular):
         verdict: `same` (within ±5%), `faster`, `slower` or `inconclusive`.
         ratio: B's FPS over A's.
         interval: The ratio's 95% interval.
-        headline: The verdict and the ratio in one sentence.
+        headline: Any loss of accuracy, and then the verdict and the ratio.
         differences: Each setting or version that differs, with its two values.
         layers: Each layer in A and in B, the biggest change of time first.
         agreement: How closely B's predictions follow A's, if both were measured now.
@@ -85,6 +86,13 @@ class Comparison(Tabular):
 
     @property
     def headline(self) -> str:
+        a, b = (runs[0].quality for runs in (self.a, self.b))
+        if a and b and a.scope and a.scope == b.scope and a.value - b.value > MAX_LOSS:
+            return f"B loses accuracy: {b}, down from {a.value:.3f}. {self._speed}"
+        return self._speed
+
+    @property
+    def _speed(self) -> str:
         span = interval_note(self.interval)
         words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
         start = words.get(self.verdict, f"B is {self.verdict} than A")
@@ -108,6 +116,8 @@ class Comparison(Tabular):
         """How B's results differ from A's, or why that is not known."""
         found, (a, b) = self.agreement, (runs[0].quality for runs in (self.a, self.b))
         scored = f"A has {a}, and B {b}. " if a and b else ""
+        if a and b and a.scope != b.scope:
+            scored += "Those are over different images or classes, and cannot be compared. "
         if not found or found.value is None:
             return f"{scored}The results were not compared: {found or self.unchecked}."
         gone = f" {found.lost:.0%} of A's boxes are gone." if found.lost else ""

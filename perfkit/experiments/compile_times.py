@@ -12,7 +12,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
 from perfkit.errors import ConfigError
 from perfkit.ipython import stoppable
-from perfkit.models.load import ModelLike, load_with_config
+from perfkit.models.load import ModelLike, load_for_model_only
 from perfkit.results import metrics
 from perfkit.results.metrics import METRICS
 from perfkit.results.run import Run
@@ -122,7 +122,7 @@ def compile_times(
     """
     check_count("rounds", rounds)
     check_seconds("timeout", timeout)
-    loaded, asked = load_with_config(model, config, settings)
+    loaded, asked = load_for_model_only(model, config, settings)
     if asked.cache is not True:
         raise ConfigError("compile_times uses a temporary cache of its own. Leave cache out.")
     workload, runs = Workload.of(loaded, asked), []

@@ -1,12 +1,13 @@
 """A configuration's predictions on some frames, to compare with another's."""
 
 import dataclasses
-import math
 import time
 from collections.abc import Sequence
 
 import numpy as np
 
+from perfkit.bench import answers
+from perfkit.bench.answers import Outputs
 from perfkit.bench.compiled import open_session
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
@@ -14,31 +15,23 @@ from perfkit.errors import ModelError
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.tasks import raw_outputs
-from perfkit.tasks.base import Task
 from perfkit.tasks.boxes import Detections
 from perfkit.tasks.classification import Classes
 from perfkit.tasks.predictions import Agreement, Prediction, agreement, ids_by_name
-from perfkit.tasks.preprocess import View
-from perfkit.tasks.raw_outputs import RawOutputs
 from perfkit.tensors import Array
-from perfkit.video.frame import Frame
 from perfkit.video.source import SAMPLE_VIDEO
 
-GENERATED = 8
 
-
-def predict(model: Model, config: Config, frames: Sequence[Array] | None) -> list[Prediction]:
+def predict(
+    model: Model, config: Config, frames: Sequence[Array] | None, plain: bool = False
+) -> list[Prediction]:
     """A result for each fitted frame, or for generated inputs. NaN in any of them is an error.
 
-    They come from this very config, with its batch, its requests and its cache.
+    They come from this very config, with its batch, its requests and its cache, or else from one
+    `plain` f32 request of its runtime.
     """
-    raw = _outputs(model, config, frames)
-    if not frames or not model.task:
-        return [RawOutputs(each) for each in raw]
-    task = model.task._lenient()
-    return [
-        _decoded(task, each, _view_of(pixels)) for each, pixels in zip(raw, frames, strict=True)
-    ]
+    views = [answers.view_of(pixels) for pixels in frames or ()]
+    return answers.decoded(model.task, _outputs(model, config, frames, plain), views)
 
 
 def predict_on(workload: Workload, count: int) -> list[Prediction]:
@@ -46,13 +39,10 @@ def predict_on(workload: Workload, count: int) -> list[Prediction]:
     model = workload.model
     if not model.task:
         return predict(model, workload.config, None)
-    task, frames = (
-        model.task._lenient(),
-        inputs.frames_across(workload.footage or SAMPLE_VIDEO, count),
-    )
+    task, frames = model.task, inputs.frames_across(workload.footage or SAMPLE_VIDEO, count)
     views = [task._view(frame, model.inputs[0]) for frame in frames]
     raw = _outputs(model, workload.config, [np.atleast_3d(task.prepare(view)) for view in views])
-    return [_decoded(task, each, view) for each, view in zip(raw, views, strict=True)]
+    return answers.decoded(task, raw, views)
 
 
 def how_they_agree(
@@ -91,51 +81,16 @@ def how_they_agree(
     return agreement(found, expected, theirs.threshold if theirs else 0)
 
 
-def _outputs(model: Model, config: Config, frames: Sequence[Array] | None) -> list[list[Array]]:
-    compiled = open_session(model.fixed(config), config, True, time.perf_counter)
-    count, batch = len(frames) if frames else GENERATED, compiled.batch
-    by_call: dict[int, list[Array]] = {}
-    with compiled.session as session:
-        session.on_done(lambda token: by_call.update({token[0]: session.outputs(token[1])}))
-        # Whole groups of requests: a device that batches them would wait for the rest.
-        for call in range(session.requests * math.ceil(count / batch / session.requests)):
-            request = session.acquire()
-            indices = [(call * batch + place) % count for place in range(batch)]
-            if frames:
-                session.fill(request, [np.stack([frames[index] for index in indices])])
-            else:
-                session.fill(request, _generated(session.inputs(request), indices))
-            session.submit((call, request))
-        session.wait()
-    raw = [each for call in sorted(by_call) for each in raw_outputs.split(by_call[call], batch)][
-        :count
-    ]
+def _outputs(
+    model: Model, config: Config, frames: Sequence[Array] | None, plain: bool = False
+) -> list[Outputs]:
+    model, pictures = model.fixed(config), frames or answers.GENERATED
+    if plain:
+        raw = answers.of_plain_request(model, config.runtime, pictures)
+    else:
+        compiled = open_session(model, config, True, time.perf_counter)
+        with compiled.session:
+            raw = answers.of_session(compiled, pictures)[: answers.count_of(pictures)]
     if any(map(raw_outputs.has_nan, raw)):
         raise ModelError("Its outputs hold NaN.")
     return raw
-
-
-def _generated(buffers: Sequence[Array], indices: Sequence[int]) -> list[Array]:
-    """The inputs for these frames. Each frame gets the same values at any batch size."""
-
-    def values(place: int, buffer: Array) -> Array:
-        if buffer.ndim < 2:
-            return inputs.generate([buffer], place)[0]
-        row = buffer[: len(buffer) // len(indices)]
-        seeds = (index * len(buffers) + place for index in indices)
-        return np.concatenate([inputs.generate([row], seed)[0] for seed in seeds])
-
-    return [values(place, buffer) for place, buffer in enumerate(buffers)]
-
-
-def _view_of(pixels: Array) -> View:
-    """A fitted frame, as if it were the source's."""
-    height, width, _ = pixels.shape
-    picture = np.ascontiguousarray(np.broadcast_to(pixels, (height, width, 3)))
-    return View.of(Frame((picture,)), width, height, "stretch")
-
-
-def _decoded(task: Task, raw: list[Array], view: View) -> Prediction:
-    """The task's result if there is a measure of agreement for it, or else the raw outputs."""
-    prediction = task._prediction(task.decode(raw, view))
-    return RawOutputs(raw) if prediction is None else prediction

@@ -23,15 +23,18 @@ from perfkit.config import (
     check_seconds,
     merge,
     values_of,
+    without_video_settings,
 )
 from perfkit.errors import ConfigError, PerfkitError
-from perfkit.experiments.evaluate.datasets import Dataset, read_dataset
-from perfkit.experiments.evaluate.run import accuracy
+from perfkit.experiments.evaluate.dataset import Dataset
+from perfkit.experiments.evaluate.datasets import read_dataset
+from perfkit.experiments.evaluate.matching import over_shared_classes
+from perfkit.experiments.evaluate.run import SCORED_SETTINGS, accuracy
 from perfkit.experiments.interleave import Candidate, interleave
 from perfkit.experiments.output_check import how_they_agree, predict_on
 from perfkit.ipython import stoppable
 from perfkit.models.inputs import Inputs, is_footage
-from perfkit.models.load import ModelLike, is_function, load_with_config
+from perfkit.models.load import MODEL_ONLY, ModelLike, is_function, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Load, Quality, Run
@@ -127,15 +130,17 @@ def _with_quality(runs: list[Run], models: list[Model], plan: Plan, call: Call) 
         model = workloads[index].model
         return model.parameters * math.prod(model.inputs[0].dims[1:]), not model.quantized
 
+    dataset = plan.dataset and over_shared_classes(
+        plan.dataset, [workload.model for workload in workloads.values()]
+    )
     largest = max(workloads, key=size, default=0)
     predictions = functools.cache(lambda index: call(predict_on, workloads[index], CHECKED_FRAMES))
 
     def rated(index: int) -> tuple[Quality | None, list[str]]:
         model, config = workloads[index].model, workloads[index].config
-        if plan.dataset:
-            scored = call(accuracy, model, config, plan.dataset)
-            left = f"Its accuracy leaves out {len(scored.unmatched)} of the data's classes."
-            return scored._quality, [left] * bool(scored.unmatched)
+        if dataset:
+            scored = call(accuracy, model, config, dataset)
+            return scored._quality, [note for note in scored.notes if note not in runs[index].notes]
         found = how_they_agree(
             predictions(index), predictions(largest), model, workloads[largest].model
         )
@@ -220,6 +225,12 @@ def sweep(
     rest = dict(settings)
     varied = {name: rest.pop(name) for name in FIELDS if name in rest and name not in LEVERS}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
+    levers = {name: rest.pop(name) for name in LEVERS if name in rest}
+    obeyed = () if data is None else SCORED_SETTINGS
+    rows = [
+        (without_video_settings(merge(each, levers), settings, MODEL_ONLY, obeyed), load)
+        for each, load in rows
+    ]
     if data is not None and client is not None:
         raise ConfigError("Accuracy is measured on this machine. Give data or client, not both.")
     dataset = None if data is None else read_dataset(data)

@@ -16,6 +16,7 @@ SMALL_DETECTOR = "person-detection-0200"
 # These need no converter, since perfkit builds their graphs itself.
 HUB_NAMES = {"facebook/detr-resnet-50": DETECTOR, "timm/resnet18.a1_in1k": CLASSIFIER}
 IMAGENET = {"color": "rgb", "mean": IMAGENET_MEAN, "scale": IMAGENET_SCALE}
+RAW_BGR = {"color": "bgr", "mean": 0, "scale": 1}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Entry:
 
 def _super_resolution(repo: str, commit: str, file: str, sha256: str) -> Entry:
     address = f"https://raw.githubusercontent.com/{repo}/{commit}/{file}"
-    return Entry("super-resolution", f"{repo}, Apache-2.0", {address: sha256}, size=(232, 155))
+    luma = {"mean": 0, "scale": 255, "resize": "stretch"}
+    return Entry("super-resolution", f"{repo}, Apache-2.0", {address: sha256}, luma, (232, 155))
 
 
 _SSDLITE = (
@@ -54,7 +56,7 @@ CATALOG = {
             _PERSON.format("bin"):
                 "4d02a1f26826350395c7271034925d9f4c75adb109de12d0c03f77276ae810cf",
         },
-        {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch", "labels": ["person"]},
+        {**RAW_BGR, "resize": "stretch", "labels": ["person"]},
     ),
     DETECTOR: Entry(
         "detr",
@@ -83,7 +85,7 @@ CATALOG = {
             _SSDLITE.format("bin"):
                 "e9ae61499b401144f6fa3bc08785d55bdfbb8ab706b58c870755830cc04663d3",
         },
-        {"labels": "coco-91"},
+        {**RAW_BGR, "resize": "stretch", "labels": "coco-91"},
     ),
     "yolox-nano": Entry(
         "yolox",
@@ -92,6 +94,7 @@ CATALOG = {
             "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/yolox_nano.onnx":
                 "c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d",
         },
+        {**RAW_BGR, "resize": "letterbox-top-left", "labels": "coco-80"},
     ),
     "espcn-x4": _super_resolution(
         "fannymonori/TF-ESPCN",

@@ -10,10 +10,9 @@ from typing import Any
 
 from perfkit import storage
 from perfkit.errors import DownloadError, ModelError, short_message
-from perfkit.models import files
+from perfkit.models import files, hub_settings
 from perfkit.progress import Bar
 
-SETTINGS_FILES = ("config.json", "preprocessor_config.json")
 _REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
 
 
@@ -60,12 +59,23 @@ def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
                 raise ValueError(f"what came does not have the SHA-256 checksum {sha256}")
             storage.commit(draft, target)
     except Exception as error:  # The HTTP libraries share no base class.
+        refuse_if_gated(error, source)
         raise DownloadError(
             f"Could not download {target.name}: {short_message(error.__cause__ or error)}. "
             "Check the "
             f"name, the network and the disk. To do it by hand, save {address} as {target}"
         ) from error
     return target
+
+
+def refuse_if_gated(error: Exception, name: str) -> None:
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(error, GatedRepoError):
+        raise DownloadError(
+            f"{name} is in a gated repository. Accept its terms on its page at huggingface.co, "
+            "and then log in with `hf auth login`, or set HF_TOKEN."
+        ) from error
 
 
 def fetch_reference(reference: str) -> Path:
@@ -75,7 +85,7 @@ def fetch_reference(reference: str) -> Path:
     root = storage.home() / "hub" / repo / revision
     is_new = not (root / name).is_file()
     path = fetch(reference, root / name)
-    for settings in SETTINGS_FILES if is_new else ():
+    for settings in hub_settings.FILES if is_new else ():
         with contextlib.suppress(DownloadError):  # Many repositories have none.
             fetch(f"hf:{repo}/{settings}@{revision}", root / settings)
     for weights in files.weight_files(path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Sequence
@@ -14,9 +15,16 @@ import numpy as np
 import openvino as ov
 
 from perfkit import artifacts, storage
-from perfkit.errors import DownloadError, MissingPackage, ModelError, installed, short_message
-from perfkit.models import download, files, ir, recorded
-from perfkit.models.download import SETTINGS_FILES
+from perfkit.errors import (
+    DownloadError,
+    FileError,
+    MissingPackage,
+    ModelError,
+    installed,
+    short_message,
+    warn,
+)
+from perfkit.models import download, files, hub_settings, ir, recorded
 from perfkit.worker import Worker
 
 RECIPE = 1  # Part of the key: raise it when `_convert` changes.
@@ -40,10 +48,13 @@ def is_name(source: str) -> bool:
 
 def fetch(name: str) -> Path:
     """The repository's own ONNX or OpenVINO file, or else an IR that is converted once."""
-    folder = _snapshot(name)
-    names = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
-    export = _export_among(names)
-    return _without_mask(folder / export, folder) if export else converted(folder, name)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    match = _NAME.fullmatch(name)
+    assert match
+    folder, names = _cached(*match.groups()) or _downloaded(name, *match.groups())
+    if not (export := _export_among(names)):
+        return converted(folder, name)
+    return _without_mask(_beside_its_weights(folder / export, folder), folder)
 
 
 def holds_weights(folder: Path) -> bool:
@@ -58,66 +69,119 @@ def _export_among(names: Sequence[str]) -> str | None:
     return min(exports, key=lambda n: (Path(n).name not in _USUAL, len(n), n), default=None)
 
 
-def _snapshot(name: str) -> Path:
-    """The repository's folder in the user's own hub cache, with the files that perfkit needs."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+def _wanted(names: Sequence[str]) -> list[str]:
+    """Of a repository's files, those that hold the model to load, with its settings before them."""
+    if export := _export_among(names):
+        stem = export.rpartition(".")[0]
+        own = (f"{stem}.bin", f"{stem}.data")
+        weights = [name for name in names if name.startswith(export) or name in own]
+    else:
+        pattern = r"model[\w-]*\.safetensors(\.index\.json)?"
+        weights = [name for name in names if re.fullmatch(pattern, name)]
+    return [*(name for name in hub_settings.FILES if name in names), *weights] if weights else []
+
+
+def _listing(repo: str, commit: str) -> Path:
+    """Where the names of all its files are kept. The hub's cache holds only those once used."""
+    return storage.home() / "hub" / repo / f"{commit}.json"
+
+
+def _downloaded(name: str, repo: str, revision: str | None) -> tuple[Path, list[str]]:
+    """The repository's folder in the user's own hub cache, and the names of all its files."""
     import huggingface_hub as hub
 
-    match = _NAME.fullmatch(name)
-    assert match
-    repo, revision = match.groups()
-    if found := _cached(repo, revision):
-        return found
     if download.is_offline():
-        raise DownloadError(
-            f"There is no file {name}, and no such model in the Hugging Face cache. "
-            "PERFKIT_OFFLINE is set; unset it to download."
-        )
+        return _as_far_as_cached(name, repo, revision, "PERFKIT_OFFLINE is set; unset it")
     try:
         names = hub.list_repo_files(repo, revision=revision)
-        if export := _export_among(names):
-            stem = export.rpartition(".")[0]
-            wanted = [n for n in names if n.startswith(export) or n == f"{stem}.bin"]
-        else:
-            wanted = [
-                n for n in names if re.fullmatch(r"model[\w-]*\.safetensors(\.index\.json)?", n)
-            ]
-            if not wanted:
-                raise ModelError(
-                    f"{repo} has no ONNX, OpenVINO or safetensors file, and perfkit never "
-                    "unpickles weights. Export the model to ONNX yourself."
-                )
-            _require_converter(repo)  # Before the download.
-        options: dict[str, Any] = {"revision": revision, "tqdm_class": download.CalmBar}
-        for each in [*(n for n in SETTINGS_FILES if n in names), *wanted]:
-            path = Path(hub.hf_hub_download(repo, each, **options))
-    except (ModelError, MissingPackage):
-        raise
     except Exception as error:  # The HTTP libraries share no base class.
+        download.refuse_if_gated(error, name)
+        problem = f"{short_message(error)}. Check the name and the network"
+        return _as_far_as_cached(name, repo, revision, problem)
+    if not (wanted := _wanted(names)):
+        raise ModelError(
+            f"{repo} has no ONNX, OpenVINO or safetensors file, and perfkit never unpickles "
+            "weights. Export the model to ONNX yourself."
+        )
+    if not _export_among(names):
+        _require_converter(repo)  # Before the download.
+    options: dict[str, Any] = {"revision": revision, "tqdm_class": download.CalmBar}
+    try:
+        for each in wanted:
+            path = Path(hub.hf_hub_download(repo, each, **options))
+            if each.endswith(".onnx"):  # Its weights may have any name.
+                folder = os.path.dirname(each)
+                beside = (f.relative_to(path.parent).as_posix() for f in files.weight_files(path))
+                wanted += [posixpath.join(folder, file) for file in beside]
+    except Exception as error:
+        download.refuse_if_gated(error, name)
         raise DownloadError(
-            f"There is no file {name}, and it could not be fetched from Hugging Face: "
-            f"{short_message(error)}. Check the name and the network."
+            f"{name} could not be fetched from Hugging Face: {short_message(error)}. Check the "
+            "network and the disk."
         ) from error
-    return path.parents[each.count("/")]
+    snapshot = path.parents[each.count("/")]
+    with contextlib.suppress(FileError):  # It is then asked for again.
+        storage.write_text(_listing(repo, snapshot.name), json.dumps(names), overwrite=True)
+    return snapshot, names
 
 
-def _cached(repo: str, revision: str | None) -> Path | None:
+def _snapshot(repo: str, revision: str | None) -> Path:
     from huggingface_hub import constants
 
     root = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
     pointer = root / "refs" / (revision or "main")
-    folder = (
-        root / "snapshots" / (pointer.read_text().strip() if pointer.is_file() else pointer.name)
-    )
+    return root / "snapshots" / (pointer.read_text().strip() if pointer.is_file() else pointer.name)
+
+
+def _is_whole(folder: Path, names: Sequence[str]) -> bool:
+    wanted = [folder / name for name in _wanted(names)]
+    present = bool(wanted) and all(file.exists() for file in wanted)
+    return present and all(each.exists() for file in wanted for each in files.weight_files(file))
+
+
+def _cached(repo: str, revision: str | None) -> tuple[Path, list[str]] | None:
+    folder = _snapshot(repo, revision)
+    listing = _listing(repo, folder.name)
+    names = json.loads(listing.read_text("utf-8")) if listing.is_file() else []
+    return (folder, names) if _is_whole(folder, names) else None
+
+
+def _as_far_as_cached(
+    name: str, repo: str, revision: str | None, problem: str
+) -> tuple[Path, list[str]]:
+    """Without the hub, what another program left in the cache has to do."""
+    folder = _snapshot(repo, revision)
     names = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
-    if export := _export_among(names):
-        return folder if all(f.exists() for f in files.weight_files(folder / export)) else None
-    # transformers fetches a model's preprocessing apart from its weights.
-    return folder if holds_weights(folder) and SETTINGS_FILES[1] in names else None
+    if not _is_whole(folder, names):
+        raise DownloadError(
+            f"There is no file {name}, and no such model in the Hugging Face cache. It could not "
+            f"be fetched: {problem}."
+        )
+    warn(
+        f"Hugging Face could not be asked which files {repo} has, so perfkit takes "
+        f"{_wanted(names)[-1]} from your cache. With the network, it may choose another."
+    )
+    return folder, names
 
 
-def _require_converter(name: str) -> None:
-    if not (installed("transformers") and installed("torch")):
+def _beside_its_weights(path: Path, folder: Path) -> Path:
+    """The hub's cache holds links, and OpenVINO follows none to an ONNX file's external data."""
+    found = files.files_of(path)
+    if path.suffix != ".onnx" or len(found) == 1:
+        return path
+
+    def make(target: Path) -> None:
+        for file in found:
+            copy = target / file.relative_to(path.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        _copy_settings(folder, target)
+
+    return artifacts.cached("hub", (path, files.content_hash(found)), make) / path.name
+
+
+def _require_converter(name: str, *more: str) -> None:
+    if not all(map(installed, ("transformers", "torch", *more))):
         raise MissingPackage(
             f"{name} has no ONNX or OpenVINO file, so it has to be converted. "
             'Run: pip install "transformers>=5" torch timm (they are the extra perfkit[hub])'
@@ -126,16 +190,19 @@ def _require_converter(name: str) -> None:
 
 def converted(folder: Path, name: str) -> Path:
     """An IR of a folder of safetensors, with the repository's settings beside it."""
-    _require_converter(name)
+    is_timms = "pretrained_cfg" in storage.read_text(folder / "config.json", "model's settings")
+    _require_converter(name, *(["timm"] if is_timms else []))
     facts = recorded.from_hub_files(folder)
     (task,) = facts["task"].value if "task" in facts else (None,)
     if task not in _AUTO_CLASSES or "size" not in facts:
         raise ModelError(
-            f"{name} is not an image classifier, detector or embedding model of transformers, "
-            f"by its {' and '.join(SETTINGS_FILES)}. Export it to ONNX, and pass that file."
+            f"{name} is not an image classifier, detector or embedding model of transformers or "
+            "timm, by its config.json and its processor's settings. Export it to ONNX, and pass "
+            "that file."
         )
     weights = sorted(folder.glob("*.safetensors"))
-    sources = files.content_hash([*weights, *(folder / each for each in SETTINGS_FILES)])
+    settings = [folder / each for each in hub_settings.FILES if (folder / each).exists()]
+    sources = files.content_hash([*weights, *settings])
 
     def make(target: Path) -> None:
         with Worker() as worker:  # The libraries print, and take much memory.
@@ -147,7 +214,7 @@ def converted(folder: Path, name: str) -> Path:
 
 
 def _copy_settings(folder: Path, target: Path) -> None:
-    for name in SETTINGS_FILES:
+    for name in hub_settings.FILES:
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(folder / name, target / name)
 
@@ -156,8 +223,9 @@ def _convert(folder: Path, name: str, task: str, size: tuple[int, int], xml: Pat
     import torch
     import transformers
 
-    config = json.loads(storage.read_text(folder / "config.json", "model's settings"))
-    if config.get("model_type") not in transformers.CONFIG_MAPPING:
+    config = hub_settings.read(folder / "config.json")
+    known = "pretrained_cfg" in config or config.get("model_type") in transformers.CONFIG_MAPPING
+    if not known:
         raise ModelError(
             f"{name} needs code of its own, which perfkit never runs. If you trust it, export the "
             "model to ONNX yourself."

@@ -13,7 +13,7 @@ from perfkit.errors import ConfigError, FileError, short_message
 from perfkit.models.model import Model
 from perfkit.tasks.base import Task
 from perfkit.tensors import Array
-from perfkit.video.frame import Frame
+from perfkit.video.frame import Box, Frame
 from perfkit.video.source import Source
 
 SPREAD_FRAMES = 96
@@ -56,6 +56,13 @@ def frames(model: Model, footage: Any, count: int) -> list[Array]:
         return [task.prepare(task._view(f, port)) for f in source.frames(count)]
 
 
+def fitted(model: Model, frame: Frame, region: Box | None = None) -> Array:
+    """A frame at the size of the model's input. No code of a user's own task is called."""
+    port = model.inputs[0]
+    task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
+    return task._view(frame, port, region).pixels(task.color)
+
+
 def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
     """Fitted frames from all over a video: some to calibrate on, and others to check with.
 
@@ -67,12 +74,12 @@ def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
         length = min(source.expected or SPREAD_FRAMES, SPREAD_REACH)
         step = max(1, length // SPREAD_FRAMES)
         chosen = itertools.islice(source.frames(step * SPREAD_FRAMES), 0, None, step)
-        fitted = [np.atleast_3d(task.prepare(task._view(f, port))) for f in chosen]
+        pictures = [np.atleast_3d(task.prepare(task._view(f, port))) for f in chosen]
         source.notes.clear()  # Whoever runs the video reports its damage.
-    stretch = -(-len(fitted) // 8)
+    stretch = -(-len(pictures) // 8)
     return (
-        [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 0],
-        [pixels for index, pixels in enumerate(fitted) if index // stretch % 2 == 1],
+        [pixels for index, pixels in enumerate(pictures) if index // stretch % 2 == 0],
+        [pixels for index, pixels in enumerate(pictures) if index // stretch % 2 == 1],
     )
 
 

@@ -4,14 +4,14 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeGuard, Unpack
 
 import openvino as ov
 
 from perfkit import artifacts, storage
-from perfkit.config import Config, merge
+from perfkit.config import Config, merge, without_video_settings
 from perfkit.errors import ModelError, did_you_mean
 from perfkit.models import catalog, download, files, hub, ir, recorded, shapes, torch_module
 from perfkit.models.model import Model
@@ -21,6 +21,7 @@ from perfkit.tasks.base import SETTINGS, Task
 ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
 
 TASK_KEYWORDS = ("task", *SETTINGS)
+MODEL_ONLY = "a measurement of the model alone"
 
 
 @lists_settings
@@ -69,6 +70,14 @@ def load_with_config(
     if torch_module.is_one(model):
         model = _of_module(model, settings.get("shape") or merged.shape)
     return load_model(model, **for_task), merged
+
+
+def load_for_model_only(
+    model: ModelLike, config: Any, settings: Mapping[str, Any], but: Iterable[str] = ()
+) -> tuple[Model, Config]:
+    """As `load_with_config`, for a call that obeys none of a video's settings `but` these."""
+    kept = without_video_settings(config_of(config, settings), settings, MODEL_ONLY, but)
+    return load_with_config(model, config, settings)[0], kept
 
 
 def config_of(config: Any, settings: Mapping[str, Any]) -> Config:

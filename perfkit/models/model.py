@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +21,10 @@ from perfkit.settings import Settings, TaskSettings, lists_settings
 from perfkit.tables import Table, Tabular
 from perfkit.tasks import registry
 from perfkit.tasks.base import SETTINGS, Fact, Task, checked
-from perfkit.tasks.detection import Detection, Verdict
+from perfkit.tasks.proof import Evidence
 from perfkit.tasks.super_resolution import SuperResolution
 from perfkit.tensors import Port
+from perfkit.video.frame import Box, Frame
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +66,8 @@ class Model(Tabular):
     _usual_size: tuple[int, int] | None = None
     batch: int | None = None  # As asked for in `reshape`.
     notes: tuple[str, ...] = field(default=(), compare=False)  # Every run of it repeats these.
+    # Some of the user's frames, shrunk, to prove a guess on.
+    _own_frames: tuple[Frame, ...] = field(default=(), compare=False)
 
     @property
     def path(self) -> Path:
@@ -110,27 +113,45 @@ class Model(Tabular):
                 f"{self.name} takes {', '.join(map(str, self.inputs))}; a video needs a model "
                 "with one image input. It can still be benchmarked."
             )
-        asked = self._task, self._task_settings
-        task = registry.settle(self.inputs[0], self.outputs, self._recorded, *asked, self._try_out)
+        task = registry.settle(
+            self.inputs[0],
+            self.outputs,
+            self._recorded,
+            self._task,
+            self._task_settings,
+            self._try_out,
+            thorough=bool(self._own_frames),
+        )
         for note in task._notes:
             warn(note)
         return task
 
-    def _try_out(self, tasks: Sequence[Detection]) -> Mapping[str, Verdict] | None:
-        if torch_module.holds_one(self.path):
+    def _try_out(self, readings: trial.Readings) -> list[list[Evidence]] | None:
+        file = self._as_file() if self._own_frames else self  # Converting a module takes long.
+        if torch_module.holds_one(file.path):
             return None
-        return trial.verdicts(self.path, self.hash, self.inputs[0], tasks)
+        return trial.evidence(file.path, self.hash, self.inputs[0], self._own_frames, readings)
+
+    def _tried_on(self, frames: Callable[[], Sequence[Frame]], region: Box | None) -> "Model":
+        """The model with the user's frames to prove its guesses on, if it has any to prove."""
+        if self._own_frames or (self.task and not registry.needs_proof(self.task)):
+            return self
+        if len(self.inputs) != 1 or not self.inputs[0].layout:
+            return self
+        parts = (frame._part(frame._area(region)) for frame in frames())
+        shrunk = tuple(part._within(max(self.inputs[0].dims)) for part in parts)
+        return dataclasses.replace(self, _own_frames=shrunk)
 
     @lists_settings
     def __call__(self, frame: Any, **settings: Unpack[Settings]) -> Any:
         """Run the model on one frame. It is compiled at the first call, and kept for the next.
 
         Args:
-            frame: A BGR array, a PIL image, or the path of an image.
+            frame: A BGR array, a PIL image, or the path of an image. Or a list of them.
             **settings: The fields of `Config`, and overrides of the task.
 
         Returns:
-            What the task makes of it, such as `Detections` or `Classes`.
+            What the task makes of it, such as `Detections` or `Classes`. For a list, a list.
         """
         from perfkit.bench.single_frame import result_of
 
@@ -321,7 +342,8 @@ class Model(Tabular):
             return [Table(self.name, rows)]
         settings = [(name, _shown(name, value), origin) for name, value, origin in self._settings()]
         header = ("Setting", "Value", "From")
-        return [Table(self.name, rows), Table("How it is read", settings, header, task._notes)]
+        notes = (*task._notes, *task._doubts)
+        return [Table(self.name, rows), Table("How it is read", settings, header, notes)]
 
     def _settings(self) -> list[tuple[str, Any, str]]:
         """The task and each of its settings, with where it came from."""

@@ -7,6 +7,8 @@ A fact is a task's setting, one of `registry.DETAILS`, or one of these:
     stride        what its sides must be a multiple of, if it takes frames of any proportion
     input_levels  as an output's, for a quantised input
     name          the names of its file and graph
+
+A source lists under `guessed` those of its facts that are no more than guesses.
 """
 
 import contextlib
@@ -21,13 +23,11 @@ import openvino as ov
 
 from perfkit import storage
 from perfkit.errors import PerfkitError
-from perfkit.models import tflite
+from perfkit.models import hub_settings, tflite
+from perfkit.models.hub_settings import BILINEAR, Facts
 from perfkit.tasks import labels, registry
-from perfkit.tasks.base import SETTINGS, Fact, Task, checked
+from perfkit.tasks.base import GUESS, SETTINGS, Fact, Task, checked
 
-Facts = dict[str, Any]
-
-BILINEAR = 2  # Pillow's number for that filter.
 _ULTRALYTICS = {
     "detect": ("yolov8", "yolo-end-to-end", "yolov5"),
     "pose": ("yolo-pose",),
@@ -41,7 +41,18 @@ _RESIZES = {
     "fit_to_window": "letterbox-top-left",
     "fit_to_window_letterbox": "letterbox",
 }
-_SOFTMAX_DETECTORS = ("detr", "yolos", "table-transformer")
+# The Open Model Zoo's detectors. One with a single class gives it the id 0 or 1.
+_ZOO = {
+    r"face-detection-(\w+-)?\d{4}": ("face", "face"),
+    r"person-detection-(retail-|asl-)?\d{4}": ("person", "person"),
+    r"pedestrian-detection-adas-0002": ("pedestrian", "pedestrian"),
+    r"vehicle-detection-(\w+-)?\d{4}": ("vehicle", "vehicle"),
+    r"pedestrian-and-vehicle-detector-adas-0001": ("", "vehicle", "pedestrian"),
+    r"person-vehicle-bike-detection-200\d": ("vehicle", "person", "bike"),
+    r"person-vehicle-bike-detection-crossroad-0078": ("", "person", "vehicle", "bike"),
+    r"person-vehicle-bike-detection-crossroad-1016": ("non-vehicle", "vehicle", "person"),
+    r"vehicle-license-plate-detection-barrier-0106": ("", "vehicle", "license plate"),
+}
 _PASSED_THROUGH = ("Convert", "FakeQuantize", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -62,18 +73,21 @@ def read(graph: ov.Model, path: Path) -> dict[str, Fact]:
             lambda: _exported(_beside(path)) if suffix in (".xml", ".tflite") else {},
         ),
         ("the IR's model_info", lambda: _model_info(_section(graph, "model_info"))),
-        ("the model's name", lambda: _from_zoo_name(graph.get_friendly_name())),
+        ("its model-proc file", lambda: _model_proc(path)),
+        ("the model's name", lambda: _from_zoo_name(graph.get_friendly_name(), suffix)),
+        ("the model's name", lambda: _from_zoo_name(path.stem, suffix)),
     ]
     return from_hub_files(folder) | _gathered(sources)
 
 
 def from_hub_files(folder: Path) -> dict[str, Fact]:
-    """The facts in the two files that a Hugging Face model has beside it."""
-    config, steps = folder / "config.json", folder / "preprocessor_config.json"
+    """The facts in the files that a Hugging Face model has beside it."""
+    config, steps, nested = (folder / name for name in hub_settings.FILES)
     return _gathered(
         [
-            (config.name, lambda: _hub_config(_json(config))),
-            (steps.name, lambda: _preprocessor(_json(steps))),
+            (config.name, lambda: hub_settings.of_config(hub_settings.read(config))),
+            (nested.name, lambda: hub_settings.of_processor(hub_settings.read(nested))),
+            (steps.name, lambda: hub_settings.of_processor(hub_settings.read(steps))),
         ]
     )
 
@@ -94,7 +108,11 @@ def facts_of(values: Mapping[str, Any], origin: str) -> dict[str, Fact]:
     known |= checked({name: value for name, value in known.items() if name in SETTINGS})
     if isinstance(known.get("task"), str):
         known["task"] = (known["task"],)
-    return {name: Fact(value, origin) for name, value in known.items()}
+    guessed = known.pop("guessed", ())
+    return {
+        name: Fact(value, f"{GUESS} ({origin})" if name in guessed else origin)
+        for name, value in known.items()
+    }
 
 
 def write(graph: ov.Model, task: Task | None, facts: Mapping[str, Fact]) -> None:
@@ -102,9 +120,11 @@ def write(graph: ov.Model, task: Task | None, facts: Mapping[str, Fact]) -> None
     kept = {k: facts[k].value for k in ("size", "stride", *registry.DETAILS) if k in facts}
     graph.set_rt_info(json.dumps(kept), ["perfkit", "details"])
     if task:
-        built_in = type(task) is registry.KINDS.get(task.name)
         settings = {"task": task.name, **{name: getattr(task, name) for name in SETTINGS}}
-        graph.set_rt_info(json.dumps(settings if built_in else {}), ["perfkit", "task"])
+        settings["guessed"] = task._guessed
+        graph.set_rt_info(
+            json.dumps(settings if registry.built_in(task) else {}), ["perfkit", "task"]
+        )
 
 
 def _section(graph: ov.Model, name: str) -> dict[str, str]:
@@ -185,8 +205,22 @@ def _beside(path: Path) -> Facts:
     return labels.parse(storage.read_text(sidecar, "metadata")) if sidecar.is_file() else {}
 
 
-def _json(path: Path) -> Facts:
-    return json.loads(storage.read_text(path, "model's settings")) if path.is_file() else {}
+def _model_proc(path: Path) -> Facts:
+    """DL Streamer's file for the model. It lies beside it, or above its precision's folder."""
+    names = (f"{path.stem}.json", f"{path.stem}.model_proc.json", "model_proc.json")
+    files = (folder / name for folder in (path.parent, path.parent.parent) for name in names)
+    documents = map(hub_settings.read, files)
+    noted = next((each for each in documents if "output_postproc" in each), {})
+    steps: Facts = next((each.get("params", {}) for each in noted.get("input_preproc", ())), {})
+    facts: Facts = {"labels": labels.names_in(noted) or None}
+    if steps.get("color_space") in ("RGB", "BGR"):
+        facts["color"] = steps["color_space"]
+    if steps.keys() & {"range", "mean", "std"}:
+        low, high = steps.get("range", (0, 255))
+        step = (high - low) / 255
+        facts["mean"] = np.subtract(steps.get("mean", 0), low) / step
+        facts["scale"] = np.divide(steps.get("std", 1), step)
+    return facts
 
 
 def _exported(noted: Mapping[str, Any]) -> Facts:
@@ -196,13 +230,19 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
         return labels.parse(noted[key]) if isinstance(noted.get(key), str) else noted.get(key)
 
     names = (labels.names_in(value(key)) for key in ("names", "id2label", "labels", "classes"))
-    facts: Facts = {"labels": next(filter(None, names), None)}
+    paddles = noted.get("character", "").splitlines()
+    facts: Facts = {"labels": next(filter(None, names), paddles or None)}
     if sides := [int(side) for side in np.ravel(value("imgsz") or ())]:
         facts["size"] = sides[-1], sides[0]
     kind = noted.get("task")
     if kind not in _ULTRALYTICS and noted.get("author") != "Ultralytics":
         return facts
     facts |= {"task": _ULTRALYTICS.get(kind or ""), "color": "rgb", "mean": 0, "scale": 255}
+    arguments = value("args") or {}
+    nms, end_to_end = str(arguments.get("nms")).lower(), str(noted.get("end2end")).lower()
+    if nms == "true" and end_to_end != "true":
+        least = str(arguments.get("conf"))
+        facts["lowest_score"] = float(least) if least[0].isdecimal() else 0.25
     if re.search(
         r"(?i)rt-?detr",
         f"{noted.get('head')} {noted.get('description', '').partition(' trained')[0]}",
@@ -210,6 +250,12 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
         return facts | {"task": "rtdetr", "resize": "stretch"}
     if kind == "classify":
         return facts | {"resize": "crop", "resample": BILINEAR}
+    if "true" in (nms, end_to_end):
+        facts["after_nms"] = True
+    elif end_to_end == "false":  # Older files do not say, and YOLOv10's need no NMS.
+        facts["after_nms"] = False
+    if kind == "detect" and "after_nms" in facts:
+        facts["task"] = "yolo-end-to-end" if facts["after_nms"] else "yolov8"
     if shape := value("kpt_shape"):
         facts["keypoints"] = int(shape[0]), int(shape[1])
     return facts | ({"resize": "letterbox", "stride": int(value("stride") or 32)} if kind else {})
@@ -226,8 +272,9 @@ def _from_tflite(path: Path) -> Facts:
         elif name.endswith(".txt") and "labels" not in facts:
             facts["labels"] = labels.from_text(text) or None
     scaling = tflite.normalization(path)
-    # The library that this metadata is written for stretches a picture.
-    return (scaling and {**scaling, "resize": "stretch", "resample": BILINEAR}) | facts
+    # The library that this metadata is written for stretches a picture, and gives it as RGB.
+    usual = {"color": "rgb", "resize": "stretch", "resample": BILINEAR}
+    return (scaling and scaling | usual) | facts
 
 
 def _model_info(noted: Mapping[str, str]) -> Facts:
@@ -252,52 +299,10 @@ def _model_info(noted: Mapping[str, str]) -> Facts:
     return facts | ({"mean": mean or 0, "scale": scale or 1} if mean or scale else {})
 
 
-def _hub_config(config: Facts) -> Facts:
-    """A Hugging Face model's config.json."""
-    kind, task = "".join(config.get("architectures") or ()), None
-    if "ForImageClassification" in kind:
-        task = "classification"
-    elif "ForObjectDetection" in kind:
-        task = "detr" if config.get("model_type") in _SOFTMAX_DETECTORS else "detr-sigmoid"
-    elif kind.endswith(("Model", "ModelWithProjection")):
-        return {"task": "embedding"}
-    multi_label = config.get("problem_type") == "multi_label_classification"
-    return {"task": task, "labels": config.get("id2label"), "multi_label": multi_label or None}
-
-
-def _preprocessor(config: Facts) -> Facts:
-    """A Hugging Face model's preprocessor_config.json."""
-    if not config.keys() & {"image_mean", "size", "do_rescale"}:
-        return {}
-    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
-    normal = config.get("do_normalize", True)
-    mean, std = (config.get("image_mean", 0), config.get("image_std", 1)) if normal else (0, 1)
-    facts: Facts = {
-        "color": "bgr" if config.get("do_flip_channel_order") else "rgb",
-        "mean": np.round(np.divide(mean, factor), 4),
-        "scale": np.round(np.divide(std, factor), 4),
-        "resample": int(config.get("resample", BILINEAR)),
-        "resize": "stretch",
-    }
-    if not (size := config.get("size")):
-        return facts
-
-    def sides(value: Any) -> tuple[int, int]:
-        value = value if isinstance(value, dict) else {"shortest_edge": value}
-        return tuple(int(value.get(k) or value["shortest_edge"]) for k in ("width", "height"))  # type: ignore[return-value]
-
-    facts["size"] = width, height = sides(size)
-    if config.get("do_center_crop") and config.get("crop_size"):
-        facts["size"] = sides(config["crop_size"])
-        facts |= {"resize": "crop", "crop_share": min(1.0, facts["size"][1] / height)}
-    elif config.get("crop_pct") and width < 384:  # Larger pictures are stretched.
-        facts |= {"resize": "crop", "crop_share": config["crop_pct"]}
-    elif config.get("max_size") or (isinstance(size, dict) and "longest_edge" in size):
-        facts["size"] = round(height * 4 / 3 / 32) * 32, height  # It takes any proportion.
-    return facts
-
-
-def _from_zoo_name(name: str) -> Facts:
-    """The Open Model Zoo names its one-class detectors for the class, which is id 0 or 1."""
-    zoo = re.fullmatch(r"(person|face|vehicle)-detection-(\w+-)?\d{4}", name)
-    return {"labels": [zoo[1]] * 2} if zoo else {}
+def _from_zoo_name(name: str, suffix: str) -> Facts:
+    """Every IR of the Open Model Zoo has its scaling built in."""
+    names = next((names for known, names in _ZOO.items() if re.match(known, name.lower())), None)
+    if not names or suffix != ".xml":
+        return {"labels": names}
+    pixels = {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch"}
+    return {"labels": names, "task": ("ssd", "boxes-and-labels"), **pixels}

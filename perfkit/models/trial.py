@@ -1,54 +1,72 @@
-"""Trying guesses at a detector's layout on a real frame."""
+"""Trying readings of a detector's outputs on real frames, in a process of its own.
 
+A compile in the caller's process would flatter the time of the next one.
+"""
+
+import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from perfkit import artifacts
 from perfkit.errors import PerfkitError
 from perfkit.models import ir
-from perfkit.tasks import raw_outputs
-from perfkit.tasks.detection import Detection, Verdict
-from perfkit.tensors import Port
-from perfkit.video.source import SAMPLE_VIDEO, Source
+from perfkit.tasks import proof, raw_outputs
+from perfkit.tasks.detection import Detection
+from perfkit.tasks.preprocess import View
+from perfkit.tasks.proof import Evidence
+from perfkit.tensors import Array, Port
+from perfkit.video.frame import Frame
+from perfkit.video.source import sample_frame
 from perfkit.worker import Worker
 
-RECIPE = 1  # Part of the key: raise it when a verdict's rules change.
+RECIPE = 2  # Part of the key: raise it when the rules of `proof` change.
 TIMEOUT_S = 120
+OWN_FRAMES = 6
+
+Readings = Sequence[Sequence[Detection]]
 
 
-def verdicts(
-    path: Path, model_hash: str, image: Port, tasks: Sequence[Detection]
-) -> Mapping[str, Verdict] | None:
-    """Each task's verdict by its name, or `None` if the model does not run on the CPU.
+def evidence(
+    path: Path, model_hash: str, image: Port, own: Sequence[Frame], readings: Readings
+) -> list[list[Evidence]] | None:
+    """What the sample clip shows, and if that proves nothing, the user's `own` frames too.
 
-    It is found once, in a process of its own: a compile here would flatter the next one's time.
+    It is `None` if the model did not run on the CPU in time. That is tried again the next time.
     """
 
-    def judge(folder: Path) -> None:
-        try:
+    def on(frames: Sequence[Frame]) -> list[list[Evidence]]:
+        def run() -> Any:
             with Worker() as worker:
-                found = worker.call(_judged, path, image, tasks, timeout=TIMEOUT_S)
-        except PerfkitError:
-            found = None
-        (folder / "verdicts.json").write_text(json.dumps(found))
+                return worker.call(_gathered, path, image, frames, readings, timeout=TIMEOUT_S)
+
+        pictures = artifacts.digest_of_arrays(plane for frame in frames for plane in frame.planes)
+        key = RECIPE, model_hash, readings, pictures
+        found = json.loads(artifacts.cached_text("trials", key, lambda: json.dumps(run())))
+        return [[Evidence(**each) for each in group] for group in found]
 
     try:
-        folder = artifacts.cached("trials", (RECIPE, model_hash, list(map(repr, tasks))), judge)
-    except PerfkitError:  # perfkit's home cannot be written.
+        found = on(())
+        proven = any(each.proven for group in found for each in group)
+        return found if proven or not own else on(own)
+    except PerfkitError:
         return None
-    return json.loads((folder / "verdicts.json").read_text())
 
 
-def _judged(path: Path, image: Port, tasks: Sequence[Detection]) -> dict[str, Verdict]:
+def _gathered(path: Path, image: Port, own: Sequence[Frame], readings: Readings) -> Any:
     graph = ir.read(path)
     ir.reshape(graph, [image], path.stem)
     compiled = ir.core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    with Source(SAMPLE_VIDEO) as source:
-        frame = next(source.frames())
-    found = {}
-    for task in tasks:
-        view = task._view(frame, image)
-        outputs = compiled(task._pixel_input(image).apply(task.prepare(view))).to_tuple()
-        found[task.name] = task.verdict(raw_outputs.split(outputs, image.dims[0])[0], view)
-    return found
+    answers: dict[object, list[Array]] = {}  # Several layouts prepare a frame alike.
+
+    def infer(task: Detection, frame: Frame) -> tuple[list[Array], View]:
+        view, scaling = task._view(frame, image), task._pixel_input(image)
+        key = frame, task.color, task.resize, scaling
+        if key not in answers:
+            outputs = compiled(scaling.apply(task.prepare(view))).to_tuple()
+            answers[key] = raw_outputs.split(outputs, image.dims[0])[0]
+        return answers[key], view
+
+    found = proof.gather(readings, own or [sample_frame()], infer)
+    return [[dataclasses.asdict(each) for each in group] for group in found]

@@ -2,20 +2,25 @@
 
 from typing import Any
 
+import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
+_TYPES = ("i8", "u8", "f16", "f32")
+
 
 def apply(graph: ov.Model, suffix: str) -> None:
-    nodes = graph.get_ops() if suffix in (".onnx", ".tflite") else []
+    nodes = graph.get_ops()
     kinds = [node.get_type_name() for node in nodes]
-    only_weights_are_int8 = suffix == ".tflite" and "FakeQuantize" not in kinds
+    computes_in_floats = "FakeQuantize" not in kinds
     for node, kind in zip(nodes, kinds, strict=True):
-        if kind == "GatherElements":
+        if kind == "GatherElements" and suffix in (".onnx", ".tflite"):
             _keep_slice(node)
-        elif kind == "Multiply" and only_weights_are_int8:
-            _unpack_weights(node)
-    if nodes and set(graph.get_ops()) != set(nodes):
+        elif kind == "Multiply" and computes_in_floats:
+            users = (each.get_node() for each in node.output(0).get_target_inputs())
+            if suffix == ".tflite" or any(_is(user, "Convolution") for user in users):
+                _unpack_weights(node)
+    if set(graph.get_ops()) != set(nodes):
         graph.set_rt_info("yes", ["perfkit", "restated"])
 
 
@@ -40,15 +45,26 @@ def _keep_slice(gather: Any) -> None:
 
 
 def _unpack_weights(multiply: Any) -> None:
-    """INT8 weights with one scale for all channels, as floats.
+    """INT8 weights and their scales, as floats.
 
     Left packed, they give other outputs from one compile to the next on the CPU, often nonsense.
     """
-    convert, scale = (each.node for each in multiply.input_values())
-    if _is(convert, "Convert") and _is(scale, "Constant") and scale.data.size == 1:
-        weights = convert.input_value(0).node
-        if _is(weights, "Constant") and weights.data.dtype == "int8":
-            multiply.output(0).replace(ops.constant(weights.data * scale.data).output(0))
+    levels, scale = (each.node for each in multiply.input_values())
+    zero = 0
+    if _is(levels, "Subtract"):
+        levels, zero = levels.input_value(0).node, _constant(levels.input_value(1).node)
+    weights, step = _constant(levels), _constant(scale)
+    if all(each is not None for each in (weights, zero, step)) and weights.dtype.kind in "iu":
+        floats = (weights.astype(np.float32) - zero) * step
+        unpacked = ops.constant(floats, multiply.get_output_element_type(0))
+        multiply.output(0).replace(unpacked.output(0))
+
+
+def _constant(node: Any) -> Any:
+    """The values of a constant that NumPy has a type for, converted or not. Otherwise `None`."""
+    node = node.input_value(0).node if _is(node, "Convert") else node
+    usable = _is(node, "Constant") and node.get_element_type().get_type_name() in _TYPES
+    return node.data if usable else None
 
 
 def _is(node: Any, kind: str) -> bool:

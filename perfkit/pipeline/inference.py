@@ -1,30 +1,32 @@
 """Frames in, results out, in order: the part that `stream` and `run_video` share."""
 
 import contextlib
-import math
 import queue
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from perfkit import runtimes
-from perfkit.bench import loops
-from perfkit.bench.compiled import Compiled, check_batch, open_session
+from perfkit.bench.compiled import Compiled, open_session
 from perfkit.bench.loops import Clock
+from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError, DeviceError, warn
+from perfkit.models import trial
 from perfkit.models.model import Model
 from perfkit.pipeline import levers
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader_group import ReaderGroup
 from perfkit.pipeline.threads import POLL_S
 from perfkit.progress import Listener, Progress, ignore_progress
-from perfkit.results.samples import Samples
-from perfkit.tasks import raw_outputs
+from perfkit.tasks import filters, raw_outputs
 from perfkit.tasks.base import Task
 from perfkit.tensors import Array
+from perfkit.video.frame import Box, Frame
+from perfkit.video.source import frames_from
 
 LIVE_BATCH_WAIT_MS = 20
 MAX_SPARES = 4
@@ -38,6 +40,10 @@ class _Batch:
     start: float
     end: float = 0.0
     outputs: "queue.SimpleQueue[list[Array]]" = field(default_factory=queue.SimpleQueue)
+
+
+def _sides(box: Box) -> tuple[int, int]:
+    return box[2] - box[0], box[3] - box[1]
 
 
 class Engine:
@@ -64,45 +70,60 @@ class Engine:
             readers.several or not (source.decoder or source.expected == 1)
         ):
             model = model.fixed(config)  # Later frames may have other proportions than the first.
-        levers.check(config, model.fixed(config, size).require_task(), model._stateful)
+        model = model.fixed(config.replace(batch=None), size)._tried_on(self._frames, config.region)
+        filters.check(config, model.require_task(), model._stateful)
         model = Workload.for_video(model, config, source.again, size, on_progress).model
         on_progress(Progress("Compiling"))
         self.task: Task = model.require_task()
         self._port = model.inputs[0]
         self._shape = tuple(model.inputs[0].size_of(axis) for axis in "HWC")
+        view = self.task._view(first, self._port, config.region)
+        self.shrunk = max(map(float, np.divide(_sides(view.crop), _sides(view.place))))
         self.levers = levers.Levers(readers, self.task, config)
         self.notes = self.levers.notes
+        self.notes += map(warn, self.task._doubts)
         config = config.replace(hint=config.hint or "throughput")
         if readers.live or config._skips_frames:
             config = runtimes.adapter(config.runtime).for_uneven_load(config)
         frame_bytes = sum(plane.nbytes for plane in first.planes) * model.inputs[0].dims[0]
         self._most_in_flight = min(max(4, MAX_BYTES_IN_FLIGHT // frame_bytes), MAX_IN_FLIGHT)
-        self.compiled: Compiled = self._open(model, config)
-        self.warm_up: Samples | None = None
-        with contextlib.ExitStack() as on_error:
-            session = on_error.enter_context(self.compiled.session)
-            check_batch(self.compiled, True)
-            if readers.live:  # A slow first inference would cost frames, and a spare request age.
-                loop = loops.loop_for(session, clock)
-                loops.first_call(loop)
-                loop.run(-math.inf)
-                loop.drain()
-                self.warm_up = loop.recorder.samples()
-                session.check_cache()  # A camera's run ends with Ctrl-C, which cannot wait for it.
-            elif config.hint != "latency" and not config.requests and not model._stateful:
-                session.add_spares(min(session.requests, MAX_SPARES))
-            on_error.pop_all()
+        checked = open_checked(model, config, self._firsts, partial(self._open, model), clock)
+        # The check has made the first inferences, which are slow, and would cost a camera frames.
+        self.compiled, self.warm_up = checked.compiled, checked.first_call
+        if readers.live:  # A camera's run ends with Ctrl-C, which cannot wait for this.
+            with contextlib.ExitStack() as on_error:
+                on_error.enter_context(self.compiled.session).check_cache()
+                on_error.pop_all()
+
+    @property
+    def _firsts(self) -> list[Frame]:
+        return [reader.first for reader in self.readers.readers if reader.first]
+
+    def _frames(self) -> list[Frame]:
+        """Some frames from all over the sources, as far as they can be had ahead of the run."""
+        source = self.readers.lead.source
+        if self.readers.several or not source or source.again is None or source.remote:
+            return self._firsts[: trial.OWN_FRAMES]
+        return frames_from(source.again, trial.OWN_FRAMES) or self._firsts
 
     def _open(self, model: Model, config: Config) -> Compiled:
-        """Compile it, with an automatic batch whose frames fit in memory."""
+        """Compile it, with spare requests, and an automatic batch whose frames fit in memory."""
         compiled = open_session(model, config, True, self._clock)
-        if (group := compiled.session.auto_batch) <= self._most_in_flight:
-            return compiled
-        (device,), fits = compiled.session.obtained().execution_devices, self._most_in_flight // 2
-        compiled.session.close()
-        self.notes.append(warn(f"A batch of {group} such frames is too large, so it is {fits}."))
-        smaller = config.replace(device=f"BATCH:{device}({fits})", requests=2 * fits)
-        return open_session(model, smaller, True, self._clock)
+        session = compiled.session
+        if (group := session.auto_batch) > self._most_in_flight:
+            (device,), fits = session.obtained().execution_devices, self._most_in_flight // 2
+            session.close()
+            self.notes.append(
+                warn(f"A batch of {group} such frames is too large, so it is {fits}.")
+            )
+            smaller = config.replace(device=f"BATCH:{device}({fits})", requests=2 * fits)
+            return open_session(model, smaller, True, self._clock)
+        # A spare request would add to the age of a camera's results.
+        if not (
+            self.readers.live or config.hint == "latency" or config.requests or model._stateful
+        ):
+            session.add_spares(min(session.requests, MAX_SPARES))
+        return compiled
 
     def jobs(self) -> Iterator[Job]:
         """Start the stages."""

@@ -4,36 +4,17 @@ import queue
 from collections.abc import Iterable, Iterator
 
 from perfkit.config import Config
-from perfkit.errors import ConfigError
 from perfkit.pipeline import stages
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader import SourceReader
 from perfkit.pipeline.reader_group import ReaderGroup
 from perfkit.pipeline.stride import ADAPTIVE_STRIDE, Interpolate, Predict, Stride
-from perfkit.tasks.base import BuiltIn, Task
+from perfkit.tasks.base import Task
 from perfkit.tasks.detection import Detection
-from perfkit.tasks.super_resolution import SuperResolution
 
 HELD_BYTES = 48 * 2**20  # Of frames that wait for a later one's result, unless one stride is more.
 HELD_STRIDES = 6
 MAX_STRIDE_BYTES = 256 * 2**20  # A longer stride is predicted, and not interpolated.
-
-
-def check(config: Config, task: Task, stateful: bool) -> None:
-    """Refuse a lever that this model cannot use."""
-    for name in ("track", "classes"):
-        if getattr(config, name) and isinstance(task, BuiltIn) and not isinstance(task, Detection):
-            raise ConfigError(
-                f"{name} needs a model that finds boxes, and this one's task is {task.name}."
-            )
-    if isinstance(task, SuperResolution) and (config._skips_frames or config.region):
-        raise ConfigError(
-            "An enlarged video needs every frame, whole. Leave stride, adaptive and region out."
-        )
-    if stateful and config.adaptive:
-        raise ConfigError(
-            "This model keeps a state, so it must see frames in order. Leave adaptive out."
-        )
 
 
 class Levers:
@@ -44,7 +25,6 @@ class Levers:
         # A box that scores 0.55 and then 0.45 is one object, which fades on the way.
         self._fades = config._skips_frames and isinstance(task, Detection)
         self.task = task._lenient() if self._fades else task
-        self._labels = task.labels if isinstance(task, BuiltIn) else None
         self.notes: list[str] = []
         self._stages = [self._of(reader) for reader in readers.readers]
         if (config.stride or 1) > 1 and not config.adaptive:
@@ -65,7 +45,7 @@ class Levers:
     def _of(self, reader: SourceReader) -> list[stages.Stage]:
         config, own = self._config, list[stages.Stage]()
         if config.classes:
-            own.append(stages.Classes(config.classes, self._labels))
+            own.append(stages.Classes(config.classes))
         if config._skips_frames:
             own.append(self._stride(reader))
         if self._fades:

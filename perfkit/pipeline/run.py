@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Unpack
 
 from perfkit.bench import loops
@@ -15,6 +15,7 @@ from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, config_of, load_with_config
+from perfkit.models.model import Model
 from perfkit.pipeline.frame_queue import Result
 from perfkit.pipeline.inference import Engine
 from perfkit.pipeline.reader_group import ReaderGroup
@@ -69,17 +70,25 @@ def stream(
     """
     clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
     hwaccel = config_of(config, settings).hwaccel
+    readers = ReaderGroup(source, live, max_frames, seconds, clock, hwaccel)
+    with running(readers, lambda: load_with_config(model, config, settings), wait_ms) as engine:
+        for job in engine.jobs():
+            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due), job.inferred)
+
+
+@contextlib.contextmanager
+def running(
+    readers: ReaderGroup, load: Callable[[], tuple[Model, Config]], wait_ms: float | None = None
+) -> Iterator[Engine]:
+    """An engine that is ready for `jobs`. The model is loaded only once the sources have opened."""
     with contextlib.ExitStack() as stack:
         # A loop left half-way must stop before Python freezes its threads on the way out.
         stack.callback(atexit.unregister, atexit.register(stack.close))
-        readers = stack.enter_context(
-            ReaderGroup(source, live, max_frames, seconds, clock, hwaccel)
-        )
-        engine = Engine(readers, *load_with_config(model, config, settings), wait_ms, clock)
+        stack.enter_context(readers)
+        engine = Engine(readers, *load(), wait_ms, time.perf_counter)
         stack.enter_context(engine.compiled.session)
         stack.enter_context(readers.thread_group)
-        for job in engine.jobs():
-            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due), job.inferred)
+        yield engine
 
 
 @stoppable

@@ -135,12 +135,11 @@ class Sink:
         return VideoRecord(
             inferred=self._times["infer"].count if self._config._skips_frames else None,
             inferred_at=tuple(starts[starts[:, 0].argsort(kind="stable"), 1].astype(int).tolist()),
+            shrunk=self._engine.shrunk,
             tracks=self._engine.levers.tracks,
             sources=tuple(sources),
             task=repr(self._engine.task),
-            guessed=tuple(
-                k for k, origin in self._engine.task._origins.items() if "guess" in origin
-            ),
+            guessed=self._engine.task._guessed,
             wall_s=end - self._readers.began,
             age=times.pop("age"),
             stages={str(name): samples for name, samples in times.items()},

@@ -4,11 +4,8 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from perfkit.errors import ConfigError, did_you_mean
 from perfkit.pipeline.frame_queue import Job
-from perfkit.tables import some_of
-from perfkit.tasks.boxes import Detections
-from perfkit.tasks.predictions import ids_by_name
+from perfkit.tasks.filters import boxes_of
 from perfkit.tasks.tracking import Tracker
 
 TRAIL_POINTS = 30
@@ -28,29 +25,15 @@ def through(stages: Sequence[Stage], job: Job) -> Iterable[Job]:
     return (done for passed in stages[0].process(job) for done in through(stages[1:], passed))
 
 
-def detections_of(job: Job, lever: str) -> Detections:
-    if not isinstance(job.value, Detections):
-        raise ConfigError(f"{lever} needs a model that finds boxes. Leave it out for this one.")
-    return job.value
-
-
 class Classes(Stage):
     """Keeps some classes."""
 
-    def __init__(self, classes: Sequence[str | int], labels: Sequence[str] | None) -> None:
-        """`labels` is `None` for a task that names its results itself."""
+    def __init__(self, classes: Sequence[str | int]) -> None:
         self._classes = classes
-        names = [each for each in classes if isinstance(each, str)]
-        for name, found in zip(names, ids_by_name(names, labels or ()), strict=True):
-            if found < 0 and labels is not None:
-                known = some_of(list(dict.fromkeys(labels))) or "only numbers; pass labels"
-                raise ConfigError(
-                    f"The model has no class {name!r}.{did_you_mean(name, labels)} It has {known}."
-                )
 
     def process(self, job: Job) -> Iterable[Job]:
         if job.inferred:
-            job.value = detections_of(job, "classes").filter(self._classes)
+            job.value = boxes_of(job.value, "classes").filter(self._classes)
         return (job,)
 
 
@@ -74,7 +57,7 @@ class Track(Stage):
         self._trails: dict[int, deque[tuple[float, float]]] = {}
 
     def process(self, job: Job) -> Iterable[Job]:
-        found = detections_of(job, "track")
+        found = boxes_of(job.value, "track")
         ids = self.tracker.update(found, job.frame.time)
         job.value = dataclasses.replace(found, track_ids=ids)
         alive = self.tracker.ids.tolist()

@@ -11,19 +11,20 @@ import openvino.opset13 as ops
 
 from perfkit import storage
 from perfkit.bench.compiled import pixel_inputs
+from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError, FileError, short_message, warn
-from perfkit.models import inputs, recorded
+from perfkit.models import inputs, recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
-from perfkit.pipeline import levers, stages
 from perfkit.pipeline.stride import ADAPTIVE_STRIDE
 from perfkit.program import source
 from perfkit.runtimes.openvino import RUNTIME
 from perfkit.settings import Settings, lists_settings
-from perfkit.tasks import raw_outputs, registry
-from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.tasks import filters, raw_outputs, registry
+from perfkit.video.frame import Frame
+from perfkit.video.source import frames_from, sample_frame
 
 FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", "app.py")
 _ALWAYS_LEFT_OUT = (
@@ -72,16 +73,20 @@ def export(
         storage.check_output(folder / name, overwrite, keep=loaded.files)
     config, left_out = _carried(asked.replace(hint=asked.hint or "throughput"))
     size = inputs.frame_size(video) if video else None
-    task = loaded.fixed(config, size).require_task()
-    if type(task) is not registry.KINDS.get(task.name):
+    frames = frames_from(video, trial.OWN_FRAMES) if video else []
+    region = config.region if frames else None
+    loaded = loaded.fixed(config.replace(batch=None), size)
+    loaded = loaded._tried_on(lambda: frames or [sample_frame()], region)
+    task = loaded.require_task()
+    if not registry.built_in(task):
         raise ConfigError(
             f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
             "nearest built-in task, and put your code into that program's decode()."
         )
-    levers.check(config, task, loaded._stateful)
-    stages.Classes(config.classes or (), task.labels)
-    workload = Workload.of(loaded, config, video) if video else Workload.of(loaded, config)
-    _write(folder, workload, left_out, overwrite)
+    filters.check(config, task, loaded._stateful)
+    for doubt in task._doubts:
+        warn(doubt)
+    _write(folder, Workload.of(loaded, config, video), frames, left_out, overwrite)
     return folder
 
 
@@ -106,23 +111,26 @@ def _carried(config: Config) -> tuple[Config, list[str]]:
     return config.replace(adaptive=False, track=False, hwaccel=False), [*lacks, *_ALWAYS_LEFT_OUT]
 
 
-def _write(folder: Path, workload: Workload, left_out: list[str], overwrite: bool) -> None:
+def _write(
+    folder: Path, workload: Workload, frames: list[Frame], left_out: list[str], overwrite: bool
+) -> None:
     model, task = workload.model, workload.model.require_task()
-    compiled = Workload(model, workload.config, workload.footage or SAMPLE_VIDEO).compile(
-        verify=True
-    )
+    checked = open_checked(model, workload.config, frames)
+    compiled = checked.compiled
     with compiled.session as session:
-        session.infer()
         outputs = task._real(raw_outputs.split(session.outputs(0), compiled.batch)[0])  # type: ignore[attr-defined]
         run = compiled.run()
-    config = workload.config.replace(device=run.obtained.device)
+    caveats = [*task._doubts, *model.notes, *session.notes]
+    config = checked.config.replace(device=run.obtained.device)
     if model._stateful:
         config = config.replace(requests=1)
     if run.obtained.cache_check != "passed" or model.quantized:
         left_out = [*left_out, "The compile cache, which can change a model's answers."]
     packages = ["av", "numpy", "opencv-python-headless"] + ["pillow"] * (task._resample is not None)
     texts = {
-        "app.py": source.app(model, config, run, RUNTIME.properties(config), outputs, left_out),
+        "app.py": source.app(
+            model, config, run, RUNTIME.properties(config), outputs, left_out, caveats
+        ),
         "labels.txt": "".join(f"{' '.join(label.split())}\n" for label in task.labels),
         "requirements.txt": "\n".join(
             [*packages, f"openvino=={importlib.metadata.version('openvino')}\n"]

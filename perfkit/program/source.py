@@ -33,6 +33,7 @@ def app(
     properties: dict[str, Any],
     outputs: list[Array],
     left_out: list[str],
+    caveats: list[str],
 ) -> str:
     """The text of app.py. `run` tells what the settings gave, and `outputs` are of one frame."""
     task, port, got = model.require_task(), model.inputs[0], run.obtained
@@ -61,6 +62,7 @@ def app(
         if got.cache_check == "passed" and not model.quantized
         else None,
         left_out=left_out,
+        caveats=caveats,
         resized=lambda size: _resized(task, size),
         **_layout(task, model, outputs),
     )
@@ -81,21 +83,16 @@ def _resized(task: Task, size: str) -> str:
 
 
 def _layout(task: Any, model: Model, outputs: list[Array]) -> dict[str, Any]:
-    """What perfkit's own decoders work out on each frame, settled once."""
-    shapes, names = [output.shape for output in outputs], task.output_names
+    """The model's fixed properties, which the templates hold as plain code."""
+    shapes = [output.shape for output in outputs]
     facts: dict[str, Any] = {
         "size": outputs[0].size,
         "levels_only": outputs[0].dtype == np.uint8,
-        "picked": shapes[0][-1:] == (6,) and not (outputs[0][..., 5] % 1).any(),
+        "traits": task._traits,
         "mean": np.ravel(task.mean).tolist(),
         "scale": np.ravel(task.scale).tolist(),
     }
-    if isinstance(task, detection.DETR):
-        facts["boxes_first"] = shapes[1][2] != 4 or (shapes[0][2] == 4 and "box" in names[0])
-    elif isinstance(task, detection.TensorFlowDetection):
-        lists = [name for name, shape in zip(names, shapes, strict=True) if len(shape) == 2]
-        facts["scores_first"] = "score" in lists[0]
-    elif isinstance(task, yolo.YOLOX):
+    if isinstance(task, yolo.YOLOX):
         port = model.inputs[0]
         cells = yolo.grid(port.size_of("W"), port.size_of("H"), math.prod(shapes[0][:2]))
         facts["strides"] = (

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MAX_PLAYERS = 4  # In a report.
 Status = Literal["ok", "interrupted", "error", "crashed", "timeout"]
-CacheCheck = Literal["passed", "failed", "inconclusive"]
+CheckOutcome = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Obtained:
         auto_batch: How many requests the device itself joined into one inference, if several.
         by_device: With several devices, each one's `name`, `precision`, `streams` and `share`.
         fell_back: Whether another device stood in for the one asked for.
+        session_check: For a video: whether the session gave the results of one plain f32 request.
+            It is `passed`, `inconclusive`, or `failed` for a lower precision that was asked for.
 
     Example:
         >>> pk.benchmark("model.xml", device="CPU", max_frames=10).obtained.execution_devices
@@ -72,9 +74,10 @@ class Obtained:
     emulated: bool = False  # The device has no instructions for this precision.
     inputs: tuple[str, ...] = ()
     cache_unusable: bool = False  # Its folder cannot be used, so every launch will miss.
-    cache_check: CacheCheck | None = None  # Whether its entry gives a fresh compile's outputs.
+    cache_check: CheckOutcome | None = None  # Whether its entry gives a fresh compile's outputs.
     auto_batch: int | None = None
     by_device: tuple[DevicePart, ...] = ()
+    session_check: CheckOutcome | None = None
 
     def __post_init__(self) -> None:
         if min(self.requests, self.batch) < 1:
@@ -99,6 +102,7 @@ class Quality:
     measure: str
     value: float
     interval: stats.Interval | None = None
+    scope: str | None = None  # A hash of the data and classes. Only figures of one scope compare.
 
     def __str__(self) -> str:
         return f"{self.measure} {self.value:.3f}"
@@ -372,6 +376,7 @@ class Run(Tabular):
                 "age_ms": dataclasses.asdict(self.age_ms),
                 "stages": dict(self.stages),
                 "found": dict(self.video.found),
+                "guessed": self.video.guessed,
                 "decoder": self.video.sources[0].decoder,
                 "video": next(iter(self.video.outs), None),
                 "detections": self.video.detections,

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _BUSY = "Other programs used the processor meanwhile, so it may be faster on a quiet machine."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
 
+MUCH_SHRUNK = 4  # Times.
+
 
 def run_tables(run: "Run") -> list[Table]:
     if not run.rounds and not run.fps:
@@ -193,6 +195,12 @@ def nothing_found(run: "Run") -> str | None:
     """A note for a detector that found nothing, with how much of the video it saw."""
     if not run.video or not run.video.found_nothing:
         return None
+    if (run.video.shrunk or 0) >= MUCH_SHRUNK:
+        return (
+            f"Nothing was found in {run.frames:,} frames. They were shrunk {run.video.shrunk:.0f} "
+            "times to fit the model, which may have made the objects too small. Give it a larger "
+            "input with --shape (shape=), or a part of the frame with --region (region=)."
+        )
     if run.video.start_only:
         total = sum(source.declared or 0 for source in run.video.sources)
         seen = f"the first {run.frames:,} of about {total:,} frames. Try more frames, or"

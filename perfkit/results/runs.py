@@ -131,12 +131,12 @@ class Runs(Tabular, Sequence[Run]):
     def best_tradeoffs(self) -> list[bool]:
         """For each run, whether no other of its kind has both more FPS and less median latency.
 
-        Where runs have a `quality`, it is whether no other has more FPS and no less quality.
+        Where runs have a `quality`, it is whether no other has more FPS and no less quality, by
+        the same measure over the same classes.
         """
-        if rated := [(run.fps, run.quality.value) for run in self if run.fps and run.quality]:
+        if any(run.fps and run.quality for run in self):
             return [
-                bool(run.fps and run.quality)
-                and not any(f > run.fps and q >= run.quality.value for f, q in rated)  # type: ignore[operator,union-attr]
+                bool(run.fps and run.quality) and not any(_beats(other, run) for other in self)
                 for run in self
             ]
         points = [
@@ -229,3 +229,10 @@ class Runs(Tabular, Sequence[Run]):
         from perfkit.results.formats import run_json
 
         return run_json.save(self, path, overwrite)
+
+
+def _beats(a: Run, b: Run) -> bool:
+    if not (a.fps and b.fps and a.quality and b.quality):
+        return False
+    alike = (a.quality.measure, a.quality.scope) == (b.quality.measure, b.quality.scope)
+    return alike and a.fps > b.fps and a.quality.value >= b.quality.value

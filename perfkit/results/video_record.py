@@ -110,6 +110,7 @@ class VideoRecord:
     inferred: int | None = None
     inferred_at: tuple[int, ...] = ()
     tracks: int | None = None
+    shrunk: float | None = None  # How many times smaller the model saw the first frame.
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:

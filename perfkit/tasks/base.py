@@ -23,9 +23,17 @@ from perfkit.video.frame import Box, Frame
 COLORS = ("rgb", "bgr", "gray")
 SETTINGS = ("color", "mean", "scale", "resize", "labels", "threshold")
 
+GUESS = "a guess"  # How the origin of every guessed setting begins.
 SCORE_SLACK = 0.1
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SCALE = (58.395, 57.12, 57.375)
+# The four ways in which nearly every model takes its pixels, each with its usual channel order.
+SCALINGS: tuple[dict[str, Any], ...] = (
+    {"color": "rgb", "mean": 0.0, "scale": 255.0},
+    {"color": "bgr", "mean": 0.0, "scale": 1.0},
+    {"color": "rgb", "mean": 127.5, "scale": 127.5},
+    {"color": "rgb", "mean": IMAGENET_MEAN, "scale": IMAGENET_SCALE},
+)
 
 
 class Task:
@@ -54,7 +62,9 @@ class Task:
     _min_agreement = 0.95  # What `tune` requires by default.
     _origins: Mapping[str, str] = MappingProxyType({})  # Where the task and each setting came from.
     _notes: tuple[str, ...] = ()  # Every run of it repeats these.
+    _doubts: tuple[str, ...] = ()  # Guesses without proof. Every result that rests on them warns.
     _crop_share = 1.0  # Of the largest crop that fits.
+    _stretch_share = 1.0  # Of each side, for a model that cuts a margin off a stretched picture.
     _resample: int | None = None
 
     def __init__(self, **settings: Unpack[TaskSettings]) -> None:
@@ -142,11 +152,17 @@ class Task:
         """How a frame, or a region of it, fits the model's input."""
         size, area = (port.size_of("W"), port.size_of("H")), frame._area(region)
         part = frame._part(area) if region else frame
-        view = View.of(part, *size, self.resize, self._crop_share, self._resample)
+        share = self._stretch_share if self.resize == "stretch" else self._crop_share
+        view = View.of(part, *size, self.resize, share, self._resample)
         if not region:
             return view
         x0, y0, x1, y1 = (edge + shift for edge, shift in zip(view.crop, area[:2] * 2, strict=True))
         return dataclasses.replace(view, frame=frame, crop=(x0, y0, x1, y1))
+
+    @property
+    def _guessed(self) -> tuple[str, ...]:
+        """The names of what perfkit had to guess: the task, or some of its settings."""
+        return tuple(name for name, origin in self._origins.items() if origin.startswith(GUESS))
 
     def _lenient(self) -> Self:
         """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""
@@ -170,12 +186,16 @@ class Task:
             raise ModelError(f"The input {port} is grey, so mean and scale take one number each.")
         return PixelInput(port, mean, scale)
 
+    def _shown(self, *names: str) -> str:
+        """Some settings, each with its value."""
+
+        def text(value: Any) -> str:
+            return value if isinstance(value, str) else ",".join(f"{v:g}" for v in np.ravel(value))
+
+        return ", ".join(f"{name} {text(getattr(self, name))}" for name in names)
+
     def __repr__(self) -> str:
-        mean, scale = (
-            ",".join(f"{value:g}" for value in np.atleast_1d(values))
-            for values in (self.mean, self.scale)
-        )
-        return f"{self.name} (color {self.color}, resize {self.resize}, mean {mean}, scale {scale})"
+        return f"{self.name} ({self._shown('color', 'resize', 'mean', 'scale')})"
 
 
 class Fact(NamedTuple):
@@ -189,12 +209,15 @@ class BuiltIn(Task):
     """A task that perfkit can choose by itself. It reads quantised outputs as their real values."""
 
     expects = ""
+    _class_count = 0  # The registry sets it, if the shapes tell.
     # For each output: `real = level * step + offset`, or `None` if it is not quantised.
     _output_levels: Sequence[tuple[float, float] | None] = ()
 
     def __init__(self, outputs: Sequence[Port] = (), **settings: Any) -> None:
         super().__init__(**settings)
         self.output_names = [port.name.lower() for port in outputs]
+        # What the model's outputs have shown of its fixed properties. Copies of a task share it.
+        self._traits: dict[str, bool] = {}
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
@@ -204,6 +227,22 @@ class BuiltIn(Task):
     def class_count(self, shapes: list[tuple[int, ...]]) -> int:
         """How many classes it scores, or 0 if the shapes do not tell."""
         return 0
+
+    def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
+        """Learn the model's fixed properties from some frames' outputs. The first word stands."""
+
+    def _other_scalings(self) -> list[Self]:
+        """Copies with each of the other usual scalings, if its own is only a guess."""
+        if not {"mean", "scale"} <= set(self._guessed):
+            return []
+        others = []
+        for scaling in SCALINGS:
+            other = self.replace(**{k: v for k, v in scaling.items() if k in self._guessed})
+            if np.size(other.mean) == 3 and self.color == "gray":
+                continue
+            if not np.allclose(other.mean, self.mean) or not np.allclose(other.scale, self.scale):
+                others.append(other)
+        return others
 
     def _real(self, outputs: list[Array]) -> list[Array]:
         return [

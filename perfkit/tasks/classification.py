@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from perfkit.errors import warn
 from perfkit.tables import Table
 from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, sigmoid, softmax
 from perfkit.tasks.predictions import Agreement, Prediction, ids_by_name, name_classes
@@ -91,6 +92,7 @@ class Classification(BuiltIn):
         return count if (count := max(shapes[0])) > 1 else 0
 
     def decode(self, outputs: list[Array], view: View) -> Classes:
+        self._settle([(outputs, view)])
         scores = self._probabilities(self._real(outputs)[0].reshape(-1))
         if len(scores) == 1 and len(self.labels) != 1:  # One output is the chance of class 1.
             scores = np.array([1 - scores[0], scores[0]])
@@ -98,15 +100,29 @@ class Classification(BuiltIn):
         ids = ids[scores[ids] >= self.threshold]
         return Classes(scores[ids], ids, name_classes(ids, self.labels))
 
+    def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
+        if "logits" not in self._traits:
+            beyond = any(_beyond_0_to_1(self._real(outputs)[0]) for outputs, _ in samples)
+            self._traits["logits"] = self._scores == "logits" if self._scores else beyond
+
     def _probabilities(self, values: Array) -> Array:
         scores = values.astype(float)
         if values.dtype == np.uint8:  # Quantised, with no record of the scale.
             return scores / max(scores.sum(), 1)
-        possible = scores.min() >= -0.01 and scores.max() <= 1.01
-        if self._scores == "probabilities" or (possible and not self._scores):
+        if not self._traits["logits"]:
+            if not self._scores and _beyond_0_to_1(scores):
+                warn(
+                    "The model's outputs lay between 0 and 1 on the first frames, so they were "
+                    "taken for probabilities. Now they do not, so its scores cannot be trusted. "
+                    "Export it with its softmax or sigmoid, or write a task of your own."
+                )
             return scores.clip(0, 1)
         apart = len(scores) == 1 or self._multi_label
         return sigmoid(scores) if apart else softmax(scores)
 
     def _lenient(self) -> Self:
         return self.replace(threshold=0)
+
+
+def _beyond_0_to_1(values: Array) -> bool:
+    return bool(values.min() < -0.01 or values.max() > 1.01)

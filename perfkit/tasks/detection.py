@@ -1,11 +1,11 @@
 """Detectors: what all share, and the layouts other than YOLO's."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 
-from perfkit.errors import ModelError
 from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, sigmoid, softmax
 from perfkit.tasks.boxes import Detections
 from perfkit.tasks.predictions import name_classes
@@ -15,9 +15,8 @@ from perfkit.tensors import Array
 # The corners, scores and class ids of the candidates that pass the threshold. Whatever else a
 # layout has for a box, such as keypoints, follows its four corners.
 Candidates = tuple[Array, Array, Array]
-Verdict = Literal["possible", "impossible", "no evidence"]
 
-MAX_SURE_BOXES = 90  # On the frame of a trial, which shows about fifteen objects.
+MAX_CANDIDATES = 30_000  # That go into NMS, as in Ultralytics' `val`.
 _NOTHING = Detections(np.empty(0), np.empty(0), np.empty(0))
 
 
@@ -27,6 +26,10 @@ class Detection(BuiltIn):
     name = "detection"
     normalized = False  # Whether boxes come as 0–1 and not as the input's pixels.
     nms_iou: float | None = None
+    _scored_by_every_class = False  # Whether its makers' mAP counts each class of a box.
+    _every_class = False  # Whether a box is a candidate for each class, and not only its best.
+    _lowest_score = 0.0  # Below which the model itself gives no box, if its file says so.
+    _proven = False  # Whether real frames have shown this reading to be right.
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         raise NotImplementedError
@@ -63,27 +66,36 @@ class Detection(BuiltIn):
         return {}
 
     def _best(self, boxes: Array, scores: Array) -> Candidates:
-        """Each box's best class, where that passes the threshold."""
+        """Each box's best class, or with `_every_class` each class, that passes the threshold."""
+        if self._every_class:
+            rows, ids = np.nonzero(scores >= self.threshold)
+            kept = np.argsort(-scores[rows, ids], kind="stable")[:MAX_CANDIDATES]
+            return boxes[rows[kept]], scores[rows[kept], ids[kept]], ids[kept]
         best = scores.max(axis=1)
         keep = best >= self.threshold
         return boxes[keep], best[keep], scores[keep].argmax(axis=1)
 
-    def verdict(self, outputs: list[Array], view: View) -> Verdict:
-        """Whether a real frame's outputs can mean what this layout takes them to."""
-        try:
-            everything = self.replace(threshold=1e-4)
-            boxes, scores, ids = everything.candidates(self._real(outputs), view)
-            if not len(scores):
-                return "no evidence"
-            if scores.max() > 1.05 or (ids % 1).any() or ids.min() < 0:
-                return "impossible"
-            crowded = len(self.replace(threshold=0.5).decode(outputs, view)) > MAX_SURE_BOXES
-        except (ModelError, ValueError, IndexError):
-            return "impossible"
-        sure = int((scores >= 0.25).sum())
-        if crowded or self._sane(boxes[np.argsort(-scores)[: sure or 5]], view).mean() < 0.5:
-            return "impossible"
-        return "possible" if sure else "no evidence"
+    def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
+        for outputs, view in samples:
+            self.replace(threshold=1e-6).candidates(self._real(outputs), view)
+
+    def _unit(self, boxes: Array, view: View) -> tuple[int, int]:
+        """What turns the model's coordinates into pixels. Exports to TFLite give 0–1."""
+        if "from_0_to_1" not in self._traits and boxes.any():
+            self._traits["from_0_to_1"] = bool(np.median(boxes[boxes.any(axis=1)].max(axis=1)) <= 2)
+        return (view.width, view.height) if self._traits.get("from_0_to_1") else (1, 1)
+
+    def _in_pixels(self, boxes: Array, view: View) -> Array:
+        return boxes * (self._unit(boxes, view) * 2)
+
+    def impossible_values(self, outputs: list[Array], view: View) -> str:
+        """Why a frame's outputs cannot mean what this layout takes them to, if they cannot."""
+        _, scores, ids = self.replace(threshold=1e-4).candidates(self._real(outputs), view)
+        if (scores > 1.05).any():
+            return "its scores are above 1"
+        if (ids % 1).any() or (ids < 0).any():
+            return "its class ids are not whole numbers"
+        return ""
 
     def _sane(self, boxes: Array, view: View) -> Array:
         """Whether each has a size, and lies in the picture."""
@@ -125,7 +137,7 @@ class BoxesAndLabels(Detection):
         ids, rows = sorted(outputs, key=np.ndim)
         ids, rows = ids.ravel(), rows.reshape(-1, 5)
         keep = (rows[:, 4] >= self.threshold) & (ids >= 0)
-        return in_pixels(rows[keep, :4], view), rows[keep, 4], ids[keep]
+        return self._in_pixels(rows[keep, :4], view), rows[keep, 4], ids[keep]
 
 
 class DETR(Detection):
@@ -143,13 +155,21 @@ class DETR(Detection):
         return shapes[0][2] + shapes[1][2] - 5
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        logits, boxes = (output[0] for output in outputs)
-        if boxes.shape[1] != 4 or (
-            logits.shape[1] == 4 and "box" in "".join(self.output_names[:1])
-        ):
-            logits, boxes = boxes, logits
+        first, second = (output[0] for output in outputs)
+        if "boxes_first" not in self._traits:
+            self._traits["boxes_first"] = self._boxes_come_first(first, second)
+        boxes, logits = (first, second) if self._traits["boxes_first"] else (second, first)
         boxes, scores, ids = self._best(boxes, self.probabilities(logits))
         return corners(boxes), scores, ids
+
+    def _boxes_come_first(self, first: Array, second: Array) -> bool:
+        """With four logits the two have one shape. But boxes run from 0 to 1, and logits do not."""
+        if first.shape != second.shape:
+            return first.shape[1] == 4
+        beyond = [np.mean(np.abs(values - 0.5) > 1) for values in (first, second)]
+        if beyond[0] != beyond[1]:
+            return bool(beyond[0] < beyond[1])
+        return "box" in "".join(self.output_names[:1])
 
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)[:, :-1]  # The last class is "no object".
@@ -160,6 +180,7 @@ class SigmoidDETR(DETR):
 
     name = "detr-sigmoid"
     expects = "logits [1,N,classes] and boxes [1,N,4]"
+    _scored_by_every_class = True
 
     def class_count(self, shapes: list[tuple[int, ...]]) -> int:
         return super().class_count(shapes) + 1
@@ -185,7 +206,9 @@ class RTDETR(Detection):
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows = outputs[0][0]
-        if rows.shape[1] != 6 or (rows[:, 5] % 1).any():
+        if "picked" not in self._traits:
+            self._traits["picked"] = rows.shape[1] == 6 and not (rows[:, 5] % 1).any()
+        if not self._traits["picked"]:
             return self._best(corners(rows[:, :4]), rows[:, 4:])
         rows = rows[rows[:, 4] >= self.threshold]
         return corners(rows[:, :4]), rows[:, 4], rows[:, 5]
@@ -206,7 +229,9 @@ class TensorFlowDetection(Detection):
         count, ids, scores, boxes = (output[0] for output in sorted(outputs, key=np.ndim))
         names = [n for n, out in zip(self.output_names, outputs, strict=False) if out.ndim == 2]
         # TFLite exports have no telling names, but class ids are whole and scores are not.
-        if "score" in "".join(names[:1]) or (ids % 1).any():
+        if "scores_first" not in self._traits and (ids % 1).any() != (scores % 1).any():
+            self._traits["scores_first"] = bool((ids % 1).any())
+        if self._traits.get("scores_first", "score" in "".join(names[:1])):
             ids, scores = scores, ids
         keep = (scores >= self.threshold) & (np.arange(len(scores)) < count)
         return boxes[keep][:, [1, 0, 3, 2]], scores[keep], ids[keep]
@@ -223,12 +248,3 @@ def corners(centres: Array) -> Array:
     """Boxes of `[x, y, width, height]` as `[x0, y0, x1, y1]`."""
     half = centres[:, 2:] / 2
     return np.hstack([centres[:, :2] - half, centres[:, :2] + half])
-
-
-def unit_of(boxes: Array, view: View) -> tuple[int, int]:
-    """What turns these coordinates into pixels. Exports to TFLite give 0–1, and others pixels."""
-    return (view.width, view.height) if len(boxes) and np.median(boxes.max(axis=1)) <= 2 else (1, 1)
-
-
-def in_pixels(boxes: Array, view: View) -> Array:
-    return boxes * (unit_of(boxes, view) * 2)

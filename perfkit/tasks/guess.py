@@ -1,17 +1,22 @@
-"""Guessing a task where nothing is recorded: from the shapes, and then from a real frame."""
+"""Guessing a task where nothing is recorded: from the shapes, and then from real frames."""
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from perfkit.errors import ModelError
-from perfkit.tasks.base import BuiltIn, Fact
-from perfkit.tasks.detection import Detection, Verdict
+from perfkit.tasks.base import GUESS, BuiltIn, Fact
+from perfkit.tasks.detection import Detection
+from perfkit.tasks.proof import Evidence
 from perfkit.tasks.yolo import grid
 from perfkit.tensors import Port
 
-# Runs the model on a real frame for each detector, and judges its outputs. `None` if it cannot.
-Trial = Callable[[Sequence[Detection]], Mapping[str, Verdict] | None]
+# Runs the model on real frames for some groups of readings, in turn. `None` if it cannot.
+Trial = Callable[[Sequence[Sequence[Detection]]], list[list[Evidence]] | None]
 
+FROM_SHAPES = f"{GUESS} from the outputs' shapes"
+CLEARLY_BETTER = 1.5  # What another scaling must find, over the usual one, to take its place.
 EMBEDDING_LENGTHS = (128, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
 _OTHER_VECTORS = re.compile(r"landmarks?|keypoints?|regression|head.?pose|gaze|(?<![a-z])ocr")
 _EMBEDDINGS = re.compile(r"embed|re-?id|feature|arcface|facenet|pooler")
@@ -59,43 +64,142 @@ def by_shapes(image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str]
     return ["yolo-end-to-end"] * ("yolo-end-to-end" in fitting and rows <= 1000)
 
 
-def guess(
+class Finding(NamedTuple):
+    """A layout at the scaling that worked best, with the evidence for it and against it."""
+
+    task: Detection
+    evidence: Evidence
+    fault: str
+
+
+def findings(groups: Sequence[Sequence[Detection]], trial: Trial) -> list[list[Finding]] | None:
+    """Try each layout with each scaling that it may have."""
+    layouts = [[[task, *task._other_scalings()] for task in group] for group in groups]
+    found = trial([[reading for layout in group for reading in layout] for group in layouts])
+    if found is None:
+        return None
+    return [
+        [_finding(layout, list(itertools.islice(evidence, len(layout)))) for layout in group]
+        for group, evidence in zip(layouts, map(iter, found), strict=True)
+    ]
+
+
+def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Finding:
+    """The usual reading comes first."""
+    weights = [each.weight if each.proven else 0.0 for each in evidence]
+    weights[0] *= CLEARLY_BETTER
+    best = weights.index(max(weights))
+    task = readings[best]
+    if best:
+        tried = {name for name in ("color", "mean", "scale") if name in task._guessed}
+        task._origins = {**task._origins, **dict.fromkeys(tried, f"{GUESS}: it worked best")}
+    if evidence[best].proven:
+        task._proven = True
+        return Finding(task, evidence[best], "")
+    faults = (evidence[0].fault, *(each.impossible for each in evidence))
+    return Finding(task, evidence[0], next(filter(None, faults), ""))
+
+
+def detector(
+    likely: Sequence[Detection], others: Sequence[Detection], outputs: Sequence[Port], trial: Trial
+) -> Detection:
+    """The one layout that the evidence leaves. Otherwise an error gives the reason or choices."""
+    found = findings([likely, others], trial) if likely or others else None
+    if found is None:
+        left = [Finding(task, Evidence(), "") for task in likely]
+    else:
+        typical, unusual = ([each for each in group if not each.fault] for group in found)
+        # Several unusual layouts can only be proven by giving the same boxes.
+        proven = [each for each in unusual if each.task._proven]
+        left = (
+            [each for each in typical if each.task._proven]
+            or sorted(proven, key=lambda each: -each.evidence.weight)[:1]
+            or typical
+            # Shapes that are typical of nothing count only with boxes that make sense.
+            or [each for each in unusual if each.evidence.boxes]
+        )
+    if len(left) > 1:
+        raise _choose(outputs, "can be read in several ways", [each.task.name for each in left])
+    if not left:
+        faults = [f" Read as {each.task.name}, {each.fault}." for each in found[0]] if found else []
+        raise _unknown(outputs, "".join(faults))
+    task = left[0].task
+    origin = FROM_SHAPES if found is None else f"{FROM_SHAPES}, tried on real frames"
+    if task._proven:
+        origin = "the outputs' shapes, and a trial on real frames"
+    task._origins = {"task": origin, **task._origins}
+    return in_doubt(left[0], tried=found is not None)
+
+
+def in_doubt(finding: Finding, tried: bool) -> Detection:
+    """The finding's task. Unless it was proven, it warns with every result."""
+    task, boxes = finding.task, finding.evidence.boxes
+    if task._proven:
+        return task
+    if finding.fault:
+        why = f"That is probably wrong: {finding.fault}."
+    elif not tried:
+        why = "That could not be tried, since the model did not run on the CPU in time."
+    elif boxes:
+        why = "That is not proven: too few of its boxes moved with the picture."
+    else:
+        why = "That is not proven: it found nothing in the frames that were tried."
+    task._doubts = (
+        f"The model is read as {task!r}, and of that perfkit guessed: "
+        f"{', '.join(task._guessed)}. {why} Look at the boxes, and give the model's own settings "
+        "with --task, --color, --mean and --scale (or as keywords).",
+    )
+    return task
+
+
+def other_task(
     likely: Sequence[str],
     fitting: Mapping[str, BuiltIn],
     outputs: Sequence[Port],
     recorded: Mapping[str, Fact],
-    trial: Trial,
-) -> Fact:
-    """The name of the one task that the evidence leaves. Otherwise an error gives the choices."""
-    origin = "a guess from the outputs' shapes"
-    if likely == ["classification"]:
+) -> BuiltIn:
+    """For a model that is no detector: the task that its shapes and names leave."""
+    choices = list(likely)
+    if choices == ["classification"]:
         choices = _for_a_vector(outputs[0], fitting["classification"], recorded)
-        origin = origin if choices == likely else ""
-    elif likely == ["super-resolution"] or (likely == ["ssd"] and len(outputs[0].dims) == 4):
-        choices = list(likely)
-    else:
-        detectors = [task for task in fitting.values() if isinstance(task, Detection)]
-        choices = list(likely)
-        if verdicts := trial(detectors) if detectors else None:
-            # Shapes that are typical of nothing count only with boxes that make sense.
-            choices = [name for name in likely if verdicts[name] != "impossible"] or [
-                name for name, verdict in verdicts.items() if verdict == "possible"
-            ]
-            origin += ", tried on a real frame"
-    if len(choices) == 1 and origin:
-        return Fact(choices[0], origin)
-    found = ", ".join(map(str, outputs))
+    if choices == list(likely):
+        task = fitting[choices[0]]
+        task._origins = {"task": FROM_SHAPES, **task._origins}
+        return task
     if choices:
         problem = "can be read in several ways" if len(choices) > 1 else "are not class scores"
-        raise ModelError(
-            f"The outputs ({found}) {problem}. Choose with --task (task=) from "
-            f"{', '.join(choices)}, or pass a perfkit.Task of your own."
-        )
+        raise _choose(outputs, problem, choices)
     hint = _OTHER_VECTORS.search(_names(outputs[0], recorded))
     why = f" Its name says “{hint[0]}”, so they are not class scores." if hint else ""
-    raise ModelError(
-        f"The outputs ({found}) match no layout that perfkit knows.{why} The model can still be "
-        f"benchmarked. To read its results, write a task of your own.\n\n{OWN_TASK}"
+    raise _unknown(outputs, why)
+
+
+def unrecorded(task: BuiltIn) -> tuple[str, ...]:
+    """The warning for a task that is no detector. Without labels, no frame proves its guesses."""
+    names = [name for name in ("color", "mean", "scale") if name in task._guessed]
+    if not names:
+        return ()
+    kind = f"that its task is {task.name}, with " if "task" in task._guessed else ""
+    flags = ", ".join(f"--{name}" for name in names)
+    return (
+        f"The model's file does not record how it takes its pixels, so perfkit guessed {kind}"
+        f"{task._shown(*names)}. A wrong guess gives wrong results that look right. Give the "
+        f"model's own with {flags} (or as keywords).",
+    )
+
+
+def _choose(outputs: Sequence[Port], problem: str, choices: Sequence[str]) -> ModelError:
+    return ModelError(
+        f"The outputs ({', '.join(map(str, outputs))}) {problem}. Choose with --task (task=) from "
+        f"{', '.join(choices)}, or pass a perfkit.Task of your own."
+    )
+
+
+def _unknown(outputs: Sequence[Port], why: str) -> ModelError:
+    return ModelError(
+        f"The outputs ({', '.join(map(str, outputs))}) match no layout that perfkit knows.{why} "
+        "The model can still be benchmarked. To read its results, write a task of your own."
+        f"\n\n{OWN_TASK}"
     )
 
 
@@ -105,7 +209,7 @@ def _names(output: Port, recorded: Mapping[str, Fact]) -> str:
 
 def _for_a_vector(output: Port, classifier: BuiltIn, recorded: Mapping[str, Fact]) -> list[str]:
     """No frame tells class scores from other numbers, so the names and the last layer must."""
-    if classifier.labels and "guess" not in classifier._origins["labels"]:
+    if classifier.labels and "labels" not in classifier._guessed:
         return ["classification"]
     names = _names(output, recorded)
     last_layer = recorded["scores"].value if "scores" in recorded else None

@@ -82,6 +82,10 @@ def parse(text: str) -> Any:
 
 def names_in(found: Any) -> tuple[str, ...]:
     """The names in parsed data, whichever way round it holds them; else nothing."""
+    if isinstance(found, dict) and isinstance(steps := found.get("output_postproc"), list):
+        # DL Streamer's model-proc file. With several lists, each is of another output.
+        lists = [step["labels"] for step in steps if isinstance(step, dict) and "labels" in step]
+        found = lists[0] if len(lists) == 1 else None
     if isinstance(found, dict):
         found = next((found[k] for k in _TABLES if isinstance(found.get(k), dict | list)), found)
     with contextlib.suppress(ConfigError, KeyError, IndexError):

@@ -31,15 +31,19 @@ def name_keys(name: str) -> list[str]:
 
 
 def ids_by_name(names: Sequence[str], labels: Sequence[str]) -> list[int]:
-    """For each name, its class among `labels`, or -1."""
-    table = _table_of(tuple(labels))
-    return [next((table[key] for key in name_keys(name) if key in table), -1) for name in names]
+    """For each name, its class among `labels`, or -1. The very same spelling comes first."""
+    exact, table = _tables_of(tuple(labels))
+    return [
+        exact.get(name, next((table[key] for key in name_keys(name) if key in table), -1))
+        for name in names
+    ]
 
 
 @lru_cache(maxsize=8)
-def _table_of(labels: tuple[str, ...]) -> dict[str, int]:
+def _tables_of(labels: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+    exact = {name: index for index, name in reversed(list(enumerate(labels))) if name}
     ranked = ((r, i, key) for i, name in enumerate(labels) for r, key in enumerate(name_keys(name)))
-    return {key: index for _, index, key in sorted(ranked, reverse=True) if key}
+    return exact, {key: index for _, index, key in sorted(ranked, reverse=True) if key}
 
 
 @dataclass(frozen=True)

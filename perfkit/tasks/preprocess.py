@@ -55,6 +55,9 @@ class View:
             w, h = (max(1, int(side * min(ratios) + bias)) for side in (shown_width, frame.height))
             x, y = ((width - w) // 2, (height - h) // 2) if resize == "letterbox" else (0, 0)
             place = (x, y, x + w, y + h)
+        elif resize == "stretch" and crop_share < 1:
+            across, down = (side * (1 - crop_share) / 2 for side in (frame.width, frame.height))
+            crop = (across, down, frame.width - across, frame.height - down)  # type: ignore[assignment]
         elif resize == "crop":
             w = max(1, round(crop_share * frame.width * ratios[0] / max(ratios)))
             h = max(1, round(crop_share * frame.height * ratios[1] / max(ratios)))

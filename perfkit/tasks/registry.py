@@ -7,9 +7,10 @@ import numpy as np
 
 from perfkit.errors import ConfigError, ModelError, did_you_mean
 from perfkit.tasks import detection, guess, labels, yolo
-from perfkit.tasks.base import SETTINGS, BuiltIn, Fact, Task
+from perfkit.tasks.base import GUESS, SETTINGS, BuiltIn, Fact, Task
 from perfkit.tasks.classification import Classification
 from perfkit.tasks.embedding import Embedding
+from perfkit.tasks.proof import Evidence
 from perfkit.tasks.super_resolution import SuperResolution
 from perfkit.tensors import Port
 
@@ -26,7 +27,10 @@ KINDS: dict[str, type[BuiltIn]] = {
 NAMES = ("detection", *KINDS)
 YOU = "you"
 # Facts that a task keeps under a private name, since no setting overrides them.
-DETAILS = ("crop_share", "resample", "keypoints", "scores", "multi_label", "output_levels")
+DETAILS = (
+    *("crop_share", "stretch_share", "resample", "keypoints", "scores", "multi_label"),
+    *("output_levels", "after_nms", "lowest_score"),
+)
 
 
 def check_name(task: object) -> str:
@@ -39,6 +43,11 @@ def check_name(task: object) -> str:
     return name
 
 
+def built_in(task: Task | None) -> BuiltIn | None:
+    """The task if it is one of perfkit's own, which runs no code of the user's."""
+    return task if isinstance(task, BuiltIn) and type(task) is KINDS.get(task.name) else None
+
+
 def settle(
     image: Port,
     outputs: Sequence[Port],
@@ -46,11 +55,18 @@ def settle(
     asked: Task | str | None,
     settings: Mapping[str, Any],
     trial: guess.Trial,
+    thorough: bool,
 ) -> Task:
-    """The task that was asked for, or that the evidence points to, with each setting's origin."""
+    """The task that was asked for, or that the evidence points to, with each setting's origin.
+
+    A detector is tried on real frames if its layout is in question. If `thorough`, it is also
+    tried if only its scaling is.
+    """
     if isinstance(asked, Task):
         own = asked.replace()
         vars(own).update(settings, _origins=dict.fromkeys(("task", *SETTINGS), YOU))
+        if isinstance(own, BuiltIn):
+            own._traits = {}  # They may be another model's.
         return own
     # A batch does not change the layout.
     shapes = [(1, *port.dims[1:]) if len(port.dims) != 2 else port.dims for port in outputs]
@@ -62,29 +78,61 @@ def settle(
         if kind.fits(shapes) and (asked != "detection" or issubclass(kind, detection.Detection))
     }
     likely = guess.by_shapes(image, shapes, list(fitting))
-    named = [n for n in (recorded["task"].value if "task" in recorded else ()) if n in fitting]
-    if asked in KINDS:
-        name, origin = asked or "", YOU
-        if name not in fitting:
+    record = recorded.get("task", Fact((), ""))
+    named = [name for name in record.value if name in fitting]
+    # A record such as "detect" leaves a few layouts, which the shapes may tell apart.
+    named = [name for name in named if name in likely][:1] or named
+    if isinstance(asked, str) and asked in KINDS:
+        if asked not in fitting:
             raise ModelError(
-                f"The task {name} expects {KINDS[name].expects}, but the model gives "
+                f"The task {asked} expects {KINDS[asked].expects}, but the model gives "
                 f"{', '.join(map(str, outputs))}. Choose another task, or pass a perfkit.Task of "
                 "your own."
             )
-    elif named:  # A record such as "detect" leaves a few layouts, which the shapes tell apart.
-        name, origin = next((n for n in named if n in likely), named[0]), recorded["task"].origin
+        task = _known(fitting[asked], YOU, trial, thorough)
+    elif len(named) == 1:
+        task = _known(fitting[named[0]], record.origin, trial, thorough)
+    elif likely == ["ssd"] and len(outputs[0].dims) == 4 and not thorough:
+        task = _known(fitting["ssd"], guess.FROM_SHAPES, trial, thorough)
+    elif likely in (["classification"], ["super-resolution"]) and not named:
+        task = guess.other_task(likely, fitting, outputs, recorded)
     else:
-        name, origin = guess.guess(likely, fitting, outputs, recorded, trial)
-    task = fitting[name]
-    task._origins = {"task": origin, **task._origins}
+        detectors = {n: t for n, t in fitting.items() if isinstance(t, detection.Detection)}
+        first = [detectors.pop(name) for name in named or likely]
+        task = guess.detector(first, [] if named else list(detectors.values()), outputs, trial)
+    if not isinstance(task, detection.Detection):
+        task._doubts = guess.unrecorded(task)
+    if record.value and not named and asked is None:
+        task._doubts += (
+            f"By {record.origin}, the model's task is {' or '.join(record.value)}, but its outputs "
+            f"do not have that form. It is read as {task.name}, which may be wrong.",
+        )
     return task
+
+
+def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> BuiltIn:
+    """A task whose layout needs no trial. That never refuses it, but may mend its scaling."""
+    task._origins = {"task": origin, **task._origins}
+    if not thorough or not isinstance(task, detection.Detection) or not needs_proof(task):
+        return task
+    found = guess.findings([[task]], trial)
+    return guess.in_doubt(
+        found[0][0] if found else guess.Finding(task, Evidence(), ""), bool(found)
+    )
+
+
+def needs_proof(task: Task) -> bool:
+    """Whether it is a detector that rests on a guess which frames could prove, and have not."""
+    if not isinstance(task, detection.Detection) or task._proven:
+        return False
+    return "task" in task._guessed or {"mean", "scale"} <= set(task._guessed)
 
 
 def _configured(
     task: BuiltIn, image: Port, shapes: list[tuple[int, ...]], facts: Mapping[str, Fact]
 ) -> BuiltIn:
     """The task with what is known in place of its usual settings."""
-    task._origins = origins = dict.fromkeys(SETTINGS, f"a guess: usual for {task.name}")
+    task._origins = origins = dict.fromkeys(SETTINGS, f"{GUESS}: usual for {task.name}")
     origins["threshold"] = "the default"
     if image.size_of("C") == 1:
         task.color, origins["color"] = "gray", "the input's one channel"
@@ -96,7 +144,7 @@ def _configured(
             vars(task)[name], origins[name] = value, origin
         elif name in DETAILS:
             vars(task)[f"_{name}"] = value
-    if isinstance(task, yolo.YOLOHead):
+    if isinstance(task, yolo.YOLOHead) and "after_nms" not in facts:
         table, size = min(shapes, key=len), (image.size_of("W"), image.size_of("H"))
         task._after_nms = yolo.grid(*size, table[2]) is None and not 0 < table[1] < table[2] / 8
     if isinstance(task, yolo.YOLOSegment):
@@ -104,7 +152,7 @@ def _configured(
         task._channels_last = masks[3] == 32 and (masks[1] != 32 or image.layout == "NHWC")
     if image.dtype in ("u8", "i8"):
         _for_whole_numbers(task, image, facts, origins)
-    count = task.class_count(shapes)
+    count = task._class_count = task.class_count(shapes)
     if "labels" in facts:
         no_object = type(task) is detection.DETR
         task.labels, task._notes = labels.fitted(
@@ -112,7 +160,7 @@ def _configured(
         )
     else:
         task.labels = labels.for_class_count(count)
-        origins["labels"] = "a guess from the number of classes" if task.labels else "none known"
+        origins["labels"] = f"{GUESS} from the number of classes" if task.labels else "none known"
     return task
 
 

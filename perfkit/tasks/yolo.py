@@ -9,7 +9,7 @@ import numpy as np
 from perfkit.errors import ModelError
 from perfkit.tasks import outlines
 from perfkit.tasks.boxes import Detections
-from perfkit.tasks.detection import Candidates, Detection, corners, in_pixels, unit_of
+from perfkit.tasks.detection import Candidates, Detection, corners
 from perfkit.tasks.preprocess import View
 from perfkit.tensors import Array
 
@@ -19,6 +19,7 @@ MAX_ORIENTED = 1500  # Each candidate is compared with every other.
 class YOLO(Detection):
     scale = 255.0
     resize = "letterbox"
+    _scored_by_every_class = True
 
 
 class YOLOv4(Detection):
@@ -59,8 +60,16 @@ class YOLOv5(YOLO):
         scores = rows[likely, 5:] * rows[likely, 4:5]
         return self._best(corners(self.centres(rows, likely, view)), scores)
 
+    def impossible_values(self, outputs: list[Array], view: View) -> str:
+        rows = self._real(outputs)[0][0]
+        objects = rows[rows[:, 4] >= 0.5]
+        # YOLOv6 gives an objectness of 1 everywhere.
+        if 0 < len(objects) < len(rows) and np.median(objects[:, 5:].max(axis=1)) < 0.1:
+            return "its objects have no class, so the fifth value is no objectness"
+        return super().impossible_values(outputs, view)
+
     def centres(self, rows: Array, chosen: Array, view: View) -> Array:
-        return in_pixels(rows[chosen, :4], view)
+        return self._in_pixels(rows[chosen, :4], view)
 
 
 class YOLOX(YOLOv5):
@@ -69,13 +78,16 @@ class YOLOX(YOLOv5):
     color = "bgr"
     scale = 1.0
     resize = "letterbox-top-left"
+    _scored_by_every_class = False
 
     def centres(self, rows: Array, chosen: Array, view: View) -> Array:
         cells = grid(view.width, view.height, len(rows))
         if cells is None:
             raise ModelError(f"The model gives {len(rows)} rows; yolox expects {self.expects}.")
         raw, cell = rows[chosen], cells[chosen]
-        if len(raw) and raw[:, 2:4].max() > 10:  # No logarithm is this large: already decoded.
+        if "decoded" not in self._traits and len(raw):  # No offset or logarithm is this large.
+            self._traits["decoded"] = bool(np.median(raw[:, :4].max(axis=1)) > 10)
+        if self._traits.get("decoded"):
             return raw[:, :4]
         return np.hstack([raw[:, :2] + cell[:, :2], np.exp(raw[:, 2:4])]) * cell[:, 2:]
 
@@ -108,7 +120,7 @@ class YOLOv8(YOLO):
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows = outputs[0][0].T
         boxes, scores, ids = self._best(rows[:, :4], rows[:, 4:])
-        return corners(in_pixels(boxes, view)), scores, ids
+        return corners(self._in_pixels(boxes, view)), scores, ids
 
 
 class EndToEndYOLO(YOLO):
@@ -122,7 +134,7 @@ class EndToEndYOLO(YOLO):
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows = outputs[0][0]
         rows = rows[rows[:, 4] >= self.threshold]
-        return in_pixels(rows[:, :4], view), rows[:, 4], rows[:, 5]
+        return self._in_pixels(rows[:, :4], view), rows[:, 4], rows[:, 5]
 
 
 class YOLOHead(YOLO):
@@ -133,11 +145,11 @@ class YOLOHead(YOLO):
     """
 
     nms_iou = 0.7
-    _after_nms = False  # The registry sets it from the shapes.
+    _after_nms = False  # The registry sets it, from the file's record or else the shapes.
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and len(shapes[0]) == 3 and min(shapes[0][1:]) > 5
+        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][2] > 5
 
     def _more(self, shapes: list[tuple[int, ...]]) -> int:
         """How many more values each box has."""
@@ -178,7 +190,7 @@ class YOLOPose(YOLOHead):
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows, scores, ids = self._rows(outputs)
-        unit, each = unit_of(rows[:, :4], view), self._keypoints[1] if self._keypoints else 3
+        unit, each = self._unit(rows[:, :4], view), self._keypoints[1] if self._keypoints else 3
         points = np.ones((len(rows), (rows.shape[1] - 4) // each, 3))
         if rows[:, 4:].size != points[..., :each].size:
             raise ModelError(f"The task {self.name} expects three values for each keypoint.")
@@ -221,7 +233,11 @@ class YOLOSegment(YOLOHead):
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows, scores, ids = self._rows(outputs)
-        return np.hstack([self._corners(in_pixels(rows[:, :4], view)), rows[:, 4:]]), scores, ids
+        return (
+            np.hstack([self._corners(self._in_pixels(rows[:, :4], view)), rows[:, 4:]]),
+            scores,
+            ids,
+        )
 
     def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:
         prototypes = max(outputs, key=np.ndim)[0].astype(np.float32, copy=False)
@@ -257,7 +273,7 @@ class YOLOOriented(YOLOHead):
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         rows, scores, ids = self._rows(outputs)
-        turned = np.hstack([in_pixels(rows[:, :4], view), rows[:, 4:5]])
+        turned = np.hstack([self._in_pixels(rows[:, :4], view), rows[:, 4:5]])
         points = outlines.corners_of(turned)
         return np.hstack([points.min(axis=1), points.max(axis=1), turned]), scores, ids
 

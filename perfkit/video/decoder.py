@@ -150,6 +150,7 @@ class Decoder:
         self.expected = self.declared or round(seconds * self.rate) or None
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
+        self._sound_end_s = 0.0
         self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.
         reordered = self.format == "avi" and codec.has_b_frames
@@ -227,13 +228,19 @@ class Decoder:
         yield from self._decode(None)
 
     def _demuxed(self) -> "Iterator[av.Packet[Any]]":
-        packets = self._container.demux(self._stream)
+        # Sound may outlast the picture, so only the end of both tells that a file is whole.
+        sound = () if self.endless or self.declared else self._container.streams.audio
+        packets = self._container.demux(self._stream, *sound)
         while True:
             with self.reading():
                 packet = next(packets, None)
             if packet is None:
                 return
-            yield packet
+            if packet.stream is self._stream:
+                yield packet
+            elif packet.pts is not None and packet.time_base:
+                end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                self._sound_end_s = max(self._sound_end_s, end)
 
     def _decode(self, packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame]:
         try:
@@ -252,7 +259,9 @@ class Decoder:
             # never recorded. Neither is damage.
             short = self._packets < self.declared and seconds < promised - 1.5 / self.rate
         else:
-            short = not self.has_audio and seconds < promised - 0.5
+            began = (self._container.start_time or 0) / av.time_base
+            ends = max(float(self.first_timestamp) + seconds, self._sound_end_s)
+            short = max(seconds, ends - began) < promised - 0.5
         # An address that tells no size in bytes ends in a read error, even when it is whole.
         whole = self._packets == self.declared or (promised and seconds > promised - 0.5)
         broken = self.failure and not whole and (promised or self._container.size)

@@ -81,6 +81,12 @@ class Frame:
             image = cv2.cvtColor(small[0], cv2.COLOR_BGR2RGB) if color == "rgb" else small[0]
         return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[..., None] if color == "gray" else image
 
+    def _within(self, side: int) -> "Frame":
+        """A copy that is no more than `side` pixels wide and high."""
+        zoom = min(1, side / max(self.width, self.height))
+        width, height = max(1, round(zoom * self.width)), max(1, round(zoom * self.height))
+        return Frame((self.resized(width, height, "bgr"),), pixel_aspect=self.pixel_aspect)
+
     def _area(self, region: Box | None) -> Box:
         """The part of a region that lies in the frame. Even offsets suit the colour planes."""
         if not region:

@@ -1,6 +1,7 @@
 """Image files and arrays as BGR pictures."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from perfkit.errors import VideoError
+from perfkit.errors import VideoError, warn
 from perfkit.tensors import Array
 from perfkit.video.frame import check_size
 
@@ -24,7 +25,7 @@ _HEADERS = (
 HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 
 
-def read_image(path: Path) -> Array:
+def read_image(path: Path, note: Callable[[str], object] = warn) -> Array:
     if path.suffix.lower() in HEIF_SUFFIXES:
         return _read_heif(path)
     for header in _HEADERS:  # Only its size is read, so that a huge one is never decoded.
@@ -33,13 +34,27 @@ def read_image(path: Path) -> Array:
             break
     # imdecode honours EXIF orientation and, unlike imread on Windows, takes any file name.
     try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     except (OSError, cv2.error):
         image = None
     if image is None:
         raise VideoError(f"{path.name} is not a readable image. Check that it opens.")
     check_size(image.shape[1], image.shape[0], path.name)
-    return image
+    return image if image.dtype == np.uint8 else _in_8_bits(image, note)
+
+
+def _in_8_bits(image: Array, note: Callable[[str], object]) -> Array:
+    """A camera of 10 to 14 bits often saves its values as they are, in a file of 16."""
+    brightest = float(np.nanmax(image))
+    if image.dtype.kind == "f" and brightest <= 1:
+        return cv2.convertScaleAbs(image.clip(0), alpha=255)
+    bits = next((bits for bits in (8, 10, 12, 14) if brightest < 2**bits), 16)
+    if bits < 16 or image.dtype != np.uint16:
+        note(
+            f"An image of {image.dtype} was taken to hold {bits} bits, by its brightest pixel, and "
+            "was brought to 8. If that is not its camera's range, convert it yourself."
+        )
+    return (image / 2 ** (bits - 8)).clip(0, 255).astype(np.uint8)
 
 
 def _read_heif(path: Path) -> Array:

@@ -1,5 +1,6 @@
 """Anything that yields frames: a video, an address, a webcam, an image, a folder, or arrays."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -28,6 +29,7 @@ SAMPLE_VIDEO = storage.bundled("data") / "sample.mp4"
 IMAGE_SUFFIXES = (
     ".avif",
     ".bmp",
+    ".jfif",
     ".jpeg",
     ".jpg",
     ".png",
@@ -101,6 +103,8 @@ class Source:
         )  # fmt: skip
         if self.address:
             self.decoder = self._decoder_of(self.address)
+        elif hwaccel:
+            self.notes.append(f"hwaccel decodes video files and streams, not {self.name}.")
         self.endless = bool(self.decoder and self.decoder.endless)
 
     def _find(self, source: storage.PathLike) -> None:
@@ -130,11 +134,23 @@ class Source:
             self.address = f"file:{path}"  # Without the prefix, a colon would name a protocol.
 
     @property
+    def remote(self) -> bool:
+        """Whether it comes over a network or from a camera."""
+        return self.decoder is not None and not self.files
+
+    @property
     def expected(self) -> int | None:
         """A guess at the number of frames, good only for a progress bar."""
         if self.decoder:
             return self.decoder.expected
         return len(self._stills) if isinstance(self._stills, Sized) else None
+
+    def seek(self, share: float) -> None:
+        """Before reading: start near this share of it, if it can."""
+        if isinstance(self.decoder, Decoder):
+            self.decoder.seek(share)
+        elif isinstance(self._stills, Sized):
+            self._stills = list(self._stills)[int(share * len(self._stills)) :]
 
     def frames(
         self, max_frames: int | None = None, seconds: float | None = None
@@ -182,15 +198,20 @@ class Source:
                 count += 1
                 continue
             try:
-                image = read_image(Path(item)) if isinstance(item, str | Path) else as_bgr(item)
+                is_file = isinstance(item, str | Path)
+                image = read_image(Path(item), self._note) if is_file else as_bgr(item)
             except VideoError as error:
                 if len(self.files) < 2:
                     raise
                 self.notes.append(f"Skipped an image: {error}")
                 continue
-            name = Path(item).name if isinstance(item, str | Path) else None
+            name = Path(item).name if is_file else None
             yield Frame((image,), index=count, start=count * step, duration=step, file=name)
             count += 1
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def __enter__(self) -> Self:
         return self
@@ -203,6 +224,23 @@ class Source:
         self.close()
         for note in self.notes:
             warn(note)
+
+
+@functools.cache
+def sample_frame() -> Frame:
+    """The first frame of the sample clip: a street, with people and cars."""
+    with Source(SAMPLE_VIDEO) as source:
+        return next(source.frames())
+
+
+def frames_from(footage: SourceLike, count: int) -> list[Frame]:
+    """Up to `count` frames from all over a video or a set of images, without reading the rest."""
+    frames = []
+    for place in range(count):
+        with contextlib.suppress(VideoError), contextlib.closing(Source(footage)) as source:
+            source.seek(place / count)
+            frames.append(next(source.frames()))
+    return list({frame.planes[0].tobytes(): frame for frame in frames}.values())
 
 
 def refuse_a_model(source: object) -> None:

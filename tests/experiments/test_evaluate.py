@@ -10,7 +10,6 @@ import pytest
 from pycocotools.cocoeval import COCOeval
 
 import perfkit as pk
-from perfkit.experiments.evaluate.datasets import read_dataset
 from perfkit.experiments.evaluate.scores import MeanAP, _as_coco
 from tests import makers
 
@@ -67,9 +66,6 @@ def test_yolo_data_as_people_save_it(data, spotter):
         b"\xef\xbb\xbf0.0 0 .166667 .25 .166667 .25 .5 0 .5\r\n\r\n"
     )
     assert pk.evaluate(spotter, data.parent, labels=LABELS).map == pytest.approx(clean.map)
-    (data.parent / "labels/val/1.txt").write_text("0 20 32 32 32")
-    with pytest.raises(pk.PerfkitError, match=r"Line 1 of .*1\.txt.*from 0 to 1"):
-        read_dataset(data)
 
 
 def test_coco_json_says_what_it_left_out_and_shows_the_mistakes(data, spotter, tmp_path):
@@ -129,6 +125,7 @@ def test_sweep_and_compare_say_what_a_coarser_model_loses(data, tmp_path):
     assert runs.plot().get_ylabel() == "agreement"
     result = pk.compare(fine, coarse, inputs=video, data=data, seconds=0.2)
     assert "100% of A's boxes are gone" in result.headline and "A has mAP" in result.results
+    assert result.headline.startswith("B loses accuracy: mAP 0.")
     assert "not compared" in repr(pk.compare(runs[0], runs[1]))
 
 

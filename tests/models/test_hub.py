@@ -3,14 +3,70 @@
 import hashlib
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import perfkit as pk
 from perfkit.models import hub
 from tests.conftest import USERS_ENVIRONMENT
 from tests.makers import cli
+
+
+def serve(server, tmp_path, pages):
+    """Serve these files as the repository me/repo. Gives the environment to ask for it in."""
+    listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in pages]
+    server.pages["/api/models/me/repo/tree/main"] = json.dumps(listing).encode()
+
+    def file(handler):
+        name = handler.path.partition("/main/")[2]
+        gated = pages[name] is None
+        body = pages[name] or b""
+        handler.send_response(401 if gated else 200)
+        for header in {
+            "ETag": hashlib.sha256(body).hexdigest(),
+            "X-Repo-Commit": "c" * 40,
+            "Content-Length": len(body),
+            **({"X-Error-Code": "GatedRepo"} if gated else {}),
+        }.items():
+            handler.send_header(*header)
+        handler.end_headers()
+        handler.wfile.write(body * (handler.command == "GET"))
+
+    server.pages |= {f"/me/repo/resolve/main/{name}": file for name in pages}
+    cache = {"HF_ENDPOINT": server.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
+    return os.environ | cache | {"PERFKIT_OFFLINE": "0"}
+
+
+def test_external_data_is_loaded_and_the_users_cache_does_not_choose_the_file(server, tmp_path):
+    helper = onnx.helper
+    x, y = (helper.make_tensor_value_info(name, 1, [1, 3, 8, 8]) for name in "xy")
+    weights = onnx.numpy_helper.from_array(np.ones((1, 3, 8, 8), np.float32), "w")
+    graph = helper.make_graph(
+        [helper.make_node("Mul", ["x", "w"], ["y"])], "g", [x], [y], [weights]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    pages = {"onnx/model_q4.onnx": model.SerializeToString()}
+    external = {"save_as_external_data": True, "location": "weights.pb", "size_threshold": 0}
+    onnx.save(model, tmp_path / "model.onnx", **external)
+    pages |= {f"onnx/{n}": (tmp_path / n).read_bytes() for n in ("model.onnx", "weights.pb")}
+    env = serve(server, tmp_path, pages)
+    another_program = (
+        "import huggingface_hub as h; h.hf_hub_download('me/repo', 'onnx/model_q4.onnx')"
+    )
+    subprocess.run([sys.executable, "-c", another_program], env=env, check=True)
+    shown = cli("models", "me/repo", "--json", env=env)
+    assert shown.returncode == 0, shown.stderr
+    assert json.loads(shown.stdout)["path"].endswith("model.onnx")
+
+
+def test_a_gated_repository_says_to_log_in(server, tmp_path):
+    env = serve(server, tmp_path, {"model.onnx": None})
+    for name in ("me/repo", "hf:me/repo/model.onnx"):
+        assert "hf auth login" in " ".join(cli("models", name, env=env).stderr.split())
 
 
 def test_a_repositorys_own_export_is_taken_and_then_found_offline(server, spotter, tmp_path):
@@ -21,23 +77,7 @@ def test_a_repositorys_own_export_is_taken_and_then_found_offline(server, spotte
         "pytorch_model.bin": b"a pickle",
         "modeling.py": b"raise SystemExit",
     }
-    listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in pages]
-    server.pages["/api/models/me/repo/tree/main"] = json.dumps(listing).encode()
-
-    def file(handler):
-        name = handler.path.rpartition("/")[2]
-        handler.send_response(200)
-        for header in {
-            "ETag": hashlib.sha256(pages[name]).hexdigest(),
-            "X-Repo-Commit": "c" * 40,
-            "Content-Length": len(pages[name]),
-        }.items():
-            handler.send_header(*header)
-        handler.end_headers()
-        handler.wfile.write(pages[name] * (handler.command == "GET"))
-
-    server.pages |= {f"/me/repo/resolve/main/{name}": file for name in pages}
-    env = os.environ | {"HF_ENDPOINT": server.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
+    env = serve(server, tmp_path, pages)
     for offline in ("0", "1"):
         shown = cli("models", "me/repo", "--json", env=env | {"PERFKIT_OFFLINE": offline})
         assert shown.returncode == 0, shown.stderr

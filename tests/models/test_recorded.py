@@ -136,6 +136,24 @@ def test_sigmoid_scores_one_output_and_embeddings():
     assert vector.task is None and vector(GREY, task="embedding").shape == (512,)
 
 
+def test_labels_that_are_there_are_read(tmp_path):
+    graph = makers.answering({"o": np.zeros((1, 1, 5, 7))})
+    ov.save_model(graph, path := tmp_path / "FP16" / "face-detection-adas-0001.xml")
+    zoo = pk.load_model(path).task
+    assert zoo.labels[1] == "face" and not zoo._guessed
+    steps = {"color_space": "RGB", "range": [0, 1], "std": [2] * 3}
+    proc = {"input_preproc": [{"params": steps}], "output_postproc": [{"labels": ["a", "b", "c"]}]}
+    (file := tmp_path / "colours.json").write_text(json.dumps(proc))
+    ov.save_model(makers.channel_means(), path := tmp_path / "FP16" / "colours.xml")
+    found = pk.load_model(path)(GREY, precision="f32")
+    assert sorted(found.labels) == ["a", "b", "c"] and found.scores == pytest.approx(
+        [0.4] * 3, 0.01
+    )
+    assert pk.load_model(graph, labels=file).task.labels == ("a", "b", "c")
+    paddle = noting(makers.channel_means(), "framework", character="text\ntitle\nfigure")
+    assert pk.load_model(paddle).task.labels == ("text", "title", "figure")
+
+
 def test_a_missing_operation_is_named(tmp_path):
     import onnx
 

@@ -46,7 +46,7 @@ def test_one_model_is_compiled_for_all(videos, spotter, monkeypatch):
     calls, compile_ = [], OpenVINO.compile
     monkeypatch.setattr(OpenVINO, "compile", lambda *a: calls.append(a) or compile_(*a))
     assert Counter(r.source for r in pk.stream(videos, spotter)) == {0: 10, 1: 15, 2: 20}
-    assert len(calls) == 1
+    assert [call[4].hint for call in calls] == ["throughput", "latency"]  # The second checks it.
 
 
 def test_failing_sources_do_not_stop_the_rest(videos, spotter, tmp_path):

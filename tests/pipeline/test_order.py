@@ -26,6 +26,11 @@ def plain_loop(path, frames, threshold=0.5):
         yield rows[rows[:, 2] >= threshold, 3:].clip(0, 1) * (frame.shape[1::-1] * 2)
 
 
+def is_the_pipelines(callback):
+    """The session's check has a callback of its own."""
+    return callback.__module__ == "perfkit.pipeline.inference"
+
+
 @pytest.fixture
 def finishing_order(monkeypatch):
     """Delay callbacks at random, and note which frames finish when."""
@@ -37,7 +42,7 @@ def finishing_order(monkeypatch):
             order.append(batch.jobs[0].view.frame.index)
             callback(batch)
 
-        on_done(session, late)
+        on_done(session, late if is_the_pipelines(callback) else callback)
 
     monkeypatch.setattr(OpenVINOSession, "on_done", delayed)
     return order
@@ -72,7 +77,7 @@ def test_results_keep_their_order_when_requests_finish_backwards(spotter, monkey
                 for each in sorted(held, key=lambda batch: -batch.jobs[0].view.frame.index):
                     callback(each)
 
-        on_done(session, hold)
+        on_done(session, hold if is_the_pipelines(callback) else callback)
 
     monkeypatch.setattr(OpenVINOSession, "on_done", backwards)
     # Each frame needs a request of its own while the callbacks are held back.

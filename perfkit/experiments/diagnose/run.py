@@ -28,7 +28,7 @@ from perfkit.experiments.diagnose.subjects import (
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.ipython import stoppable
 from perfkit.models import inputs
-from perfkit.models.load import is_function, load_with_config
+from perfkit.models.load import is_function, load_for_model_only, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.results.formats.detect import is_record, open_record
@@ -118,7 +118,8 @@ def diagnose(
             return _run_checks(CallableSubject(subject, length), wanted, on_progress)
         if video is not None and not inputs.is_footage(video):
             raise ConfigError("diagnose reads its video many times. Pass the path of one.")
-        model, asked = load_with_config(subject, config, settings)
+        load = load_with_config if video else load_for_model_only
+        model, asked = load(subject, config, settings)
         asked = asked.replace(
             hint=asked.hint or ("latency" if asked.requests == 1 else "throughput")
         )

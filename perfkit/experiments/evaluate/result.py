@@ -33,6 +33,10 @@ class Evaluation(Tabular):
         interval: The 95% interval of `map` or `top1`, over the images.
         fps: The speed of the model alone, under the same settings.
         images: How many were scored.
+        folder: Where they are.
+        left_out: How many images were not scored. The notes name them, and say why.
+        matched: How the data's classes were matched with the model's.
+        guessed: The names of the model's settings that perfkit had to guess.
         classes: For each class by name: its two figures, and its number of objects or images.
         unmatched: The data's classes that the model has no name for. They count in no figure.
         mistakes: The worst images, each with its `file` and a `text`.
@@ -57,6 +61,11 @@ class Evaluation(Tabular):
     top5: float | None = None
     run: Run | None = None
     status: str = "ok"
+    folder: str = ""
+    left_out: int = 0
+    matched: str = ""
+    guessed: tuple[str, ...] = ()
+    _scope: str | None = None
 
     @property
     def fps(self) -> float | None:
@@ -68,7 +77,7 @@ class Evaluation(Tabular):
 
     @property
     def _quality(self) -> Quality:
-        return Quality(self._names[0], self.map or self.top1 or 0.0, self.interval)
+        return Quality(self._names[0], self.map or self.top1 or 0.0, self.interval, self._scope)
 
     @property
     def _heading(self) -> str:
@@ -92,6 +101,7 @@ class Evaluation(Tabular):
             **{
                 key: getattr(self, key) for key in (*keys, "interval", "fps", "images", "unmatched")
             },
+            **{key: getattr(self, key) for key in ("folder", "left_out", "matched", "guessed")},
             "classes": {
                 k: dict(zip((*keys, "count"), v, strict=True)) for k, v in self.classes.items()
             },
@@ -114,6 +124,9 @@ class Evaluation(Tabular):
             ("95% interval", span or "too few images for one"),
             (self._names[1], f"{self.map50 or self.top5 or 0:.3f}"),
             ("Model-only FPS", number(self.fps)),
+            ("Images", f"{self.images:,} in {self.folder}; {self.left_out:,} left out"),
+            ("Classes matched", self.matched),
+            ("Guessed, not recorded", ", ".join(self.guessed) or "nothing"),
         ]
         ranked = sorted(self.classes.items(), key=lambda item: -item[1][2])
         rows = [(name, f"{a:.3f}", f"{b:.3f}", count) for name, (a, b, count) in ranked]

@@ -18,7 +18,7 @@ from perfkit.tensors import Array
 
 GROUPS = 20  # Of images. The interval comes from leaving out each in turn.
 T_95, Z_95 = 2.093, 1.96  # Student's t for those groups, and the normal's.
-MAX_BOXES = 100  # For each class in an image, as COCO has it.
+MAX_BOXES = 100  # For each class in an image, as COCO has it, unless there are more objects.
 _KEPT = ("dtScores", "dtMatches", "dtIgnore", "gtIgnore")
 
 
@@ -56,15 +56,18 @@ class MeanAP:
 
     def __init__(self) -> None:
         self._matches: dict[tuple[int, int], list[Array]] = {}  # By class and group of images.
-        self._objects: Counter[int] = Counter()
+        self.objects: Counter[int] = Counter()
         self._images = 0
 
     def add(self, truth: Detections, crowds: Array, found: Detections) -> None:
         group, self._images = self._images % GROUPS, self._images + 1
-        self._objects.update(truth.class_ids[~crowds].tolist())
+        own = Counter(truth.class_ids[~crowds].tolist())
+        self.objects += own
+        most = max(own.values(), default=0)
         with contextlib.redirect_stdout(io.StringIO()):
             judge = _judge(_as_coco(truth, crowds), _as_coco(found, np.zeros(len(found), bool)))
             judge.params.catIds = sorted({*truth.class_ids.tolist(), *found.class_ids.tolist()})
+            judge.params.maxDets = [MAX_BOXES if most <= MAX_BOXES else 2 * most]
             judge.evaluate()
         for entry in filter(None, judge.evalImgs):
             new = [
@@ -76,7 +79,7 @@ class MeanAP:
             )
 
     def scores(self) -> Scores:
-        classes = sorted(self._objects)
+        classes = sorted(self.objects)
         by_threshold = self._precisions(classes, None)
         main, bounds = float(by_threshold.mean()), None
         if self._images >= GROUPS:
@@ -86,7 +89,7 @@ class MeanAP:
             reach = T_95 * math.sqrt((GROUPS - 1) * np.var(without))
             bounds = max(0.0, main - reach), min(1.0, main + reach)
         by_class = {
-            key: (float(own.mean()), float(own[0]), self._objects[key])
+            key: (float(own.mean()), float(own[0]), self.objects[key])
             for key, own in zip(classes, by_threshold.T, strict=True)
         }
         return Scores(main, float(by_threshold[0].mean()), bounds, by_class)
@@ -110,7 +113,6 @@ class MeanAP:
 def _judge(truth: Any, found: Any) -> Any:
     judge = COCOeval(truth, found, "bbox")
     judge.params.areaRng, judge.params.areaRngLbl = [[0, math.inf]], ["all"]
-    judge.params.maxDets = [MAX_BOXES]
     return judge
 
 

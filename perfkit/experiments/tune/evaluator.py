@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from perfkit import storage
-from perfkit.bench import quantize
+from perfkit.bench import quantize, session_check
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError
-from perfkit.experiments.evaluate.datasets import Dataset
+from perfkit.experiments.evaluate.dataset import Dataset
 from perfkit.experiments.evaluate.result import Evaluation
 from perfkit.experiments.evaluate.run import accuracy
 from perfkit.experiments.output_check import predict
@@ -64,7 +64,9 @@ class Evaluator:
         if self._int8 is None:
             start = time.perf_counter()
             try:
-                self._int8 = quantize.int8(self._model, self._calibration, self._on_progress)
+                self._int8 = quantize.int8(
+                    self._model, self._calibration, self._on_progress, measured=False
+                )
             finally:
                 self.quantising_s += time.perf_counter() - start
         return self._int8
@@ -84,28 +86,31 @@ class Evaluator:
         start = time.perf_counter()
         self._on_progress(Progress("Checking answers"))
         try:
-            reference = Config(config.runtime, "CPU", "throughput", "f32", cache=False)
+            reference = Config(config.runtime, "CPU", "latency", "f32", requests=1, cache=False)
             if self._dataset:
                 self._f32 = self._f32 or self._accuracy(self._model, reference)._quality
-            else:
-                self._expected = self._expected or self._predictions(self._model, reference)
+            elif not self._expected:
+                self._expected = self._pool.call(
+                    predict, self._model, reference, self._held_out, plain=True
+                )
             if as_delivered:
                 footage = self._video if model.task else None
                 launch = Workload.of(model, config, footage)
                 self._pool.call(measure, launch, first_only=True, verify=False)
                 self.restart()
-            if self._f32:
+            if self._f32 and self._dataset:
+                # Or else the accuracy would be that of the settings that it fell back to.
+                frames = self._dataset.frames(session_check.OWN_FRAMES)
+                self._pool.call(session_check.require, model.fixed(config), config, frames)
                 return _kept(self._accuracy(model, config), self._f32)
+            found = self._pool.call(predict, model, config, self._held_out)
             threshold = model.task.threshold if model.task else 0
-            return agreement(self._predictions(model, config), self._expected, threshold)
+            return agreement(found, self._expected, threshold)
         finally:
             self.checking_s += time.perf_counter() - start
 
     def _accuracy(self, model: Model, config: Config) -> Evaluation:
         return self._pool.call(accuracy, model.fixed(config), config, self._dataset)
-
-    def _predictions(self, model: Model, config: Config) -> list[Prediction]:
-        return self._pool.call(predict, model, config, self._held_out)
 
     def measure(self, config: Config) -> Run:
         """One round of a config, by the goal."""

@@ -7,10 +7,11 @@ import time
 from typing import Any, Unpack
 
 from perfkit import runtimes
-from perfkit.config import Config, check_number, check_seconds, values_of
-from perfkit.errors import ConfigError
+from perfkit.config import Config, check_number, check_seconds, values_of, without_video_settings
+from perfkit.errors import ConfigError, warn
 from perfkit.experiments.evaluate.datasets import read_dataset
-from perfkit.experiments.evaluate.run import calibration_of, class_table
+from perfkit.experiments.evaluate.matching import matching
+from perfkit.experiments.evaluate.run import SCORED_SETTINGS, calibration_of
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.experiments.tune.approximate import Approximator
 from perfkit.experiments.tune.evaluator import Evaluator
@@ -21,15 +22,15 @@ from perfkit.experiments.tune.stretches import Stretch
 from perfkit.experiments.tune.verdict import result_of
 from perfkit.ipython import stoppable
 from perfkit.machine import cpu
-from perfkit.models import inputs
+from perfkit.models import inputs, trial
 from perfkit.models.load import ModelLike, load_with_config
-from perfkit.pipeline import levers
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.settings import GridSettings, lists_settings
 from perfkit.storage import PathLike
+from perfkit.tasks import filters
 from perfkit.tasks.base import Task
 from perfkit.video.frame import Frame
-from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.video.source import SAMPLE_VIDEO, frames_from, sample_frame
 
 GOALS = ("latency", "throughput", "end-to-end")
 ROUNDS_IN_A_BUDGET = 300
@@ -99,6 +100,9 @@ def tune(
     rest: dict[str, Any] = dict(settings)
     given = {name: rest.pop(name, None) for name in SEARCHED}
     loaded, base = load_with_config(model, config, rest)
+    if goal != "end-to-end":
+        obeyed = () if data is None else SCORED_SETTINGS
+        base = without_video_settings(base, rest, f"the goal {goal}", but=obeyed)
     allowed = {
         name: [getattr(base.replace(**{name: value}), name) for value in values_of(name, values)]
         for name in SEARCHED
@@ -109,22 +113,23 @@ def tune(
     size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
     size_is_held = base.shape is not None
     if approximate:
-        levers.check(
-            base.replace(stride=2), loaded.fixed(base, size).require_task(), loaded._stateful
-        )
         allowed.setdefault("batch", [None])  # Few frames are in flight, so a batch would not fill.
     settled = loaded.fixed(base.replace(batch=None), size)
     if settled.inputs != loaded.inputs and not base.shape:  # `best` must work on the same file.
         base = base.replace(shape={port.name: port.dims for port in settled.inputs})
-    loaded = settled
+    loaded = settled._tried_on(
+        lambda: frames_from(video, trial.OWN_FRAMES) if video else [sample_frame()],
+        base.region if video else None,
+    )
     if goal == "end-to-end":
-        loaded.require_task()
+        tried = base.replace(stride=2) if approximate else base
+        filters.check(tried, loaded.require_task(), loaded._stateful)
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = calibration = None
     if data is not None:
         dataset, threshold = read_dataset(data), 1 - (MAX_DROP if max_drop is None else max_drop)
-        class_table(loaded.require_task(), dataset)
+        matching(loaded.require_task(), dataset)
         if not video:
             calibration, dataset = calibration_of(dataset)
     space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
@@ -143,6 +148,7 @@ def tune(
             loaded, footage, goal, round_s, pool, on_progress, dataset, calibration
         )
         search = Search(space, evaluator, goal, max_latency_ms, budget, threshold, on_progress)
+        search.notes += map(warn, loaded.task._doubts if loaded.task else ())
         search.by_accuracy = dataset is not None
         if footage and not video and (goal == "end-to-end" or not dataset):
             search.notes.append("No video was given, so the sample clip stood in for yours.")

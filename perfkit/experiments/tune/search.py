@@ -60,14 +60,14 @@ class Search:
         """Check it in a new process, with the model's file and the cache that the user will get."""
         for trial in dict.fromkeys([self.winner, self.default]):
             self.winner = trial
-            if trial.eligible and not (trial is self.default and self.default_is_f32):
+            if trial.eligible:
                 self._check(trial, as_delivered=True)
             if trial.eligible:
                 return
 
     @property
     def default_is_f32(self) -> bool:
-        """Whether the default is the reference that agreement is measured against."""
+        """Whether the default has the device and the precision of the reference."""
         got = self.default.run and self.default.run.obtained
         return bool(
             got and (got.execution_devices, got.precision, got.batch) == (("CPU",), "f32", 1)

@@ -15,13 +15,13 @@ import openvino as ov
 
 from perfkit import artifacts, storage
 from perfkit.errors import short_message
-from perfkit.results.run import CacheCheck
+from perfkit.results.run import CheckOutcome
 from perfkit.runtimes.base import Timer
 from perfkit.runtimes.openvino.cache_check import compare_outputs
 from perfkit.tensors import Array
 
 _KEY, _CHECK = "key.json", "check.txt"
-_CHECKS: tuple[CacheCheck, ...] = ("passed", "failed", "inconclusive")
+_CHECKS: tuple[CheckOutcome, ...] = ("passed", "failed", "inconclusive")
 _MISSES = {
     "passed": "the driver rejected the cached model",
     "failed": "the cached model gives other outputs than a fresh compile",
@@ -52,7 +52,7 @@ class CacheEntry:
             )
         self._name, self._key, self._compile_with, self._note = name, key, compile_with, note
         self._check_is_due = False
-        self.checked: CacheCheck | None = None
+        self.checked: CheckOutcome | None = None
         self.miss = "the cache is off"
         self.unusable = False
 

@@ -9,10 +9,10 @@ import numpy as np
 import openvino as ov
 
 from perfkit.models import inputs, ir
-from perfkit.results.run import CacheCheck
+from perfkit.results.run import CheckOutcome
 from perfkit.tasks import raw_outputs
 from perfkit.tensors import Array
-from perfkit.video.source import SAMPLE_VIDEO, Source
+from perfkit.video.source import sample_frame
 
 TOLERANCE = 1e-3  # The two run the same kernels, so they are usually equal to the bit.
 ACROSS_DEVICES = 0.02  # Two devices that share the requests round differently.
@@ -22,7 +22,7 @@ Tensors = Sequence[Array]
 
 def compare_outputs(
     fresh: ov.CompiledModel, load: Callable[[], ov.CompiledModel], own: Tensors
-) -> CacheCheck:
+) -> CheckOutcome:
     """Run both on a real picture, on noise, and on the caller's `own` inputs if there are any.
 
     The check is inconclusive if the fresh model answers all of them alike, as a detector that
@@ -59,10 +59,8 @@ def _probes(compiled: ov.CompiledModel, own: Tensors) -> list[Tensors]:
             values.reshape(-1)[1::2] = 0
     for port, values in zip(ports, other, strict=True):
         if port.layout == "NHWC" and port.dtype == "u8":
-            with Source(SAMPLE_VIDEO) as source:
-                color = "gray" if port.size_of("C") == 1 else "bgr"
-                size = port.size_of("W"), port.size_of("H")
-                values[:] = next(source.frames()).resized(*size, color)
+            color = "gray" if port.size_of("C") == 1 else "bgr"
+            values[:] = sample_frame().resized(port.size_of("W"), port.size_of("H"), color)
     return [noise, other, own] if own else [noise, other]
 
 

@@ -1,0 +1,296 @@
+"""Checking the session that will really run against one plain f32 request.
+
+The same few pictures go through both. So one comparison covers the streams, the batch, the
+precision, the cache and the scaling that was compiled in, whatever the fault may be.
+"""
+
+import contextlib
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import openvino as ov
+
+from perfkit import artifacts, storage
+from perfkit.bench import answers, loops
+from perfkit.bench.answers import Outputs, Pictures
+from perfkit.bench.compiled import Compiled, open_session
+from perfkit.config import Config
+from perfkit.errors import ConfigError, DeviceError, FileError, ModelError, PerfkitWarning, warn
+from perfkit.models import inputs
+from perfkit.models.model import Model
+from perfkit.results.run import CheckOutcome
+from perfkit.results.samples import Samples
+from perfkit.tasks import raw_outputs, registry
+from perfkit.tasks.boxes import MIN_IOU, Detections
+from perfkit.tasks.detection import Detection
+from perfkit.tensors import Array
+from perfkit.video.frame import Box, Frame
+from perfkit.video.source import frames_from, sample_frame
+
+# The gaps that pass: of the raw outputs, and of a detector's scores.
+EXACT, ROUNDED = (0.02, 0.05), (0.1, 0.25)
+LOWEST_SCORE, MAX_BOXES = 0.05, 100
+OWN_FRAMES = 2
+MAX_PLACES = 4  # Of a batch, that are compared.
+MAX_KEPT_BYTES = 2**26  # Of a plain request's outputs, for the next launch.
+LOWER_PRECISIONS = ("bf16", "f16")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An open session, the settings that it came to, and the time of its very first inference."""
+
+    compiled: Compiled
+    config: Config
+    first_call: Samples | None = None
+
+
+def open_checked(
+    model: Model,
+    config: Config,
+    frames: Sequence[Frame],
+    open_with: Callable[[Config], Compiled] | None = None,
+    clock: loops.Clock = time.perf_counter,
+) -> Checked:
+    """Compile it and check it on the user's `frames`. If it fails, fall back, or else refuse."""
+    open_with = open_with or (lambda each: open_session(model, each, True, clock))
+    check = _Check(model, config, frames)
+    compiled = open_with(config)
+    with contextlib.ExitStack() as unless_kept:
+        unless_kept.callback(compiled.session.close)
+        try:
+            checked = check.of(compiled, config, clock)
+        except DeviceError as error:  # The run itself will say which frame it fails on.
+            note = f"Its results were not checked against a plain f32 request. {error}"
+            unless_kept.close()
+            return Checked(_noting(open_with(config), warn(note)), config)
+        passed = checked.compiled.check != "failed"
+        if config.precision in LOWER_PRECISIONS and not passed:  # It was asked for, so it stands.
+            passed = check.passes(config.replace(precision="f32"), open_with)
+        if passed:
+            check.note_cost(checked.compiled)
+            unless_kept.pop_all()
+            return checked
+        fallbacks = list(_fallbacks(compiled, config))
+    for words, other in fallbacks:
+        with contextlib.ExitStack() as unless_kept, contextlib.suppress(ConfigError, DeviceError):
+            compiled = open_with(other)
+            unless_kept.callback(compiled.session.close)
+            checked = check.of(compiled, other, clock)
+            if checked.compiled.check != "failed":
+                note = (
+                    f"With these settings, {model.name} gives other results than one plain f32 "
+                    f"request on the CPU. It gives the same {words}, so it runs that way."
+                )
+                kept = dataclasses.replace(_noting(checked.compiled, warn(note)), config=config)
+                unless_kept.pop_all()
+                return dataclasses.replace(checked, compiled=kept)
+    raise _refusal(compiled)
+
+
+def check_apart(compiled: Compiled, footage: storage.PathLike | None) -> None:
+    """For a benchmark: refuse a batch that mixes frames up, and say what a lower precision costs.
+
+    It runs in sessions of its own, so that the first inference being timed is really the first.
+    """
+    model, config = compiled.model, compiled.config
+    if compiled.batch == 1 and config.precision not in LOWER_PRECISIONS:
+        return
+    config = config.replace(device=compiled.session.obtained().device)
+    check = _Check(model, config, frames_from(footage, OWN_FRAMES) if footage else ())
+
+    def open_with(each: Config) -> Compiled:
+        return open_session(model, each, True, float)
+
+    passed = check.passes(config, open_with)
+    check.note_cost(compiled)
+    # Only a difference in f32 is the graph's fault.
+    plain = config.replace(device="CPU", precision="f32")
+    if compiled.batch > 1 and not passed and not check.passes(plain, open_with):
+        raise _refusal(compiled)
+
+
+def require(model: Model, config: Config, frames: Sequence[Frame]) -> None:
+    """Refuse settings that a run would fall back from."""
+    with warnings.catch_warnings(action="ignore", category=PerfkitWarning):
+        checked = open_checked(model, config, frames)
+    checked.compiled.session.close()
+    if checked.config != config:
+        raise ModelError("It gives other results than one plain f32 request.")
+
+
+def _noting(compiled: Compiled, note: str) -> Compiled:
+    compiled.session.notes.append(note)
+    return compiled
+
+
+def _fallbacks(compiled: Compiled, config: Config) -> Iterator[tuple[str, Config]]:
+    """Other settings to try, from those that cost the least speed."""
+    got = compiled.session.obtained()
+    if got.from_cache:
+        yield "without the cache", config.replace(cache=False)
+    config = config.replace(cache=False)
+    if got.precision != "f32" and config.precision not in LOWER_PRECISIONS:
+        yield "in f32", config.replace(precision="f32")
+    single = config.replace(hint="latency", streams=None, threads=None, requests=1, properties=None)
+    yield "with the hint latency and one request", single
+    if got.precision != "f32" or got.device != "CPU":
+        yield "with one request in f32 on the CPU", single.replace(device="CPU", precision="f32")
+
+
+def _refusal(compiled: Compiled) -> ModelError:
+    if compiled.batch > 1:
+        return ModelError(
+            f"At batch {compiled.batch}, {compiled.model.name} does not give each frame the result "
+            "that it gets alone. Use batch 1, or export the model with a dynamic batch."
+        )
+    return ModelError(
+        f"With its scaling compiled in, {compiled.model.name} gives other results than on pixels "
+        f"that were scaled beforehand, with every setting that was tried. That is a fault in "
+        f"{compiled.config.runtime}. Try another version of it, or another runtime."
+    )
+
+
+class _Check:
+    """The pictures of one model's check, and what a plain request makes of them."""
+
+    def __init__(self, model: Model, config: Config, frames: Sequence[Frame]) -> None:
+        self._model, self._config = model, config
+        self._task = registry.built_in(model.task)
+        self._pictures = _pictures(model, frames, config.region)
+        self._count = answers.count_of(self._pictures)
+        self._expected: list[Outputs] = []
+        self._dithered: list[Outputs] = []
+        self._first_found: list[Outputs] = []
+
+    def of(self, compiled: Compiled, config: Config, clock: loops.Clock) -> Checked:
+        session = compiled.session
+        session.fill(0, answers.inputs_for(self._pictures, session.inputs(0), [0] * compiled.batch))
+        loop = loops.BlockingLoop(session.infer, clock)
+        loops.first_call(loop)
+        if self._model._stateful:
+            session.use_state(-1)  # A new state, as the plain request has.
+        found = answers.of_session(compiled, self._pictures)
+        self._first_found = self._first_found or found[: self._count]
+        outcome = self._outcome(compiled, found)
+        return Checked(
+            dataclasses.replace(compiled, check=outcome), config, loop.recorder.samples()
+        )
+
+    def passes(self, config: Config, open_with: Callable[[Config], Compiled]) -> bool:
+        """Whether a session of its own does not fail. One that cannot run shows no fault."""
+        with (
+            warnings.catch_warnings(action="ignore", category=PerfkitWarning),
+            contextlib.suppress(ConfigError, DeviceError),
+        ):
+            compiled = open_with(config)
+            with compiled.session:
+                return self.of(compiled, config, float).compiled.check != "failed"
+        return True
+
+    def note_cost(self, compiled: Compiled) -> None:
+        """If a lower precision was asked for, say what it cost in the first session checked."""
+        precision = self._config.precision
+        got = compiled.session.obtained().precision
+        if precision in LOWER_PRECISIONS and got != "f32" and self._expected:
+            sides = self._first_found, self._expected
+            _noting(compiled, warn(answers.cost_of(precision, self._model, *sides, self._pictures)))
+
+    def _outcome(self, compiled: Compiled, found: list[Outputs]) -> CheckOutcome:
+        exact = compiled.session.obtained().precision == "f32" and not self._model.quantized
+        allowed = np.array(EXACT if exact else ROUNDED)
+        places = np.linspace(0, compiled.batch - 1, MAX_PLACES).round()
+        chosen = [i for i in range(len(found)) if i % compiled.batch in places or i < self._count]
+
+        def gap(answered: Sequence[Outputs], indices: Sequence[int]) -> Array:
+            return np.max([self._gap(answered[i], i % self._count, exact) for i in indices], axis=0)
+
+        self._expected = self._expected or self._kept_or_plain()
+        if self._task and not isinstance(self._pictures, int):
+            views = map(answers.view_of, self._pictures)
+            self._task._settle(list(zip(self._expected, views, strict=True)))
+        if (gap(found, chosen) > allowed).any() and not self._dithered:
+            self._ask_again()
+        worst = gap(found, chosen)
+        if (worst <= allowed).all():
+            # A model that answers every picture alike would pass with any fault.
+            alike = all(
+                not raw_outputs.difference(e, self._expected[0], True) for e in self._expected
+            )
+            return "inconclusive" if alike else "passed"
+        # A model with random operations or near-ties differs from itself too.
+        noise = gap(self._dithered, range(self._count))
+        return "inconclusive" if (worst <= np.maximum(allowed, 2 * noise)).all() else "failed"
+
+    def _gap(self, found: Outputs, index: int, exact: bool) -> tuple[float, float]:
+        expected, task = self._expected[index], self._task
+        raw = raw_outputs.difference(found, expected)
+        if not isinstance(task, Detection) or isinstance(self._pictures, int):
+            return raw, 0.0
+        # A detector's coordinates dwarf its scores, and rounding reorders its list of boxes.
+        wide, view = task.replace(threshold=LOWEST_SCORE), answers.view_of(self._pictures[index])
+        wide._every_class = True
+        ours, theirs = wide.decode(found, view), wide.decode(expected, view)
+        lost = _unmatched_score(ours, theirs) + _unmatched_score(theirs, ours)
+        broken = raw_outputs.has_nan(found) and not raw_outputs.has_nan(expected)
+        scores = np.inf if broken else lost / max(1.0, theirs.scores[:MAX_BOXES].sum())
+        return raw if exact else 0.0, scores
+
+    def _plain(self, pictures: Pictures) -> list[Outputs]:
+        return answers.of_plain_request(self._model, self._config.runtime, pictures)
+
+    def _ask_again(self) -> None:
+        """A fresh answer from the plain request, and one for pictures that no eye tells apart."""
+        if isinstance(self._pictures, int):
+            self._expected, self._dithered = self._plain(self._count), self._plain(self._count)
+            return
+        random = np.random.default_rng(0)
+        dithered = [each ^ random.integers(0, 2, each.shape, np.uint8) for each in self._pictures]
+        both = self._plain([*self._pictures, *dithered])
+        self._expected, self._dithered = both[: self._count], both[self._count :]
+
+    def _kept_or_plain(self) -> list[Outputs]:
+        """The latest answer for each model is kept, so that a cached launch compiles nothing."""
+        model, pictures = self._model, self._pictures
+        if not self._config.cache or isinstance(pictures, int):
+            return self._plain(pictures)
+        scaling = model.task and model.task._pixel_input(model.inputs[0])
+        asked = (
+            self._config.runtime,
+            ov.get_version(),
+            scaling,
+            artifacts.digest_of_arrays(pictures),
+        )
+        path = storage.home() / "models" / "checks" / f"{model.hash[:24]}.npz"
+        key = artifacts.digest(asked)
+        with contextlib.suppress(Exception), np.load(path) as kept:  # It may be absent or damaged.
+            ends = range(len(model.outputs))
+            return [[kept[f"{key} {i} {end}"] for end in ends] for i in range(self._count)]
+        expected = self._plain(pictures)
+        arrays = {f"{key} {i} {n}": a for i, own in enumerate(expected) for n, a in enumerate(own)}
+        if sum(array.nbytes for array in arrays.values()) < MAX_KEPT_BYTES:
+            with contextlib.suppress(FileError), storage.writing(path) as draft:
+                np.savez(draft, allow_pickle=False, **arrays)
+        return expected
+
+
+def _pictures(model: Model, frames: Sequence[Frame], region: Box | None) -> Pictures:
+    """The user's first frames, a darker mirror image, and a frame with known objects in it."""
+    if len(model.inputs) != 1 or not model.inputs[0].layout:
+        return 3
+    own = [inputs.fitted(model, frame, region) for frame in frames[:OWN_FRAMES]]
+    sample = inputs.fitted(model, sample_frame())
+    mirrored = (own or [sample])[0][:, ::-1]
+    return [*own, sample] if len(own) > 1 else [*own, mirrored - mirrored // 4, sample]
+
+
+def _unmatched_score(ours: Detections, theirs: Detections) -> float:
+    """By how much our best boxes outscore the same boxes of theirs, in all."""
+    ours, theirs = ours[:MAX_BOXES], theirs[: 3 * MAX_BOXES]
+    same = ours._overlap(theirs) >= MIN_IOU
+    partners = (same * theirs.scores).max(axis=1, initial=LOWEST_SCORE)
+    return float((ours.scores - partners).clip(0).sum())

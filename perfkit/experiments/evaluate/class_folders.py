@@ -1,0 +1,63 @@
+"""A folder of images for each class."""
+
+from pathlib import Path
+
+import numpy as np
+
+from perfkit.errors import FileError
+from perfkit.experiments.evaluate.dataset import (
+    TRAINING_NOTE,
+    Dataset,
+    Sample,
+    files_in,
+    is_hidden,
+    rank_of,
+    split_of,
+)
+from perfkit.tables import some_of
+from perfkit.video.source import IMAGE_SUFFIXES
+
+
+def read(folder: Path) -> Dataset:
+    inner = _holder(folder)
+    classes = {each.name: files for each in _folders_in(inner) if (files := files_in(each))}
+    only_splits = len(classes) > 1 and all(map(split_of, classes))
+    if not classes or only_splits or "images" in map(str.lower, classes):
+        raise FileError(
+            f"{folder} has no folder of images for each class, and no labels that perfkit reads: "
+            "COCO JSON, a YOLO data.yaml or classes.txt, or Pascal VOC's XML files."
+        )
+    # A model is trained on every split's classes, and val may lack one.
+    names = set(classes)
+    for other in _folders_in(inner.parent) if split_of(inner.name) else ():
+        theirs = {each.name for each in _folders_in(other)}
+        if split_of(other.name) and theirs & set(classes):
+            names |= theirs
+    ids = {name: index for index, name in enumerate(sorted(names))}
+    samples = [Sample(file, np.array([ids[name]])) for name in classes for file in classes[name]]
+    notes = [TRAINING_NOTE] if split_of(*inner.relative_to(folder.parent).parts) == "train" else []
+    within = [{each.name for each in _folders_in(inner / name)} for name in classes]
+    if len(shared := set.intersection(*within)) > 1:
+        notes.append(
+            f"{some_of(list(classes), 3)} were taken for the classes, but each holds the folders "
+            f"{some_of(sorted(shared), 3)}. If those are the classes, name the folder above them."
+        )
+    return Dataset(folder.name, dict(enumerate(ids)), samples, tuple(notes), True)
+
+
+def _holder(folder: Path) -> Path:
+    """The folder that holds the classes, which may be a split's, or be wrapped in another."""
+    # A folder with images of its own is a class, even if it is called train.
+    inside = [each for each in _folders_in(folder) if _folders_in(each) and not _has_images(each)]
+    if splits := [each for each in inside if split_of(each.name)]:
+        return _holder(min(splits, key=lambda each: rank_of(split_of(each.name))))
+    return _holder(inside[0]) if inside and len(_folders_in(folder)) == 1 else folder
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.glob("*/") if each.is_dir() and not is_hidden(each.name))
+
+
+def _has_images(folder: Path) -> bool:
+    shown = (each for each in folder.iterdir() if not is_hidden(each.name))
+    return any(each.suffix.lower() in IMAGE_SUFFIXES for each in shown)

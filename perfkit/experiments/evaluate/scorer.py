@@ -1,0 +1,208 @@
+"""From each image's result to an `Evaluation`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from perfkit import artifacts
+from perfkit.config import Config
+from perfkit.errors import ConfigError, warn
+from perfkit.experiments.evaluate.dataset import Dataset, Sample, left_out_notes
+from perfkit.experiments.evaluate.matching import matching, other_order
+from perfkit.experiments.evaluate.mistakes import Gallery
+from perfkit.experiments.evaluate.result import Evaluation
+from perfkit.experiments.evaluate.scores import MAX_BOXES, MeanAP, Scores, TopK
+from perfkit.tables import some_of
+from perfkit.tasks.base import Task
+from perfkit.tasks.boxes import Detections, iou, pair_up
+from perfkit.tasks.classification import Classes
+from perfkit.tasks.predictions import ids_by_name
+from perfkit.tensors import Array
+from perfkit.video.frame import Box, Frame
+
+LOWEST_SCORE = 0.001
+MAX_DETECTIONS = 300  # In an image, as in Ultralytics' `val`.
+CUT_OFF = 0.04  # If no box of a whole data set scores less, the model has dropped those that do.
+
+
+class Scorer:
+    """Takes each image's result, in the model's class ids."""
+
+    def __init__(self, task: Task, dataset: Dataset, config: Config) -> None:
+        self._task, self._dataset, self._region = task, dataset, config.region
+        self._matching = matching(task, dataset)
+        # A model may have one name twice, as for a class that is id 0 or 1.
+        self._first_named = ids_by_name(task.labels, task.labels) if dataset.has_boxes else []
+        wanted = config.classes or ()
+        named = ids_by_name([each for each in wanted if isinstance(each, str)], task.labels)
+        asked = {self._first_of(each) for each in (*named, *wanted) if not isinstance(each, str)}
+        self._table = {
+            key: self._first_of(own)
+            for key, own in self._matching.table.items()
+            if (not wanted or self._first_of(own) in asked)
+            and (dataset.scored is None or key in dataset.scored)
+        }
+        self._mean_ap, self._top_k, self._gallery = MeanAP(), TopK(), Gallery()
+        self._seen: set[int] = set()
+        self._answers: Counter[tuple[int, int]] = Counter()
+        self._warnings: dict[str, None] = {}
+        self._passed_over: list[str] = []
+        self._lowest_score = 1.0
+        self.images = 0
+
+    def _first_of(self, own: int) -> int:
+        known = self._first_named
+        return known[own] if 0 <= own < len(known) and known[own] >= 0 else own
+
+    def add(self, sample: Sample, frame: Frame, found: object) -> None:
+        if not isinstance(found, Detections if self._dataset.has_boxes else Classes):
+            raise ConfigError(
+                f"The task {self._task.name} gives no result that {self._dataset.name} can score."
+            )
+        keys = sample.class_ids.tolist()
+        self._seen.update(keys)
+        if isinstance(found, Detections):
+            self._add_boxes(sample, frame, found)
+        elif keys[0] in self._table:
+            self._top_k.add(self._table[keys[0]], found.class_ids.tolist())
+            self._answers.update((keys[0], own) for own in found.class_ids[:1].tolist())
+            if len(found.class_ids) and found.class_ids[0] != self._table[keys[0]]:
+                self._gallery.add_classes(frame, self._dataset.names[keys[0]], found)
+        else:
+            return self._passed_over.append(sample.path.name)
+        self.images += 1
+        return None
+
+    def _add_boxes(self, sample: Sample, frame: Frame, found: Detections) -> None:
+        assert sample.xyxy is not None and sample.crowds is not None
+        zoom = np.divide((frame.width, frame.height), sample.size or (frame.width, frame.height))
+        if sample.size != (1, 1) and abs(zoom[0] / zoom[1] - 1) > 0.05:
+            self._warn("Some images have other proportions than the data says. Are they turned?")
+        if found._extras:
+            self._warn("The figures are of the boxes. Keypoints, masks and angles are not scored.")
+        xyxy, crowds = sample.xyxy * np.tile(zoom, 2), sample.crowds
+        counts = np.isin(sample.class_ids, list(self._table))
+        if self._region:
+            xyxy, inside = _within(xyxy, frame._area(self._region))
+            counts, crowds = counts & (inside > 0), crowds | (inside < 0.5)
+        keys, crowds = sample.class_ids[counts].tolist(), crowds[counts]
+        names = tuple(self._dataset.names[key] for key in keys)
+        ids = np.array([self._table[key] for key in keys])
+        truth = Detections(xyxy[counts], np.ones(len(keys)), ids, names)
+        if max(Counter(ids[~crowds].tolist()).values(), default=0) > MAX_BOXES:
+            self._warn(
+                f"Some images hold over {MAX_BOXES} objects of one class, and more boxes count "
+                f"there. pycocotools stops at {MAX_BOXES} a class, and Ultralytics at "
+                f"{MAX_DETECTIONS} an image, so their figures may be lower."
+            )
+        self._lowest_score = found.scores.min(initial=self._lowest_score)
+        found = found[
+            np.argsort(-found.scores, kind="stable")[: max(MAX_DETECTIONS, 2 * len(keys))]
+        ]
+        own = np.array([self._first_of(each) for each in found.class_ids.tolist()])
+        found = Detections(found.xyxy, found.scores, own, found.labels)
+        sure = found.filter(min_score=self._task.threshold)
+        for row, column in pair_up(iou(truth.xyxy, sure.xyxy)).items():
+            self._answers[keys[row], int(sure.class_ids[column])] += 1
+        scored = list(self._table.values())
+        self._mean_ap.add(truth, crowds, found.filter(scored))
+        self._gallery.add_boxes(frame, truth[~crowds], truth[crowds], sure.filter(scored))
+
+    def _warn(self, text: str) -> None:
+        self._warnings[text] = None
+
+    def result(
+        self, name: str, status: str, notes: Sequence[str], unread: Sequence[str]
+    ) -> Evaluation:
+        """`notes` have been warned of already. `unread` are the images that could not be read."""
+        dataset, scores = self._dataset, self._scores()
+        left_out: Mapping[str, Sequence[str]] = {
+            **dataset.left_out,
+            "a file that cannot be read": unread,
+            "a class that is not scored": self._passed_over,
+        }
+        known = self._matching.table.keys()
+        unmatched = tuple(dataset.names[key] for key in sorted(self._seen - known))
+        warnings = [*dataset.notes, *left_out_notes(left_out), *self._warnings]
+        if unmatched:
+            warnings.append(
+                f"The model has no class named {some_of(unmatched)}, so they are left out."
+            )
+        warnings += self._doubts(scores)
+        name_of = {own: dataset.names[key] for key, own in reversed(self._table.items())}
+        classes = {name_of[key]: figures for key, figures in scores.by_class.items()}
+        figures = {"top1": scores.main, "top5": scores.loose}
+        method = []
+        if dataset.has_boxes:
+            figures = {"map": scores.main, "map50": scores.loose}
+            method.append(
+                f"mAP is pycocotools', over boxes from a score of {LOWEST_SCORE}. Ultralytics' val "
+                "draws its curve otherwise, and reads higher where a class has few objects. The "
+                f"mistakes are at the threshold of {self._task.threshold:g}."
+            )
+        return Evaluation(
+            model=name,
+            data=dataset.name,
+            images=self.images,
+            interval=scores.interval,
+            classes=classes,
+            unmatched=unmatched,
+            mistakes=self._gallery.mistakes,
+            notes=(*notes, *map(warn, warnings), *method),
+            status=status,
+            folder=str(dataset.folder),
+            left_out=sum(map(len, left_out.values())),
+            matched=self._matching.how,
+            guessed=self._task._guessed,
+            _scope=artifacts.digest((dataset.name, self.images, sorted(classes), self._region)),
+            **figures,  # type: ignore[arg-type]
+        )
+
+    def _scores(self) -> Scores:
+        dataset = self._dataset
+        if not self._seen & self._table.keys():
+            which = "the model knows" if self._table == self._matching.table else "is to be scored"
+            raise ConfigError(f"{dataset.name} has no object of any class that {which}.")
+        if dataset.has_boxes and not self._mean_ap.objects:
+            raise ConfigError(
+                f"Every box of {dataset.name} that the model could find is a crowd, is marked as "
+                "difficult, or lies outside the region. None counts, so there is no mAP."
+            )
+        return (self._mean_ap if dataset.has_boxes else self._top_k).scores()
+
+    def _doubts(self, scores: Scores) -> list[str]:
+        """Why the figure may not be the one that the reader takes it for."""
+        doubts, dataset = [], self._dataset
+        if self._matching.guessed:
+            doubts.append(f"Classes were matched {self._matching.how}, which is a guess.")
+        if dataset.scored is not None:
+            doubts.append(f"Only the {len(scores.by_class)} classes that every model has count.")
+        least = getattr(self._task, "_lowest_score", 0)
+        if least > LOWEST_SCORE or (CUT_OFF < self._lowest_score < 0.7 and self.images >= 10):
+            doubts.append(
+                f"The model itself drops boxes that score under {least or self._lowest_score:.2g}, "
+                "as an export with NMS inside does. So its mAP is lower than that of the same "
+                "weights without it. For their figure, export them without NMS, or with conf=0.001."
+            )
+        if order := other_order(self._answers, self._matching, dataset.names):
+            doubts.append(order)
+        elif (scores.loose if dataset.has_boxes else scores.main) < 0.01:
+            why = (
+                "its answers are of other classes"
+                if self._answers
+                else "no sure box is on an object"
+            )
+            doubts.append(
+                f"The model gets next to nothing right: {why}. Look at the worst mistakes. Check "
+                f"that the labels belong to the images in {dataset.folder}, and that the model's "
+                "names and settings are its own."
+            )
+        return doubts
+
+
+def _within(xyxy: Array, area: Box) -> tuple[Array, Array]:
+    """The boxes cut to an area, and the share of each that lies in it."""
+    cut = xyxy.clip(area[:2] * 2, area[2:] * 2)
+    before, after = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (xyxy, cut))
+    return cut, after / before

@@ -1,0 +1,120 @@
+"""Proving a reading of a detector's outputs on real frames.
+
+A right reading has marks that a wrong one lacks. Its values are possible, its boxes do not pile up
+on one object, and they move with the picture when that is mirrored, shrunk and shifted.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfkit.errors import ModelError
+from perfkit.tasks.boxes import iou
+from perfkit.tasks.detection import Detection
+from perfkit.tasks.preprocess import PADDING, View
+from perfkit.tensors import Array
+from perfkit.video.frame import Frame
+
+SURE, WEAK = 0.25, 0.1  # A sure box may fade to a weak one when the picture moves.
+MAX_BOXES = 20  # Of a frame.
+ZOOM, SHIFT = 0.8, (0.18, 0.04)
+FOLLOWS_IOU, PILE_IOU = 0.6, 0.75
+ENOUGH_TO_REFUTE = 4  # Boxes. Fewer may all be the model's own mistakes.
+
+# What the model gives for a frame that was prepared as this task says.
+Infer = Callable[[Detection, Frame], tuple[list[Array], View]]
+
+
+@dataclass
+class Evidence:
+    """What some frames showed of one reading. The counts are of sure boxes."""
+
+    impossible: str = ""  # Values that no scaling of the pixels would explain.
+    misplaced: bool = False
+    boxes: int = 0
+    piled: int = 0
+    followed: int = 0
+    weight: float = 0.0  # The sum of the scores of those that followed.
+
+    @property
+    def fault(self) -> str:
+        """Why the reading is wrong, if it surely is."""
+        if self.impossible:
+            return self.impossible
+        if self.misplaced:
+            return "its boxes have no size, or lie outside the picture"
+        if self.boxes < ENOUGH_TO_REFUTE:
+            return ""
+        if self.piled >= 0.4 * self.boxes:
+            return "its boxes pile up on one object, as they do before NMS"
+        if self.followed < 0.2 * self.boxes:
+            return "its boxes do not move with the picture"
+        return ""
+
+    @property
+    def proven(self) -> bool:
+        return not self.fault and self.followed >= max(1, 0.5 * self.boxes)
+
+
+def gather(
+    groups: Sequence[Sequence[Detection]], frames: Sequence[Frame], infer: Infer
+) -> list[list[Evidence]]:
+    """The evidence for each reading. It stops at the first group and frame that prove one."""
+    found = [[Evidence() for _ in group] for group in groups]
+    pairs = [(frame, _moved(frame)) for frame in frames]
+    for group, evidence in zip(groups, found, strict=True):
+        for frame, moved in pairs:
+            for task, own in zip(group, evidence, strict=True):
+                try:
+                    if not own.impossible:
+                        _add(own, task, frame, moved, infer)
+                except (ModelError, ValueError, IndexError):
+                    own.impossible = "the outputs do not have its form"
+            if any(own.proven for own in evidence):
+                return found
+    return found
+
+
+def _add(evidence: Evidence, task: Detection, frame: Frame, moved: Frame, infer: Infer) -> None:
+    outputs, view = infer(task, frame)
+    evidence.impossible = task.impossible_values(outputs, view)
+    if evidence.impossible:
+        return
+    boxes, scores, _ = task.replace(threshold=1e-4).candidates(task._real(outputs), view)
+    best = np.argsort(-scores)[: int((scores >= SURE).sum()) or 5]
+    if len(best) and task._sane(boxes[best], view).mean() < 0.5:
+        evidence.misplaced = True
+        return
+    sure = task.replace(threshold=SURE).decode(outputs, view)[:MAX_BOXES]
+    if not len(sure):
+        return
+    rivals = iou(sure.xyxy, sure.xyxy) * (sure.class_ids[:, None] == sure.class_ids)
+    evidence.boxes += len(sure)
+    evidence.piled += int((np.triu(rivals, 1) > PILE_IOU).any(axis=0).sum())
+    # Classes are left out of it: a mirror turns a left hand into a right one.
+    after = task.replace(threshold=WEAK).decode(*infer(task, moved))[: 3 * MAX_BOXES].xyxy
+    there, here = iou(_moved_boxes(sure.xyxy, frame), after), iou(sure.xyxy, after)
+    followed = ((there >= FOLLOWS_IOU) & (there > here + 0.1)).any(axis=1)
+    evidence.followed += int(followed.sum())
+    evidence.weight += float(sure.scores[followed].sum())
+
+
+def _placement(frame: Frame) -> tuple[int, int, int, int]:
+    """The left, top, width and height of the picture within the moved frame."""
+    left, top = int(SHIFT[0] * frame.width), int(SHIFT[1] * frame.height)
+    return left, top, max(1, int(ZOOM * frame.width)), max(1, int(ZOOM * frame.height))
+
+
+def _moved(frame: Frame) -> Frame:
+    left, top, width, height = _placement(frame)
+    picture = np.full((frame.height, frame.width, 3), PADDING, np.uint8)
+    picture[top : top + height, left : left + width] = frame.resized(width, height, "bgr")[:, ::-1]
+    return Frame((picture,), pixel_aspect=frame.pixel_aspect)
+
+
+def _moved_boxes(xyxy: Array, frame: Frame) -> Array:
+    left, top, width, height = _placement(frame)
+    x0, y0, x1, y1 = (xyxy / ((frame.width, frame.height) * 2)).T
+    mirrored = np.stack([1 - x1, y0, 1 - x0, y1], axis=1)
+    return mirrored * ((width, height) * 2) + (left, top) * 2

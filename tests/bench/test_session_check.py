@@ -1,0 +1,198 @@
+"""Faults that the check has never heard of are planted below it, in the real runtime's graph."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+import pytest
+
+import perfkit as pk
+from perfkit.bench import answers
+from perfkit.experiments.session_pool import SessionPool
+from perfkit.models import workarounds
+from perfkit.runtimes.openvino import preprocess, shares
+from perfkit.runtimes.openvino.session import OpenVINOSession
+from tests import makers
+
+BOX = pytest.approx([0, 16, 32, 48], abs=2)  # In the clip's first frame.
+F32 = {"precision": "f32", "device": "CPU"}
+FELL_BACK = "other results than one plain f32 request"
+
+
+@pytest.fixture
+def fault(monkeypatch):
+    """The compiler mirrors the model's picture wherever a condition on its properties holds."""
+    compile_model = shares.compile_model
+
+    def plant(condition):
+        def faulty(graph, target, properties):
+            if condition(properties):
+                steps = ov.preprocess.PrePostProcessor(graph.clone())
+                steps.input().preprocess().custom(
+                    lambda x: ops.slice(x, [-1], [-(2**31)], [-1], [2]).output(0)
+                )
+                graph = steps.build()
+            return compile_model(graph, target, properties)
+
+        monkeypatch.setattr(shares, "compile_model", faulty)
+
+    return plant
+
+
+def under_throughput(properties):
+    return properties["PERFORMANCE_HINT"] == "THROUGHPUT"
+
+
+def test_a_sound_session_passes_and_the_check_is_not_among_its_frames(spotter, clip):
+    run = pk.run_video(clip, spotter, model_only=False)
+    assert run.obtained.session_check == "passed" and run.obtained.hint == "throughput"
+    assert run.frames == len(run.video.stages["infer"].lane) == 20
+    assert run.first_inference_ms == run.video.warm_up.durations_ms[0]
+
+
+def test_a_model_that_answers_all_pictures_alike_is_not_said_to_pass(clip):
+    model = makers.answering({"out": [[1, 2, 3]]})
+    assert pk.run_video(clip, model, task=makers.Raw).obtained.session_check == "inconclusive"
+
+
+def test_every_call_falls_back_from_a_faulty_setting(fault, spotter, clip, tmp_path):
+    fault(under_throughput)
+    with pytest.warns(pk.PerfkitWarning, match=FELL_BACK):
+        assert next(pk.stream(clip, spotter, **F32)).value.xyxy[0] == BOX
+    with pytest.warns(pk.PerfkitWarning, match=FELL_BACK):
+        assert pk.load_model(spotter)(clip, hint="throughput", **F32).xyxy[0] == BOX
+    run = pk.run_video(clip, spotter, **F32)
+    assert (run.config.hint, run.obtained.hint) == ("throughput", "latency")
+    assert "with the hint latency" in " ".join(run.notes)
+    scored = pk.evaluate(spotter, makers.yolo_data(tmp_path / "data"), labels=["", "square"], **F32)
+    assert scored.map50 == 1 and FELL_BACK in " ".join(scored.notes)
+    app = pk.export(spotter, tmp_path / "app", video=clip, **F32) / "app.py"
+    assert "'LATENCY'" in app.read_text() and "other results than" in app.read_text()
+    subprocess.run([sys.executable, app, clip, "--detections", tmp_path / "a.jsonl"], check=True)
+    first = json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])
+    assert first["boxes"][0]["xyxy"] == BOX
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_tune_recommends_no_faulty_setting(fault, spotter, clip, tmp_path, monkeypatch, labelled):
+    fault(under_throughput)
+    monkeypatch.setattr(SessionPool, "call", lambda _, call, *args, **more: call(*args, **more))
+    data = makers.yolo_data(tmp_path / "data") if labelled else None
+    tuned = pk.tune(
+        spotter, clip, budget=0.3, data=data, labels=["", "square"], batch=1, progress=False, **F32
+    )
+    assert tuned.best.hint != "throughput" and "Keep the default" not in tuned.verdict
+
+
+def test_one_wrong_request_among_many_is_caught(spotter, clip, monkeypatch):
+    outputs = OpenVINOSession.outputs
+
+    def stale(session, request):
+        return [0 * each if request == 1 else each for each in outputs(session, request)]
+
+    monkeypatch.setattr(OpenVINOSession, "outputs", stale)
+    run = pk.run_video(clip, spotter, requests=4, **F32)
+    assert run.obtained.requests == 1 and run.video.found == {"1": 20}
+
+
+def test_a_cache_that_goes_wrong_after_its_own_check_is_caught(spotter, clip, monkeypatch):
+    pk.run_video(clip, spotter, **F32)
+    assert pk.run_video(clip, spotter, **F32).from_cache
+    outputs = OpenVINOSession.outputs
+
+    def damaged(session, request):
+        return [
+            each * (not session._read("LOADED_FROM_CACHE")) for each in outputs(session, request)
+        ]
+
+    monkeypatch.setattr(OpenVINOSession, "outputs", damaged)
+    run = pk.run_video(clip, spotter, **F32)
+    assert not run.from_cache and run.obtained.hint == "throughput"
+    assert "without the cache" in " ".join(run.notes) and run.video.found == {"1": 20}
+
+
+def test_scaling_that_is_compiled_in_wrongly_is_refused(clip, monkeypatch):
+    take_pixels = preprocess.take_pixels
+
+    def forgetful(steps, pixel, *rest):
+        take_pixels(steps, type(pixel)(pixel.port), *rest)
+
+    monkeypatch.setattr(preprocess, "take_pixels", forgetful)
+    with pytest.raises(pk.PerfkitError, match="With its scaling compiled in"):
+        pk.run_video(clip, makers.channel_means(), task=makers.Raw(scale=255))
+
+
+def test_a_second_launch_compiles_no_plain_request(spotter, clip, monkeypatch, home):
+    plain, asked = answers.of_plain_request, []
+    monkeypatch.setattr(answers, "of_plain_request", lambda *a: asked.append(1) or plain(*a))
+    for _ in range(2):
+        assert pk.run_video(clip, spotter, **F32).obtained.session_check == "passed"
+    assert len(asked) == 1
+    (kept,) = (home / "models" / "checks").iterdir()
+    kept.write_bytes(kept.read_bytes()[:99])
+    assert pk.run_video(clip, spotter, **F32).obtained.session_check == "passed"
+
+
+def packed():
+    """INT8 weights before 1×1 convolutions. OpenVINO gets them wrong in some of its compiles."""
+    random, x = np.random.default_rng(0), makers.image()
+    y = x
+    for before in (3, 64, 64, 64):
+        levels = ops.constant(random.integers(-127, 127, (64, before, 1, 1)).astype(np.int8))
+        scales = np.float32(random.random((64, 1, 1, 1)) / 100)
+        weights = ops.multiply(ops.convert(levels, np.float32), scales)
+        y = ops.swish(ops.convolution(y, weights, [1, 1], [0, 0], [0, 0], [1, 1]))
+    return ov.Model([ops.reduce_mean(y, [2, 3])], [x], "packed")
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_with_the_workaround_off_the_answers_are_still_right(real, shared, monkeypatch):
+    path = shared("field/models/yolo26n-cls_int8.tflite") if real else pk.load_model(packed()).path
+
+    def launch():
+        settings = {"task": makers.Raw(scale=255), "cache": False, "max_frames": 1}
+        return next(pk.stream(pk.SAMPLE_VIDEO, path, **settings, **F32)).value
+
+    assert "restated" in pk.load_model(path)._metadata
+    expected = launch()
+    monkeypatch.setattr(workarounds, "apply", lambda *_: None)
+    for _ in range(6):
+        assert launch() == pytest.approx(expected, abs=1e-3, rel=1e-3)
+
+
+def test_int8_says_what_it_cost_wherever_it_is_asked_for(clip, tmp_path):
+    model = pk.load_model(makers.convolving(), task="classification", mean=0, scale=255)
+    cost = r"On \d+ frames, int8 agrees with f32 by the top class"
+    with pytest.warns(pk.PerfkitWarning, match=cost):
+        app = pk.export(model, tmp_path / "app", video=clip, precision="int8") / "app.py"
+    assert "int8 agrees with f32" in " ".join(app.read_text().split())
+    with pytest.warns(pk.PerfkitWarning, match=cost):
+        run = pk.benchmark(model, inputs=clip, precision="int8", max_frames=5)
+    assert "int8 agrees with f32" in " ".join(run.notes)
+
+
+def test_int8_that_ruins_a_real_model_says_so(fixtures, tmp_path):
+    with pytest.warns(pk.PerfkitWarning, match=r"int8 changes this model's results.*are gone"):
+        pk.export(fixtures / "models/yolox_nano.onnx", tmp_path / "app", precision="int8")
+
+
+def test_a_lower_precision_that_was_asked_for_is_kept_and_says_its_cost(
+    fault, spotter, clip, monkeypatch
+):
+    fault(lambda properties: properties.get("INFERENCE_PRECISION_HINT") == "bf16")
+    read = OpenVINOSession._read
+
+    def as_asked(session, name):  # Few processors have bf16.
+        return session._config.precision if "PRECISION" in name else read(session, name)
+
+    monkeypatch.setattr(OpenVINOSession, "_read", as_asked)
+    for call in (
+        pk.run_video,
+        lambda video, model, **more: pk.benchmark(model, inputs=video, **more),
+    ):
+        with pytest.warns(pk.PerfkitWarning, match="bf16 changes this model's results"):
+            run = call(clip, spotter, precision="bf16", device="CPU", max_frames=5)
+        assert run.obtained.precision == "bf16"
