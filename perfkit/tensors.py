@@ -88,6 +88,14 @@ class PixelInput:
     mean: tuple[float, ...] = (0.0,)
     scale: tuple[float, ...] = (1.0,)
 
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        """For an input of whole numbers: what scaled pixels are rounded and held to."""
+        unchanged = not any(self.mean) and all(scale == 1 for scale in self.scale)
+        if self.port.dtype == "i8":
+            return -128.0, 127.0
+        return (0.0, 255.0) if self.port.dtype == "u8" and not unchanged else None
+
     def apply(self, pixels: Array) -> Array:
         """What the model itself receives for a `(height, width, channels)` picture, or a batch."""
         pixels = np.broadcast_to(pixels, (self.port.dims[0], *pixels.shape[-3:]))
@@ -98,7 +106,6 @@ class PixelInput:
             values -= np.array(self.mean, np.float32).reshape(axes)
         if any(scale != 1 for scale in self.scale):
             values /= np.array(self.scale, np.float32).reshape(axes)
-        if self.port.dtype not in ("u8", "i8"):
-            return values
-        limits = np.iinfo(self.port.numpy_type)
-        return values.clip(limits.min, limits.max).astype(limits.dtype)
+        if self.limits:
+            values = np.floor(values + 0.5).clip(*self.limits)
+        return values.astype(self.port.numpy_type) if self.port.dtype in ("u8", "i8") else values

@@ -42,6 +42,12 @@ VALUES = {
     "threshold": 0.3,
 }
 BOTH = ("classes", "region")
+
+
+def in_folder(model, video, **settings):
+    return pk.run_folder(video.parent, model, out=video.parent / "out", **settings)
+
+
 # Each call, and the settings of a video that it obeys.
 CALLS = {
     "benchmark": (lambda m, v, d, **s: pk.benchmark(m, **s), ()),
@@ -59,7 +65,7 @@ CALLS = {
     "model": (lambda m, v, d, **s: m(makers.square(), **s), BOTH),
     "stream": (lambda m, v, d, **s: next(pk.stream(v, m, **s)), VIDEO_FIELDS),
     "run_video": (lambda m, v, d, **s: pk.run_video(v, m, **s), VIDEO_FIELDS),
-    "run_folder": (lambda m, v, d, **s: pk.run_folder(v.parent, m, out=d.parent, **s), VIDEO_FIELDS),
+    "run_folder": (lambda m, v, d, **s: in_folder(m, v, **s), VIDEO_FIELDS),
     "capacity": (lambda m, v, d, **s: pk.capacity(m, v, **s), VIDEO_FIELDS),
     "export": (lambda m, v, d, **s: pk.export(m, d.parent / "app", **s), VIDEO_FIELDS),
 }  # fmt: skip

@@ -55,6 +55,9 @@ def _take_pixels(
         steps.append(("Sub", {}, pixel.mean))
     if any(scale != 1 for scale in pixel.scale):
         steps.append(("Div", {}, pixel.scale))
+    if pixel.limits:
+        low, high = pixel.limits
+        steps += [("Add", {}, (0.5,)), ("Floor", {}, ()), ("Max", {}, (low,)), ("Min", {}, (high,))]
     if kind != onnx.TensorProto.FLOAT:
         steps.append(("Cast", {"to": kind}, ()))
     nodes, source = [], f"{name}/pixels"

@@ -169,7 +169,12 @@ class _Session(threaded.PooledSession):
     def _compute(self, tensors: list[Any]) -> list[Any]:
         tensors = list(tensors)
         for index, (pixel, mean, scale) in self._pixels.items():
-            values = tensors[index] if pixel.port.dtype == "u8" else (tensors[index] - mean) / scale
+            values = tensors[index]
+            if pixel.limits:
+                values = ((values - mean) / scale + 0.5).floor().clamp(*pixel.limits)
+                values = values.byte() if pixel.port.dtype == "u8" else values.char()
+            elif pixel.port.dtype != "u8":
+                values = (values - mean) / scale
             values = values.half() if pixel.port.dtype == "f16" else values
             tensors[index] = values.permute(0, 3, 1, 2) if pixel.port.layout == "NCHW" else values
         with (

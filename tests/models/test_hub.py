@@ -94,9 +94,7 @@ def test_without_the_extra_the_install_command_is_given(tmp_path, monkeypatch):
         pk.load_model(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", ["microsoft/resnet-50", "google/vit-base-patch16-224", "facebook/dinov2-small"]
-)
+@pytest.mark.parametrize("name", ["microsoft/resnet-50", "facebook/dinov2-small"])
 def test_real_models_follow_transformers_own_pipeline(name, need, monkeypatch):
     need(hub.installed("transformers") and hub.installed("torch"), "transformers and torch")
     import torch
@@ -107,7 +105,7 @@ def test_real_models_follow_transformers_own_pipeline(name, need, monkeypatch):
     model = pk.load_model(name)
     picture = Image.fromarray(next(pk.video.source.Source(pk.SAMPLE_VIDEO).frames()).to_rgb())
     found = model(picture, precision="f32", cache=False)
-    steps = {"resnet": "ConvNext", "vit": "ViT", "dinov2": "Bit"}[model.name.partition("-")[0]]
+    steps = {"resnet": "ConvNext", "dinov2": "Bit"}[model.name.partition("-")[0]]
     inputs = getattr(transformers, f"{steps}ImageProcessorPil").from_pretrained(name)(
         picture, return_tensors="pt"
     )

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,6 +36,16 @@ def test_overrides_decide_what_the_model_sees(model, overrides, seen):
     graph = makers.channel_means(**model)
     (result,) = pk.stream(BGR, graph, task=makers.Raw, precision="f32", **overrides)
     assert result.value == pytest.approx(seen, abs=0.1)
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_an_input_of_whole_numbers_is_rounded_and_does_not_wrap_around(runtime, tmp_path):
+    text = "m (uint8[1,8,8,3] x) => (float[1,8,8,3] y) { y = Cast<to=1>(x) }"
+    graph = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
+    onnx.save(graph, tmp_path / "m.onnx")
+    task = makers.Raw(color="bgr", mean=(50, 11, 0), scale=(1, 10, 0.5))
+    seen = pk.load_model(tmp_path / "m.onnx", task=task)(BGR, runtime=runtime)
+    assert seen[0, 0].tolist() == [0, 9, 255]
 
 
 @pytest.mark.parametrize(

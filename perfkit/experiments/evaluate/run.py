@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Unpack
 
-import numpy as np
-
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, without_video_settings
@@ -36,7 +34,8 @@ from perfkit.video.images import read_image
 
 NMS_IOU = 0.65  # mAP allows more overlap than a picture would want.
 SCORED_SETTINGS = ("classes", "region")  # Of those of a video, the ones that images obey.
-CALIBRATION_IMAGES, RIVAL_IMAGES = 24, 64
+CALIBRATION_IMAGES = 24
+RIVAL_IMAGES = 256  # To try other scalings on. An image with boxes tells as much as four without.
 CLEAR_GAIN = 0.02  # In mAP or top-1.
 SPEED_S = 1.5
 
@@ -163,16 +162,18 @@ def accuracy(
 def _better_guesses(
     model: Model, config: Config, dataset: Dataset, result: Evaluation, on_progress: Listener
 ) -> list[str]:
-    """Labels can check a guess at the pixels' scaling. This names another that scores better."""
+    """Labels can check a guess at the pixels' scaling. This names others that score better."""
     task = model.require_task()
     if not isinstance(task, BuiltIn) or result._quality.value > 1 - CLEAR_GAIN:
         return []
-    rivals = task._other_scalings()
+    # The trial that proved a detector has compared its scalings already.
+    rivals = [] if isinstance(task, Detection) and task._proven else task._other_scalings()
     if "color" in task._guessed:
         rivals.append(task.replace(color="bgr" if task.color == "rgb" else "rgb"))
     if not rivals:
         return []
-    some, config = dataset.some(RIVAL_IMAGES), config.replace(cache=False)
+    some = dataset.some(RIVAL_IMAGES // 4 if dataset.has_boxes else RIVAL_IMAGES)
+    config = config.replace(cache=False)
 
     def score(each: BuiltIn) -> float:
         on_progress(Progress("Trying other scalings"))
@@ -184,12 +185,17 @@ def _better_guesses(
         scores = [score(rival) for rival in rivals]
     except ConfigError:  # These few images hold nothing to score.
         return []
-    if max(scores) < own + CLEAR_GAIN:
-        return []
-    best = rivals[int(np.argmax(scores))]
-    flags = " ".join(f"--{best._shown(name)}" for name in ("color", "mean", "scale"))
-    return [
-        f"The guess at how the model takes its pixels is probably wrong. On {len(some.samples)} of "
-        f"the images it gives {result._quality.measure} {own:.3f}, and {flags} gives "
-        f"{max(scores):.3f}."
+    ranked = sorted(zip(scores, rivals, strict=True), key=lambda pair: -pair[0])
+    better = [
+        f"{_flags(rival)} gives {value:.3f}" for value, rival in ranked if value >= own + CLEAR_GAIN
     ]
+    if not better:
+        return []
+    return [
+        f"The guess at how the model takes its pixels is probably wrong. On {len(some.samples)} "
+        f"images it gives {result._quality.measure} {own:.3f}, but {'; '.join(better)}."
+    ]
+
+
+def _flags(task: BuiltIn) -> str:
+    return " ".join(f"--{task._shown(name)}" for name in ("color", "mean", "scale"))

@@ -23,10 +23,14 @@ def take_pixels(port: Any, pixel: PixelInput, on_cpu: bool) -> None:
             return ops.reshape(rows, [batch, height, width, 3], False).output(0)
 
         port.preprocess().custom(by_rows)
-    elif steps:
+    elif steps or pixel.limits:
         port.preprocess().convert_element_type(ov.Type.f32)
         for name, values in steps:
             getattr(port.preprocess(), name)(values)
+        if limits := pixel.limits:  # A conversion alone would cut fractions off, and wrap around.
+            port.preprocess().custom(
+                lambda x: ops.clamp(ops.floor(ops.add(x, np.float32(0.5))), *limits).output(0)
+            )
 
 
 def source(port: str, pixel: PixelInput, on_cpu: bool) -> list[str]:
@@ -37,9 +41,14 @@ def source(port: str, pixel: PixelInput, on_cpu: bool) -> list[str]:
     ]
     steps = _arithmetic(pixel)
     if not _by_rows(pixel, on_cpu):
-        if steps:
+        if steps or pixel.limits:
             lines.append(f"{port}.preprocess().convert_element_type(ov.Type.f32)")
-        return lines + [f"{port}.preprocess().{name}({values})" for name, values in steps]
+        lines += [f"{port}.preprocess().{name}({values})" for name, values in steps]
+        if pixel.limits:
+            rounded = "ov.opset13.floor(ov.opset13.add(x, np.float32(0.5)))"
+            held = f"ov.opset13.clamp({rounded}, *{pixel.limits}).output(0)"
+            lines.append(f"{port}.preprocess().custom(lambda x: {held})")
+        return lines
     batch, _, height, width = pixel.port.dims
     return [
         *lines,
