@@ -92,6 +92,7 @@ def _of_timm(config: Facts) -> Facts:
         "size": (steps["input_size"][2], steps["input_size"][1]),
         "resample": filters.get(steps.get("interpolation"), BICUBIC),
         "resize": "stretch" if squashed else "crop",
+        "rounds_crop": True,
         "stretch_share" if squashed else "crop_share": min(1.0, steps.get("crop_pct") or 0.875),
     }
 

@@ -249,7 +249,7 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
     ):
         return facts | {"task": "rtdetr", "resize": "stretch"}
     if kind == "classify":
-        return facts | {"resize": "crop", "resample": BILINEAR}
+        return facts | {"resize": "crop", "resample": BILINEAR, "rounds_crop": True}
     if "true" in (nms, end_to_end):
         facts["after_nms"] = True
     elif end_to_end == "false":  # Older files do not say, and YOLOv10's need no NMS.

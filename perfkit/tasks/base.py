@@ -66,6 +66,7 @@ class Task:
     _crop_share = 1.0  # Of the largest crop that fits.
     _stretch_share = 1.0  # Of each side, for a model that cuts a margin off a stretched picture.
     _resample: int | None = None
+    _rounds_crop = False  # torchvision rounds where a crop starts, and transformers rounds down.
 
     def __init__(self, **settings: Unpack[TaskSettings]) -> None:
         vars(self).update(checked(settings))
@@ -153,7 +154,7 @@ class Task:
         size, area = (port.size_of("W"), port.size_of("H")), frame._area(region)
         part = frame._part(area) if region else frame
         share = self._stretch_share if self.resize == "stretch" else self._crop_share
-        view = View.of(part, *size, self.resize, share, self._resample)
+        view = View.of(part, *size, self.resize, share, self._resample, self._rounds_crop)
         if not region:
             return view
         x0, y0, x1, y1 = (edge + shift for edge, shift in zip(view.crop, area[:2] * 2, strict=True))

@@ -45,6 +45,7 @@ class View:
         resize: str,
         crop_share: float = 1.0,
         resample: int | None = None,
+        rounds_crop: bool = False,
     ) -> "View":
         crop, place = (0, 0, frame.width, frame.height), (0, 0, width, height)
         shown_width = frame.width * float(frame.pixel_aspect)
@@ -69,7 +70,8 @@ class View:
                 resized = np.maximum(
                     (sides * max(ratios) / crop_share + 1e-6) // 1, (width, height)
                 )
-                start = (resized - (width, height)) // 2
+                margin = (resized - (width, height)) / 2
+                start = margin.round() if rounds_crop else margin // 1
                 crop = tuple(
                     (np.array([start, np.add(start, (width, height))]) * sides / resized)
                     .ravel()

@@ -29,7 +29,7 @@ YOU = "you"
 # Facts that a task keeps under a private name, since no setting overrides them.
 DETAILS = (
     *("crop_share", "stretch_share", "resample", "keypoints", "scores", "multi_label"),
-    *("output_levels", "after_nms", "lowest_score"),
+    *("output_levels", "after_nms", "lowest_score", "rounds_crop"),
 )
 
 

@@ -19,7 +19,7 @@ from perfkit.experiments.evaluate.dataset import (
     split_of,
     with_boxes,
 )
-from perfkit.tables import some_of
+from perfkit.tables import readable, some_of
 from perfkit.tasks import outlines
 
 LOOKED_FOR = 50  # Files, in each folder that may hold the images.
@@ -29,7 +29,7 @@ def read(path: Path) -> Dataset:
     document = json.loads(storage.read_text(path, "data set"))
     if not isinstance(document, dict):
         raise ValueError("it is a list, as a model's results and Label Studio's own JSON are")
-    names = dict(enumerate(str(category["name"]) for category in document["categories"]))
+    names = dict(enumerate(readable(str(each["name"])) for each in document["categories"]))
     by_id, notes = _rows_by_image(document)
     images = document["images"]
     files = [PureWindowsPath(image["file_name"]) for image in images]
@@ -67,7 +67,7 @@ def _rows_by_image(document: dict[str, Any]) -> tuple[dict[str, list[list[float]
         if image not in rows or category is None or len(box.get("bbox") or ()) < 4:
             strays += 1
             continue
-        x, y, width, height = (math.nan if v is None else float(v) for v in box["bbox"][:4])
+        x, y, width, height = map(_number, box["bbox"][:4])
         corners = [x, y, x + width, y + height]
         attributes = box.get("attributes")
         if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees.
@@ -83,6 +83,13 @@ def _rows_by_image(document: dict[str, Any]) -> tuple[dict[str, list[list[float]
     if turned:
         notes.append(f"Rotated boxes were scored as the upright box around each: {turned:,}.")
     return rows, notes
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
 
 
 def _located(files: Sequence[PureWindowsPath], index: Path) -> tuple[list[Path | None], list[str]]:
