@@ -38,6 +38,10 @@ OWN_FRAMES = 2
 MAX_PLACES = 4  # Of a batch, that are compared.
 MAX_KEPT_BYTES = 2**26  # Of a plain request's outputs, for the next launch.
 LOWER_PRECISIONS = ("bf16", "f16")
+INCONCLUSIVE = (
+    "The check against a plain f32 request was inconclusive: on the frames that were tried, the "
+    "model finds nothing, always answers alike, or is unsteady. Footage with objects would tell."
+)
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,14 @@ def open_checked(
     frames: Sequence[Frame],
     open_with: Callable[[Config], Compiled] | None = None,
     clock: loops.Clock = time.perf_counter,
+    later: Callable[[], Sequence[Frame]] | None = None,
 ) -> Checked:
-    """Compile it and check it on the user's `frames`. If it fails, fall back, or else refuse."""
+    """Compile it and check it on the user's `frames`. If it fails, fall back, or else refuse.
+
+    If those frames show too little, it is checked on the `later` ones.
+    """
     open_with = open_with or (lambda each: open_session(model, each, True, clock))
-    check = _Check(model, config, frames)
+    check = _Check(model, config, frames[:OWN_FRAMES], later)
     compiled = open_with(config)
     with contextlib.ExitStack() as unless_kept:
         unless_kept.callback(compiled.session.close)
@@ -158,10 +166,19 @@ def _refusal(compiled: Compiled) -> ModelError:
 class _Check:
     """The pictures of one model's check, and what a plain request makes of them."""
 
-    def __init__(self, model: Model, config: Config, frames: Sequence[Frame]) -> None:
-        self._model, self._config = model, config
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        frames: Sequence[Frame],
+        later: Callable[[], Sequence[Frame]] | None = None,
+    ) -> None:
+        self._model, self._config, self._later = model, config, later
         self._task = registry.built_in(model.task)
-        self._pictures = _pictures(model, frames, config.region)
+        self._use(frames)
+
+    def _use(self, frames: Sequence[Frame]) -> None:
+        self._pictures = _pictures(self._model, frames, self._config.region)
         self._count = answers.count_of(self._pictures)
         self._expected: list[Outputs] = []
         self._dithered: list[Outputs] = []
@@ -172,14 +189,15 @@ class _Check:
         session.fill(0, answers.inputs_for(self._pictures, session.inputs(0), [0] * compiled.batch))
         loop = loops.BlockingLoop(session.infer, clock)
         loops.first_call(loop)
-        if self._model._stateful:
-            session.use_state(-1)  # A new state, as the plain request has.
-        found = answers.of_session(compiled, self._pictures)
-        self._first_found = self._first_found or found[: self._count]
-        outcome = self._outcome(compiled, found)
-        return Checked(
-            dataclasses.replace(compiled, check=outcome), config, loop.recorder.samples()
-        )
+        outcome = self._outcome(compiled)
+        if outcome == "inconclusive" and self._later and not self._model._stateful:
+            self._use(self._later())
+            self._later = None
+            outcome = self._outcome(compiled)
+        if outcome == "inconclusive":
+            _noting(compiled, INCONCLUSIVE)
+        checked = dataclasses.replace(compiled, check=outcome)
+        return Checked(checked, config, loop.recorder.samples())
 
     def passes(self, config: Config, open_with: Callable[[Config], Compiled]) -> bool:
         """Whether a session of its own does not fail. One that cannot run shows no fault."""
@@ -200,7 +218,11 @@ class _Check:
             sides = self._first_found, self._expected
             _noting(compiled, warn(answers.cost_of(precision, self._model, *sides, self._pictures)))
 
-    def _outcome(self, compiled: Compiled, found: list[Outputs]) -> CheckOutcome:
+    def _outcome(self, compiled: Compiled) -> CheckOutcome:
+        if self._model._stateful:
+            compiled.session.use_state(-1)  # A new state, as the plain request has.
+        found = answers.of_session(compiled, self._pictures)
+        self._first_found = self._first_found or found[: self._count]
         exact = compiled.session.obtained().precision == "f32" and not self._model.quantized
         allowed = np.array(EXACT if exact else ROUNDED)
         places = np.linspace(0, compiled.batch - 1, MAX_PLACES).round()
@@ -217,28 +239,38 @@ class _Check:
             self._ask_again()
         worst = gap(found, chosen)
         if (worst <= allowed).all():
-            # A model that answers every picture alike would pass with any fault.
-            alike = all(
-                not raw_outputs.difference(e, self._expected[0], True) for e in self._expected
-            )
-            return "inconclusive" if alike else "passed"
+            return "passed" if self._would_show_a_fault(exact) else "inconclusive"
         # A model with random operations or near-ties differs from itself too.
         noise = gap(self._dithered, range(self._count))
         return "inconclusive" if (worst <= np.maximum(allowed, 2 * noise)).all() else "failed"
 
+    def _would_show_a_fault(self, exact: bool) -> bool:
+        """A model that answers every picture alike, or finds nothing, would pass with any."""
+        first = self._expected[0]
+        if not any(raw_outputs.difference(each, first, whole=True) for each in self._expected):
+            return False
+        boxes = (self._boxes(each, index) for index, each in enumerate(self._expected))
+        return exact or any(each is None or len(each) for each in boxes)
+
     def _gap(self, found: Outputs, index: int, exact: bool) -> tuple[float, float]:
-        expected, task = self._expected[index], self._task
+        expected = self._expected[index]
         raw = raw_outputs.difference(found, expected)
-        if not isinstance(task, Detection) or isinstance(self._pictures, int):
+        ours, theirs = self._boxes(found, index), self._boxes(expected, index)
+        if ours is None or theirs is None:
             return raw, 0.0
         # A detector's coordinates dwarf its scores, and rounding reorders its list of boxes.
-        wide, view = task.replace(threshold=LOWEST_SCORE), answers.view_of(self._pictures[index])
-        wide._every_class = True
-        ours, theirs = wide.decode(found, view), wide.decode(expected, view)
         lost = _unmatched_score(ours, theirs) + _unmatched_score(theirs, ours)
         broken = raw_outputs.has_nan(found) and not raw_outputs.has_nan(expected)
         scores = np.inf if broken else lost / max(1.0, theirs.scores[:MAX_BOXES].sum())
         return raw if exact else 0.0, scores
+
+    def _boxes(self, outputs: Outputs, index: int) -> Detections | None:
+        """For a detector, its weak boxes too."""
+        if not isinstance(self._task, Detection) or isinstance(self._pictures, int):
+            return None
+        wide = self._task.replace(threshold=LOWEST_SCORE)
+        wide._every_class = True
+        return wide.decode(outputs, answers.view_of(self._pictures[index]))
 
     def _plain(self, pictures: Pictures) -> list[Outputs]:
         return answers.of_plain_request(self._model, self._config.runtime, pictures)
@@ -282,7 +314,7 @@ def _pictures(model: Model, frames: Sequence[Frame], region: Box | None) -> Pict
     """The user's first frames, a darker mirror image, and a frame with known objects in it."""
     if len(model.inputs) != 1 or not model.inputs[0].layout:
         return 3
-    own = [inputs.fitted(model, frame, region) for frame in frames[:OWN_FRAMES]]
+    own = [inputs.fitted(model, frame, region) for frame in frames]
     sample = inputs.fitted(model, sample_frame())
     mirrored = (own or [sample])[0][:, ::-1]
     return [*own, sample] if len(own) > 1 else [*own, mirrored - mirrored // 4, sample]

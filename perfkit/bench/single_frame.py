@@ -52,6 +52,8 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         session.infer()
         outputs = raw_outputs.split(session.outputs(0), compiled.batch)[0]
         session.check_cache()
+    for doubt in task._doubts:
+        warn(doubt)
     if raw_outputs.has_nan(outputs):
         warn(raw_outputs.NAN_WARNING)
     result = task.decode(outputs, view)
@@ -64,8 +66,6 @@ def _opened(model: Model, config: Config, frame: Frame) -> Compiled:
     model = model.fixed(config.replace(batch=None), size)._tried_on(lambda: [frame], config.region)
     filters.check(config, model.require_task())
     model = Workload.for_video(model, config, None, size, ignore_progress).model
-    for doubt in model.require_task()._doubts:
-        warn(doubt)
     compiled = open_checked(model, config.replace(hint=config.hint or "latency"), [frame]).compiled
     if model._stateful:
         compiled.session.use_state(0)

@@ -88,16 +88,17 @@ def compare(
             "The two sides are of different kinds. Give two runs, two callables, or two of models "
             "and configs."
         )
-    dataset = None if data is None or is_function(a) else read_dataset(data)
+    dataset = None
     with SessionPool() as pool, progress_listener(progress) as on_progress:
         if is_function(a):
             for side in (a, b):
                 check_callable(side, {"model": model, "inputs": inputs, "data": data, **settings})
             workloads, measures = [], [rounds_of_callable(side) for side in (a, b)]
         else:
-            obeyed = SCORED_SETTINGS if dataset else ()
+            obeyed = () if data is None else SCORED_SETTINGS
             workloads = [_workload(side, model, inputs, settings, obeyed) for side in (a, b)]
-            if dataset:
+            if data is not None:
+                dataset = read_dataset(data, workloads[0].model.task)
                 for workload in workloads:
                     matching(workload.model.require_task(), dataset)
                 dataset = over_shared_classes(dataset, [each.model for each in workloads])

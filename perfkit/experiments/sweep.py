@@ -233,9 +233,9 @@ def sweep(
     ]
     if data is not None and client is not None:
         raise ConfigError("Accuracy is measured on this machine. Give data or client, not both.")
-    dataset = None if data is None else read_dataset(data)
     listed = values_of("model", model) if isinstance(model, list | tuple) else [model]
     loaded = [load_with_config(each, None, rest)[0] for each in listed]
+    dataset = None if data is None else read_dataset(data, loaded[0].task)
     if len({each.name for each in loaded}) < len(loaded):  # Every export is called best or model.
         loaded = [
             dataclasses.replace(m, name=f"{m.path.parent.name}/{m.path.name}") for m in loaded

@@ -109,7 +109,8 @@ def of_processor(saved: Facts) -> Facts:
     if isinstance(config.get("size"), int) and "width" in defaults.get("size", ()):
         config |= _square(config["size"])
     facts = {"resample": int(config.get("resample", BILINEAR)), **_scaling(kind, config)}
-    if kind not in PROCESSORS and not {"do_normalize", "do_rescale"} <= saved.keys():
+    needed = {"do_normalize", "do_rescale", *(_HALF if saved.get("do_normalize") else ())}
+    if kind not in PROCESSORS and not needed <= saved.keys():
         facts["guessed"] = ["color", "mean", "scale"]  # Its class's defaults are not known.
     return facts | {"resize": "stretch"} | (_fitting(kind, config) if config.get("size") else {})
 

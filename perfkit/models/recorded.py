@@ -43,12 +43,12 @@ _RESIZES = {
 }
 # The Open Model Zoo's detectors. One with a single class gives it the id 0 or 1.
 _ZOO = {
-    r"face-detection-(\w+-)?\d{4}": ("face", "face"),
-    r"person-detection-(retail-|asl-)?\d{4}": ("person", "person"),
+    r"face-detection-(adas-|retail-)?(binary-)?0\d{3}": ("face", "face"),
+    r"person-detection-(retail-|asl-)?0\d{3}": ("person", "person"),
     r"pedestrian-detection-adas-0002": ("pedestrian", "pedestrian"),
-    r"vehicle-detection-(\w+-)?\d{4}": ("vehicle", "vehicle"),
+    r"vehicle-detection-(adas-)?(binary-)?0\d{3}": ("vehicle", "vehicle"),
     r"pedestrian-and-vehicle-detector-adas-0001": ("", "vehicle", "pedestrian"),
-    r"person-vehicle-bike-detection-200\d": ("vehicle", "person", "bike"),
+    r"person-vehicle-bike-detection-200[0-4]": ("vehicle", "person", "bike"),
     r"person-vehicle-bike-detection-crossroad-0078": ("", "person", "vehicle", "bike"),
     r"person-vehicle-bike-detection-crossroad-1016": ("non-vehicle", "vehicle", "person"),
     r"vehicle-license-plate-detection-barrier-0106": ("", "vehicle", "license plate"),
@@ -207,9 +207,12 @@ def _beside(path: Path) -> Facts:
 
 def _model_proc(path: Path) -> Facts:
     """DL Streamer's file for the model. It lies beside it, or above its precision's folder."""
-    names = (f"{path.stem}.json", f"{path.stem}.model_proc.json", "model_proc.json")
-    files = (folder / name for folder in (path.parent, path.parent.parent) for name in names)
-    documents = map(hub_settings.read, files)
+    in_precisions = re.fullmatch(r"(?i)(FP|INT)\d+(-INT\d+)?", path.parent.name)
+    folders = (path.parent, path.parent.parent) if in_precisions else (path.parent,)
+    names = [f"{path.stem}.json", f"{path.stem}.model_proc.json"]
+    if len(list(path.parent.glob(f"*{path.suffix}"))) == 1:
+        names.append("model_proc.json")
+    documents = (hub_settings.read(folder / name) for folder in folders for name in names)
     noted = next((each for each in documents if "output_postproc" in each), {})
     steps: Facts = next((each.get("params", {}) for each in noted.get("input_preproc", ())), {})
     facts: Facts = {"labels": labels.names_in(noted) or None}
@@ -301,7 +304,8 @@ def _model_info(noted: Mapping[str, str]) -> Facts:
 
 def _from_zoo_name(name: str, suffix: str) -> Facts:
     """Every IR of the Open Model Zoo has its scaling built in."""
-    names = next((names for known, names in _ZOO.items() if re.match(known, name.lower())), None)
+    bare = re.sub(r"([-_.](fp16|fp32|int8))+$", "", name.lower())
+    names = next((names for known, names in _ZOO.items() if re.fullmatch(known, bare)), None)
     if not names or suffix != ".xml":
         return {"labels": names}
     pixels = {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch"}

@@ -21,7 +21,7 @@ from perfkit.video.frame import Frame
 from perfkit.video.source import sample_frame
 from perfkit.worker import Worker
 
-RECIPE = 2  # Part of the key: raise it when the rules of `proof` change.
+RECIPE = 3  # Part of the key: raise it when the rules of `proof` change.
 TIMEOUT_S = 120
 OWN_FRAMES = 6
 
@@ -31,7 +31,7 @@ Readings = Sequence[Sequence[Detection]]
 def evidence(
     path: Path, model_hash: str, image: Port, own: Sequence[Frame], readings: Readings
 ) -> list[list[Evidence]] | None:
-    """What the sample clip shows, and if that proves nothing, the user's `own` frames too.
+    """What the sample clip shows, or unless that is strong, what the user's `own` frames do.
 
     It is `None` if the model did not run on the CPU in time. That is tried again the next time.
     """
@@ -48,8 +48,11 @@ def evidence(
 
     try:
         found = on(())
-        proven = any(each.proven for group in found for each in group)
-        return found if proven or not own else on(own)
+        if not own or any(each.strong for group in found for each in group):
+            return found
+        theirs = on(own)
+        shows = any(each.boxes or each.impossible for group in theirs for each in group)
+        return theirs if shows else found
     except PerfkitError:
         return None
 

@@ -87,7 +87,8 @@ class Engine:
             config = runtimes.adapter(config.runtime).for_uneven_load(config)
         frame_bytes = sum(plane.nbytes for plane in first.planes) * model.inputs[0].dims[0]
         self._most_in_flight = min(max(4, MAX_BYTES_IN_FLIGHT // frame_bytes), MAX_IN_FLIGHT)
-        checked = open_checked(model, config, self._firsts, partial(self._open, model), clock)
+        open_with = partial(self._open, model)
+        checked = open_checked(model, config, self._firsts, open_with, clock, self._frames)
         # The check has made the first inferences, which are slow, and would cost a camera frames.
         self.compiled, self.warm_up = checked.compiled, checked.first_call
         if readers.live:  # A camera's run ends with Ctrl-C, which cannot wait for this.

@@ -115,7 +115,7 @@ def _write(
     folder: Path, workload: Workload, frames: list[Frame], left_out: list[str], overwrite: bool
 ) -> None:
     model, task = workload.model, workload.model.require_task()
-    checked = open_checked(model, workload.config, frames)
+    checked = open_checked(model, workload.config, frames, later=lambda: frames)
     compiled = checked.compiled
     with compiled.session as session:
         outputs = task._real(raw_outputs.split(session.outputs(0), compiled.batch)[0])  # type: ignore[attr-defined]

@@ -30,6 +30,7 @@ class Detection(BuiltIn):
     _every_class = False  # Whether a box is a candidate for each class, and not only its best.
     _lowest_score = 0.0  # Below which the model itself gives no box, if its file says so.
     _proven = False  # Whether real frames have shown this reading to be right.
+    _strongly = False  # Whether they did so beyond what more frames could change.
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         raise NotImplementedError

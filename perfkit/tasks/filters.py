@@ -41,7 +41,9 @@ def _check_class(wanted: str | int, task: Detection) -> None:
         raise ConfigError(
             f"The model has no class {wanted}. Its ids run from 0 to {task._class_count - 1}."
         )
-    elif not task._class_count and 0 < len(task.labels) <= wanted:
+    elif not task._class_count and not task.labels:
+        warn(f"The model lists no classes, so it is not known whether it has a class {wanted}.")
+    elif not task._class_count and len(task.labels) <= wanted:
         warn(
             f"The model's labels end at class {len(task.labels) - 1}, so class {wanted} will "
             "probably never be found."

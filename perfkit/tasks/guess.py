@@ -93,8 +93,14 @@ def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Fin
     if best:
         tried = {name for name in ("color", "mean", "scale") if name in task._guessed}
         task._origins = {**task._origins, **dict.fromkeys(tried, f"{GUESS}: it worked best")}
+        task._doubts = (
+            f"The model's file does not record how it takes its pixels. It finds more with "
+            f"{task._shown('color', 'mean', 'scale')} than with what is usual for {task.name}, so "
+            "it runs that way. Look at the boxes, and give its own with --color, --mean and "
+            "--scale (or as keywords).",
+        )
     if evidence[best].proven:
-        task._proven = True
+        task._proven, task._strongly = True, evidence[best].strong
         return Finding(task, evidence[best], "")
     faults = (evidence[0].fault, *(each.impossible for each in evidence))
     return Finding(task, evidence[0], next(filter(None, faults), ""))

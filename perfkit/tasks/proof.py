@@ -21,6 +21,7 @@ MAX_BOXES = 20  # Of a frame.
 ZOOM, SHIFT = 0.8, (0.18, 0.04)
 FOLLOWS_IOU, PILE_IOU = 0.6, 0.75
 ENOUGH_TO_REFUTE = 4  # Boxes. Fewer may all be the model's own mistakes.
+STRONG = 2.0  # A weight that a false box or two, under a wrong scaling, does not reach.
 
 # What the model gives for a frame that was prepared as this task says.
 Infer = Callable[[Detection, Frame], tuple[list[Array], View]]
@@ -56,11 +57,16 @@ class Evidence:
     def proven(self) -> bool:
         return not self.fault and self.followed >= max(1, 0.5 * self.boxes)
 
+    @property
+    def strong(self) -> bool:
+        """Whether further frames are not needed to tell one scaling from another."""
+        return self.proven and self.weight >= STRONG
+
 
 def gather(
     groups: Sequence[Sequence[Detection]], frames: Sequence[Frame], infer: Infer
 ) -> list[list[Evidence]]:
-    """The evidence for each reading. It stops at the first group and frame that prove one."""
+    """The evidence for each reading. It stops with the first group in which one is proven."""
     found = [[Evidence() for _ in group] for group in groups]
     pairs = [(frame, _moved(frame)) for frame in frames]
     for group, evidence in zip(groups, found, strict=True):
@@ -71,8 +77,10 @@ def gather(
                         _add(own, task, frame, moved, infer)
                 except (ModelError, ValueError, IndexError):
                     own.impossible = "the outputs do not have its form"
-            if any(own.proven for own in evidence):
-                return found
+            if any(own.strong for own in evidence):
+                break
+        if any(own.proven for own in evidence):
+            break
     return found
 
 

@@ -122,8 +122,8 @@ def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> Bu
 
 
 def needs_proof(task: Task) -> bool:
-    """Whether it is a detector that rests on a guess which frames could prove, and have not."""
-    if not isinstance(task, detection.Detection) or task._proven:
+    """Whether it is a detector that rests on a guess which more frames could prove."""
+    if not isinstance(task, detection.Detection) or task._strongly:
         return False
     return "task" in task._guessed or {"mean", "scale"} <= set(task._guessed)
 

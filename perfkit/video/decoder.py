@@ -150,7 +150,7 @@ class Decoder:
         self.expected = self.declared or round(seconds * self.rate) or None
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
-        self._sound_end_s = 0.0
+        self._others_end_s = 0.0
         self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.
         reordered = self.format == "avi" and codec.has_b_frames
@@ -228,9 +228,9 @@ class Decoder:
         yield from self._decode(None)
 
     def _demuxed(self) -> "Iterator[av.Packet[Any]]":
-        # Sound may outlast the picture, so only the end of both tells that a file is whole.
-        sound = () if self.endless or self.declared else self._container.streams.audio
-        packets = self._container.demux(self._stream, *sound)
+        # Sound or subtitles may outlast the picture, so only the end of all tells a whole file.
+        wanted = [self._stream] if self.endless or self.declared else list(self._container.streams)
+        packets: Iterator[av.Packet[Any]] = self._container.demux(wanted)
         while True:
             with self.reading():
                 packet = next(packets, None)
@@ -240,7 +240,7 @@ class Decoder:
                 yield packet
             elif packet.pts is not None and packet.time_base:
                 end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                self._sound_end_s = max(self._sound_end_s, end)
+                self._others_end_s = max(self._others_end_s, end)
 
     def _decode(self, packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame]:
         try:
@@ -260,7 +260,7 @@ class Decoder:
             short = self._packets < self.declared and seconds < promised - 1.5 / self.rate
         else:
             began = (self._container.start_time or 0) / av.time_base
-            ends = max(float(self.first_timestamp) + seconds, self._sound_end_s)
+            ends = max(float(self.first_timestamp) + seconds, self._others_end_s)
             short = max(seconds, ends - began) < promised - 0.5
         # An address that tells no size in bytes ends in a read error, even when it is whole.
         whole = self._packets == self.declared or (promised and seconds > promised - 0.5)

@@ -119,6 +119,7 @@ class Source:
                 raise VideoError(f"{source} is empty (0 bytes). Copy or download it again.")
             else:
                 self.files = [path]
+                self.again = self.again if path.is_file() else None  # A pipe is read only once.
         except OSError as error:
             raise VideoError(
                 f"Cannot read {source}: {short_message(error)}. Check the path."

@@ -10,11 +10,12 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
-from perfkit.bench import answers
+from perfkit.bench import answers, session_check
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.models import workarounds
 from perfkit.runtimes.openvino import preprocess, shares
 from perfkit.runtimes.openvino.session import OpenVINOSession
+from perfkit.video.frame import Frame
 from tests import makers
 
 BOX = pytest.approx([0, 16, 32, 48], abs=2)  # In the clip's first frame.
@@ -56,6 +57,16 @@ def test_a_sound_session_passes_and_the_check_is_not_among_its_frames(spotter, c
 def test_a_model_that_answers_all_pictures_alike_is_not_said_to_pass(clip):
     model = makers.answering({"out": [[1, 2, 3]]})
     assert pk.run_video(clip, model, task=makers.Raw).obtained.session_check == "inconclusive"
+
+
+def test_frames_that_show_nothing_are_no_pass_and_later_ones_are_tried(fault, monkeypatch):
+    empty = makers.square((0, 0, 0, 0))
+    monkeypatch.setattr(session_check, "sample_frame", lambda: Frame((empty,)))
+    run = pk.run_video([empty] * 6, makers.spotter(), **F32)
+    assert run.obtained.session_check == "inconclusive" and "inconclusive" in " ".join(run.notes)
+    fault(under_throughput)
+    run = pk.run_video([empty, *makers.moving(5)], makers.spotter(), cache=False, **F32)
+    assert run.obtained.hint == "latency"
 
 
 def test_every_call_falls_back_from_a_faulty_setting(fault, spotter, clip, tmp_path):

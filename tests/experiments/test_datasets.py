@@ -48,7 +48,8 @@ def voc(*objects, file="a.png"):
 def score(path, model=None, **settings):
     """As `evaluate`, without timing the model afterwards."""
     model = model or pk.load_model(makers.spotter(128), labels=["", "square"])
-    return accuracy(model, pk.Config(precision="f32", cache=False, **settings), read_dataset(path))
+    config = pk.Config(precision="f32", cache=False, **settings)
+    return accuracy(model, config, read_dataset(path, model.task))
 
 
 A, ELSEWHERE = makers.square(), makers.square((80, 60, 120, 90))
@@ -105,6 +106,20 @@ PERFECT = {
             "train/b.png": A,
         },
         *(1, "b.png"),
+    ),
+    "two sets of one split": (
+        {"annotations/instances_val2.json": coco({}), "val1/a.png": ELSEWHERE, "val2/a.png": A},
+        *(0, ""),
+    ),
+    "a key that only begins as val does": (YOLO | {"data.yaml": f"val_ratio: 0.2\n{YAML}"}, 0, ""),
+    "a folder that only begins as train does": (
+        {"train_station/a.xml": voc(), "train_station/a.png": A},
+        *(0, ""),
+    ),
+    "VOC whose images alone are split": (
+        {"annotations/a.xml": voc(), "images/val/a.png": A}
+        | {"annotations/b.xml": voc(), "images/train/b.png": ELSEWHERE},
+        *(0, ""),
     ),
     "only train has the images": (
         {"annotations/val.json": coco({}), "train/a.png": A},
@@ -207,13 +222,18 @@ def colours(**settings):
             "by name",
         ),
         ({"boat/a.png": BLUE, "train/a.png": RED}, ["boat", "", "train"], "by name"),
+        ({"boat/a.png": BLUE, "train/x/a.png": RED}, ["boat", "", "train"], "by name"),
+        ({"test_a1/a.png": BLUE, "test_tube/a.png": RED}, ["test_a1", "", "test_tube"], "by name"),
+        ({"b/a.png": BLUE, "b/a.xml": voc(), "r/a.png": RED}, ["b", "", "r"], "by name"),
+        ({"buses/a.png": BLUE, "puppies/a.png": RED}, ["bus", "", "puppy"], "buses as bus"),
+        ({"horse/a.png": BLUE, "glass/a.png": RED}, ["horses", "", "glasses"], "as horses"),
         ({"cats/a.png": BLUE, "foxes/a.png": RED}, ["Cat", "", "Fox"], "cats as Cat"),
         ({"t-shirt/a.png": BLUE, "tshirt/a.png": RED}, ["t-shirt", "", "tshirt"], "by name"),
     ],
 )
 def test_class_folders_as_people_save_them(files, labels, matched, tmp_path):
     result = score(put(tmp_path / "set", files), colours(labels=labels))
-    assert result.top1 == 1 and matched in result.matched
+    assert result.top1 == 1 and matched in result.matched and not result.unmatched
 
 
 def test_classes_in_another_order_are_found_out(tmp_path):

@@ -78,7 +78,8 @@ def test_a_nested_processor_and_a_size_given_as_max_height(tmp_path):
 
 
 def test_an_unknown_processors_defaults_are_a_guess(tmp_path):
-    saved = {"image_processor_type": "NewImageProcessor", "size": 32, **IMAGENET}
+    saved = {"image_processor_type": "NewImageProcessor", "size": 32, "do_normalize": True}
+    saved["do_rescale"] = True
     model = pk.load_model(folder_with(tmp_path, "preprocessor_config.json", saved))
     with pytest.warns(pk.PerfkitWarning, match="perfkit guessed"):
         model(makers.square())

@@ -150,6 +150,9 @@ def test_labels_that_are_there_are_read(tmp_path):
         [0.4] * 3, 0.01
     )
     assert pk.load_model(graph, labels=file).task.labels == ("a", "b", "c")
+    (tmp_path / "model_proc.json").write_text(json.dumps(proc))
+    ov.save_model(graph, path := tmp_path / "other" / "vehicle-detection-2024-v2.xml")
+    assert not pk.load_model(path).task.labels and "scale" in pk.load_model(path).task._guessed
     paddle = noting(makers.channel_means(), "framework", character="text\ntitle\nfigure")
     assert pk.load_model(paddle).task.labels == ("text", "title", "figure")
 

@@ -1,6 +1,8 @@
 """Guesses about a model, proven on real frames or shown as guesses."""
 
+import os
 import runpy
+import subprocess
 import sys
 import warnings
 
@@ -18,11 +20,14 @@ BOX = pytest.approx([32, 16, 64, 48], abs=3)
 SQUARES = [makers.square((x, 16, x + 32, 48)) for x in (32, 4, 12, 20, 80, 90)]
 
 
-def finder(layout, copies=1, scale=255, count=300):
+def finder(layout, copies=1, scale=255, count=300, blinded=False):
     """A detector of one grey, which the sample clip lacks, as `[1,count,6]` in some layout."""
     x = makers.image((1, 3, 64, 64))
     off = ops.reduce_max(ops.abs(ops.subtract(x, np.float32(240 / scale))), [1], True)
     exact = ops.convert(ops.less(off, np.float32(0.5 / scale)), np.float32)
+    if blinded:  # On pixels from 0 to 255, it fires on whatever is not the padding.
+        too_bright = ops.greater(ops.reduce_max(x, [1], True), np.float32(150))
+        exact = ops.maximum(exact, ops.convert(too_bright, np.float32))
     solid = ops.avg_pool(exact, [1, 1], [1, 1], [1, 1], [3, 3], False)
     lit = ops.squeeze(ops.convert(ops.greater(solid, np.float32(0.6)), np.float32), [0, 1])
     steps = np.arange(1, 65, dtype=np.float32)
@@ -85,9 +90,24 @@ def test_a_wrong_reading_is_refused_with_its_cause_unless_it_was_asked_for(model
 
 def test_another_scaling_is_taken_if_only_it_works_and_never_in_place_of_the_users():
     model = pk.load_model(finder("corners", scale=1))
-    assert quietly(model, SQUARES[0]).xyxy[0] == BOX
+    for _ in range(2):
+        with pytest.warns(pk.PerfkitWarning, match="finds more with color bgr, mean 0, scale 1"):
+            assert model(SQUARES[0]).xyxy[0] == BOX
     with pytest.warns(pk.PerfkitWarning, match="not proven"):
         assert not len(model(SQUARES[0], scale=255))
+
+
+def test_a_false_box_under_a_wrong_scaling_does_not_displace_the_usual_one():
+    run = quietly(pk.run_video, SQUARES, finder("corners", blinded=True))
+    assert "scale 255" in run.video.task and run.video.found == {"0": 6}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
+def test_a_pipe_is_not_opened_again_for_a_trial(tmp_path):
+    video = makers.write_video(tmp_path / "v.ts", SQUARES * 5)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(["cp", video, pipe]):
+        assert pk.run_video(pipe, finder("corners")).frames == 30
 
 
 def test_a_trial_that_timed_out_is_not_kept_and_proves_nothing(monkeypatch):

@@ -2,9 +2,9 @@ import json
 
 import cv2
 import numpy as np
+import onnx
 import openvino as ov
 import openvino.opset13 as ops
-import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -49,7 +49,9 @@ def _holder(folder: Path) -> Path:
     """The folder that holds the classes, which may be a split's, or be wrapped in another."""
     # A folder with images of its own is a class, even if it is called train.
     inside = [each for each in _folders_in(folder) if _folders_in(each) and not _has_images(each)]
-    if splits := [each for each in inside if split_of(each.name)]:
+    splits = [each for each in inside if split_of(each.name)]
+    others = (each for each in _folders_in(folder) if not split_of(each.name) and files_in(each))
+    if splits and not (any(others) and all(split_of(each.name) == "train" for each in splits)):
         return _holder(min(splits, key=lambda each: rank_of(split_of(each.name))))
     return _holder(inside[0]) if inside and len(_folders_in(folder)) == 1 else folder
 

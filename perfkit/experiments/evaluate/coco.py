@@ -102,9 +102,11 @@ def _located(files: Sequence[PureWindowsPath], index: Path) -> tuple[list[Path |
     folders += [each for holder in holders for each in sorted(holder.glob("*/"))]
     splits = {folder: split_of(*folder.relative_to(above).parts) for folder in folders}
     # Train and val often have pictures of the same names.
+    named = [folder for folder in splits if index.stem.endswith(f"_{folder.name}")]
+    named += [folder for folder in splits if index.stem == folder.name]
     own = [folder for folder in splits if split and splits[folder] == split]
     neutral = [folder for folder in splits if not split or not splits[folder]]
-    for group in ([*own, *neutral], list(splits)):
+    for group in ([index.parent], named, [*own, *neutral], list(splits)):
         for forms in ([file.as_posix() for file in files], [file.name for file in files]):
             if len(set(forms)) < len(set(files)):  # Without their folders, some are one name.
                 continue
@@ -117,7 +119,7 @@ def _located(files: Sequence[PureWindowsPath], index: Path) -> tuple[list[Path |
                     f"{index.name} is of the {split} set, but its images were found only in "
                     f"{best}. If those are other pictures of the same names, the figures are wrong."
                 )
-            elif best not in (*own, index.parent) and rivals and not os.path.isabs(forms[0]):
+            elif rivals and splits[rivals[0]] == splits[best] and not os.path.isabs(forms[0]):
                 notes.append(
                     f"{rivals[0]} has images of the same names as {best}, whose were taken. To be "
                     f"sure of them, put {index.name} into their folder."

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,9 @@ SPLITS = {
     "train": ("train", "training", "trainval"),
 }
 TRAINING_NOTE = "These are the training images, which flatter a model that was trained on them."
+_FILLER = re.compile(
+    r"((data)?sets?|data|images?|imgs?|labels?|annotations?|annots?|split|list|coco|json|txt)$"
+)
 ABSENT = "a missing file"
 
 
@@ -111,12 +115,13 @@ def with_boxes(
 
 
 def split_of(*names: str) -> str | None:
-    """The split that the last such name is of, as `val2017` and `test_set` are."""
+    """The split that the last such name is of, as `val2017` is, and `train_station` is not."""
     for name in reversed(names):
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        for split, spellings in SPLITS.items():
-            if any(re.sub(r"(set|data|images)$", "", word) in spellings for word in words):
-                return split
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+        words = [_FILLER.sub("", word) for word in re.findall(r"[a-z]{2,}", spaced)]
+        last = next(filter(None, reversed(words)), "")
+        if split := next((split for split, spellings in SPLITS.items() if last in spellings), None):
+            return split
     return None
 
 
@@ -126,10 +131,14 @@ def rank_of(split: str | None) -> int:
 
 
 def best_split(files: Iterable[Path], root: Path) -> tuple[list[Path], list[str]]:
-    """Of some files below a folder, those of the split to score, and a note if that is train."""
+    """Of some files below a folder, those of the split to score, and notes on the choice."""
     splits = {file: split_of(*file.relative_to(root).parent.parts) for file in files}
-    best = min(splits.values(), key=rank_of, default=None)
-    notes = [TRAINING_NOTE] if best == "train" else []
+    counts = Counter(splits.values())
+    best = min(counts, key=rank_of, default=None)
+    if best in (None, "train"):  # A lone folder called train may well be of trains.
+        return list(splits), [TRAINING_NOTE] if counts["train"] > counts[None] else []
+    others = [file.name for file, split in splits.items() if split is None]
+    notes = [f"Passed over, as not of the {best} set: {some_of(others, 3)}."] if others else []
     return [file for file, split in splits.items() if split == best], notes
 
 

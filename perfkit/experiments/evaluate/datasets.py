@@ -1,5 +1,6 @@
 """From a path to labelled images, in whichever format they are."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -7,11 +8,14 @@ from perfkit import storage
 from perfkit.errors import ConfigError, FileError
 from perfkit.experiments.evaluate import class_folders, coco, voc, yolo
 from perfkit.experiments.evaluate.dataset import Dataset, is_hidden, rank_of, split_of
+from perfkit.tasks.base import Task
+from perfkit.tasks.classification import Classification
 
 _READERS = {".json": coco.read, ".yaml": yolo.read, ".yml": yolo.read}
 
 
-def read_dataset(data: storage.PathLike) -> Dataset:
+def read_dataset(data: storage.PathLike, task: Task | None = None) -> Dataset:
+    """The `task` decides where class folders have boxes too."""
     if not isinstance(data, str | os.PathLike):
         raise ConfigError(f"data is a {type(data).__name__}; expected a path.")
     path = storage.absolute(data)
@@ -25,6 +29,9 @@ def read_dataset(data: storage.PathLike) -> Dataset:
     try:
         if path.is_file():
             return _READERS[path.suffix.lower()](path)
+        if isinstance(task, Classification):
+            with contextlib.suppress(FileError):
+                return class_folders.read(path)
         return voc.read(path) or yolo.read_folder(path) or class_folders.read(path)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         what = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -51,8 +51,8 @@ def _by_name(task: Task, dataset: Dataset) -> Matching | None:
         table = {k: i + shift for k, i in zip(dataset.names, synsets, strict=True) if i >= 0}
         return Matching(table, "by ImageNet's synsets") if table else None
     ids = ids_by_name(names, task.labels)
-    singulars = ids_by_name(list(map(_singular, names)), list(map(_singular, task.labels)))
-    ids = [i if i >= 0 or other in ids else other for i, other in zip(ids, singulars, strict=True)]
+    by_stem = ids_by_name(list(map(_stem, names)), list(map(_stem, task.labels)))
+    ids = [i if i >= 0 or other in ids else other for i, other in zip(ids, by_stem, strict=True)]
     table = {key: own for key, own in zip(dataset.names, ids, strict=True) if own >= 0}
     pairs = ((dataset.names[key], task.labels[own].partition(",")[0]) for key, own in table.items())
     unlike = [f"{theirs} as {ours}" for theirs, ours in pairs if theirs != ours]
@@ -60,8 +60,10 @@ def _by_name(task: Task, dataset: Dataset) -> Matching | None:
     return Matching(table, how) if table else None
 
 
-def _singular(name: str) -> str:
-    return re.sub(r"(?i)(?<=\w\w)((?<=x)es|(?<=[cs]h)es|(?<!s)s)$", "", name)
+def _stem(name: str) -> str:
+    """What a regular plural has in common with its singular, as puppies has with puppy."""
+    singular = re.sub(r"ies$", "y", name.lower())
+    return re.sub(r"(?<=\w\w)(?<![su])s$|(?<=[sxh])e$|(?<=[sxh])es$", "", singular)
 
 
 def _by_number(task: Task, dataset: Dataset) -> Matching | None:

@@ -71,8 +71,8 @@ def evaluate(
         >>> pk.evaluate("model.xml", "data.yaml", labels=["other", "square"]).images
         4
     """
-    dataset = read_dataset(data).some(check_count("max_images", max_images))
     loaded, asked = load_with_config(model, config, settings)
+    dataset = read_dataset(data, loaded.task).some(check_count("max_images", max_images))
     asked = without_video_settings(asked, settings, "labelled images", but=SCORED_SETTINGS)
     with progress_listener(progress) as on_progress:
         loaded = settled(loaded, asked, dataset, on_progress)
@@ -167,7 +167,7 @@ def _better_guesses(
     if not isinstance(task, BuiltIn) or result._quality.value > 1 - CLEAR_GAIN:
         return []
     # The trial that proved a detector has compared its scalings already.
-    rivals = [] if isinstance(task, Detection) and task._proven else task._other_scalings()
+    rivals = [] if isinstance(task, Detection) and task._strongly else task._other_scalings()
     if "color" in task._guessed:
         rivals.append(task.replace(color="bgr" if task.color == "rgb" else "rgb"))
     if not rivals:

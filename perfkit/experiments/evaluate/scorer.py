@@ -49,7 +49,11 @@ class Scorer:
         self._warnings: dict[str, None] = {}
         self._passed_over: list[str] = []
         self._lowest_score = 1.0
-        self.images = 0
+        self._scored: list[tuple[str, int]] = []  # Each image's name, and its number of objects.
+
+    @property
+    def images(self) -> int:
+        return len(self._scored)
 
     def _first_of(self, own: int) -> int:
         known = self._first_named
@@ -71,7 +75,7 @@ class Scorer:
                 self._gallery.add_classes(frame, self._dataset.names[keys[0]], found)
         else:
             return self._passed_over.append(sample.path.name)
-        self.images += 1
+        self._scored.append((sample.path.name, len(keys)))
         return None
 
     def _add_boxes(self, sample: Sample, frame: Frame, found: Detections) -> None:
@@ -155,7 +159,7 @@ class Scorer:
             left_out=sum(map(len, left_out.values())),
             matched=self._matching.how,
             guessed=self._task._guessed,
-            _scope=artifacts.digest((dataset.name, self.images, sorted(classes), self._region)),
+            _scope=artifacts.digest((self._scored, sorted(classes), self._region)),
             **figures,  # type: ignore[arg-type]
         )
 

@@ -48,6 +48,10 @@ def read(folder: Path) -> Dataset | None:
             objects[found], sizes[found] = boxes, (width, height)
         else:
             left_out[ABSENT].append(file.name)
+    if not any(split_of(*file.relative_to(folder).parent.parts) for file in chosen):
+        kept, more = best_split(objects, folder.parent)  # The images may be split in their place.
+        objects = {image: objects[image] for image in kept}
+        notes += [note for note in more if note not in notes]
     names = sorted({name for boxes in objects.values() for name, _, _ in boxes})
     rows = {
         image: [[*corners, names.index(name), difficult] for name, corners, difficult in boxes]
@@ -84,7 +88,8 @@ def _nearest(images: list[Path], file: Path) -> Path | None:
     def split(path: Path, beside: Path) -> str | None:
         return split_of(*(part for part in path.parent.parts if part not in beside.parts))
 
-    own = (i for i in images if split(i, file) is None and "Segmentation" not in i.parent.name)
+    pictures = (image for image in images if "Segmentation" not in image.parent.name)
+    own = (i for i in pictures if not split(file, i) or split(i, file) in (None, split(file, i)))
     return max(own, key=lambda image: len({*image.parts} & {*file.parts}), default=None)
 
 

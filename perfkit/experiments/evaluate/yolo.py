@@ -34,7 +34,7 @@ def read(path: Path) -> Dataset:
     names = labels.names_in({"names": document.get("names")})
     names = names or tuple(map(str, range(int(document["nc"]))))
     splits = {key: split_of(key) for key, value in document.items() if value and split_of(key)}
-    key = min(splits, key=lambda each: rank_of(splits[each]), default="val")
+    key = min(splits, key=lambda each: (rank_of(splits[each]), len(each)), default="val")
     root = document.get("path") or ""
     bases = [path.parent / root, path.parent, path.parent.parent / root]
     images: list[Path] = []

@@ -128,7 +128,10 @@ def tune(
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = calibration = None
     if data is not None:
-        dataset, threshold = read_dataset(data), 1 - (MAX_DROP if max_drop is None else max_drop)
+        dataset, threshold = (
+            read_dataset(data, loaded.task),
+            1 - (MAX_DROP if max_drop is None else max_drop),
+        )
         matching(loaded.require_task(), dataset)
         if not video:
             calibration, dataset = calibration_of(dataset)
