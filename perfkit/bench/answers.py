@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
+from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session, pixel_inputs
 from perfkit.config import Config
 from perfkit.errors import ModelError, PerfkitWarning
 from perfkit.models import inputs
@@ -63,16 +63,20 @@ def of_session(compiled: Compiled, pictures: Pictures) -> list[Outputs]:
     return [each for call in _calls(compiled, calls, fill) for each in call]
 
 
-def of_plain_request(model: Model, runtime: str, pictures: Pictures) -> list[Outputs]:
+def of_plain_request(
+    model: Model, runtime: str, pictures: Pictures, int8_kernels: bool = True
+) -> list[Outputs]:
     """The outputs for each picture, with nothing that is there for speed.
 
     That is one request in f32 on the CPU, with no batch and no cache, on pixels that NumPy scaled.
+    Without `int8_kernels`, a quantised model's layers are in f32 too.
     """
     try:
         single = model.reshape(batch=1) if model.batch or model.inputs[0].layout else model
     except ModelError:  # Its batch is built in, and is filled with copies of the one frame.
         single = model
     config = Config(runtime, "CPU", "latency", "f32", requests=1, cache=False)
+    config = config if int8_kernels else config.replace(properties=WITHOUT_INT8_KERNELS)
     generated = isinstance(pictures, int)
     with warnings.catch_warnings(action="ignore", category=PerfkitWarning):
         compiled = open_session(single, config, generated, float)

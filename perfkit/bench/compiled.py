@@ -18,6 +18,9 @@ from perfkit.runtimes.base import Session
 from perfkit.runtimes.threaded import taken_as
 from perfkit.tensors import PixelInput
 
+# Has OpenVINO compute a quantised model in floats. Without VNNI, its sums of bytes can overflow.
+WITHOUT_INT8_KERNELS = {"LP_TRANSFORMS_MODE": False}
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -29,6 +32,7 @@ class Compiled:
     batch: int
     read_s: float
     compile_s: float
+    in_int8: bool
     check: CheckOutcome | None = None  # Against one plain f32 request.
 
     def run(self, notes: Sequence[str] = (), **measured: Any) -> Run:
@@ -38,7 +42,7 @@ class Compiled:
         obtained = dataclasses.replace(
             self.session.obtained(), batch=self.batch, session_check=self.check
         )
-        if self.model.quantized:
+        if self.in_int8:
             obtained = dataclasses.replace(obtained, precision="int8")
         environment = metadata.environment(self.session.device_names(), self.session.drivers())
         task = self.model.task
@@ -91,7 +95,8 @@ def open_session(
             compiling.append(clock() - began)
 
     session = runtime.compile(graph, model, pixels, config, layers, timed)
-    return Compiled(session, model, asked, _batch(model, config), read_s, sum(compiling))
+    in_int8 = model.quantized and not WITHOUT_INT8_KERNELS.items() <= set(config.properties)
+    return Compiled(session, model, asked, _batch(model, config), read_s, sum(compiling), in_int8)
 
 
 def _for_one_state(model: Model, config: Config) -> Config:

@@ -17,7 +17,7 @@ import openvino as ov
 from perfkit import artifacts, storage
 from perfkit.bench import answers, loops
 from perfkit.bench.answers import Outputs, Pictures
-from perfkit.bench.compiled import Compiled, open_session
+from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session
 from perfkit.config import Config
 from perfkit.errors import ConfigError, DeviceError, FileError, ModelError, PerfkitWarning, warn
 from perfkit.models import inputs
@@ -32,7 +32,8 @@ from perfkit.video.frame import Box, Frame
 from perfkit.video.source import frames_from, sample_frame
 
 # The gaps that pass: of the raw outputs, and of a detector's scores.
-EXACT, ROUNDED = (0.02, 0.05), (0.1, 0.25)
+EXACT, ROUNDED = (0.02, 0.05), (0.1, 0.2)
+NOISE_MARGIN = 1.5  # Over the gap that one level of the pixels makes.
 LOWEST_SCORE, MAX_BOXES = 0.05, 100
 OWN_FRAMES = 2
 MAX_PLACES = 4  # Of a batch, that are compared.
@@ -81,6 +82,10 @@ def open_checked(
             passed = check.passes(config.replace(precision="f32"), open_with)
         if passed:
             check.note_cost(checked.compiled)
+            if checked.compiled.in_int8 and config.precision == "f32":
+                _noting(
+                    compiled, f"{model.name} is quantised, so f32 holds only for its other layers."
+                )
             unless_kept.pop_all()
             return checked
         fallbacks = list(_fallbacks(compiled, config))
@@ -109,6 +114,8 @@ def check_apart(compiled: Compiled, footage: storage.PathLike | None) -> None:
     if compiled.batch == 1 and config.precision not in LOWER_PRECISIONS:
         return
     config = config.replace(device=compiled.session.obtained().device)
+    if model.quantized and config.precision not in LOWER_PRECISIONS:
+        config = config.replace(precision="int8")  # Its INT8 kernels are what is to be timed.
     check = _Check(model, config, frames_from(footage, OWN_FRAMES) if footage else ())
 
     def open_with(each: Config) -> Compiled:
@@ -131,6 +138,11 @@ def require(model: Model, config: Config, frames: Sequence[Frame]) -> None:
         raise ModelError("It gives other results than one plain f32 request.")
 
 
+def _int8_is_in_doubt(model: Model, config: Config) -> bool:
+    """Whether the model came quantised, and INT8 was not asked for."""
+    return model.quantized and config.precision != "int8" and config.runtime == "openvino"
+
+
 def _noting(compiled: Compiled, note: str) -> Compiled:
     compiled.session.notes.append(note)
     return compiled
@@ -144,10 +156,17 @@ def _fallbacks(compiled: Compiled, config: Config) -> Iterator[tuple[str, Config
     config = config.replace(cache=False)
     if got.precision != "f32" and config.precision not in LOWER_PRECISIONS:
         yield "in f32", config.replace(precision="f32")
+    dropped = ", and without your properties" if config.properties else ""
     single = config.replace(hint="latency", streams=None, threads=None, requests=1, properties=None)
-    yield "with the hint latency and one request", single
+    yield f"with the hint latency and one request{dropped}", single
     if got.precision != "f32" or got.device != "CPU":
         yield "with one request in f32 on the CPU", single.replace(device="CPU", precision="f32")
+    if _int8_is_in_doubt(compiled.model, config):
+        words = (
+            "with its INT8 layers in f32 (slower, and precision int8 turns it off; INT8 can "
+            "overflow on a CPU without VNNI)"
+        )
+        yield words, single.replace(device="CPU", precision="f32", properties=WITHOUT_INT8_KERNELS)
 
 
 def _refusal(compiled: Compiled) -> ModelError:
@@ -175,6 +194,7 @@ class _Check:
     ) -> None:
         self._model, self._config, self._later = model, config, later
         self._task = registry.built_in(model.task)
+        self._int8_kernels = not _int8_is_in_doubt(model, config)
         self._use(frames)
 
     def _use(self, frames: Sequence[Frame]) -> None:
@@ -242,7 +262,11 @@ class _Check:
             return "passed" if self._would_show_a_fault(exact) else "inconclusive"
         # A model with random operations or near-ties differs from itself too.
         noise = gap(self._dithered, range(self._count))
-        return "inconclusive" if (worst <= np.maximum(allowed, 2 * noise)).all() else "failed"
+        return (
+            "inconclusive"
+            if (worst <= np.maximum(allowed, NOISE_MARGIN * noise)).all()
+            else "failed"
+        )
 
     def _would_show_a_fault(self, exact: bool) -> bool:
         """A model that answers every picture alike, or finds nothing, would pass with any."""
@@ -273,7 +297,9 @@ class _Check:
         return wide.decode(outputs, answers.view_of(self._pictures[index]))
 
     def _plain(self, pictures: Pictures) -> list[Outputs]:
-        return answers.of_plain_request(self._model, self._config.runtime, pictures)
+        return answers.of_plain_request(
+            self._model, self._config.runtime, pictures, self._int8_kernels
+        )
 
     def _ask_again(self) -> None:
         """A fresh answer from the plain request, and one for pictures that no eye tells apart."""
@@ -295,6 +321,7 @@ class _Check:
             self._config.runtime,
             ov.get_version(),
             scaling,
+            self._int8_kernels,
             artifacts.digest_of_arrays(pictures),
         )
         path = storage.home() / "models" / "checks" / f"{model.hash[:24]}.npz"

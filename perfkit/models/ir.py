@@ -35,6 +35,11 @@ def read(path: Path) -> ov.Model:
                 "time it as it is, call it in its own runtime from a function, and pass that "
                 "function to pk.benchmark."
             ) from error
+        if path.suffix.lower() == ".tflite" and re.search(rb"Flex[A-Z]\w+\0", path.read_bytes()):
+            raise ModelError(
+                f"{path.name} uses TensorFlow's own operations (Flex, or Select TF ops), which "
+                "OpenVINO lacks. Export it with TFLite's built-in operations alone, or as ONNX."
+            ) from error
         raise ModelError(
             f"OpenVINO cannot read {path}: {short_message(error)}. "
             "If the file is cut short, copy it "

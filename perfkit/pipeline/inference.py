@@ -91,6 +91,7 @@ class Engine:
         checked = open_checked(model, config, self._firsts, open_with, clock, self._frames)
         # The check has made the first inferences, which are slow, and would cost a camera frames.
         self.compiled, self.warm_up = checked.compiled, checked.first_call
+        self.fell_back = checked.config != config
         if readers.live:  # A camera's run ends with Ctrl-C, which cannot wait for this.
             with contextlib.ExitStack() as on_error:
                 on_error.enter_context(self.compiled.session).check_cache()

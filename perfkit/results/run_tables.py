@@ -66,7 +66,8 @@ def run_tables(run: "Run") -> list[Table]:
     if video:
         found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
         decoders = run.config.hwaccel and cell([*{source.decoder: 0 for source in video.sources}])
-        rows += [("Task", video.task), ("Guessed, not recorded", cell(video.guessed))]
+        rows += [("Input", cell(got.inputs)), ("Task", video.task)]
+        rows += [("Guessed, not recorded", cell(video.guessed))]
         rows += [("Decoded", decoders), ("Found, over all frames", found)]
     title = f"{run.name} on {video.name}" if video else run.name
     if video and len(video.sources) == 1:

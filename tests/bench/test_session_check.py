@@ -174,6 +174,21 @@ def test_with_the_workaround_off_the_answers_are_still_right(real, shared, monke
         assert launch() == pytest.approx(expected, abs=1e-3, rel=1e-3)
 
 
+def test_a_quantised_model_gives_its_true_sums_where_int8_kernels_overflow():
+    """Without VNNI, two products of bytes are summed in 16 bits."""
+
+    def quantised(values, low, high, levels):
+        return ops.fake_quantize(values, *map(np.float32, (low, high, low, high)), levels)
+
+    x = makers.image()
+    weights = quantised(ops.constant(np.ones((16, 3, 3, 3), np.float32)), -1, 1, 255)
+    sums = ops.convolution(quantised(x, 0, 1, 256), weights, [1, 1], [0, 0], [0, 0], [1, 1])
+    graph = ov.Model([ops.reduce_mean(sums, [2, 3])], [x])
+    white = np.full((32, 32, 3), 255, np.uint8)
+    (result,) = pk.stream(white, graph, task=makers.Raw(scale=255), device="CPU")
+    assert result.value == pytest.approx([27] * 16, rel=0.01)
+
+
 def test_int8_says_what_it_cost_wherever_it_is_asked_for(clip, tmp_path):
     model = pk.load_model(makers.convolving(), task="classification", mean=0, scale=255)
     cost = r"On \d+ frames, int8 agrees with f32 by the top class"

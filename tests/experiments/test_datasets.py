@@ -191,6 +191,14 @@ def test_what_cannot_be_scored_names_its_cause(files, cause, tmp_path):
         score(put(tmp_path / "set", files))
 
 
+def test_without_names_yolos_ids_and_an_only_class_are_matched_with_a_warning(tmp_path):
+    bare = put(tmp_path / "yolo", {"images/a.png": A, "labels/a.txt": f"1{LINE[1:]}"})
+    graph = exported({"out": rows(CELLS, [24, 24, 16, 16, 0.9]).transpose(0, 2, 1)}, task="detect")
+    one = put(tmp_path / "voc", {"a.png": A, "a.xml": voc()})
+    for result in (score(bare), score(one, pk.load_model(graph))):
+        assert result.map50 == pytest.approx(1) and "which is a guess" in " ".join(result.notes)
+
+
 def test_a_zero_is_never_bare(tmp_path):
     result = score(put(tmp_path / "set", YOLO | {"images/val/a.png": ELSEWHERE}))
     assert result.map == 0 and "next to nothing right" in " ".join(result.notes)

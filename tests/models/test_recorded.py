@@ -169,6 +169,12 @@ def test_a_missing_operation_is_named(tmp_path):
         pk.load_model(tmp_path / "m.onnx")
 
 
+def test_tensorflows_own_operations_are_named(tmp_path):
+    (tmp_path / "m.tflite").write_bytes(b"\0\0\0\0TFL2 FlexTensorListReserve\0")
+    with pytest.raises(pk.PerfkitError, match="Select TF ops"):
+        pk.load_model(tmp_path / "m.tflite")
+
+
 def test_restated_graphs_compile_and_give_the_same_values():
     x = ops.parameter([1, 5, 9], np.float32)
     rows = ops.parameter([1, 2, 4], np.int64)

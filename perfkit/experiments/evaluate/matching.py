@@ -35,11 +35,14 @@ def matching(task: Task, dataset: Dataset) -> Matching:
         raise ConfigError(f"{dataset.name} holds {holds}, but the model's task is {task.name}.")
     if found := _by_name(task, dataset) or _by_number(task, dataset):
         return found
-    names = list(dataset.names.values())
+    theirs = f"class of {dataset.name} ({some_of(list(dataset.names.values()), 4)})"
+    problem = f"No {theirs} has a name that the model has ({some_of(task.labels, 4)})."
+    if not any(task.labels):
+        problem = (
+            f"The model has no names, so it is not known which of its classes is each {theirs}."
+        )
     raise ConfigError(
-        f"No class of {dataset.name} ({some_of(names, 4)}) has a name that the model has "
-        f"({some_of(task.labels, 4) or 'it has none'}). Give its names, in the order of its "
-        "outputs, with --labels (labels=)."
+        f"{problem} Give its names, in the order of its outputs, with --labels (labels=)."
     )
 
 
@@ -71,6 +74,8 @@ def _by_number(task: Task, dataset: Dataset) -> Matching | None:
     numbers = {key: int(name) for key, name in dataset.names.items() if name.isdecimal()}
     all_numbers = len(numbers) == len(dataset.names)
     in_order = {key: key for key in dataset.names}
+    if count == len(in_order) == 1 and not any(task.labels):
+        return Matching(dict.fromkeys(in_order, 0), "as the only class of each", True)
     if dataset.has_boxes and dataset.numbered_as_models:  # Its label files hold the ids.
         if all_numbers or not any(task.labels):
             return Matching(in_order, "by the ids in its label files, for want of names", True)

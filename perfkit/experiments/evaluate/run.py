@@ -156,6 +156,10 @@ def accuracy(
         status = "interrupted"
         notes.append("Stopped early; the figures cover the images that had finished.")
     notes += [*engine.notes, *engine.compiled.session.notes, *map(warn, remarks)]
+    if engine.fell_back:
+        notes.append(
+            "The accuracy is of that way, and the FPS of the settings that were asked for."
+        )
     return scorer.result(model.name, status, notes, unread)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -62,14 +63,21 @@ def read(path: Path) -> Dataset:
 
 
 def read_folder(folder: Path) -> Dataset | None:
-    """A folder with a list of names in place of a data.yaml, or `None` if it is no such folder."""
+    """A folder of labels with no data.yaml, or `None` if it is no such folder."""
     lists = [f for depth in ("", "*/", "*/*/") for n in _NAME_FILES for f in folder.glob(depth + n)]
-    if not lists:
+    if not lists and not any(folder.glob("[lL]abels/")) and not any(folder.glob("*/[lL]abels/")):
         return None
     images, notes = best_split(files_in(folder), folder)
-    if not any(map(_LabelFiles().of, images)):
+    files = list(filter(None, map(_LabelFiles().of, images)))
+    if not files:
         return None
-    return _labelled(folder.name, labels.read_labels(lists[0]), images, [], notes, False, True)
+    if lists:
+        names = labels.read_labels(lists[0])
+    else:
+        ids = (words[0] for file in files for words in _lines(file).values())
+        count = 1 + max((int(each) for each in ids if re.fullmatch(r"\d{1,4}", each)), default=0)
+        names = tuple(map(str, range(count)))
+    return _labelled(folder.name, names, images, [], notes, False, True)
 
 
 def _labelled(
