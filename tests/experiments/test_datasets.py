@@ -258,7 +258,7 @@ def test_labels_check_a_guessed_scaling_and_the_result_shows_what_it_rests_on(tm
     with pytest.warns(pk.PerfkitWarning, match="probably wrong.*--color bgr .* gives 1.000"):
         result = pk.evaluate(makers.channel_means(), data, labels=["blue", "green", "red"])
     shown = "".join(repr(result).split())
-    assert f"2in{data};1leftout" in shown and "byname" in shown and "color,mean,scale" in shown
+    assert "/set;1leftout" in shown and "byname" in shown and "color,mean,scale" in shown
     assert {"folder", "left_out", "matched", "guessed"} <= result.summary().keys()
 
 

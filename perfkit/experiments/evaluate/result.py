@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfkit.errors import ConfigError
@@ -119,12 +120,13 @@ class Evaluation(Tabular):
 
     def _tables(self) -> list[Table]:
         span = self.interval and "{:.3f} to {:.3f}".format(*self.interval)
+        where = Path(*Path(self.folder).parts[-3:]).as_posix()  # A page is shared with others.
         facts = [
             (self._names[0], f"{self._quality.value:.3f}"),
             ("95% interval", span or "too few images for one"),
             (self._names[1], f"{self.map50 or self.top5 or 0:.3f}"),
             ("Model-only FPS", number(self.fps)),
-            ("Images", f"{self.images:,} in {self.folder}; {self.left_out:,} left out"),
+            ("Images", f"{self.images:,} in {where}; {self.left_out:,} left out"),
             ("Classes matched", self.matched),
             ("Guessed, not recorded", ", ".join(self.guessed) or "nothing"),
         ]

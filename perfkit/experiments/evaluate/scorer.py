@@ -199,7 +199,7 @@ class Scorer:
             )
             doubts.append(
                 f"The model gets next to nothing right: {why}. Look at the worst mistakes. Check "
-                f"that the labels belong to the images in {dataset.folder}, and that the model's "
+                f"that the labels belong to the images in {dataset.folder.name}, and that the model's "
                 "names and settings are its own."
             )
         return doubts
