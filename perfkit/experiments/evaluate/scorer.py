@@ -142,8 +142,8 @@ class Scorer:
             figures = {"map": scores.main, "map50": scores.loose}
             method.append(
                 f"mAP is pycocotools', over boxes from a score of {LOWEST_SCORE}. Ultralytics' val "
-                "draws its curve otherwise, and reads higher where a class has few objects. The "
-                f"mistakes are at the threshold of {self._task.threshold:g}."
+                "draws its curve otherwise: it can read about 0.01 lower, and its older releases "
+                f"read higher. The mistakes are at the threshold of {self._task.threshold:g}."
             )
         return Evaluation(
             model=name,
@@ -199,8 +199,8 @@ class Scorer:
             )
             doubts.append(
                 f"The model gets next to nothing right: {why}. Look at the worst mistakes. Check "
-                f"that the labels belong to the images in {dataset.folder.name}, and that the model's "
-                "names and settings are its own."
+                f"that the labels belong to the images in {dataset.folder.name}, and that the "
+                "model's names and settings are its own."
             )
         return doubts
 
