@@ -110,7 +110,10 @@ def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], list[Array
     frames = _some_of([frame for first, _ in parts for frame in first], MAX_FRAMES)
     held_out = _some_of([frame for _, rest in parts for frame in rest] or frames, CHECKED_FRAMES)
     if data is None:
-        origin = "the sample clip, since no video file was given; your own footage suits it better"
+        origin = (
+            "the sample clip, since no video file was given. That is one easy scene, and on your "
+            "own footage it may lose far more, so give that"
+        )
     else:
         own = "the given images" if isinstance(videos[0], list) else name_of(videos[0])
         origin = own if len(videos) == 1 else f"{len(videos)} videos"

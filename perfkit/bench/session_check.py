@@ -155,7 +155,8 @@ def _fallbacks(compiled: Compiled, config: Config) -> Iterator[tuple[str, Config
         yield "without the cache", config.replace(cache=False)
     config = config.replace(cache=False)
     if got.precision != "f32" and config.precision not in LOWER_PRECISIONS:
-        yield "in f32", config.replace(precision="f32")
+        words = "with its float layers in f32" if compiled.in_int8 else "in f32"
+        yield words, config.replace(precision="f32")
     dropped = ", and without your properties" if config.properties else ""
     single = config.replace(hint="latency", streams=None, threads=None, requests=1, properties=None)
     yield f"with the hint latency and one request{dropped}", single

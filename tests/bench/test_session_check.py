@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
@@ -170,16 +171,18 @@ def test_with_the_workaround_off_the_answers_are_still_right(real, shared, monke
     assert "restated" in pk.load_model(path)._metadata
     expected = launch()
     monkeypatch.setattr(workarounds, "apply", lambda *_: None)
+    # With VNNI, OpenVINO rounds the inputs of a packed last layer to bytes. The fault is near 1.
+    rounding = 1e-2 if real else 1e-3
     for _ in range(6):
-        assert launch() == pytest.approx(expected, abs=1e-3, rel=1e-3)
+        assert launch() == pytest.approx(expected, abs=rounding, rel=1e-3)
+
+
+def quantised(values, low, high, levels):
+    return ops.fake_quantize(values, *map(np.float32, (low, high, low, high)), levels)
 
 
 def test_a_quantised_model_gives_its_true_sums_where_int8_kernels_overflow():
     """Without VNNI, two products of bytes are summed in 16 bits."""
-
-    def quantised(values, low, high, levels):
-        return ops.fake_quantize(values, *map(np.float32, (low, high, low, high)), levels)
-
     x = makers.image()
     weights = quantised(ops.constant(np.ones((16, 3, 3, 3), np.float32)), -1, 1, 255)
     sums = ops.convolution(quantised(x, 0, 1, 256), weights, [1, 1], [0, 0], [0, 0], [1, 1])
@@ -201,20 +204,52 @@ def test_int8_says_what_it_cost_wherever_it_is_asked_for(clip, tmp_path):
 
 
 def test_int8_that_ruins_a_real_model_says_so(fixtures, tmp_path):
+    """On these images it loses a third of its mAP with VNNI, and most of it without."""
+    model, images = fixtures / "models/yolox_nano.onnx", fixtures / "coco-val-50/val2017"
     with pytest.warns(pk.PerfkitWarning, match=r"int8 changes this model's results.*are gone"):
-        pk.export(fixtures / "models/yolox_nano.onnx", tmp_path / "app", precision="int8")
+        pk.export(model, tmp_path / "app", video=images, precision="int8")
+
+
+def test_int8_that_holds_on_the_sample_clip_is_not_taken_as_sound(tmp_path):
+    model = pk.load_model(makers.convolving(), task="classification", mean=0, scale=255)
+    with pytest.warns(pk.PerfkitWarning, match="sample clip.*may lose far more"):
+        pk.export(model, tmp_path / "app", precision="int8")
+
+
+@pytest.fixture
+def bf16_by_default(monkeypatch):
+    """Few processors have bf16. This one reports what was asked for, or else bf16."""
+    read = OpenVINOSession._read
+
+    def as_asked(session, name):
+        if "PRECISION" not in name:
+            return read(session, name)
+        return "f32" if session._config.precision == "f32" else "bf16"
+
+    monkeypatch.setattr(OpenVINOSession, "_read", as_asked)
+
+
+def test_an_accuracy_in_the_devices_own_lower_precision_says_so(bf16_by_default, tmp_path):
+    (tmp_path / "set/red").mkdir(parents=True)
+    cv2.imwrite(str(tmp_path / "set/red/a.png"), np.full((32, 32, 3), (0, 0, 255), np.uint8))
+    model = pk.load_model(makers.channel_means(), labels=["red", "green", "blue"])
+    assert "computed in bf16" in " ".join(pk.evaluate(model, tmp_path / "set").notes)
+    assert "computed in" not in " ".join(pk.evaluate(model, tmp_path / "set", **F32).notes)
+
+
+def test_a_quantised_model_that_falls_back_is_not_said_to_run_in_f32(bf16_by_default, fault, clip):
+    x = makers.image()
+    columns = ops.reduce_mean(quantised(x, 0, 1, 256), [1, 2])
+    model = pk.load_model(ov.Model([columns], [x]), task=makers.Raw(scale=255))
+    fault(lambda properties: properties.get("INFERENCE_PRECISION_HINT") != "f32")
+    with pytest.warns(pk.PerfkitWarning, match="the same with its float layers in f32"):
+        pk.run_video(clip, model, precision="int8", device="CPU", cache=False)
 
 
 def test_a_lower_precision_that_was_asked_for_is_kept_and_says_its_cost(
-    fault, spotter, clip, monkeypatch
+    bf16_by_default, fault, spotter, clip
 ):
     fault(lambda properties: properties.get("INFERENCE_PRECISION_HINT") == "bf16")
-    read = OpenVINOSession._read
-
-    def as_asked(session, name):  # Few processors have bf16.
-        return session._config.precision if "PRECISION" in name else read(session, name)
-
-    monkeypatch.setattr(OpenVINOSession, "_read", as_asked)
     for call in (
         pk.run_video,
         lambda video, model, **more: pk.benchmark(model, inputs=video, **more),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from perfkit.bench.benchmark import measure
+from perfkit.bench.session_check import LOWER_PRECISIONS
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, without_video_settings
 from perfkit.errors import ConfigError, PerfkitWarning, VideoError, warn
@@ -147,6 +148,7 @@ def accuracy(
     plain = config._without_levers().replace(region=config.region)
     try:
         with running(readers, lambda: (model.with_task(wide), plain)) as engine:
+            got = engine.compiled.session.obtained().precision
             for job in engine.jobs():
                 scorer.add(waiting.popleft(), job.frame, job.value)
                 on_progress(Progress("Evaluating", scorer.images, len(dataset.samples)))
@@ -156,6 +158,11 @@ def accuracy(
         status = "interrupted"
         notes.append("Stopped early; the figures cover the images that had finished.")
     notes += [*engine.notes, *engine.compiled.session.notes, *map(warn, remarks)]
+    if not config.precision and got in LOWER_PRECISIONS:
+        notes.append(
+            f"It was computed in {got}, the device's own precision. Most tools compute in f32, "
+            "so give that precision to compare with their figures."
+        )
     if engine.fell_back:
         notes.append(
             "The accuracy is of that way, and the FPS of the settings that were asked for."
