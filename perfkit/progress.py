@@ -27,6 +27,13 @@ class Bar(tqdm):  # type: ignore[type-arg]
         stream = io.StringIO() if ipython.in_notebook() else sys.stderr
         super().__init__(file=stream, leave=False, mininterval=pause, delay=pause, **options)
 
+    @classmethod
+    def make_way(cls) -> None:
+        """Clear the line for a message. A bar that was showing comes back with its next update."""
+        for bar in list(cls._instances):  # type: ignore[attr-defined]
+            if bar.last_print_t >= bar.start_t + bar.delay:
+                bar.clear()
+
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         if not ipython.in_notebook():
             return super().display(msg, pos)

@@ -41,7 +41,8 @@ MAX_KEPT_BYTES = 2**26  # Of a plain request's outputs, for the next launch.
 LOWER_PRECISIONS = ("bf16", "f16")
 INCONCLUSIVE = (
     "The check against a plain f32 request was inconclusive: on the frames that were tried, the "
-    "model finds nothing, always answers alike, or is unsteady. Footage with objects would tell."
+    "model finds nothing, always answers alike, or changes as much when the pixels change by one "
+    "level. Other footage may tell."
 )
 
 

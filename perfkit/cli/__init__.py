@@ -30,7 +30,10 @@ for module in (course, info, bench, experiments, video):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from perfkit.progress import Bar
+
     with contextlib.suppress(OSError):  # Files are still finished after the terminal is closed.
+        Bar.make_way()
         click.echo(f"warning: {message}", err=True)
 
 

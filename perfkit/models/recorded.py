@@ -2,11 +2,12 @@
 
 A fact is a task's setting, one of `registry.DETAILS`, or one of these:
 
-    task          the names of the tasks that it may be
-    size          the width and height that it was made for
-    stride        what its sides must be a multiple of, if it takes frames of any proportion
-    input_levels  as an output's, for a quantised input
-    name          the names of its file and graph
+    task           the names of the tasks that it may be
+    size           the width and height that it was made for
+    stride         what its sides must be a multiple of, if it takes frames of any proportion
+    input_levels   as an output's, for a quantised input
+    name           the names of its file and graph
+    nearby_labels  those of a label file beside it, which may be another model's
 
 A source lists under `guessed` those of its facts that are no more than guesses.
 """
@@ -76,6 +77,7 @@ def read(graph: ov.Model, path: Path) -> dict[str, Fact]:
         ("its model-proc file", lambda: _model_proc(path)),
         ("the model's name", lambda: _from_zoo_name(graph.get_friendly_name(), suffix)),
         ("the model's name", lambda: _from_zoo_name(path.stem, suffix)),
+        ("labels.txt", lambda: {"nearby_labels": labels.read_labels(path.with_name("labels.txt"))}),
     ]
     return from_hub_files(folder) | _gathered(sources)
 

@@ -24,6 +24,7 @@ COLORS = ("rgb", "bgr", "gray")
 SETTINGS = ("color", "mean", "scale", "resize", "labels", "threshold")
 
 GUESS = "a guess"  # How the origin of every guessed setting begins.
+WHOLE_NUMBERS = "the input's"  # The same, for a scaling that was restated for such an input.
 SCORE_SLACK = 0.1
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_SCALE = (58.395, 57.12, 57.375)
@@ -196,7 +197,9 @@ class Task:
         return ", ".join(f"{name} {text(getattr(self, name))}" for name in names)
 
     def __repr__(self) -> str:
-        return f"{self.name} ({self._shown('color', 'resize', 'mean', 'scale')})"
+        restated = self._origins.get("scale", "").startswith(WHOLE_NUMBERS)
+        levels = ", in the input's levels" * restated
+        return f"{self.name} ({self._shown('color', 'resize', 'mean', 'scale')}{levels})"
 
 
 class Fact(NamedTuple):

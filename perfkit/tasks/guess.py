@@ -24,7 +24,8 @@ OWN_TASK = """class Mine(pk.Task):
     color, mean, scale, resize = "rgb", 0, 255, "stretch"  # As the model was trained.
 
     def decode(self, outputs, view):  # One frame's outputs, as arrays.
-        rows = outputs[0][0]  # Here each row is x0, y0, x1, y1, a score and a class.
+        # An example, for rows of x0, y0, x1, y1, a score and a class. Yours may differ.
+        rows = outputs[0].reshape(-1, outputs[0].shape[-1])
         rows = rows[rows[:, 4] >= self.threshold]
         boxes = view.to_frame(rows[:, :4])  # From the input's pixels to the frame's.
         return pk.Detections(boxes, rows[:, 4], rows[:, 5])

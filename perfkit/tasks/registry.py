@@ -7,7 +7,7 @@ import numpy as np
 
 from perfkit.errors import ConfigError, ModelError, did_you_mean
 from perfkit.tasks import detection, guess, labels, yolo
-from perfkit.tasks.base import GUESS, SETTINGS, BuiltIn, Fact, Task
+from perfkit.tasks.base import GUESS, SETTINGS, WHOLE_NUMBERS, BuiltIn, Fact, Task
 from perfkit.tasks.classification import Classification
 from perfkit.tasks.embedding import Embedding
 from perfkit.tasks.proof import Evidence
@@ -26,6 +26,7 @@ KINDS: dict[str, type[BuiltIn]] = {
 }
 NAMES = ("detection", *KINDS)
 YOU = "you"
+MAX_CLIPPED = 0.1  # Of the pixels' range, that a quantised input may have no levels for.
 # Facts that a task keeps under a private name, since no setting overrides them.
 DETAILS = (
     *("crop_share", "stretch_share", "resample", "keypoints", "scores", "multi_label"),
@@ -155,9 +156,12 @@ def _configured(
     count = task._class_count = task.class_count(shapes)
     if "labels" in facts:
         no_object = type(task) is detection.DETR
-        task.labels, task._notes = labels.fitted(
+        task.labels, notes = labels.fitted(
             task.labels, count, isinstance(task, Classification), no_object
         )
+        task._notes += notes
+    elif (nearby := facts.get("nearby_labels")) and len(nearby.value) == count:
+        task.labels, origins["labels"] = nearby.value, f"{GUESS} ({nearby.origin})"
     else:
         task.labels = labels.for_class_count(count)
         origins["labels"] = f"{GUESS} from the number of classes" if task.labels else "none known"
@@ -174,7 +178,7 @@ def _for_whole_numbers(
         return  # It is in levels already.
     lowest = 0 if image.dtype == "u8" else -128
     task.mean, task.scale = float(-lowest), 1.0  # Nearly always, the levels span the pixels.
-    origins["mean"] = origins["scale"] = f"the input's type, {image.dtype}"
+    origins["mean"] = origins["scale"] = f"{WHOLE_NUMBERS} type, {image.dtype}"
     if "input_levels" in facts:
         step, offset = facts["input_levels"].value
         mean, scale = mean + offset * scale, scale * step
@@ -182,4 +186,11 @@ def _for_whole_numbers(
         spans_them = abs(ends.min()) < 8 and abs(ends.max() - 255) < 8
         if (known or spans_them) and np.abs(ends - [[0], [255]]).max() > 3:
             task.mean, task.scale = tuple(mean.tolist()), tuple(scale.tolist())
-        origins["mean"] = origins["scale"] = "the input's quantisation"
+        origins["mean"] = origins["scale"] = f"{WHOLE_NUMBERS} quantisation"
+        lost = 1 - np.min(np.diff(ends.clip(0, 255), axis=0) / np.diff(ends, axis=0))
+        if known and lost > MAX_CLIPPED:
+            low, high = (round(level * step + offset, 2) for level in (lowest, lowest + 255))
+            task._notes += (
+                f"The model's quantised input holds only {low:g} to {high:g}, so this mean and "
+                f"scale cut off {lost:.0%} of the pixels' range. They are probably not its own.",
+            )

@@ -7,6 +7,8 @@ import time
 import pytest
 
 import perfkit as pk
+from perfkit.cli import _show_warning
+from perfkit.progress import Bar
 from tests import makers
 from tests.makers import cli
 
@@ -127,3 +129,11 @@ def test_what_tune_found_can_be_used_at_once(spotter, clip, tmp_path):
         assert (
             answer("bench", spotter, "--config", tmp_path / name, "--max-frames", 4)["streams"] == 1
         )
+
+
+def test_a_warning_does_not_share_a_line_with_the_progress_bar(capsys):
+    with Bar(bar_format="Evaluating") as bar:
+        bar.delay = 0
+        bar.refresh()
+        _show_warning("Look here.")
+    assert "\rwarning: Look here." in capsys.readouterr().err

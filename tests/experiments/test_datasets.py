@@ -138,6 +138,15 @@ PERFECT = {
         {"a.json": coco({"bbox": [1 / 4, 1 / 6, 1 / 4, 1 / 3]}), "a.png": A},
         *(0, "from 0 to 1"),
     ),
+    "images that were resized after labelling": (
+        {"a.json": coco({}), "a.png": cv2.resize(A, None, fx=2, fy=2)},
+        *(0, "scaled to fit"),
+    ),
+    "a size that was left as it was before a resize": (
+        {"a.xml": voc().replace("<size>", "<size><width>48</width><height>36</height>")}
+        | {"a.png": A},
+        *(0, "the images' own pixels"),
+    ),
     "a rotation": (
         {"a.json": coco({"bbox": [16, 24, 64, 16], "attributes": {"rotation": 90}})}
         | {"a.png": makers.square((40, 0, 56, 64))},

@@ -124,6 +124,9 @@ def test_quantised_inputs_and_outputs_carry_their_real_values(dtype, low):
     model = pk.load_model(ov.Model([ops.convert(levels, dtype)], [x]))
     for each in (model, model.with_task(mean=0, scale=255)):
         assert each(GREY).scores == pytest.approx([0.8] * 3, abs=0.005)
+        assert "in the input's levels" in repr(each.task) and not each.task._notes
+    with pytest.warns(pk.PerfkitWarning, match="holds only 0 to 1.*50% of the pixels' range"):
+        model.with_task(mean=127.5, scale=127.5)(GREY)
 
 
 def test_sigmoid_scores_one_output_and_embeddings():
@@ -134,6 +137,16 @@ def test_sigmoid_scores_one_output_and_embeddings():
     assert binary.labels == ("cat", "dog") and binary.scores == pytest.approx([0.75, 0.25])
     vector = pk.load_model(makers.answering({"o": [[2] * 512]}))
     assert vector.task is None and vector(GREY, task="embedding").shape == (512,)
+
+
+def test_a_label_file_beside_the_model_is_a_guess_that_needs_a_name_for_each_class(tmp_path):
+    ov.save_model(makers.channel_means(), path := tmp_path / "model.xml")
+    (tmp_path / "labels.txt").write_text("0 red\n1 green\n2 blue\n")  # As Teachable Machine's.
+    task = pk.load_model(path).task
+    assert task.labels == ("red", "green", "blue") and "labels" in task._guessed
+    assert pk.load_model(path, labels=["a", "b", "c"]).task.labels == ("a", "b", "c")
+    (tmp_path / "labels.txt").write_text("cat\ndog\n")  # It is another model's.
+    assert not pk.load_model(path).task.labels
 
 
 def test_labels_that_are_there_are_read(tmp_path):

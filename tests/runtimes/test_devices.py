@@ -8,7 +8,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.models.ir import core
-from perfkit.runtimes.openvino import devices, missing_devices
+from perfkit.runtimes.openvino import devices, missing_devices, shares
 from tests.makers import cli
 
 MESA = Path("/etc/OpenCL/vendors/rusticl.icd")
@@ -155,3 +155,13 @@ class TestTheRealGpuPlugin:
     def test_asking_for_that_gpu_is_an_error(self, listed, spotter):
         result = cli("bench", spotter, "--device", "GPU.0")
         assert result.returncode == 2 and "GPU could not compile spotter" in result.stderr
+
+
+def test_a_compile_that_fails_on_the_cpu_advises_f32_unless_that_was_asked(spotter, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("No suitable implementations")
+
+    monkeypatch.setattr(shares, "compile_model", refuse)
+    for precision, advice in ((None, "Try precision f32"), ("f32", "Try the default settings")):
+        with pytest.raises(pk.PerfkitError, match=advice):
+            pk.benchmark(spotter, device="CPU", precision=precision, cache=False)

@@ -131,9 +131,10 @@ def test_what_makes_no_sense_gets_no_task_and_no_choice(outputs):
     assert "--task" not in str(error.value)
 
 
-def test_the_task_in_that_message_runs(tmp_path, clip, monkeypatch):
+@pytest.mark.parametrize("shape", [(1, 3, 6), (3, 6)])
+def test_the_task_in_that_message_runs(shape, tmp_path, clip, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = answering({"out": rows(3, [*CORNERS, 0.9, 2])})
+    model = answering({"out": np.reshape(rows(3, [*CORNERS, 0.9, 2]), shape)})
     exec(
         OWN_TASK.replace('"model.onnx"', "model").replace("video.mp4", clip.name),
         {"pk": pk, "model": model},

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ _FILLER = re.compile(
     r"((data)?sets?|data|images?|imgs?|labels?|annotations?|annots?|split|list|coco|json|txt)$"
 )
 ABSENT = "a missing file"
+OVERSHOOT, STALE_SHARE = 0.1, 0.05  # Of an image's side, and of the images.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,16 @@ class Dataset:
     @property
     def has_boxes(self) -> bool:
         return self.samples[0].xyxy is not None
+
+    @cached_property
+    def has_stale_sizes(self) -> bool:
+        """Whether many images' boxes reach well past the size that their labels give."""
+        past = [
+            (each.xyxy[:, 2:] > np.multiply(each.size, 1 + OVERSHOOT)).any()
+            for each in self.samples
+            if each.size and each.xyxy is not None
+        ]
+        return bool(sum(past) > STALE_SHARE * len(past))
 
     @property
     def folder(self) -> Path:

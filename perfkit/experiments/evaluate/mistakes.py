@@ -41,7 +41,7 @@ class Gallery:
     def add_classes(self, frame: Frame, truth: str, found: Classes) -> None:
         """A wrong top class. The surer the model was, the worse."""
         names = shortened(truth, 22), shortened(found.labels[0], 22)
-        text = "{}, taken for {} {:.2f}".format(*names, found.scores[0])
+        text = "{}, taken for {} ({:.2f})".format(*names, found.scores[0])
         self._add(float(found.scores[0]), frame, text, lambda _: None)
 
     def add_boxes(

@@ -80,9 +80,7 @@ class Scorer:
 
     def _add_boxes(self, sample: Sample, frame: Frame, found: Detections) -> None:
         assert sample.xyxy is not None and sample.crowds is not None
-        zoom = np.divide((frame.width, frame.height), sample.size or (frame.width, frame.height))
-        if sample.size != (1, 1) and abs(zoom[0] / zoom[1] - 1) > 0.05:
-            self._warn("Some images have other proportions than the data says. Are they turned?")
+        zoom = self._zoom(sample, frame)
         if found._extras:
             self._warn("The figures are of the boxes. Keypoints, masks and angles are not scored.")
         xyxy, crowds = sample.xyxy * np.tile(zoom, 2), sample.crowds
@@ -112,6 +110,24 @@ class Scorer:
         scored = list(self._table.values())
         self._mean_ap.add(truth, crowds, found.filter(scored))
         self._gallery.add_boxes(frame, truth[~crowds], truth[crowds], sure.filter(scored))
+
+    def _zoom(self, sample: Sample, frame: Frame) -> Array:
+        """From the pixels of a sample's boxes to those of its image."""
+        zoom = np.divide((frame.width, frame.height), sample.size or (frame.width, frame.height))
+        if sample.size == (1, 1) or np.allclose(zoom, 1, atol=0.01):
+            return zoom
+        other = "Some images have another size than their labels say"
+        if self._dataset.has_stale_sizes:
+            self._warn(
+                f"{other}, and boxes reach past the size that is said. So the boxes were taken to "
+                "be in the images' own pixels."
+            )
+            return np.ones(2)
+        self._warn(
+            f"{other}, so their boxes were scaled to fit. That is wrong if the images were turned, "
+            "or if only the size is out of date. Look at the worst mistakes."
+        )
+        return zoom
 
     def _warn(self, text: str) -> None:
         self._warnings[text] = None

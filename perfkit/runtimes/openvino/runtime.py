@@ -105,6 +105,8 @@ class OpenVINO(Runtime):
                 advice = "Update its driver, or use the CPU"
                 if target.members == ("CPU",) or config.properties:
                     advice = "Try the default settings, or a smaller batch or shape"
+                if target.members == ("CPU",) and config.precision != "f32":
+                    advice = "Try precision f32, the default settings, or a smaller batch or shape"
                 raise DeviceError(
                     f"{target.device} could not compile {model.name}: {short_message(error)}. "
                     f"{advice}."
