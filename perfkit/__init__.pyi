@@ -6,7 +6,7 @@ from .config import Config as Config
 from .errors import PerfkitError as PerfkitError
 from .errors import PerfkitWarning as PerfkitWarning
 from .experiments.capacity.search import capacity as capacity
-from .experiments.compare import compare as compare
+from .experiments.compare.run import compare as compare
 from .experiments.compile_times import compile_times as compile_times
 from .experiments.diagnose.run import diagnose as diagnose
 from .experiments.evaluate.run import evaluate as evaluate

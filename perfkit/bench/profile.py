@@ -10,7 +10,9 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import PerfkitWarning
 from perfkit.ipython import stoppable
+from perfkit.machine import cpu
 from perfkit.models.load import ModelLike, load_for_model_only
+from perfkit.results.contention import WARNS_AFTER_S, Contention
 from perfkit.results.profile import Layer, Profile
 from perfkit.settings import Settings, lists_settings
 
@@ -53,15 +55,17 @@ def time_layers(workload: Workload) -> Profile:
         compiled = workload.compile(layers=True)
     with compiled.session as session:
         session.infer()
-        start = clock()
+        before, start = cpu.CpuTimes.now(), clock()
         session.infer()
         passes = min(MAX_PASSES, max(MIN_PASSES, round(ENOUGH_S / (clock() - start))))
         seen: dict[str, list[Layer]] = {}
         for layer in session.layers(passes):
             seen.setdefault(layer.name, []).append(layer)
-    return Profile(
-        tuple(
-            dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
-            for same in seen.values()
-        )
+        while clock() - start < WARNS_AFTER_S:  # Or a busy machine could not be told.
+            session.infer()
+        warning = Contention.since(before).warning
+    layers = tuple(
+        dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
+        for same in seen.values()
     )
+    return Profile(layers, (warning,) if warning else ())

@@ -95,7 +95,7 @@ def diagnose(subject: str, **given: Any) -> int:
     SUBJECT is a script, script.py:function, a model, a saved run, a log, or a .csv of
     frame,stage,start_s,end_s. A script's own arguments go after --.
     """
-    from perfkit.experiments.diagnose.script.run import script_of
+    from perfkit.experiments.diagnose.script.record import script_of
 
     command = Command.take_from(given)
     if script_of(subject) and given["video"] is not None:
@@ -109,12 +109,16 @@ def diagnose(subject: str, **given: Any) -> int:
 @click.command()
 @click.argument("a")
 @click.argument("b")
+@click.argument("args", nargs=-1, metavar="[-- ARGS]")
+@click.option("--python", metavar="PATH", help="Run scripts in this interpreter or environment.")
 @click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
 @click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
 @options.data_option
 @options.config_options()
 @options.task_options
-@click.option("--seconds", type=float, help="For two models: the time in all. Default: 12.")
+@click.option(
+    "--seconds", type=float, help="For models, the time in all; for scripts, of a run. Default: 12."
+)
 @options.report_option
 @options.overwrite_option
 @options.json_option
@@ -122,12 +126,13 @@ def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
     """Is B faster than A, and what differs?
 
     Each is a saved run, a log, or a folder of saved runs of one thing. Or give two models, to
-    measure now in interleaved rounds.
+    measure now in interleaved rounds. Or give two scripts, with their arguments after --: each is
+    then run 5 to 11 times, with all that it writes or sends.
     """
     command = Command.take_from(given)
     loss = options.share("--fail-if-slower", fail_if_slower)
     given["noise"] = options.share("--noise", given["noise"])
-    with command.working(given):
+    with command.working(given, sources=[a, b, *given["args"]]):
         result = pk.compare(a, b, progress=True, **options.keywords(given))
     if code := command.finish(result):
         return code

@@ -92,6 +92,10 @@ class Comparison(Tabular):
         return self._speed
 
     @property
+    def _measure(self) -> str:
+        return "the FPS"
+
+    @property
     def _speed(self) -> str:
         span = interval_note(self.interval)
         words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
@@ -99,7 +103,7 @@ class Comparison(Tabular):
         if self.busier and self.verdict == "inconclusive":
             seen = f"B gave {self.ratio:.2f}× the FPS"
             return f"{start}: the machine was busier for {self.busier}. {seen}"
-        return f"{start}: {self.ratio:.2f}× the FPS{span}{self._catch}"
+        return f"{start}: {self.ratio:.2f}× {self._measure}{span}{self._catch}"
 
     @property
     def _catch(self) -> str:

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 
 from perfkit.plots import style
-from perfkit.results.trace_stats import INFER, Flow
+from perfkit.results.trace_stats import Flow
 from perfkit.tables import number
 
 PER_ROW = 4
@@ -40,7 +40,7 @@ def graph(flow: Flow, ax: Axes | None) -> Axes:
 def timeline(flow: Flow, ax: Axes | None) -> Axes:
     """A few frames from the middle, with a row for each thing that can run at the same time."""
     lanes = flow.lanes()
-    pace = flow.times.get(INFER, next(iter(flow.times.values())))
+    pace = flow.times[next(iter(flow.models or flow.times))]
     count = min(64, max(8, 4 * (max(lanes) + 1)))
     first = max(0, min(len(pace) // 3, len(pace) - count))
     t0 = pace[first, 0] if first else 0.0
@@ -53,9 +53,9 @@ def timeline(flow: Flow, ax: Axes | None) -> Axes:
     order = list(flow.times)
     rows = sorted({span[:2] for span in shown}, key=lambda row: (order.index(row[0]), row[1]))
     rows = rows[:MAX_ROWS]
-    busy = next((stage.busy for stage in flow.stages if stage.name == INFER), None)
     title = f"{number(flow.fps)} FPS"
-    title += "" if busy is None else f"; an inference was in flight {busy:.0%} of the time"
+    if flow.models:
+        title += f"; an inference was in flight {flow.inference.busy:.0%} of the time"
     ax = style.axes(
         ax, title, "milliseconds (a colour follows one frame)", height=1.3 + 0.3 * len(rows)
     )

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from perfkit.results.run import Run
 
 BUSY = 0.1  # A smaller share of the cores is the system's own upkeep.
+WARNS_AFTER_S = 0.5  # A shorter span is too coarsely counted.
+_WARNING = "Other programs used the processor meanwhile, so it may be faster on a quiet machine."
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Contention:
     @property
     def busy(self) -> bool:
         return (self.others or 0) >= BUSY
+
+    @property
+    def warning(self) -> str:
+        """What to tell the reader, if anything."""
+        return _WARNING if self.busy and self.seconds >= WARNS_AFTER_S else ""
 
 
 def handicap(runs: Sequence["Run"], against: Sequence["Run"]) -> tuple[float, str]:

@@ -33,12 +33,14 @@ class Profile(Tabular):
     Attributes:
         layers: Each has a `name`, `kind`, `device`, `precision`, `kernel` and median `ms`.
         total_ms: The sum of their times.
+        notes: A warning, if other programs used the processor meanwhile.
 
     Example:
         >>> slowest = max(pk.profile("model.xml").layers, key=lambda layer: layer.ms)
     """
 
     layers: tuple[Layer, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def total_ms(self) -> float:
@@ -78,7 +80,7 @@ class Profile(Tabular):
             places = [(x.name, x.kind, x.device, x.precision) for x in self.layers]
             return [Table("Layers", places, ("Layer", "Kind", "Device", "Precision"), [note])]
         return [
-            Table("The slowest layers", rows(slowest), header, [note]),
+            Table("The slowest layers", rows(slowest), header, [*self.notes, note]),
             Table("Every layer, in order", rows(list(self.layers)), header, folded=True),
         ]
 

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from perfkit.results.runs import Runs
     from perfkit.results.samples import Percentiles
 
-_BUSY = "Other programs used the processor meanwhile, so it may be faster on a quiet machine."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
 
 MUCH_SHRUNK = 4  # Times.
@@ -315,8 +314,8 @@ def _startup(run: "Run") -> str:
 
 def _notes(run: "Run") -> list[str]:
     notes = [*filter(None, [run.error, nothing_found(run)]), *run.notes]
-    if run.contention and run.contention.busy and run.contention.seconds >= 0.5:
-        notes.append(_BUSY)
+    if run.contention and run.contention.warning:
+        notes.append(run.contention.warning)
     if run.status == "interrupted":
         notes.append("Stopped early; the figures cover what had finished.")
     elif run.load:

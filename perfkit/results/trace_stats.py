@@ -69,6 +69,24 @@ class Flow:
     def fps(self) -> float | None:
         return self.frames / self.wall_s if self.wall_s else None
 
+    @cached_property
+    def models(self) -> list[str]:
+        """The stages that run a model, which are those with `infer` in their name."""
+        return [name for name in self.times if INFER in name.lower()]
+
+    @cached_property
+    def _inferring(self) -> Array:
+        running = [self.active(name) for name in self.models]
+        return np.any([np.zeros(len(self._edges) - 1, bool), *running], axis=0)
+
+    @property
+    def inference(self) -> Stage:
+        """The figures of all the models' stages together."""
+        active = float(np.diff(self._edges)[self._inferring].sum())
+        mean_ms = sum(stage.mean_ms for stage in self.stages if stage.name in self.models)
+        rate = self.frames / active if active else None
+        return Stage(INFER, mean_ms, active / (self.wall_s or 1.0), rate, 0.0)
+
     @property
     def notes(self) -> list[str]:
         """A warning if frames seem to pass through every stage more than once."""
@@ -86,16 +104,17 @@ class Flow:
 
     def without_start(self) -> "Flow":
         """From the end of the first inference, or the whole if too little would be left."""
-        if INFER not in self.times:
+        if not self.models:
             return self
-        after = self.origin + self.times[INFER][0, 1]
-        begun = {span[0] for span in self.spans if span[1] == INFER and span[2] < after}
+        first = self.models[0]
+        after = self.origin + self.times[first][0, 1]
+        begun = {span[0] for span in self.spans if span[1] == first and span[2] < after}
         rest = [
             (frame, name, max(start, after), end)
             for frame, name, start, end in self.spans
             if frame not in begun and end > after
         ]
-        return Flow(rest) if sum(span[1] == INFER for span in rest) >= 3 else self
+        return Flow(rest) if sum(span[1] == first for span in rest) >= 3 else self
 
     @cached_property
     def _edges(self) -> Array:
@@ -116,7 +135,7 @@ class Flow:
                 while open_ and open_[-1][3] < span[3]:
                     open_.pop()
                 # The model's own time stays whole, whatever was traced within it.
-                if open_ and open_[-1][1] != INFER:
+                if open_ and open_[-1][1] not in self.models:
                     inside[str(open_[-1][1])].append((span[2] - self.origin, span[3] - self.origin))
                 open_.append(span)
         return inside
@@ -146,10 +165,10 @@ class Flow:
 
     def idle_blame(self) -> dict[str, float]:
         """The seconds with no inference in flight, by the busiest stage at work meanwhile."""
-        lengths, idle = np.diff(self._edges), ~self.active(INFER)
+        lengths, idle = np.diff(self._edges), ~self._inferring
         blame = {}
         for stage in sorted(self.stages, key=lambda stage: -stage.busy):
-            if stage.name != INFER:
+            if stage.name not in self.models:
                 working = self.active(stage.name)
                 blame[stage.name] = float(lengths[idle & working].sum())
                 idle &= ~working

@@ -86,7 +86,6 @@ def test_a_spreadsheet_s_csv_reads_like_a_clean_one(tmp_path, text, encoding):
         (CLEAN + "2,infer,5,4\n", "Line 5 .* ends before"),
         (CLEAN + "2,infer,nan,4\n", "'nan' is not a number"),
         (CLEAN + "2,infer,1,5,2,5\n", "6 values"),
-        (CLEAN.replace("infer", "model"), "none is called infer"),
     ],
 )
 def test_a_bad_csv_exits_2_with_the_reason(tmp_path, text, message):
@@ -125,3 +124,26 @@ def test_two_cameras_that_share_frame_numbers(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join([heading, *cameras[0], *cameras[1]]))
     with pytest.warns(pk.PerfkitWarning, match="different cameras"):
         assert "different cameras" in repr(pk.diagnose(tmp_path / "a.csv"))
+
+
+def trace_of(ms, frames=40):
+    trace, now = pk.Trace(), 0.0
+    for frame in range(frames):
+        for name, length in ms.items():
+            trace.add(name, now, now + length / 1e3, frame)
+            now += length / 1e3
+    return trace
+
+
+def test_the_stages_of_several_models_count_together():
+    ms = {"decode": 1, "infer faces": 10, "crop": 1, "Age_Inference": 28}
+    assert pk.diagnose(trace_of(ms))["starved"].status == "clear"
+    starved = pk.diagnose(trace_of(ms | {"crop": 41}))["starved"]
+    assert starved.stage == "crop" and starved.cost == pytest.approx(0.53, abs=0.02)
+
+
+def test_with_no_stage_that_is_called_infer_the_slowest_is_named():
+    found = pk.diagnose(trace_of({"read": 2, "detect": 10, "classify": 28}))
+    assert found["starved"].stage == "classify"
+    assert found["starved"].cost == pytest.approx(0.7)
+    assert "infer" in found.notes[0] and found["warmup"].status == "clear"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MIN_COST = 0.15  # A smaller share of the time is not worth a finding, nor told from noise.
 MIN_GAIN = 1.05
-SLOW_LINE = "slow-line"  # The cause of every finding in a script.
+SLOW_LINE = "slow-line"  # The cause of a script's findings, but for a device that did not run.
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +36,7 @@ class Finding(Tabular):
         gain: The speed-up that the remedy gave. If it is untested, the most that it could give.
         file: For a script, the file that holds the line to mend.
         line: That line's number.
+        command: For a script, the `perfkit compare` that tests a mended copy of it.
 
     Example:
         >>> run = pk.benchmark("model.xml", max_frames=100)
@@ -59,6 +60,7 @@ class Finding(Tabular):
     picture: Chart | Run | None = field(default=None, compare=False)
     file: str | None = None
     line: int | None = None
+    command: str | None = None
 
     @property
     def found(self) -> bool:
@@ -80,7 +82,10 @@ class Finding(Tabular):
     @property
     def result(self) -> str:
         if self.verdict == "untested":
-            return f"Not tried. It could gain {self.gain:.2f}× at most." if self.gain else ""
+            words = [f"Not tried. It could gain {self.gain:.2f}× at most."] if self.gain else []
+            if self.command:
+                words.append(f"Mend a copy. This runs both several times: {self.command}")
+            return " ".join(words)
         span = interval_note(self.interval)
         gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""
         return f"{self.verdict.title()}: {self.remedy}{gain}."

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import runpy
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
@@ -15,8 +14,8 @@ from perfkit.errors import ConfigError, ModelError
 from perfkit.experiments.diagnose.checks import CHECKS, check_cause
 from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.result import Diagnosis
-from perfkit.experiments.diagnose.script.recording import Script
-from perfkit.experiments.diagnose.script.run import diagnose_script, script_of
+from perfkit.experiments.diagnose.script.record import Script, script_of
+from perfkit.experiments.diagnose.script.run import diagnose_script
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
     LogSubject,
@@ -91,17 +90,17 @@ def diagnose(
     check_seconds("timeout", timeout)
     for_models = {"video": video, "shapes": shapes, "config": config, **settings}
     given = [name for name, value in for_models.items() if value is not None]
-    if script := script_of(subject):
+    if script := script_of(subject, args, python):
         if given:
             raise ConfigError(
                 f"{', '.join(given)} cannot apply to a script, which has its own settings. Pass "
                 "its arguments as args, or on the command line after --."
             )
-        words = shlex.split(args) if isinstance(args, str) else list(map(str, args or ()))
-        script = dataclasses.replace(script, args=words, python=python)
-        others = [cause for cause in wanted if cause != SLOW_LINE]
+        others = [cause for cause in wanted if cause not in (SLOW_LINE, "fallback")]
         if causes and others and (python or not script.function):
-            raise ConfigError(f"A script is checked for {SLOW_LINE}, and not for {others[0]}.")
+            raise ConfigError(
+                f"A script is checked for {SLOW_LINE} and fallback, and not for {others[0]}."
+            )
         return _script(script, others, length if script.function else seconds, timeout)
     if args or python or SLOW_LINE in wanted:
         raise ConfigError(

@@ -1,5 +1,6 @@
 """What can be diagnosed: a model or a callable, which can be run again, or a record of a run."""
 
+import dataclasses
 import timeit
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,13 +13,14 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ConfigError, PerfkitError
 from perfkit.experiments.diagnose import microbench
+from perfkit.experiments.diagnose.finding import Finding
 from perfkit.experiments.diagnose.microbench import Pause, Probe
 from perfkit.experiments.interleave import for_seconds
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.models.model import Model
 from perfkit.results.run import Run
 from perfkit.results.trace import Trace
-from perfkit.results.trace_stats import INFER
+from perfkit.tensors import Array
 
 
 class Subject:
@@ -31,15 +33,24 @@ class Subject:
 
 class TraceSubject(Subject):
     why_unchecked = "A trace cannot show it. Diagnose the model itself."
+    _NO_MODEL = (
+        "It is not known which stages run a model. Put infer in their names, as in 'infer faces', "
+        "to learn how long the models are left waiting."
+    )
 
     def __init__(self, trace: Trace) -> None:
         self.flow = flow = trace.flow
-        if INFER not in flow.times:
-            raise ConfigError(
-                f"The trace has the stages {', '.join(flow.times)}, and none is called infer. Give "
-                "that name to the stage that runs the model."
-            )
         self.readings, self.notes = trace._readings(flow.origin), flow.notes
+        if not flow.models:
+            self.notes = [*self.notes, self._NO_MODEL]
+
+    def worst(self, check: Callable[[Array], Finding]) -> Finding:
+        """A check of each model's spans, or of every stage's if the models are not known."""
+        found = {name: check(self.flow.times[name]) for name in self.flow.models or self.flow.times}
+        name = max(found, key=lambda name: (found[name].found, found[name].cost or 0))
+        if len(found) == 1:
+            return found[name]
+        return dataclasses.replace(found[name], evidence=f"In {name}: {found[name].evidence}")
 
 
 class LogSubject(Subject):

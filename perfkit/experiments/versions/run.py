@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, MissingPackage, PerfkitError
-from perfkit.experiments.compare import NOISE
+from perfkit.experiments.compare.run import NOISE
 from perfkit.experiments.comparison import Comparison, judge
 from perfkit.experiments.interleave import MIN_ROUNDS, ROUND_S, Candidate, Outcome, interleave
 from perfkit.experiments.versions import venvs

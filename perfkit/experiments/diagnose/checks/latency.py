@@ -18,7 +18,6 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.results.chart import Chart
-from perfkit.results.trace_stats import INFER
 from perfkit.tables import number
 from perfkit.tensors import Array
 
@@ -257,7 +256,7 @@ def _reshape_of_model(subject: ModelSubject) -> Finding:
 
 IDLE: Check = Check(
     "idle",
-    {LiveSubject: _idle_of_live, TraceSubject: lambda subject: idle_in(subject.flow.times[INFER])},
+    {LiveSubject: _idle_of_live, TraceSubject: lambda subject: subject.worst(idle_in)},
 )
 TRANSFER: Check = Check(
     "transfer", {ModelSubject: _transfer_of_model, LogSubject: _transfer_of_log}

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from perfkit.experiments.diagnose.subjects import (
 from perfkit.machine.readings import Readings
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
-from perfkit.results.trace_stats import INFER
 from perfkit.tables import number
 from perfkit.tensors import Array
 
@@ -173,8 +173,8 @@ def _warmup_of_log(subject: LogSubject) -> Finding | None:
 
 
 def _warmup_of_trace(subject: TraceSubject) -> Finding:
-    lengths = np.diff(subject.flow.times[INFER])[:, 0]
-    return warmup(lengths, wall_s=subject.flow.wall_s, readings=subject.readings)
+    check = partial(warmup, wall_s=subject.flow.wall_s, readings=subject.readings)
+    return subject.worst(lambda times: check(np.diff(times)[:, 0]))
 
 
 def _warmup_of_model(subject: ModelSubject) -> Finding:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import tempfile
 from collections.abc import Mapping
 from functools import partial
@@ -17,7 +18,7 @@ from perfkit.experiments.diagnose.subjects import LogSubject, ModelSubject, RunS
 from perfkit.experiments.interleave import for_rounds
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
-from perfkit.results.trace_stats import INFER, UNTRACED, Flow
+from perfkit.results.trace_stats import UNTRACED, Flow
 from perfkit.tables import number
 from perfkit.video.preview import shrink
 
@@ -40,9 +41,11 @@ _ADVICE = {
 
 def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) -> Finding:
     """Check whether the model waits for frames. For a trace, `model_fps` is its rate at work."""
+    if not flow.models:
+        return _slowest_stage(flow)
     flow = flow.without_start()
-    stages = {stage.name: stage for stage in flow.stages}
-    infer = stages.pop(INFER)
+    stages = {stage.name: stage for stage in flow.stages if stage.name not in flow.models}
+    infer = flow.inference
     fps = (run and run.fps) or flow.fps
     ceiling = model_fps or infer.rate
     if not fps or not ceiling or flow.frames < 3:
@@ -77,12 +80,12 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
     # With that stage free, the rest of the time remains, and no other stage gets any faster.
     most = 1 / max(1 - own, 1 - cost, *others, 1e-6)
     advice = _ADVICE.get(limiter, f"Make {limiter} cheaper.")
-    order = list(flow.times)
     if not run and stage:
         if sum(s.busy for s in flow.stages) < 1.05:
             overlapped = 1 / max(s.busy for s in flow.stages)
             advice += f" The stages run in series: a thread for each could give {overlapped:.1f}×."
-        if limiter in order[order.index(INFER) + 1 :][:1] and infer.busy < 0.25:
+        after_a_model = [b for a, b in itertools.pairwise(flow.times) if a in flow.models]
+        if limiter in after_a_model and infer.busy < 0.25:
             advice += (
                 f" If the device is asynchronous, {limiter} may only be waiting for it: give the "
                 "trace a wait= hook."
@@ -98,6 +101,26 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
         gain=most,
         picture=chart,
     )
+
+
+def _slowest_stage(flow: Flow) -> Finding:
+    """Whichever stages are models, the others wait for the slowest."""
+    if len(flow.stages) < 2 or flow.frames < 3:
+        return unchecked("starved", "It takes a few frames that pass through several stages.")
+    slowest, *others = sorted(flow.stages, key=lambda stage: -stage.busy)
+    evidence = (
+        f"The whole does {number(flow.fps)} FPS. The slowest stage is {slowest.name}, which takes "
+        f"{number(slowest.mean_ms, 'ms')} a frame and is at work {slowest.busy:.0%} of the time."
+    )
+    shares = {stage.name: 100 * stage.busy for stage in flow.stages}
+    chart = Chart.bars(f"{slowest.name} is the slowest", "% of the time", shares, slowest.name)
+    untraced = flow.idle_blame()[UNTRACED] / (flow.wall_s or 1.0)
+    name, cost = (UNTRACED, untraced) if untraced > slowest.busy else (slowest.name, slowest.busy)
+    if name == UNTRACED:
+        evidence += f" {untraced:.0%} of the time passes outside every stage."
+    advice = _ADVICE.get(name, f"Make {name} cheaper.")
+    most = 1 / max(1 - cost, others[0].busy, 1e-6)
+    return Finding("starved", "found", evidence, advice, name, cost, gain=most, picture=chart)
 
 
 def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:

@@ -1,162 +1,146 @@
-"""From samples to time: what each line took, and which lines kept the model waiting."""
+"""Cutting a recording into start-up, a steady state and the end, and counting its frames."""
 
-import os
-import re
+import functools
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 
-import numpy as np
-
-from perfkit.experiments.diagnose.script.recording import Call, Place, Recording, Stack
+from perfkit.environments.recorder.sampler import SLOT_S, time_of
+from perfkit.experiments.diagnose.script.ledger import Ledger
+from perfkit.experiments.diagnose.script.recording import Call, Place, Recording, Stack, Thread
 from perfkit.experiments.diagnose.script.source import Sources
-from perfkit.machine import cpu
+from perfkit.experiments.diagnose.script.waiting import Waits
 
 MIN_CALLS = 3  # With fewer, there is no steady state.
-SLEEP = re.compile(r"\b(sleep|waitKey|waitKeyEx)\(")
-_WAITS = re.compile(
-    r"\.(get|put|join|acquire|wait|result|recv)\(|^with \w*lock|\biter\(\w+\.get", re.I
-)
-_WAITS_IN = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py", "_base.py")
-# Of the threads that are busy while the model is idle, the first in this order is to blame.
-_BLAME = (("own", True), ("own", False), ("load", True), ("load", False), ("camera", True),
-          ("camera", False), ("sleep", True), ("sleep", False))  # fmt: skip
-
-Lines = tuple[Place, ...]
-
-
-@dataclass
-class LineTime:
-    """Seconds that threads spent on a line: in the steady state by activity, and outside it."""
-
-    steady: Counter[str]
-    once: float = 0.0
+MIN_SAMPLES = 24
+POLLING = 1.5  # Sleeps a frame, on one line.
+BACKLOG = 0.2  # Of the steady state.
 
 
 class Attribution:
-    """A recording, cut into start-up, a steady state and the end.
+    """A recording, with a `ledger` of its steady state, or of the whole run if it has no loop.
 
-    The steady state runs from the start of one inference to the start of the last. Its time is
-    shared out between the model, a camera and the `blamed` stacks, so that those add up.
+    `frames` are those of the steady state. They were `counted` as they were `read`, or by the
+    `calls` of the first model, or as the `rounds` of a function.
     """
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self.sources = recording, Sources()
-        self.stacks = {n: self._by_statement(s) for n, s in recording.stacks.items()}
+        self.places = functools.cache(self._places)
         counts = Counter(call.model for call in recording.calls)
-        # A second model usually runs on what the first has found, so the first counts the frames.
-        self.model = next((m for m in counts if counts[m] >= MIN_CALLS), next(iter(counts), None))
-        self.calls = [call for call in recording.calls if call.model == self.model]
-        self.steady, self.frames, self.begin, self.finish = self._steady_state()
-        self.seconds = self.finish - self.begin
-        self.lines: dict[Place, LineTime] = defaultdict(lambda: LineTime(Counter()))
-        self.blamed: dict[tuple[Lines, str], float] = defaultdict(float)
-        self.outside: dict[tuple[Lines, str], float] = defaultdict(float)  # Paid once.
-        self.totals: dict[str, float] = defaultdict(float)
-        self.sample_count, self._cores = 0, cpu.usable_cores()
-        self._on_cpu = recording.models.get(self.model or "", {}).get("device") == "CPU"
-        self._share_out()
+        # A second model usually runs on what the first has found, so the first sets the pace.
+        self.calls = self._loop_of(counts) or self.calls_of(next(iter(counts), None))
+        self._pacers = {call.thread for call in self.calls}
+        self.frames, self.counted = 0, "calls"
+        span = self._steady_state() or (recording.start, recording.end)
+        sleeps = Counter(at for time, at in recording.sleeps if span[0] <= time < span[1])
+        polls = {at for at, count in sleeps.items() if count > POLLING * max(self.frames, 1)}
+        self.waits = Waits(recording, polls)
+        span = self._with_backlog(*span) if self.frames else span
+        self.ledger = self.ledger_of(*span)
+        outside = (recording.start, span[0]), (span[1], recording.end)
+        self.outside = [self.ledger_of(*each) for each in outside] if self.frames else []
 
-    def _by_statement(self, stack: Stack) -> Stack:
-        places = (Place(at.file, self.sources[at.file].first_line(at.line)) for at in stack.places)
-        return stack._replace(places=tuple(places))
+    def ledger_of(self, begin: float, finish: float) -> Ledger:
+        return Ledger(self.recording, self.waits, self._pacers, (begin, finish))
 
-    def _steady_state(self) -> tuple[list[Call], int, float, float]:
-        """Calls from another line before the loop, such as a warm-up, are start-up."""
-        calls, rounds = self.calls, self.recording.rounds
-        if len(calls) >= MIN_CALLS:
-            sites = Counter(self.stacks[call.stack].places for call in calls)
-            own = [c for c in calls if sites[self.stacks[c.stack].places] * 3 > max(sites.values())]
-            last_site = self.stacks[own[-1].stack].places
-            own = [c for c in own if self.stacks[c.stack].places == last_site]
-            own = own if len(own) >= MIN_CALLS else calls
-            first = own[min(max(1, own[0].lanes), len(own) - 2)]
-            steady = [call for call in calls if first.start <= call.start < own[-1].start]
-            return steady, sum(call.frames for call in steady), first.start, own[-1].start
-        if len(rounds) >= MIN_CALLS:
-            return [], len(rounds) - 2, rounds[1], rounds[-1]
-        return [], 0, self.recording.end, self.recording.end
+    @property
+    def fps(self) -> float | None:
+        return self.frames / self.ledger.seconds if self.frames else None
 
-    def _activity(self, stack: Stack, doing: str | None) -> str:
-        if doing:
-            return doing
-        if stack.importing:
-            return "import"
-        code = self.statement(stack.places[-1])
-        if stack.inside and os.path.basename(stack.inside[0]) in _WAITS_IN:
-            return "idle"
-        if SLEEP.search(code):
-            return "sleep"
-        return "idle" if not stack.inside and _WAITS.search(code) else "own"
+    @property
+    def can_be_judged(self) -> bool:
+        return self.ledger.sample_count >= MIN_SAMPLES
+
+    def calls_of(self, model: str | None) -> list[Call]:
+        return [call for call in self.recording.calls if call.model == model]
+
+    def steady(self, calls: list[Call]) -> list[Call]:
+        return [call for call in calls if self.ledger.begin <= call.start < self.ledger.finish]
+
+    def _places(self, stack: Stack) -> tuple[Place, ...]:
+        """With the first line of each statement."""
+        return tuple(Place(f, self.sources[f].first_line(line)) for f, line in stack.places)
+
+    def line_of(self, stack: Stack) -> Place | None:
+        return next(reversed(self.places(stack)), None)
+
+    @functools.cached_property
+    def turning(self) -> Counter[Stack]:
+        """How many more looks at a stack found its loop turning than standing."""
+        votes: Counter[Stack] = Counter()
+        for rows in self.recording.slots.values():
+            for row in rows:
+                if row.turns is not None and not row.activity:
+                    votes[row.stack] += 1 if row.turns else -1
+        return votes
 
     def statement(self, place: Place) -> str:
         return self.sources[place.file].statement(place.line)
 
-    def _in_flight(self, times: np.ndarray) -> np.ndarray:
-        """The share of the device's lanes that asynchronous requests hold at each time."""
-        calls = [call for call in self.recording.calls if call.lanes]
+    def _loop_of(self, counts: Counter[str]) -> list[Call]:
+        """The calls of the first model that runs for most of the time that any does."""
+        loops = [self.calls_of(model) for model, count in counts.items() if count >= MIN_CALLS]
+        lengths = [calls[-1].end - calls[0].start for calls in loops]
+        return next((c for c, s in zip(loops, lengths, strict=True) if s > max(lengths) / 2), [])
+
+    def _steady_state(self) -> tuple[float, float] | None:
+        calls, rounds = self._without_warm_up(), self.recording.rounds
+        if len(calls) >= MIN_CALLS:
+            first = calls[min(max(len(self._pacers), calls[0].lanes), len(calls) - 2)].start
+            if span := self._by_reads(calls[0].end, calls[-1].start):
+                return span
+            self.frames = sum(call.frames for call in calls[:-1] if call.start >= first)
+            return first, calls[-1].start
+        if len(rounds) >= MIN_CALLS:
+            self.frames, self.counted = len(rounds) - 2, "rounds"
+            return rounds[1], rounds[-1]
         if not calls:
-            return np.zeros(len(times))
-        starts, ends = (
-            np.sort([call.start for call in calls]),
-            np.sort([call.end for call in calls]),
-        )
-        count = np.searchsorted(starts, times) - np.searchsorted(ends, times)
-        return np.minimum(1, count / max(call.lanes for call in calls))
+            self._pacers = {read.thread for read in self.recording.reads if read.kind == "video"}
+            self._pacers &= {self.recording.main}
+            return self._by_reads(0, self.recording.end)
+        return None
 
-    def _share_out(self) -> None:
-        samples, feeders = self.recording.samples, {call.thread for call in self.calls}
-        times = np.array([time for time, _ in samples])
-        weights = np.diff(times, prepend=self.recording.start)
-        known: dict[tuple[int, str | None], str] = {}
-        for (time, threads), weight, busy in zip(
-            samples, weights, self._in_flight(times), strict=True
-        ):
-            rows = []
-            for thread, number, doing in threads:
-                if (stack := self.stacks.get(number)) and stack.places:
-                    if (number, doing) not in known:
-                        known[number, doing] = self._activity(stack, doing)
-                    rows.append((stack.places, known[number, doing], thread in feeders))
-            steady = self.begin < time <= self.finish
-            for places, activity, _ in rows:
-                if steady:
-                    self.lines[places[-1]].steady[activity] += weight
-                elif activity != "idle":
-                    self.lines[places[-1]].once += weight
-            if any(doing == "infer" for *_, doing in threads):
-                busy = 1.0
-            self.sample_count += steady
-            self._blame(rows, steady, float(weight), float(busy), time <= self.begin)
+    def _without_warm_up(self) -> list[Call]:
+        """A warm-up is the calls from lines that are never reached again once the loop runs."""
+        calls = self.calls
+        sites = Counter(call.stack.places for call in calls)
+        usual = {site for site, count in sites.items() if count * 3 > max(sites.values())}
+        last = next((c.stack.places for c in reversed(calls) if c.stack.places in usual), None)
+        loop = calls[next((n for n, c in enumerate(calls) if c.stack.places == last), 0) :]
+        return loop if len(loop) >= MIN_CALLS else calls
 
-    def _blame(
-        self,
-        rows: list[tuple[Lines, str, bool]],
-        steady: bool,
-        weight: float,
-        busy: float,
-        early: bool,
-    ) -> None:
-        if not steady:
-            for name in {"import", "load"} & {activity for _, activity, _ in rows} if early else ():
-                self.totals[name] += weight
-            own = [row for row in rows if row[1] in ("own", "sleep")]
-            for places, activity, _ in own:
-                self.outside[places, activity] += weight * (1 - busy) / len(own)
-            return
-        # A model on the CPU loses the cores that other threads are working on.
-        working = sum(activity == "own" for _, activity, _ in rows) if self._on_cpu else 0
-        busy = min(busy, 1 - working / max(self._cores, working + 1))
-        guilty = next(filter(None, ([r for r in rows if r[1:] == kind] for kind in _BLAME)), [])
-        waits = not guilty and any(activity == "wait" for _, activity, _ in rows)
-        self.totals["model"] += weight * (1 if waits else busy)
-        self.totals["steady"] += weight
-        for places, activity, _ in guilty:
-            share = weight * (1 - busy) / len(guilty)
-            if activity == "camera":
-                self.totals["camera"] += share
-            else:
-                self.blamed[places, activity] += share
+    def _by_reads(self, begin: float, finish: float) -> tuple[float, float] | None:
+        """A model may run on every tile of a frame, or on every third frame."""
+        reads = [r for r in self.recording.reads if r.thread in self._pacers]
+        reads = [read for read in reads if begin < read.time <= finish]
+        frames = [read for read in reads if read.kind == "video"]
+        if not frames:
+            frames = list({read.source: read for read in reads}.values())
+            if len(frames) < len(reads) or len(frames) >= len(self.calls):
+                return None  # Some are read again, or they are masks or labels.
+        if len(frames) < MIN_CALLS or frames[-1].time - frames[0].time < (finish - begin) / 2:
+            return None
+        if any(call.frames > 1 for call in self.calls):  # Frames are read in bursts.
+            starts = [call.start for call in self.calls if begin < call.start <= finish]
+            self.frames = sum(starts[0] <= read.time < starts[-1] for read in frames)
+            self.counted = "read"
+            return (starts[0], starts[-1]) if self.frames else None
+        self.frames, self.counted = len(frames) - 1, "read"
+        return frames[0].time, frames[-1].time
 
-    def share(self, seconds: float) -> float:
-        """Of the steady state."""
-        return seconds / self.totals["steady"] if self.totals["steady"] else 0.0
+    def _with_backlog(self, begin: float, finish: float) -> tuple[float, float]:
+        """A thread that falls behind, and is still at it long after the model, sets the pace."""
+        busy: dict[Thread, list[float]] = defaultdict(list)
+        last = max((call.end for call in self.calls), default=finish)
+        for slot, rows in self.recording.slots.items():
+            if begin <= (time := time_of(slot)) < self.recording.end:
+                working = [row for row in rows if row.stack.places and self.waits.is_busy(row)]
+                if time < last or not any(row.thread in self._pacers for row in working):
+                    for row in working:
+                        busy[row.thread].append(time)
+        for thread, times in busy.items():
+            tail = sum(time > last for time in times) * SLOT_S
+            always = len(times) * SLOT_S > 0.8 * (max(times) - begin)
+            if always and tail > max(BACKLOG * (finish - begin), MIN_SAMPLES * SLOT_S):
+                self._pacers = {thread}
+                return begin, max(times)
+        return begin, finish

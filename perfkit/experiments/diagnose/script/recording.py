@@ -1,39 +1,16 @@
-"""Running a script under the line sampler, and reading back what it saw."""
+"""What the recorder saw in each of a script's processes, on one clock."""
 
-import contextlib
 import json
 import os
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perfkit import environments, storage
-from perfkit.errors import ConfigError, FileError
-from perfkit.ipython import in_notebook
+from perfkit.environments.recorder.sampler import SLOT_S
+from perfkit.results.contention import Contention
 
-SAMPLER = Path(environments.__file__).with_name("line_sampler.py")
-GRACE_S = 3
-
-
-@dataclass(frozen=True)
-class Script:
-    """What to run. `function` is called in a loop, and `path` is the folder to import from."""
-
-    file: Path
-    function: str | None = None
-    args: Sequence[str] = ()
-    python: storage.PathLike | None = None
-    path: Path | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.file.name}:{self.function}" if self.function else self.file.name
+Thread = tuple[int, int]  # The number of its process, and its id there.
 
 
 class Place(NamedTuple):
@@ -45,140 +22,168 @@ class Place(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """The user's lines, the outermost first, and the library's file and function inside them."""
+    """The user's lines, the outermost first, and the library's function that the last has called.
 
-    places: tuple[Place, ...]
-    inside: tuple[str, str] | None
-    importing: bool
+    `inside` is the innermost Python function that this has reached, and the native one in that.
+    """
+
+    places: tuple[Place, ...] = ()
+    call: str = ""
+    inside: tuple[str, str] = ("", "")
+    importing: bool = False
+
+
+class Row(NamedTuple):
+    """A thread in one sample. `activity` is that of the hooked call that it is in, if any.
+
+    It `works` if its CPU clock moves, and its innermost loop `turns` within a moment.
+    """
+
+    thread: Thread
+    stack: Stack
+    activity: str = ""
+    model: str | None = None
+    works: bool | None = None
+    turns: bool | None = None
 
 
 class Call(NamedTuple):
-    """An inference. `lanes` is how many the device works on at once, or 0 for a blocking call."""
+    """An inference. `lanes` is how many the device works on at once, or 0 for a blocking call.
+
+    `answer` has the frame that was read last, a hash of the inputs, and the file of the outputs.
+    """
 
     model: str
     start: float
     end: float
-    thread: int
-    stack: int
-    shape: list[int] | None
-    lanes: int
+    thread: Thread
+    stack: Stack
+    shape: list[int] | None = None
+    lanes: int = 0
+    answer: list[Any] | None = None
 
     @property
     def frames(self) -> int:
         return self.shape[0] if self.shape and len(self.shape) >= 4 else 1
 
 
+class Read(NamedTuple):
+    """A frame of a `video`, or an `image`. A camera has no `source`."""
+
+    time: float
+    thread: Thread
+    kind: str
+    source: str | None
+
+
+class Request(NamedTuple):
+    """A line that `named` a device, `looked` for one, or `failed` to get it."""
+
+    stack: Stack
+    runtime: str
+    device: str | None
+    how: str
+
+
+@dataclass
+class _Process:
+    number: int
+    position: int = 0  # In its file.
+    offset: float = 0.0
+    stacks: dict[int, Stack] = field(default_factory=lambda: defaultdict(Stack))
+
+
 @dataclass
 class Recording:
-    """The sampler's events. A sample is a time, and each thread's id, stack and activity."""
+    """A script's run. Times are seconds since it was launched."""
 
     start: float = 0.0
     end: float = 0.0
     status: str = "crashed"  # Or `ok`, `limit`, `interrupted` or `error`.
     error: str = ""
-    stacks: dict[int, Stack] = field(default_factory=dict)
+    main: Thread | None = None
+    slots: dict[int, list[Row]] = field(default_factory=lambda: defaultdict(list))
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
-    samples: list[tuple[float, list[tuple[int, int, str | None]]]] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    sleeps: list[tuple[float, Place]] = field(default_factory=list)
+    wakers: dict[tuple[Place, ...], set[Thread]] = field(default_factory=lambda: defaultdict(set))
+    shrank_floats: list[Stack] = field(default_factory=list)
     rounds: list[float] = field(default_factory=list)  # When each call of a function began.
     replays: list[float] = field(default_factory=list)
+    programs: dict[str, float] = field(default_factory=dict)  # Children that are not Python: CPU s.
+    contention: Contention | None = None
+    notes: list[str] = field(default_factory=list)
+    _processes: dict[Path, _Process] = field(default_factory=dict)
+    _rows: dict[Row, Row] = field(default_factory=dict)  # So that equal rows are held once.
 
-    def add(self, kind: str, *values: Any) -> None:
-        match kind:
-            case "start":
-                self.start = self.end = values[0]
-            case "stack":
-                self.stacks[values[0]] = Stack(tuple(Place(*at) for at in values[1]), *values[2:])
-            case "model":
-                self.models[values[0]] = values[1]
-            case "call" if self.status == "crashed" or values[1] < self.end:
-                self.calls.append(Call(*values))
-            case "sample" if self.status == "crashed":
-                self.samples.append((values[0], values[1]))
-                self.end = values[0]
-            case "round":
-                self.rounds.append(values[0])
-            case "replay":
-                self.replays = values[0]
-            case "end":
-                self.end, self.status, self.error = values
+    def read(self, folder: Path) -> None:
+        """Add the whole lines that have been written since the last time."""
+        for path in sorted(folder.glob("*.jsonl")):
+            process = self._processes.setdefault(path, _Process(len(self._processes)))
+            with path.open("rb") as file:
+                file.seek(process.position)
+                for line in file:
+                    if line.endswith(b"\n"):
+                        process.position += len(line)
+                        for event in json.loads(line):
+                            self._add(process, *event)
 
+    def _add(self, process: _Process, kind: str, *values: Any) -> None:
+        number, offset, stacks = process.number, process.offset, process.stacks
+        match kind, values:
+            case "process", (_, thread, process_offset, start):
+                process.offset = process_offset
+                if self.main is None:
+                    self.main, self.start = (number, thread), start + process_offset
+            case "stack", (key, places, call, inside, importing):
+                stacks[key] = Stack(tuple(Place(*at) for at in places), call, (*inside,), importing)
+            case "sample", (first, end, threads):
+                rows = [Row((number, thread), stacks[n], *rest) for thread, n, *rest in threads]
+                for slot in range(first, end):
+                    self.slots[slot] += [self._rows.setdefault(row, row) for row in rows]
+                if self.status == "crashed":
+                    self.end = max(self.end, end * SLOT_S)
+            case "model", (key, facts):
+                self.models[key] = facts
+            case "call", (key, start, end, thread, stack, *rest):
+                span = start + offset, end + offset
+                self.calls.append(Call(key, *span, (number, thread), stacks[stack], *rest))
+            case "read", (time, thread, *rest):
+                self.reads.append(Read(time + offset, (number, thread), *rest))
+            case "sleep", (time, place) if place:
+                self.sleeps.append((time + offset, Place(*place)))
+            case "woken", (stack, thread):
+                self.wakers[stacks[stack].places].add((number, thread))
+            case "asked", (stack, *rest):
+                self.requests.append(Request(stacks[stack], *rest))
+            case "shrank floats", (stack,):
+                self.shrank_floats.append(stacks[stack])
+            case "unhooked", (library, error):
+                note = f"Some calls of this version of {library} may not have been seen ({error})."
+                if note not in self.notes:
+                    self.notes.append(note)
+            case "round", (time,):
+                self.rounds.append(time + offset)
+            case "replay", (times,) if times:
+                self.replays = times
+            case "end", (time, status, error) if number == 0:
+                self.end, self.status, self.error = time + offset, status, error
 
-def record(script: Script, seconds: float | None) -> Recording:
-    """Run the script to its end, for `seconds`, or until Ctrl-C."""
-    if not script.file.is_file():
-        raise FileError(f"There is no script {script.file}. Check the path.")
-    with tempfile.TemporaryDirectory(prefix="perfkit-", ignore_cleanup_errors=True) as folder:
-        events, job = Path(folder, "events.jsonl"), Path(folder, "job.json")
-        order = {"script": script.file, "path": script.path or script.file.resolve().parent}
-        more = {"function": script.function, "args": script.args, "seconds": seconds}
-        job.write_text(json.dumps({**order, **more, "events": events}, default=str))
-        python = _interpreter(script.python)
-        code, stopped = _run([python, str(SAMPLER), str(job)])
-        if not events.exists() and not stopped:
-            raise ConfigError(
-                f"{python} ended at once, with exit code {code}. It has to be Python 3.8 or later."
-            )
-        recording = Recording()
-        for line in events.read_text().splitlines() if events.exists() else ():
-            with contextlib.suppress(ValueError):  # A crash can cut the last line short.
-                for event in json.loads(line):
-                    recording.add(*event)
-    recording.calls.sort(key=lambda call: call.start)
-    if stopped:
-        recording.status = "interrupted"
-    elif recording.status == "crashed":
-        names = {-each.value: each.name for each in signal.Signals}
-        recording.error = names.get(code, f"exit code {code}")
-        recording.status = "crashed" if code else "ok"  # It may have called os._exit(0).
-    return recording
+    def running_s(self, now: float) -> float:
+        """The seconds so far, without the imports, the loading and the first inference."""
+        if self.calls:
+            return now - self.calls[0].end
 
+        def starts_up(row: Row) -> bool:
+            return row.stack.importing or row.activity in ("load", "infer")
 
-def _interpreter(python: storage.PathLike | None) -> str:
-    if python is None:
-        return sys.executable
-    path = storage.absolute(python)
-    for each in (
-        path,
-        path / "bin/python",
-        path / "Scripts/python.exe",
-        path / "python.exe",
-        python,
-    ):
-        if found := shutil.which(os.fspath(each)):
-            return found
-    raise ConfigError(
-        f"python is {os.fspath(python)!r}; expected an interpreter, or a virtual environment."
-    )
+        return SLOT_S * sum(not any(map(starts_up, rows)) for rows in self.slots.values())
 
-
-def _run(command: list[str]) -> tuple[int, bool]:
-    """The exit code, and whether Ctrl-C was pressed."""
-    environment, pipes = dict(os.environ), dict[str, Any]()
-    if in_notebook():  # A kernel's own streams and plotting backend are of no use to the script.
-        environment.pop("MPLBACKEND", None)
-        environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
-        pipes = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
-    try:
-        process = subprocess.Popen(command, env=environment, **pipes)
-    except OSError as error:
-        raise ConfigError(f"Cannot start {command[0]}: {error.strerror}.") from error
-    with process:
-        try:
-            for line in process.stdout or ():
-                print(line.decode(errors="replace"), end="")
-            return process.wait(), False
-        except KeyboardInterrupt:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)  # A terminal has sent it the same Ctrl-C.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                if sys.platform != "win32":
-                    process.send_signal(signal.SIGINT)
-                process.wait(GRACE_S)
-            return 0, True
-        finally:
-            process.kill()
+    def cut(self, end: float) -> None:
+        """Put the events in order, and drop those of the clean-up after `end`."""
+        self.end = max(self.start, end)
+        self.calls = sorted((c for c in self.calls if c.end <= end), key=lambda call: call.start)
+        self.reads = sorted((r for r in self.reads if r.time <= end), key=lambda read: read.time)
+        self.rounds = [time for time in self.rounds if time <= end]

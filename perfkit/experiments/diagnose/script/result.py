@@ -1,14 +1,13 @@
-"""What `diagnose` returns for a script: its speed, its annotated source, and the waterfall."""
+"""What `diagnose` returns for a script: its speed, where its time goes, and its source."""
 
 import html
-import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
 from perfkit.experiments.diagnose.result import Diagnosis
-from perfkit.experiments.diagnose.script.attribution import Attribution
+from perfkit.experiments.diagnose.script import stages
 from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
@@ -17,8 +16,9 @@ from perfkit.tables import Block, Code, Plot, Table, number, readable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-WHOLE_FILE_LINES, CONTEXT_LINES, WATERFALL_STEPS = 70, 2, 4
-_KINDS = {"infer": "model", "wait": "model", "idle": "waits", "camera": "waits"}
+SHARE_ROWS, WATERFALL_STEPS, SMALLEST_SHARE = 8, 4, 0.02
+LIMIT = 0.5  # Models that take this share together are the limit.
+UNEXPLAINED = 0.25  # With this share that belongs to nobody, that is the verdict.
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,19 +26,23 @@ class ScriptDiagnosis(Diagnosis):
     """Why a script is slow. It is a `Diagnosis` whose findings have a `file` and a `line`.
 
     Attributes:
-        frames: The frames that its model inferred.
+        frames: The frames that its first model inferred.
         fps: Frames a second in the steady state, or `None` if it had no loop.
-        model_fps: What that would be if only the model took time.
+        model_fps: What that would be if only the models took time.
         startup_s: The seconds until its first result.
-        models: For each model: `name`, `file`, `runtime`, `device`, `hint`, `precision`, `calls`.
+        shares: The parts of its time, which add up to 1, the largest first. Each has a `stage`, a
+            `share`, the name of its `model` if it is one, a `file` and a `line`.
+        models: For each model: `name`, `file`, `runtime`, `device`, `hint`, `precision`, `calls`,
+            its `share`, the `ceiling` on what a faster one could gain, and `commands` to try.
         lines: For each line that took time: `file`, `line`, `ms_per_frame`, `model_ms_per_frame`,
             `waiting_ms_per_frame`, and `once_ms` outside the loop.
-        alone: The fastest run of the model's file alone, if the file is known.
+        alone: The fastest run of the costliest model's file alone, if the file is known.
 
     Example:
         >>> _ = open("app.py", "w").write("import time\\ntime.sleep(1)")
-        >>> pk.diagnose("app.py").findings[0].line
-        2
+        >>> largest = pk.diagnose("app.py").shares[0]
+        >>> largest["stage"], largest["line"]
+        ('a pause', 2)
     """
 
     frames: int = 0
@@ -48,93 +52,156 @@ class ScriptDiagnosis(Diagnosis):
     models: Sequence[Mapping[str, Any]] = ()
     lines: Sequence[Mapping[str, Any]] = ()
     alone: Run | None = None
-    _ending: str = ""  # How the script ended, if not as it should.
+    shares: Sequence[Mapping[str, Any]] = ()
+    _opening: str = ""  # A bad end, its speed, and a device that did not run.
+    _judged: bool = False  # It had a loop that ran for long enough.
     _startup: Mapping[str, float] = field(default_factory=dict)
     _headroom: str = ""
     _listings: Mapping[str, str] = field(default_factory=dict)
-    _waterfall: Chart | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """A device that did not run comes first, and what happens only once comes last."""
+
+        def rank(finding: Finding) -> tuple[bool, bool]:
+            is_a_device = finding.cause != SLOW_LINE and finding.file is not None
+            return not is_a_device, finding.cost_of == "that call"
+
+        return sorted(super().findings, key=rank)
+
+    @property
+    def model_is_the_limit(self) -> bool:
+        """Whether its models take at least half of the steady state."""
+        return self._judged and self._share_of(stages.MODEL) >= LIMIT
+
+    def _share_of(self, stage: stages.Stage) -> float:
+        return sum(part["share"] for part in self.shares if part["stage"] == stage.name)
 
     @property
     def verdict(self) -> str:
-        words = [self._ending]
-        if self.fps and self.model_fps:
-            words.append(
-                f"It does {number(self.fps)} FPS, and its model could do {number(self.model_fps)}."
-            )
-        elif self.fps:
-            words.append(f"It makes {number(self.fps)} calls a second.")
-        if not self.models:
-            words.append("No inference was seen.")
         named = [
             f"{Place(each.file, each.line or 0)} ({each.stage})" if each.file else each.cause
             for each in self.findings
+            if each.cause == SLOW_LINE or not each.file
         ]
-        if named or self["slow-line"].status == "clear":
-            words.append(f"Found: {', '.join(named)}." if named else "No line stands out.")
-        return " ".join(filter(None, words))
+        found = f"Found: {', '.join(named)}." if named else ""
+        return " ".join(filter(None, [self._opening, self._where_the_time_goes, found]))
+
+    @property
+    def _where_the_time_goes(self) -> str:
+        if not self.shares or (self.fps and not self._judged):
+            return ""
+        if (share := self._share_of(stages.NOBODY)) >= UNEXPLAINED:
+            return f"{share:.0%} of the time belongs to no line or model that could be seen."
+        if (share := self._share_of(stages.CAMERA)) >= MIN_COST and self.fps:
+            return (
+                f"It waits for a camera or a stream {share:.0%} of the time, so that sets its FPS."
+            )
+        if self.model_is_the_limit:
+            models = [part for part in self.shares if part["model"]]
+            large = [part for part in models if part["share"] >= 0.05]
+            each = ", and ".join(f"{part['model']} takes {part['share']:.0%}" for part in large)
+            return f"The {'models are' if large[1:] else 'model is'} the limit: {each}."
+        top = self.shares[0]
+        of = "the time" if self.fps else "the whole run"
+        words = f"The largest part is {_label(top)}, with {top['share']:.0%} of {of}"
+        if self.models and self.fps and not top["model"]:
+            words += f"; inference takes {self._share_of(stages.MODEL):.0%}"
+        return f"{words}."
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""
         first = self.models[0] if self.models else {}
-        own = ("frames", "fps", "model_fps", "startup_s", "models", "lines")
+        own = ("frames", "fps", "model_fps", "startup_s", "models", "lines", "shares")
         return {
             **super().summary(),
             **{name: getattr(self, name) for name in own},
             **{name: first.get(name) for name in ("runtime", "device", "hint", "precision")},
+            "model_is_the_limit": self.model_is_the_limit,
             "startup": self._startup,
             "alone": self.alone and {"config": self.alone.config.to_dict(), **self.alone.summary()},
             "headroom": self._headroom,
         }
 
     def _blocks(self) -> list[Block]:
-        return self._parts([Plot(self.plot)] if self._waterfall else [])
+        return [*self._parts(), *([Plot(self.plot)] if self._waterfall else [])]
 
-    def _parts(self, waterfall: Sequence[Block]) -> list[Block]:
+    def _parts(self) -> list[Table | Code]:
         title, *rest = super()._tables()
-        parts: list[Block] = [title, *rest[: len(self.findings)]]
+        count = len(self.findings)
+        devices = sum(each.cause != SLOW_LINE and bool(each.file) for each in self.findings)
+        findings, headroom = rest[devices:count], self._headroom_parts()
+        ranked = [*headroom, *findings] if self.model_is_the_limit else [*findings, *headroom]
+        parts = [title, *rest[:devices], *self._share_tables(), *ranked]
         for name, listing in self._listings.items():
             parts += [Table(name), Code(listing)]
-        steps = ", ".join(f"{name} {number(value)} s" for name, value in self._startup.items())
-        facts = [
-            (
-                "Start-up",
-                self.startup_s and f"{number(self.startup_s)} s to the first result: {steps}",
-            ),
-            (
-                "Steady state",
-                self.fps and self.frames and f"{number(self.fps)} FPS; {self.frames} frames in all",
-            ),
-            ("A faster model?", self._headroom),
-        ]
-        keys = ("name", "runtime", "device", "hint", "precision", "calls")
-        rows = [[model[key] or "not known" for key in keys] for model in self.models]
-        header = ("Model", "Runtime", "Ran on", "Hint", "Precision", "Calls")
-        if rows:
-            parts += [Table("What ran", rows, header), Table("", [row for row in facts if row[1]])]
-        others = rest[len(self.findings) :] if len(self.checks) > len(self.findings) + 1 else []
-        return [*parts, *waterfall, *others]
+        of_a_callable = any(check.cause not in (SLOW_LINE, "fallback") for check in self.checks)
+        return [*parts, *self._model_tables(), *(rest[count:] if of_a_callable else [])]
 
-    def _with_waterfall_as_table(self) -> list[Block]:
-        if not self._waterfall:
-            return self._parts([])
-        rows = list(zip(*self._waterfall.series[""], strict=True))
-        return self._parts([Table(self._waterfall.title, rows, ("After", "FPS"))])
+    def _share_tables(self) -> list[Table]:
+        large = [part for part in self.shares[:SHARE_ROWS] if part["share"] >= SMALLEST_SHARE]
+        rows = [(_label(part), part["share"]) for part in large]
+        if (left := sum(part["share"] for part in self.shares[len(large) :])) >= 0.005:
+            rows.append(("all the rest", left))
+        if not self.fps:
+            table = [(f"{share:.0%}", label) for label, share in rows]
+            return [Table("Where the whole run goes", table, ("Share", "Part"))] if rows else []
+        timed = [(f"{share:.0%}", 1e3 * share / self.fps, label) for label, share in rows]
+        return [Table("What each frame waits for", timed, ("Share", "ms", "Part"))]
+
+    def _headroom_parts(self) -> list[Table | Code]:
+        if not self._headroom:
+            return []
+        table = Table("A faster model?", notes=[self._headroom])
+        commands = max(self.models, key=lambda model: model["share"])["commands"]
+        if not commands or self._share_of(stages.MODEL) < UNEXPLAINED:
+            return [table]
+        return [table, Table("To try next"), Code("\n".join(commands))]
+
+    def _model_tables(self) -> list[Table]:
+        rows = []
+        for model in self.models:
+            facts = [
+                model[key] or "not known" for key in ("runtime", "device", "hint", "precision")
+            ]
+            most = f"{model['ceiling']:.2f}×" if model["share"] < 0.95 else "over 20×"
+            rows.append([model["name"], *facts, model["calls"], f"{model['share']:.0%}", most])
+        header = ("Model", "Runtime", "Ran on", "Hint", "Precision", "Calls", "Share", "Ceiling")
+        steps = ", ".join(f"{name} {number(value)} s" for name, value in self._startup.items())
+        startup = f"Start-up: {number(self.startup_s)} s to the first result, with {steps}."
+        return [Table("What ran", rows, header, [startup])] if rows else []
 
     def _tables(self) -> list[Table]:
-        return [part for part in self._with_waterfall_as_table() if isinstance(part, Table)]
+        return [part for part in self._parts() if isinstance(part, Table)]
 
     def __repr__(self) -> str:
-        parts = self._with_waterfall_as_table()
-        return "\n\n".join(p.to_text() if isinstance(p, Table) else readable(p.text) for p in parts)  # type: ignore[union-attr]
+        parts = self._parts()
+        return "\n\n".join(p.to_text() if isinstance(p, Table) else readable(p.text) for p in parts)
 
     def _repr_html_(self) -> str:
         code = '<pre class="tex2jax_ignore mathjax_ignore" style="white-space:pre">{}</pre>'
         return "".join(
-            p.to_html(plain=True)
-            if isinstance(p, Table)
-            else code.format(html.escape(readable(p.text)))  # type: ignore[union-attr]
-            for p in self._with_waterfall_as_table()
+            part.to_html(plain=True)
+            if isinstance(part, Table)
+            else code.format(html.escape(readable(part.text)))
+            for part in self._parts()
         )
+
+    @property
+    def _waterfall(self) -> Chart | None:
+        share = self._share_of(stages.MODEL)
+        if not self.fps or not share:
+            return None
+        others = [part for part in self.shares if not part["model"]]
+        levels = {"the model, as it is run": self.fps / share}
+        steps = [part for part in others[:WATERFALL_STEPS] if part["share"] >= SMALLEST_SHARE]
+        for part in steps:
+            share += part["share"]
+            levels[_label(part)] = self.fps / share
+        levels |= {"all other lines": self.fps, "the program": self.fps}
+        series = {"": (list(levels), list(levels.values()))}
+        title, worst = "From the model's FPS to the program's", _label(steps[0]) if steps else None
+        return Chart("waterfall", title, "frames a second", "", series, worst)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the waterfall from the model's FPS down to the program's.
@@ -148,68 +215,6 @@ class ScriptDiagnosis(Diagnosis):
         return self._waterfall.plot(ax) if self._waterfall else super().plot(ax)
 
 
-def lines_of(seen: Attribution) -> list[dict[str, Any]]:
-    rows = []
-    for place, time in sorted(seen.lines.items()):
-        kinds: Counter[str] = Counter()
-        for activity, seconds in time.steady.items():
-            kinds[_KINDS.get(activity, "own")] += (
-                1e3 * seen.share(seconds) * seen.seconds / seen.frames
-            )  # type: ignore[assignment]
-        row = {"ms_per_frame": kinds["own"], "model_ms_per_frame": kinds["model"]}
-        row |= {"waiting_ms_per_frame": kinds["waits"], "once_ms": 1e3 * time.once}  # type: ignore[dict-item]
-        if any(row.values()):
-            rows.append({**place._asdict(), **{name: float(ms) for name, ms in row.items()}})
-    return rows
-
-
-def listings(seen: Attribution, marked: set[Place], folder: str) -> dict[str, str]:
-    """Each file with milliseconds beside its lines. A long one shows only what took time."""
-    timed = {Place(row["file"], row["line"]): row for row in lines_of(seen)}
-    columns = {
-        "ms_per_frame": "own",
-        "model_ms_per_frame": "model",
-        "waiting_ms_per_frame": "waits",
-    }
-    columns = {key: name for key, name in columns.items() if any(r[key] for r in timed.values())}
-    title = "ms a frame, and once outside the loop" if columns else "ms"
-    columns["once_ms"], found = "once", {}
-    for file in dict.fromkeys(place.file for place in timed):
-        source, own = seen.sources[file].lines, [at.line for at in timed if at.file == file]
-        rows, previous = ["".join(f"{name:>7}" for name in columns.values())], 0
-        for line, text in enumerate(source, 1):
-            if len(source) <= WHOLE_FILE_LINES or any(abs(line - n) <= CONTEXT_LINES for n in own):
-                row = timed.get(Place(file, line), {})
-                values = ((row.get(key, 0), 0 if key == "once_ms" else 1) for key in columns)
-                cells = "".join(
-                    f"{v:7.{digits}f}" if v >= 0.05 else " " * 7 for v, digits in values
-                )
-                rows += [" " * len(cells) + "    ..."] * (line > previous + 1)
-                mark, previous = ">" if Place(file, line) in marked else " ", line
-                rows.append(f"{cells} {mark}{line:>4}  {text}".rstrip())
-        inside = file.startswith(os.path.join(folder, ""))
-        found[f"{os.path.relpath(file, folder) if inside else file}: {title}"] = "\n".join(rows)
-    return found
-
-
-def waterfall(seen: Attribution, named: Mapping[Place, float]) -> Chart | None:
-    """`named` has the share of the steady state for lines that are findings."""
-    share = seen.share(seen.totals["model"])
-    if not seen.steady or not share:
-        return None
-    steps: Counter[str] = Counter()
-    for (places, _), seconds in seen.blamed.items() if not named else ():
-        steps[str(places[-1])] += seen.share(seconds)  # type: ignore[assignment]
-    steps.update({str(place): cost for place, cost in named.items()})
-    steps["waiting for the camera"] = seen.share(seen.totals["camera"])  # type: ignore[assignment]
-    fps = seen.frames / seen.seconds
-    levels = {"the model, as it is run": fps / share}
-    for label, cost in steps.most_common(WATERFALL_STEPS):
-        if cost >= 0.02:
-            share = min(1.0, share + cost)
-            levels[label] = fps / share
-    levels |= {"all other lines": fps, "the program": fps}
-    title, series = "From the model's FPS to the program's", (list(levels), list(levels.values()))
-    return Chart(
-        "waterfall", title, "frames a second", "", {"": series}, next(iter(steps.most_common(1)))[0]
-    )
+def _label(part: Mapping[str, Any]) -> str:
+    what = f"the model {part['model']}" if part["model"] else part["stage"]
+    return f"{what} at {Place(part['file'], part['line'])}" if part["file"] else what

@@ -1,162 +1,223 @@
 """Diagnosing a script, a function in one, or a notebook's cell."""
 
+import contextlib
 import dataclasses
 import os
-import re
 import shlex
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from perfkit import storage
 from perfkit.config import check_seconds
 from perfkit.errors import ConfigError, PerfkitError, short_message, without_passwords
 from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding, unchecked
-from perfkit.experiments.diagnose.script import headroom, result
+from perfkit.experiments.diagnose.script import fallback, headroom, listing, stages
 from perfkit.experiments.diagnose.script.attribution import Attribution
-from perfkit.experiments.diagnose.script.recording import Place, Recording, Script, record
+from perfkit.experiments.diagnose.script.parts import Part, parts_of
+from perfkit.experiments.diagnose.script.record import Script, ending, record
+from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.experiments.diagnose.script.result import ScriptDiagnosis
-from perfkit.experiments.diagnose.script.slow_lines import IN_THE_LOOP, slow_lines
+from perfkit.experiments.diagnose.script.slow_lines import ceiling, changes_of_size, slow_lines
 from perfkit.experiments.session_pool import TIMEOUT_S, SessionPool
 from perfkit.ipython import stoppable
+from perfkit.models.files import check_suffix
+from perfkit.models.model import Model
 from perfkit.results.run import Run
-from perfkit.tables import number
+from perfkit.tables import number, numbered, plural
 
-MIN_SAMPLES = 24
 _UNSEEN = (
-    "perfkit knows the calls of OpenVINO, ONNX Runtime, OpenCV, PyTorch, Ultralytics and "
-    "TensorFlow. It does not follow other processes that the script starts."
+    "perfkit knows the calls of OpenVINO, ONNX Runtime, OpenCV, PyTorch, Ultralytics, TensorFlow, "
+    "TFLite, MediaPipe, TensorRT, Paddle and ncnn."
 )
 
 
-def script_of(subject: object) -> Script | None:
-    """The script that `app.py` or `app.py:function` names."""
-    text = os.fspath(subject) if isinstance(subject, str | os.PathLike) else ""
-    named = re.fullmatch(r"(.+\.pyw?)(?::(\w+))?", text, re.I)
-    return Script(storage.absolute(named[1]), named[2]) if named else None
-
-
 def diagnose_script(script: Script, seconds: float | None, timeout: float) -> ScriptDiagnosis:
-    seen = Attribution(recording := record(script, seconds))
-    findings = slow_lines(seen)
-    fps = seen.frames / seen.seconds if seen.frames else None
-    model_share = seen.share(seen.totals["model"]) if seen.steady else 0.0
-    status, notes, alone = recording.status.replace("limit", "ok"), _notes(seen), None
-    facts = recording.models.get(seen.model or "", {})
-    if "file" in facts and status != "interrupted":
-        shapes = [call.shape for call in seen.calls if call.shape]
-        try:
-            with SessionPool(timeout) as pool:
-                alone = headroom.best_alone(
-                    facts, sorted(shapes)[len(shapes) // 2] if shapes else None, pool
-                )
-        except KeyboardInterrupt:
-            status = "interrupted"
-        except PerfkitError as error:
-            notes.append(f"The model could not be measured alone. {short_message(error)}.")
-    places = {Place(each.file or "", each.line or 0): each for each in findings}
-    named = {
-        at: each.cost or 0
-        for at, each in places.items()
-        if each.stage in IN_THE_LOOP and each.cost_of != "the whole run"
-    }
+    recording = record(script, seconds)
+    seen = Attribution(recording)
+    parts = parts_of(seen, seen.ledger.blamed)
+    models = _models(seen, parts)
+    fallbacks = fallback.fallbacks(seen)
+    faults = [each for each in fallbacks if each.is_a_fault]
+    findings = [*(fallback.finding_of(seen, each) for each in faults), *slow_lines(seen, parts)]
+    findings = [dataclasses.replace(each, command=_comparing(script)) for each in findings]
+    notes = [*(str(each) for each in fallbacks if not each.is_a_fault), *_notes(seen, parts)]
+    status, alone, words = recording.status.replace("limit", "ok"), None, ""
+    costliest = max(models, key=lambda key: models[key]["share"], default=None)
+    try:
+        loaded = _read_files(seen, models) if status != "interrupted" else {}
+        if costliest in loaded:
+            alone = _alone(loaded[costliest], timeout, notes)
+    except KeyboardInterrupt:
+        status = "interrupted"
+    if costliest and seen.fps and models[costliest]["share"]:
+        inputs = sum(call.frames for call in seen.steady(seen.calls_of(costliest)))
+        rate = inputs / (seen.ledger.seconds * models[costliest]["share"])
+        words = headroom.in_words(models[costliest], rate, alone)
+    lines = listing.lines_of(seen)
+    marked = {Place(each.file or "", each.line or 0) for each in findings}
     return ScriptDiagnosis(
-        script.name, findings or [_no_finding(seen)], None, status, notes,
+        script.name,
+        [*findings, *_clear_checks(seen, findings)],
+        None,
+        status,
+        notes,
         frames=sum(call.frames for call in seen.calls),
-        fps=fps,
-        model_fps=fps / model_share if fps and model_share else None,
-        startup_s=seen.calls[0].end - recording.start if seen.calls else None,
-        models=_models(seen),
-        lines=result.lines_of(seen),
+        fps=seen.fps,
+        model_fps=_model_fps(seen, parts),
+        startup_s=recording.calls[0].end - recording.start if seen.calls else None,
+        models=list(models.values()),
+        lines=lines,
         alone=alone,
-        _ending=_ending(recording),
+        shares=[_share(seen, part, models) for part in parts],
+        _opening=" ".join(filter(None, [ending(recording), _speed(seen), *map(str, faults[:1])])),
+        _judged=bool(seen.frames) and seen.can_be_judged,
         _startup=_startup(seen),
-        _headroom=_headroom(fps, model_share, alone),
-        _listings=result.listings(seen, set(places), str(script.file.parent)),
-        _waterfall=result.waterfall(seen, named),
-    )  # fmt: skip
+        _headroom=words,
+        _listings=listing.listings(seen, lines, marked, str(script.file.parent)),
+    )
 
 
-def _no_finding(seen: Attribution) -> Finding:
-    if seen.sample_count < MIN_SAMPLES:
-        return unchecked(SLOW_LINE, "It had no loop that ran for long enough to judge.")
-    return Finding(SLOW_LINE, "clear", "No line keeps the model waiting for long.")
+def _comparing(script: Script) -> str:
+    """The command that tests a remedy."""
+    words = ["perfkit", "compare", script.name, script.name.replace(script.file.stem, "MENDED", 1)]
+    if script.python:
+        words += ["--python", os.fspath(script.python)]
+    if script.args:
+        words += ["--", *script.args]
+    return without_passwords(shlex.join(words))
 
 
-def _notes(seen: Attribution) -> list[str]:
-    notes = [] if seen.calls else [_UNSEEN]
-    if seen.calls and seen.sample_count < MIN_SAMPLES:
-        notes.append(
-            "It had no loop that ran for long enough to judge its lines. Give it more frames."
-        )
-    if (share := seen.share(seen.totals["camera"])) >= MIN_COST:
-        notes.append(
-            f"It waits for a camera or a stream {share:.0%} of the time, so that sets its FPS."
-        )
-    if len(seen.recording.models) > 1:
-        notes.append(
-            "Frames are counted by the first model listed. The model's time is that of all."
-        )
-    if seen.recording.status == "limit":
-        notes.append("The script was stopped at the time limit.")
-    return notes
+def _speed(seen: Attribution) -> str:
+    words = []
+    if seen.fps and seen.counted == "rounds":
+        words.append(f"It makes {number(seen.fps)} calls a second.")
+    elif seen.fps:
+        words.append(f"It does {number(seen.fps)} FPS.")
+    elif seen.calls:
+        count = plural(len(seen.recording.calls), "inference")
+        words.append(f"It made {count}, with no steady state.")
+    return " ".join(words if seen.calls else [*words, "No inference was seen."])
 
 
-def _ending(recording: Recording) -> str:
-    error = without_passwords(short_message(recording.error)) if recording.error else ""
-    return {
-        "error": f"The script ended with {error}.",
-        "crashed": f"The script crashed ({error}).",
-        "interrupted": "Stopped early.",
-    }.get(recording.status, "")
+def _clear_checks(seen: Attribution, findings: Sequence[Finding]) -> Iterator[Finding]:
+    causes = {finding.cause for finding in findings}
+    if not seen.calls:
+        yield unchecked(SLOW_LINE, "No inference was seen.")
+    elif SLOW_LINE not in causes and seen.can_be_judged:
+        yield Finding(SLOW_LINE, "clear", "No line keeps the model waiting for long.")
+    elif SLOW_LINE not in causes:
+        yield unchecked(SLOW_LINE, "It had no loop that ran for long enough to judge.")
+    if seen.calls and "fallback" not in causes:
+        yield Finding("fallback", "clear", "No line asked for a device that did not run.")
 
 
-def _models(seen: Attribution) -> list[dict[str, Any]]:
-    counts, models = Counter(call.model for call in seen.recording.calls), []
-    for key in sorted(counts, key=lambda key: key != seen.model):
+def _share(seen: Attribution, part: Part, models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    file, line = part.place or (None, None)
+    name = models[part.model]["name"] if part.model in models else None
+    share = seen.ledger.share(part.seconds)
+    return {"stage": part.stage.name, "share": share, "model": name, "file": file, "line": line}
+
+
+def _models(seen: Attribution, parts: Sequence[Part]) -> dict[str, dict[str, Any]]:
+    """By key, with the one that counts the frames first."""
+    counts = Counter(call.model for call in seen.recording.calls)
+    keys = sorted(counts, key=lambda key: key != seen.calls[0].model)
+    names = numbered([seen.recording.models[key]["name"] for key in keys])
+    models: dict[str, dict[str, Any]] = {}
+    for key, name in zip(keys, names, strict=True):
         facts = seen.recording.models[key]
-        model = {
-            name: facts.get(name) for name in ("name", "file", "runtime", "device", "precision")
+        share = seen.ledger.share(sum(part.seconds for part in parts if part.model == key))
+        models[key] = {
+            "name": name,
+            **{fact: facts.get(fact) for fact in ("file", "runtime", "device", "precision")},
+            "hint": facts.get("hint", "").rpartition(".")[2].lower() or "none",
+            "calls": counts[key],
+            "share": share,
+            "ceiling": ceiling(share),
+            "commands": [],
         }
-        hint = facts.get("hint", "").rpartition(".")[2].lower() or "none"
-        models.append(model | {"hint": hint, "calls": counts[key]})
     return models
+
+
+def _read_files(seen: Attribution, models: dict[str, dict[str, Any]]) -> dict[str, Model]:
+    """The models that perfkit can load. What their files tell is added to `models`."""
+    videos = Counter(read.source for read in seen.recording.reads if read.kind == "video")
+    video = max(videos, key=videos.__getitem__, default=None)
+    loaded = {}
+    for key, model in models.items():
+        facts = seen.recording.models[key]
+        shapes = sorted(call.shape for call in seen.calls_of(key) if call.shape) or [[]]
+        if model["file"] and not facts.get("classical"):
+            with contextlib.suppress(PerfkitError):
+                check_suffix(model["file"])
+                loaded[key] = headroom.model_at(model["file"], shapes[len(shapes) // 2])
+        if key in loaded and loaded[key].quantized:
+            model["precision"] = "int8"
+        model["commands"] = headroom.commands(facts, loaded.get(key), video)
+    return loaded
+
+
+def _alone(model: Model, timeout: float, notes: list[str]) -> Run | None:
+    try:
+        with SessionPool(timeout) as pool:
+            return headroom.best_alone(model, pool)
+    except PerfkitError as error:
+        notes.append(f"The model could not be measured alone. {short_message(error)}.")
+        return None
+
+
+def _model_fps(seen: Attribution, parts: Sequence[Part]) -> float | None:
+    """Requests that run beside other work hold nothing up, and still take their time."""
+    blamed = sum(part.seconds for part in parts if part.stage is stages.MODEL)
+    share = seen.ledger.share(max([blamed, *seen.ledger.in_flight_s.values()]))
+    return seen.fps / min(share, 1) if seen.fps and share else None
+
+
+def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
+    recording = seen.recording
+    yield from recording.notes
+    if recording.contention and recording.contention.warning:
+        yield recording.contention.warning
+    if not seen.calls and recording.status != "error":
+        yield _UNSEEN
+    if seen.frames and not seen.can_be_judged:
+        yield "Its loop did not run for long enough to judge its lines. Give it more frames."
+    for name, spent in recording.programs.items():
+        if spent >= MIN_COST * (recording.end - recording.start):
+            yield f"It started {name}, which used {number(spent)} s of CPU time."
+    for key, facts in recording.models.items():
+        if facts.get("unsynchronized"):
+            yield f"No wait for {facts['name']} was seen, so a later line has its time."
+        changes = changes_of_size(seen.calls_of(key))
+        if len(changes) > 1 and all(changed for _, changed in changes):
+            yield (
+                f"The input of {facts['name']} has another size on each call. A runtime may plan "
+                "again for each, which this run cannot show. Try one size."
+            )
+    if seen.counted == "calls" and len(recording.models) > 1:
+        yield "Frames are counted by the first model listed."
+    if recording.status == "limit":
+        yield "The script was stopped at the time limit."
 
 
 def _startup(seen: Attribution) -> dict[str, float]:
     if not seen.calls:
         return {}
-    first = seen.calls[0]
-    parts = {"imports": seen.totals["import"], "loading the model": seen.totals["load"]}
-    return parts | {"first inference": first.end - first.start}
+    first = seen.recording.calls[0]
+    before = seen.ledger_of(seen.recording.start, first.start).blamed
 
+    def spent_on(*activities: str) -> float:
+        return sum(seconds for entry, seconds in before.items() if entry.activity in activities)
 
-def _headroom(fps: float | None, share: float, alone: Run | None) -> str:
-    """Whether a faster model or device would help at all."""
-    words = []
-    if fps and share:
-        most = f"at most {1 / (1 - share):.2f}×" if share < 0.95 else "nearly in step"
-        words.append(
-            f"The model takes {share:.0%} of the time, so a faster one or a faster device would "
-            f"gain {most}."
-        )
-    if alone and alone.fps:
-        got = alone.obtained
-        words.append(
-            f"Alone, its file does {number(alone.fps)} FPS in OpenVINO on {got.device}, under "
-            f"{(alone.config.hint or '').upper()} in {got.precision}."
-        )
-        if fps and share:
-            gain = 1 / (1 - share + fps / alone.fps)
-            words.append(
-                f"That alone could make the program {gain:.2f}× as fast."
-                if gain >= 1 + MIN_COST
-                else "Those settings would not help this program much."
-            )
-    return " ".join(words)
+    return {
+        "imports": spent_on("import"),
+        "loading the model": spent_on("load", "reload"),
+        "first inference": first.end - first.start,
+    }
 
 
 @click.command(add_help_option=False)

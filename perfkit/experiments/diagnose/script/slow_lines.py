@@ -1,284 +1,193 @@
-"""The usual faults of a script, how each is recognised, and its remedy."""
+"""A script's findings: the parts that cost too much, and the faults of the model's own call."""
 
 import itertools
 import re
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
-from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, SLEEP, Attribution, Lines
+from perfkit.experiments.diagnose.script import stages
+from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, Attribution
+from perfkit.experiments.diagnose.script.parts import Part, grouped, largest, parts_of
 from perfkit.experiments.diagnose.script.recording import Call, Place
+from perfkit.experiments.diagnose.script.stages import Stage
 from perfkit.tables import number, shortened
 
 MIN_SECONDS = 0.075  # Six samples.
+ONCE_SHARE, ONCE_S = 0.4, 0.5  # What work outside the loop has to take of the whole run.
 _CLOCK = re.compile(r"\b(time|perf_counter|monotonic|getTickCount|now|default_timer)(_ns)?\(")
-_RESIZE = re.compile(r"resize\(|blobFromImage|letterbox", re.I)
-_OPENS = re.compile(
-    r"\b(Video(Capture|Writer)|(compile|read|load|import)_model|InferenceSession|readNet\w*|Core|"
-    r"readModel|YOLO|Interpreter|from_pretrained|av\.open|torch\.load)\("
-)
 
-
-@dataclass(frozen=True)
-class Fault:
-    """A kind of slow line. It is named once it takes the share `least` of the time."""
-
-    stage: str
-    advice: str
-    least: float = MIN_COST
-
-
-SEEK = Fault(
-    "seeking",
-    "Each seek decodes again from the last key frame. Remove it, and read the frames in order. "
-    "To skip a frame, call grab().",
-)
-REOPEN = Fault(
-    "opening in the loop",
-    "This opens or compiles something again for each frame. Do it once, before the loop.",
-)
-FULL_FRAME = Fault(
-    "arithmetic before resizing",
-    "This works on every pixel of the frame, and the resize then throws most of them away. Resize "
-    "first, while the frame is still uint8, and then compute in float32.",
-)
-ROW_LOOP = Fault(
-    "a Python loop",
-    "Python goes through these items one at a time. Select with NumPy first, as in "
-    "rows[rows[:, 4] > 0.5], and loop only over what is left.",
-)
-LOSSLESS = Fault(
-    "a lossless write",
-    "Saving without loss is slow. Write JPEG or one video, or save only the frames that matter.",
-)
-PAUSE = Fault(
-    "a pause",
-    "Remove the pause. To keep a window alive, call cv2.pollKey(); even waitKey(1) can take 15 ms "
-    "on Windows. To keep a steady rate, wait only for what is left of the frame's time.",
-)
-# Every program has to do these, so they are named only when they take far more than usual.
-DECODE = Fault(
-    "decoding",
-    "Read the frames on a thread of their own, or use a smaller source or a hardware decoder.",
-    0.45,
-)
-ENCODE = Fault(
-    "encoding", "Write on a thread of its own, or write a smaller picture or a quicker codec.", 0.45
-)
-AROUND_MODEL = Fault(
-    "the library around the model",
-    "This is the library's own preparing, decoding, drawing and saving. Turn off what you do not "
-    "need, and pass it a whole video. `perfkit export` writes a program that has none of it.",
-    0.45,
-)
-UNKNOWN = Fault(
-    "a slow line",
-    "Do it on fewer pixels or fewer frames, move it out of the loop, or run it on another thread "
-    "while the model works.",
-    0.25,
-)
-ONCE = Fault(
+ONCE = Stage(
     "work outside the loop",
-    "The model is idle meanwhile. Take each frame through all its steps before the next, so that "
-    "they can overlap, or make this line cheaper.",
-    0.4,
+    "The model is idle meanwhile. Make this line cheaper, or keep its result for the next run.",
+)
+BLOCKING = Stage(
+    "a blocking call under THROUGHPUT",
+    "Keep several frames in flight with ov.AsyncInferQueue. If the calls must block, compile with "
+    "the LATENCY hint.",
+)
+CHANGING_SHAPE = Stage(
+    "a shape that keeps changing",
+    "The runtime plans again for each new shape. Resize or pad to one size, and compile for it.",
+)
+FIRST_CALL = Stage(
+    "timing a first call",
+    "A first call also builds kernels and allocates memory. Call it once before you start the "
+    "clock, and then time many calls.",
 )
 
-IN_THE_LOOP = {
-    fault.stage
-    for fault in (
-        SEEK,
-        REOPEN,
-        FULL_FRAME,
-        ROW_LOOP,
-        LOSSLESS,
-        PAUSE,
-        DECODE,
-        ENCODE,
-        AROUND_MODEL,
-        UNKNOWN,
-    )
-}
 
-
-def slow_lines(seen: Attribution) -> list[Finding]:
-    found = [*_in_the_loop(seen), *_outside_the_loop(seen)]
-    for rule in (_blocking, _changing_shape, _first_call) if seen.calls else ():
-        found += rule(seen)
+def slow_lines(seen: Attribution, parts: Sequence[Part]) -> list[Finding]:
+    """Without an inference there is none, since what the program is for is not known."""
+    if not seen.calls:
+        return []
+    found = [*_outside_the_loop(seen), *_first_call(seen)]
+    if seen.frames and seen.can_be_judged and not is_paced(seen, parts):
+        found += _in_the_loop(seen, parts)
+        for part in parts:
+            if part.model and part.place:
+                calls = seen.steady(seen.calls_of(part.model))
+                found += _blocking(seen, part, calls)
+                found += _changing_shape(seen, part, calls)
     return found
+
+
+def is_paced(seen: Attribution, parts: Sequence[Part]) -> bool:
+    """A program that waits for its camera gets no more frames by being quicker."""
+    waited = sum(part.seconds for part in parts if part.stage is stages.CAMERA)
+    return seen.ledger.share(waited) >= MIN_COST
 
 
 def _finding(
     seen: Attribution,
-    place: Place,
-    fault: Fault,
+    place: Place | None,
+    stage: Stage,
     evidence: str,
-    cost: float | None,
+    cost: float,
     cost_of: str = "the steady state",
 ) -> Finding:
-    code = shortened(seen.statement(place), 90)
+    assert place
     return Finding(
-        SLOW_LINE, "found", f"{evidence} The line is: {code}", fault.advice, fault.stage, cost,
-        gain=1 / (1 - cost) if cost and cost < 0.999 else None, cost_of=cost_of,
-        file=place.file, line=place.line,
-    )  # fmt: skip
+        SLOW_LINE,
+        "found",
+        f"{evidence} The line is: {shortened(seen.statement(place), 90)}",
+        stage.advice,
+        stage.name,
+        cost,
+        gain=ceiling(cost),
+        cost_of=cost_of,
+        file=place.file,
+        line=place.line,
+    )
 
 
-def _fault_of(seen: Attribution, place: Place, activity: str) -> Fault:
-    code, source = seen.statement(place), seen.sources[place.file]
-    if activity == "load" or _OPENS.search(code):
-        return REOPEN
-    if re.search(r"\.set\(|\.seek\(", code) and re.search(r"POS_|\.set\([012],|seek", code):
-        return SEEK
-    if SLEEP.search(code):
-        return PAUSE
-    if re.search(r"(imwrite|imencode|imsave|\.save\w*|\.write)\(", code):
-        lossless = r"\.(png|bmp|tiff?|np[yz])\b|np\.save|FFV1|HFYU"
-        names_a_format = re.search(rf"{lossless}|\.jpe?g\b", code, re.I)
-        if re.search(lossless, code if names_a_format else source.text, re.I):
-            return LOSSLESS
-        return ENCODE if ".write(" in code else UNKNOWN
-    if re.search(r"\.(read|grab|retrieve)\(\)|imread\(|\.decode\(video", code):
-        return DECODE
-    computes = re.search(r"astype\(|np\.float\d\d\(|\s[-/*]=?\s|/255|cvtColor\(", code)
-    resize = _RESIZE.search(code)
-    inside = resize and computes and re.search(r"resize\(\s*\(?[^,]*(astype|[-/*])", code)
-    later = not resize and _RESIZE.search(source.code(place.line + 1, place.line + 8))
-    if computes and (inside or later):
-        return FULL_FRAME
-    return AROUND_MODEL if seen.lines[place].steady["infer"] else UNKNOWN
+def ceiling(share: float) -> float | None:
+    """The gain if something with this share took no time at all. Near the whole, it has no end."""
+    return 1 / (1 - share) if share < 0.999 else None
 
 
-def _grouped(
-    seen: Attribution, blamed: Mapping[tuple[Lines, str], float]
-) -> dict[tuple[Place, Fault], float]:
-    """The seconds of each line. The lines of a Python loop within a frame count as that loop."""
-    inferring = {at for call in seen.recording.calls for at in seen.stacks[call.stack].places}
-    groups: dict[tuple[Place, Fault], float] = defaultdict(float)
-    loops: dict[Place, Counter[Place]] = defaultdict(Counter)
-    for (places, activity), seconds in blamed.items():
-        fault = _fault_of(seen, places[-1], activity)
-        around = (
-            Place(file, loop[0])
-            for file, line in places
-            for loop in seen.sources[file].inner_loops
-            if line in loop and not any(at.file == file and at.line in loop for at in inferring)
-        )
-        if fault is UNKNOWN and (loop := next(around, None)):
-            loops[loop][places[-1]] += seconds  # type: ignore[assignment]
-        else:
-            groups[places[-1], fault] += seconds
-    for loop, lines in loops.items():
-        (worst, most), total = lines.most_common(1)[0], lines.total()
-        if most > 0.7 * total and re.search(r"cv2?\.(?!minMaxLoc)", seen.statement(worst)):
-            groups[worst, UNKNOWN] += most  # It is that call, and not Python, that is slow.
-        else:
-            groups[loop, ROW_LOOP] += total
-    # Arithmetic on the full frame is often spread over several lines.
-    steps = sorted((key for key in groups if key[1] is FULL_FRAME), key=groups.__getitem__)
-    for key in steps[:-1]:
-        if key[0].file == steps[-1][0].file and abs(key[0].line - steps[-1][0].line) <= 8:
-            groups[steps[-1]] += groups.pop(key)
-    return groups
-
-
-def _in_the_loop(seen: Attribution) -> Iterator[Finding]:
-    for (place, fault), seconds in _grouped(seen, seen.blamed).items():
-        if (cost := seen.share(seconds)) >= fault.least and seconds >= MIN_SECONDS:
-            each = 1e3 * seen.seconds / seen.frames
+def _in_the_loop(seen: Attribution, parts: Sequence[Part]) -> Iterator[Finding]:
+    each = 1e3 * seen.ledger.seconds / seen.frames
+    for part in parts:
+        if part.stage.least is None or part.seconds < MIN_SECONDS:
+            continue
+        cost = seen.ledger.share(part.seconds)
+        if cost >= (MIN_COST if part is parts[0] else part.stage.least):
             evidence = f"It takes {number(cost * each)} of each frame's {number(each)} ms."
-            yield _finding(seen, place, fault, evidence, cost)
+            yield _finding(seen, part.place, part.stage, evidence + _detail(seen, part), cost)
+
+
+def _detail(seen: Attribution, part: Part) -> str:
+    """Where in a part its time goes: to which lines, or else to which function."""
+    lines = grouped(part.booked, lambda entry: seen.line_of(entry.stack))
+    shares = {at: sum(group.values()) / part.seconds for at, group in lines.items()}
+    if shares.get(part.place, 0) < 0.9:
+        most = [f"{at} has {share:.0%}" for at, share in shares.items() if share >= 0.1]
+        return f" Of that, {', '.join(most[:3])}." if most else ""
+    call, share = largest(part.booked, lambda entry: entry.stack.call)
+    if share < 0.7 or stages.library_of(next(iter(part.booked)).stack) in ("", "operator"):
+        return ""
+    waits, _ = largest(part.booked, lambda entry: entry.activity == "idle")
+    return f" It {'waits' if waits else 'is'} in {call}."
 
 
 def _outside_the_loop(seen: Attribution) -> Iterator[Finding]:
+    """A run that was stopped early makes its start-up look larger than it is."""
     whole = seen.recording.end - seen.recording.start
-    for (place, fault), seconds in _grouped(seen, seen.outside).items():
-        if fault is not REOPEN and seconds >= max(ONCE.least * whole, 0.5):
-            evidence = f"It takes {number(seconds)} of the script's {number(whole)} s."
-            general = fault in (UNKNOWN, DECODE, ENCODE, AROUND_MODEL)
-            fault = (ONCE if seen.frames else UNKNOWN) if general else fault
-            yield _finding(seen, place, fault, evidence, seconds / whole, "the whole run")
+    for ledger in (seen.outside or [seen.ledger]) if seen.recording.status == "ok" else ():
+        for part in parts_of(seen, ledger.blamed):
+            if part.stage.least and part.seconds >= max(ONCE_SHARE * whole, ONCE_S):
+                evidence = f"It takes {number(part.seconds)} of the script's {number(whole)} s."
+                evidence += _detail(seen, part)
+                stage = ONCE if part.stage in stages.GENERAL else part.stage
+                cost = part.seconds / whole
+                yield _finding(seen, part.place, stage, evidence, cost, "the whole run")
 
 
-def _place_of(seen: Attribution, call: Call) -> Place | None:
-    return next(reversed(seen.stacks[call.stack].places), None)
-
-
-def _blocking(seen: Attribution) -> Iterator[Finding]:
-    facts = seen.recording.models[seen.calls[0].model]
-    lanes, calls = int(facts.get("lanes", 1)), seen.steady
+def _blocking(seen: Attribution, part: Part, calls: list[Call]) -> Iterator[Finding]:
+    facts = seen.recording.models[part.model or ""]
+    lanes = int(facts.get("lanes", 1))
     if not calls or "THROUGHPUT" not in facts.get("hint", "") or lanes < 2:
         return
-    overlap = any(later.start < call.end for call, later in itertools.pairwise(calls))
-    share = seen.share(seen.totals["model"])
-    # A request that is started and not waited for holds one lane, and so at most that share.
-    waits, cost = not calls[0].lanes or share > 1.2 / lanes, share * (1 - 1 / lanes)
-    if not overlap and waits and cost >= MIN_COST and (place := _place_of(seen, calls[0])):
-        fault = Fault(
-            "a blocking call under THROUGHPUT",
-            "Keep several frames in flight with ov.AsyncInferQueue. If the calls must block, "
-            "compile with the LATENCY hint.",
-        )
+    others = seen.steady(seen.recording.calls)
+    overlap = any(later.start < call.end for call, later in itertools.pairwise(others))
+    cost = seen.ledger.share(part.seconds) * (1 - 1 / lanes)
+    if not overlap and cost >= MIN_COST:
         evidence = (
             f"THROUGHPUT has shared the device between {lanes} requests, and this runs one at a "
             "time."
         )
-        yield _finding(seen, place, fault, evidence, cost)
+        yield _finding(seen, part.place, BLOCKING, evidence, cost)
 
 
-def _changing_shape(seen: Attribution) -> Iterator[Finding]:
-    """Only the size counts. A batch that follows the number of objects is no fault."""
-    calls = [call for call in seen.steady if call.shape and len(call.shape) == 4]
-    rates: dict[bool, list[float]] = {True: [], False: []}
-    for before, call in itertools.pairwise(calls):
-        assert before.shape and call.shape
-        pixels = call.shape[0] * call.shape[1] * call.shape[2] * call.shape[3]
-        rates[before.shape[1:] != call.shape[1:]].append((call.end - call.start) / max(pixels, 1))
-    changed, same = rates[True], rates[False]
-    if len(changed) < max(MIN_CALLS, len(calls) / 4) or not (place := _place_of(seen, calls[0])):
+def changes_of_size(calls: Sequence[Call]) -> list[tuple[Call, bool]]:
+    """Each call after the first, and whether its size is new. A batch may follow the objects."""
+    pictures = [(call, call.shape[1:]) for call in calls if call.shape and len(call.shape) == 4]
+    return [(call, size != last) for (_, last), (call, size) in itertools.pairwise(pictures)]
+
+
+def _changing_shape(seen: Attribution, part: Part, calls: list[Call]) -> Iterator[Finding]:
+    """The cost is what a shape takes just after another, less what it takes after itself."""
+    times: dict[tuple[str, bool], list[float]] = defaultdict(list)
+    changes = changes_of_size(calls)
+    for call, changed in changes:
+        times[str(call.shape), changed].append(call.end - call.start)
+    extra = [
+        seconds - statistics.median(times[shape, False])
+        for (shape, changed), spans in times.items()
+        if changed and (shape, False) in times
+        for seconds in spans
+    ]
+    if len(extra) < MIN_CALLS:
         return
-    shapes = len({tuple(call.shape or ())[1:] for call in calls})
-    evidence = (
-        f"The input's size changed on {len(changed)} of {len(calls)} calls, between {shapes} sizes."
-    )
-    cost = None
-    if len(same) >= MIN_CALLS:
-        lost = 1 - statistics.mean(same) / statistics.mean(changed + same)
-        if (cost := seen.share(seen.totals["model"]) * lost) < MIN_COST:
-            return
-    else:
-        evidence += " No size came twice in a row, so what that costs is not known."
-    fault = Fault(
-        "a shape that keeps changing",
-        "The runtime plans again for each new shape. Resize or pad to one size, and compile for "
-        "it.",
-    )
-    yield _finding(seen, place, fault, evidence, cost)
+    count = sum(changed for _, changed in changes)
+    lost = statistics.median(extra) * count / sum(call.end - call.start for call in calls)
+    cost = seen.ledger.share(part.seconds) * min(lost, 1)
+    if cost >= MIN_COST:
+        evidence = (
+            f"The input's size changed on {count} of {len(calls)} calls, and such a call took "
+            f"{number(1e3 * statistics.median(extra))} ms longer."
+        )
+        yield _finding(seen, part.place, CHANGING_SHAPE, evidence, cost)
 
 
 def _first_call(seen: Attribution) -> Iterator[Finding]:
-    call, places = seen.calls[0], seen.stacks[seen.calls[0].stack].places
+    call, replays = seen.calls[0], seen.recording.replays
+    places = seen.places(call.stack)
 
     def is_timed(place: Place) -> bool:
         source = seen.sources[place.file]
         sides = source.code(1, place.line), source.code(place.line, len(source.lines))
         return all(_CLOCK.search(side) for side in sides)
 
-    if len(seen.calls) > 1 or seen.recording.status != "ok" or not any(map(is_timed, places)):
+    if len(seen.recording.calls) > 1 or not replays or not any(map(is_timed, places)):
         return
-    first, cost = call.end - call.start, None
-    evidence = f"The script times its only inference, which took {number(1e3 * first)} ms."
-    if seen.recording.replays:
-        later = statistics.median(seen.recording.replays)
-        cost = max(0.0, 1 - later / first)
-        evidence += (
-            f" Made again after the script had ended, the same call took {number(1e3 * later)} ms."
+    first, later = call.end - call.start, statistics.median(replays)
+    cost = 1 - later / first
+    if cost >= MIN_COST and first > max(replays):
+        evidence = (
+            f"The script times its only inference, which took {number(1e3 * first)} ms. Made again "
+            f"after the script had ended, the same call took {number(1e3 * later)} ms."
         )
-    fault = Fault(
-        "timing a first call",
-        "A first call also builds kernels and allocates memory. Call it once before you start the "
-        "clock, and then time many calls.",
-    )
-    yield _finding(seen, places[-1], fault, evidence, cost, "that call")
+        yield _finding(seen, places[-1], FIRST_CALL, evidence, cost, "that call")

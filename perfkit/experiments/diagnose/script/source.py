@@ -1,4 +1,4 @@
-"""The user's source files: which statement a line belongs to, and which loops are around it."""
+"""The user's source files: the statement of a line, the loops around it, and what feeds it."""
 
 import ast
 import contextlib
@@ -9,20 +9,18 @@ from functools import cached_property
 from perfkit.errors import without_passwords
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_TAKES_FRAMES = re.compile(
-    r"\.(read|grab|get|get_nowait)\(\)|\.put\(|imread\(|yield|\.decode\(video"
-)
+_STEPS = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr)
 
 
 class SourceFile:
     """A file that can no longer be read has no lines, and is known only by their numbers."""
 
     def __init__(self, path: str) -> None:
-        self.text, self._tree = "", ast.Module([], [])
+        text, self._tree = "", ast.Module([], [])
         with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(path) as file:
-            self.text = file.read()
-            self._tree = ast.parse(self.text)
-        self.lines = without_passwords(self.text).rstrip().split("\n")
+            text = file.read()
+            self._tree = ast.parse(text)
+        self.lines = without_passwords(text).rstrip().split("\n")
 
     @cached_property
     def _statements(self) -> dict[int, tuple[int, int]]:
@@ -48,11 +46,30 @@ class SourceFile:
         return " ".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)
 
     @cached_property
-    def inner_loops(self) -> list[range]:
-        """The lines of each loop that does not take frames itself, the outermost first."""
+    def _loops(self) -> list[range]:
         loops = [node for node in ast.walk(self._tree) if isinstance(node, _LOOPS)]
-        spans = [range(self.first_line(n.lineno), (n.end_lineno or 0) + 1) for n in loops]
-        return [span for span in spans if not _TAKES_FRAMES.search(self.code(span[0], span[-1]))]
+        return [range(self.first_line(n.lineno), (n.end_lineno or 0) + 1) for n in loops]
+
+    def loops_around(self, line: int) -> list[range]:
+        """The lines of each, the outermost first."""
+        return [loop for loop in self._loops if line in loop]
+
+    def feeding(self, line: int) -> set[int]:
+        """This statement, and those before it in its function that compute what it uses."""
+        scope: ast.AST = self._tree
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.FunctionDef) and node.lineno < line <= (node.end_lineno or 0):
+                scope = node
+        steps = [node for node in ast.walk(scope) if isinstance(node, _STEPS)]
+        wanted: set[str] = set()
+        lines = set()
+        for step in sorted(steps, key=lambda step: -step.lineno):
+            names = [node for node in ast.walk(step) if isinstance(node, ast.Name)]
+            assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+            if step.lineno == line or (step.lineno < line and assigned & wanted):
+                wanted |= {name.id for name in names}
+                lines.add(step.lineno)
+        return lines
 
 
 class Sources(dict[str, SourceFile]):

@@ -13,7 +13,9 @@ from perfkit.bench.profile import time_layers
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_seconds
 from perfkit.errors import ConfigError, PerfkitError
+from perfkit.experiments.compare.scripts import compare_scripts
 from perfkit.experiments.comparison import Comparison, judge
+from perfkit.experiments.diagnose.script.record import script_of
 from perfkit.experiments.evaluate.datasets import read_dataset
 from perfkit.experiments.evaluate.matching import matching, over_shared_classes
 from perfkit.experiments.evaluate.run import SCORED_SETTINGS, accuracy
@@ -44,6 +46,8 @@ def compare(
     model: ModelLike | None = None,
     inputs: Any = None,
     data: PathLike | None = None,
+    args: Sequence[Any] | None = None,
+    python: PathLike | None = None,
     seconds: float = 12,
     noise: float = NOISE,
     progress: bool | Listener = False,
@@ -51,17 +55,19 @@ def compare(
 ) -> Comparison:
     """Tell whether B is faster than A, and what differs between them.
 
-    Models, configs and callables are measured now, in interleaved rounds. Ctrl-C judges the rounds
-    that had finished.
+    Models, configs, callables and scripts are measured now, in interleaved rounds. Each script is
+    run 5 to 11 times, with all that it writes or sends. Ctrl-C judges the rounds that had finished.
 
     Args:
         a: The baseline. Either a run, several runs of one thing, or the path of a saved run; or a
-            model, a `Config` or a callable.
+            model, a `Config`, a callable or a script.
         b: What to compare with it, of the same kind.
         model: The model, if the sides are configs.
         inputs: A video or an image, or the model's own arrays. By default they are generated.
         data: Labelled images, as `evaluate` takes them, for each side's accuracy.
-        seconds: How long to measure, for both together.
+        args: The arguments of both scripts.
+        python: The interpreter or virtual environment to run the scripts in.
+        seconds: How long to measure, for both together. For scripts, the limit on one run.
         noise: The drift to allow between two runs that were made at different times.
         progress: `True` for a progress bar, or a function that is given each `Progress`.
         **settings: The fields of `Config`, and overrides of the task.
@@ -78,6 +84,16 @@ def compare(
     if not isinstance(noise, numbers.Real) or not 0 <= noise <= 10:
         raise ConfigError(f"noise is {noise!r}; expected a share, such as 0.1 for 10%.")
     seconds = check_seconds("seconds", seconds) or 12
+    before, after = (script_of(side, args, python) for side in (a, b))
+    if before and after:
+        if any(value is not None for value in (model, inputs, data, *settings.values())):
+            raise ConfigError("Scripts have their own settings. Pass their arguments as args.")
+        with progress_listener(progress) as on_progress:
+            return compare_scripts(before, after, seconds, on_progress)
+    if before or after or args or python:
+        raise ConfigError(
+            "A script is compared with another script, and only those take arguments and python."
+        )
     sides = [_runs(side) for side in (a, b)]
     if sides[0] and sides[1]:
         if any(value is not None for value in (model, inputs, data, *settings.values())):

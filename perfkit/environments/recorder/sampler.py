@@ -1,0 +1,155 @@
+"""Noting what each thread of this process does, 80 times a second.
+
+`PERFKIT_RECORDING` names a folder. Its `job.json` has the `script`, its `args`, the folder that it
+imports from (`path`), a `function` to call in a loop, whether to keep the models' `answers`, and
+the `epoch` from which all processes count time. Each process adds lines of JSON to a file of its
+own there as it runs, so that a crash keeps them.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from . import callee, cpu_clock, runtimes
+from .answers import Answers
+from .hooks import Hooks
+
+SLOT_S = 0.0125
+# The sampler needs the GIL. At Python's usual 5 ms, it would get it only once a run of plain
+# Python had ended, and so would blame the call that follows.
+SWITCH_S = 0.0005
+LOOK_S, LONGEST_LOOK_S = 0.0002, 0.002
+WRITE_EVERY_S = 0.1
+_sleep = time.sleep  # Before it is hooked.
+running: list[Sampler] = []
+
+
+def time_of(slot: int) -> float:
+    """When every process samples a slot. Even steps could fall in step with the script's loop."""
+    return (slot + slot * slot * 0.6180339887 % 1) * SLOT_S
+
+
+def start() -> None:
+    sampler = Sampler(os.environ["PERFKIT_RECORDING"])
+    running.append(sampler)
+    runtimes.install(sampler.hooks)
+    sys.setswitchinterval(SWITCH_S)
+    atexit.register(sampler.at_exit)  # It runs after the script's own threads have ended.
+    sampler.hooks.wrap(os, "_exit", sampler.write_and_call)  # As a forked child ends.
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=sampler.begin)
+    sampler.begin()
+
+
+class Sampler:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        with open(os.path.join(folder, "job.json")) as file:
+            self.job = json.load(file)
+        self.hooks = Hooks(self.job["script"], Answers(folder) if self.job["answers"] else None)
+        self.offset = time.time() - time.perf_counter() - self.job["epoch"]
+
+    def begin(self) -> None:
+        """Start recording. After a fork, what the parent had seen and told does not count."""
+        self.hooks.forget()
+        self._over = self._interrupted = False
+        self._writing = _thread.RLock()
+        self._last: dict[int, tuple[float | None, list[Any]]] = {}
+        self._path = os.path.join(self.folder, f"{time.time_ns()}-{os.getpid()}.jsonl")
+        self.hooks.tell(
+            "process", os.getpid(), _thread.get_ident(), self.offset, time.perf_counter()
+        )
+        self.write()
+        _thread.start_new_thread(self._run, ())  # threading.enumerate() does not list it.
+
+    def _now(self) -> float:
+        return time.perf_counter() + self.offset
+
+    def _run(self) -> None:
+        slot, written = int(self._now() / SLOT_S) + 1, 0.0
+        while not self._over:
+            _sleep(max(0.0, time_of(slot) - self._now()))
+            # A call that keeps the GIL makes a sample late, and gets the slots that it took.
+            now, first = self._now(), slot
+            slot += 1
+            while time_of(slot) <= now:
+                slot += 1
+            self.hooks.tell("sample", first, slot, self._sample())
+            # A pool ends its workers without warning, so results are written at once there.
+            if now > written + WRITE_EVERY_S or "multiprocessing" in sys.modules:
+                written = now
+                self.write()
+                self._obey_a_stop()
+
+    def _sample(self) -> list[list[Any]]:
+        """A row for each thread: its id, stack, activity and model, then `works` and `turns`.
+
+        A second look, a moment later, tells whether its CPU clock moves just now, and whether its
+        loop turns as quickly as that.
+        """
+        frames = sys._current_frames()
+        del frames[_thread.get_ident()]
+        clocks = {thread: cpu_clock.read(thread) for thread in frames}
+        rows, watched = {}, []
+        for thread, frame in frames.items():
+            clock, row = self._last.get(thread, (None, []))
+            if clock is not None and clock == clocks[thread]:
+                rows[thread] = [*row[:4], False, False]
+                continue
+            activity, caller, model = self.hooks.doing.get(thread) or ("", frame, None)
+            stack = self.hooks.stacks.number(caller, native=not activity)
+            rows[thread] = [thread, stack, activity, model and model.key, None, None]
+            if activity not in ("infer", "wait", "load", "sleep"):
+                loop = None if activity else self.hooks.stacks.loop_of(frame)
+                watched.append((rows[thread], loop, loop and callee.variable(*loop)))
+        self._last = {thread: (clocks[thread], row) for thread, row in rows.items()}
+        if watched:
+            self._look_again(watched, clocks)
+        return list(rows.values())
+
+    def _look_again(self, watched: list[Any], clocks: dict[int, float | None]) -> None:
+        began = time.perf_counter()
+        _sleep(LOOK_S)
+        brief = time.perf_counter() - began < LONGEST_LOOK_S
+        alive = sys._current_frames()
+        for row, loop, value in watched:
+            if row[0] in alive and clocks[row[0]] is not None:
+                row[4] = cpu_clock.read(row[0]) != clocks[row[0]]
+            if brief:
+                row[5] = bool(loop) and callee.variable(*loop) is not value
+
+    def _obey_a_stop(self) -> None:
+        """Windows has no signal for a group of processes, so there a file stands for Ctrl-C."""
+        if sys.platform == "win32" and not self._interrupted:
+            self._interrupted = os.path.exists(os.path.join(self.folder, "stop"))
+            if self._interrupted:
+                _thread.interrupt_main()
+
+    def write(self) -> None:
+        events = self.hooks.events
+        with self._writing, contextlib.suppress(OSError):  # It may have outlived the folder.
+            line = json.dumps([events.popleft() for _ in range(len(events))], default=str)
+            with open(self._path, "a") as file:
+                file.write(line + "\n")
+
+    def write_and_call(self, call: Any, args: Any, keywords: Any) -> None:
+        self.write()
+        call(*args, **keywords)
+
+    def end(self, status: str, message: str = "") -> None:
+        if not self._over:
+            self._over = True
+            self.hooks.tell("end", time.perf_counter(), status, message)
+            self.write()
+
+    def at_exit(self) -> None:
+        self.end("ok")
+        self.hooks.replay()
+        self.write()

@@ -1,0 +1,198 @@
+"""Hooks for TensorRT, and for the CUDA libraries that copy its inputs and wait for its results.
+
+A launch returns at once, so an inference lasts until the script synchronises. Nothing waits any
+earlier than the script would. Instead, CUDA events are put around each copy that is queued, and
+the script's own wait is cut into parts by waiting for them in order.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from threading import get_ident
+from typing import Any, Callable
+
+from .hooks import Hooks, Model
+
+Wait = Callable[[], object]
+Mark = Callable[[Any], Wait]  # Puts an event on a stream, and gives the way to wait for it.
+
+
+class _Streams:
+    """For each stream, the work that is queued: an inference's event or `None` for a copy."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+        self.queued: dict[int, list[list[Any]]] = {}  # Each entry: the work, and its `Wait`.
+
+    def launch(self, call: Any, args: Any, keywords: Any) -> Any:
+        model = self.hooks.model_of(args[0])
+        if self.hooks.capturing or not model or get_ident() in self.hooks.doing:
+            return call(*args, **keywords)
+        numbers = [each for each in args[1:] if not isinstance(each, (list, tuple, type(None)))]
+        handle = _handle(keywords.get("stream_handle", numbers[-1] if numbers else 0))
+        queue = self.queued.setdefault(handle, [])
+        if queue and queue[-1][0] and queue[-1][0][0] is model:  # It waited in some other way.
+            model.update(unsynchronized=True)
+            queue[-1][0][2] = queue[-1][0][1]
+            self.hooks.end(queue.pop()[0])
+        event = self.hooks.begin(model, None)
+        event[6] = 1
+        result = self.hooks.during("wait", call, args, keywords, model)
+        queue.append([event, None])
+        return result
+
+    def queue_copy(self, mark: Mark, stream_of: Callable[..., Any]) -> Any:
+        def around(call: Any, args: Any, keywords: Any) -> Any:
+            if self.hooks.capturing:
+                return call(*args, **keywords)
+            stream, queue = None, []
+            with contextlib.suppress(Exception):
+                stream = stream_of(*args, **keywords)
+                queue = self.queued.setdefault(_handle(stream), [])
+                if queue and not queue[-1][1]:
+                    queue[-1][1] = mark(stream)
+            # A copy to memory that is not pinned blocks until the work before it is done.
+            model = next((work[0] for work, _ in queue if work), None)
+            result = self.hooks.during("wait" if model else "copy", call, args, keywords, model)
+            if not queue or queue[-1][0]:
+                queue.append([None, None])
+            if not model:
+                with contextlib.suppress(Exception):
+                    queue[-1][1] = mark(stream)
+            return result
+
+        return around
+
+    def synchronize(self, stream_of: Callable[..., Any] | None = None) -> Any:
+        """For a call that waits for one stream, or for all."""
+
+        def around(call: Any, args: Any, keywords: Any) -> Any:
+            handles = list(self.queued)
+            if stream_of:
+                with contextlib.suppress(Exception):
+                    handles = [_handle(stream_of(*args, **keywords))]
+            return self.settle(handles, functools.partial(call, *args, **keywords))
+
+        return around
+
+    def copy_now(self, wait_for_all: Wait) -> Any:
+        """For a blocking copy, which would first wait for the queued work anyway."""
+
+        def around(call: Any, args: Any, keywords: Any) -> Any:
+            if any(self.queued.values()) and not self.hooks.capturing:
+                self.settle(list(self.queued), wait_for_all)
+            return self.hooks.during("copy", call, args, keywords)
+
+        return around
+
+    def settle(self, handles: list[int], wait_for_all: Wait) -> Any:
+        entries = [entry for handle in handles for entry in self.queued.pop(handle, ())]
+        unmarked: list[Any] = []
+        for work, wait in entries:
+            if wait and not unmarked:
+                with contextlib.suppress(Exception):
+                    self.wait_for([work], wait)
+            else:
+                unmarked.append(work)
+        return self.wait_for(unmarked, wait_for_all) if entries else wait_for_all()
+
+    def wait_for(self, works: list[Any], wait: Wait) -> Any:
+        events = list(filter(None, works))
+        model = events[0][0] if events else None
+        try:
+            return self.hooks.during("wait" if model else "copy", wait, (), {}, model)
+        finally:
+            for event in events:
+                self.hooks.end(event)
+
+
+@functools.lru_cache(maxsize=None)
+def _streams(hooks: Hooks) -> _Streams:
+    return _Streams(hooks)
+
+
+def _handle(stream: Any) -> int:
+    return int(getattr(stream, "handle", getattr(stream, "cuda_stream", stream)) or 0)
+
+
+def hook(hooks: Hooks, trt: Any) -> None:
+    def engine_made(engine: Any, *_: Any, **__: Any) -> None:
+        hooks.tag(engine, Model("tensorrt", None, "engine", device="CUDA"))
+
+    def context_made(context: Any, engine: Any, *_: Any, **__: Any) -> None:
+        hooks.tag(
+            context, hooks.model_of(engine) or Model("tensorrt", None, "engine", device="CUDA")
+        )
+
+    contexts = "create_execution_context create_execution_context_without_device_memory"
+    hooks.loads(trt.Runtime, "deserialize_cuda_engine", engine_made)
+    hooks.loads(trt.ICudaEngine, contexts, context_made)
+    hooks.blocking(trt.IExecutionContext, "execute execute_v2", outputs=_unseen, replay=False)
+    launches = "execute_async execute_async_v2 execute_async_v3"
+    hooks.wrap(trt.IExecutionContext, launches, _streams(hooks).launch)
+    if "torch" in sys.modules:
+        hook_torch(hooks, sys.modules["torch"])
+
+
+def _unseen(_: Any) -> None:
+    raise LookupError("The results are in the device's memory.")
+
+
+def hook_pycuda(hooks: Hooks, driver: Any) -> None:
+    streams, wait_for_all = _streams(hooks), driver.Context.synchronize
+
+    def mark(stream: Any) -> Wait:
+        event = driver.Event()
+        event.record(stream)
+        return event.synchronize
+
+    def stream_of(destination: Any, source: Any, stream: Any = None) -> Any:
+        return stream
+
+    hooks.wrap(driver, "memcpy_htod_async memcpy_dtoh_async", streams.queue_copy(mark, stream_of))
+    hooks.wrap(driver, "memcpy_htod memcpy_dtoh", streams.copy_now(wait_for_all))
+    hooks.wrap(driver.Stream, "synchronize", streams.synchronize(lambda stream: stream))
+    hooks.wrap(driver.Context, "synchronize", streams.synchronize())
+
+
+def hook_cuda_runtime(hooks: Hooks, cuda: Any) -> None:
+    _hook_cuda_python(hooks, cuda, "cuda", "cudaMemcpy", "cudaDeviceSynchronize", "WithFlags")
+
+
+def hook_cuda_driver(hooks: Hooks, cuda: Any) -> None:
+    _hook_cuda_python(hooks, cuda, "cu", "cuMemcpyHtoD cuMemcpyDtoH", "cuCtxSynchronize", "")
+
+
+def _hook_cuda_python(
+    hooks: Hooks, cuda: Any, prefix: str, copies: str, wait_for_all: str, with_flags: str
+) -> None:
+    streams = _streams(hooks)
+
+    def mark(stream: Any) -> Wait:
+        _, event = getattr(cuda, f"{prefix}EventCreate{with_flags}")(0)
+        getattr(cuda, f"{prefix}EventRecord")(event, stream)
+
+        def wait() -> None:
+            getattr(cuda, f"{prefix}EventSynchronize")(event)
+            getattr(cuda, f"{prefix}EventDestroy")(event)
+
+        return wait
+
+    def last(*args: Any, **keywords: Any) -> Any:
+        return [*args, *keywords.values()][-1]
+
+    queued = " ".join(f"{name}Async" for name in copies.split())
+    hooks.wrap(cuda, queued, streams.queue_copy(mark, last))
+    hooks.wrap(cuda, copies, streams.copy_now(getattr(cuda, wait_for_all)))
+    hooks.wrap(cuda, f"{prefix}StreamSynchronize", streams.synchronize(last))
+    hooks.wrap(cuda, wait_for_all, streams.synchronize())
+    hooks.captures(cuda, f"{prefix}StreamBeginCapture", f"{prefix}StreamEndCapture")
+
+
+def hook_torch(hooks: Hooks, torch: Any) -> None:
+    """Many scripts keep TensorRT's buffers in PyTorch's tensors, and wait through PyTorch."""
+    streams = _streams(hooks)
+    hooks.wrap(torch.cuda, "synchronize", streams.synchronize())
+    hooks.wrap(torch.cuda.Stream, "synchronize", streams.synchronize(lambda stream: stream))

@@ -1,0 +1,89 @@
+"""A script's process and all that it starts: their CPU time, and ending them together."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from perfkit.environments import watchdog
+from perfkit.errors import ConfigError
+
+GRACE_S = 5
+
+
+class Family:
+    """Starts `command` as the leader of a process group, which a watchdog ends if perfkit dies."""
+
+    def __init__(self, command: Sequence[str], folder: Path, **popen: Any) -> None:
+        self._folder = str(folder)
+        self._seen: dict[psutil.Process, tuple[str, float]] = {}  # Its name and CPU seconds.
+        apart: dict[str, Any] = {"start_new_session": True}
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        try:
+            self.leader = subprocess.Popen(command, **apart, **popen)
+        except OSError as error:
+            raise ConfigError(f"Cannot start {command[0]}: {error.strerror}.") from error
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", watchdog.__file__, self._folder, str(GRACE_S)],
+            stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **apart,
+        )  # fmt: skip
+        self.members()
+
+    def members(self) -> list[psutil.Process]:
+        """Look for those that are alive. One that was seen before counts even as an orphan."""
+        alive: list[psutil.Process] = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process in self._seen or self._belongs(process, alive):
+                    self._seen[process] = process.name(), sum(process.cpu_times()[:2])
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        alive.append(process)
+        self._ids = [self.leader.pid, *(p.pid for p in alive if p.pid != self.leader.pid)]
+        self._tell_the_watchdog(self._ids)
+        return alive
+
+    def _belongs(self, process: psutil.Process, alive: list[psutil.Process]) -> bool:
+        if sys.platform != "win32" and os.getsid(process.pid) == self.leader.pid:
+            return True
+        is_leader = process.pid == self.leader.pid and self.leader.returncode is None
+        return is_leader or process.ppid() in (each.pid for each in alive)
+
+    def _tell_the_watchdog(self, ids: list[int]) -> None:
+        assert self._watchdog.stdin
+        with contextlib.suppress(OSError):
+            os.write(self._watchdog.stdin.fileno(), f"{' '.join(map(str, ids))}\n".encode())
+
+    @property
+    def cpu_s(self) -> dict[str, float]:
+        """By the program's name, as last seen."""
+        seconds: Counter[Any] = Counter()
+        for name, spent in self._seen.values():
+            seconds.update({name: spent})
+        return dict(seconds)
+
+    def wait(self) -> list[str]:
+        """Give them some time to end, which Ctrl-C cuts short. Names those that are left."""
+        deadline = time.monotonic() + GRACE_S
+        with contextlib.suppress(KeyboardInterrupt):
+            while self.members() and time.monotonic() < deadline:
+                time.sleep(0.05)
+        return sorted({self._seen[process][0] for process in self.members()})
+
+    def interrupt(self) -> None:
+        self.members()
+        watchdog.interrupt(self._folder, self._ids)
+
+    def kill(self) -> None:
+        if self.members():
+            watchdog.kill(self._ids)
+        self.leader.wait()
+        self._tell_the_watchdog([])
+        self._watchdog.communicate()

@@ -1,0 +1,147 @@
+"""A span of a script's time, shared out among the lines and models that its result waited for."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from perfkit.environments.recorder.sampler import SLOT_S, time_of
+from perfkit.experiments.diagnose.script.recording import Call, Recording, Row, Stack, Thread
+from perfkit.experiments.diagnose.script.waiting import Waits
+
+REALLY_WAITS = 0.05  # Of the time. A thread that waits less for its requests is their limit.
+
+
+class Entry(NamedTuple):
+    """What time is booked to. Beside the hooks' activities are `import`, `idle` and `nobody`."""
+
+    stack: Stack
+    activity: str
+    model: str | None = None
+
+
+NOBODY = Entry(Stack(), "nobody")
+
+
+class Ledger:
+    """The time from `begin` to `finish`, as the `pacers` spent it, or else the main thread.
+
+    When such a thread waits, its time goes to the threads that it waits for. So `blamed` adds up to
+    `seconds`. `spent` has what every thread did, whether or not that held anything up.
+    """
+
+    def __init__(
+        self, recording: Recording, waits: Waits, pacers: Collection[Thread], span: Sequence[float]
+    ) -> None:
+        self._recording, self._waits, self._pacers = recording, waits, pacers
+        self.begin, self.finish = span
+        self.seconds = max(0.0, self.finish - self.begin)
+        self.blamed: dict[Entry, float] = defaultdict(float)
+        self.spent: dict[Entry, float] = defaultdict(float)
+        self.in_flight_s: dict[str, float] = defaultdict(float)  # By model, over its requests.
+        slots = range(int(self.begin / SLOT_S), math.ceil(self.finish / SLOT_S))
+        self._slots = [slot for slot in slots if self.begin <= time_of(slot) < self.finish]
+        self.sample_count = len(self._slots)
+        self._blocking: dict[Thread, list[Call]] = defaultdict(list)
+        for call in recording.calls:
+            if not call.lanes and call.thread in pacers:
+                self._blocking[call.thread].append(call)
+        self._share_out()
+
+    def share(self, seconds: float) -> float:
+        return seconds / self.seconds if self.seconds else 0.0
+
+    def _pacing(self, slot: int) -> list[Row]:
+        rows = self._recording.slots.get(slot, [])
+        pacing = [row for row in rows if row.thread in self._pacers]
+        return pacing or [row for row in rows if row.thread == self._recording.main]
+
+    def _share_out(self) -> None:
+        """Blocking calls were timed exactly. The samples share out what those leave."""
+        blamed: dict[Entry, float] = defaultdict(float)
+        paced: dict[Entry, float] = defaultdict(float)
+        in_flight, overlapped = self._in_flight(), self._is_paced_by_requests()
+        for slot in self._slots:
+            rows, pacing = self._recording.slots.get(slot, []), self._pacing(slot)
+            blamed[NOBODY] += not pacing
+            for row in rows:
+                if row not in pacing:
+                    self.spent[self._entry(row)] += SLOT_S
+                elif not self._is_timed(row, time_of(slot)):
+                    paced[self._entry(row)] += 1 / len(pacing)
+                    requests = in_flight[slot] if overlapped or row.activity == "wait" else []
+                    for entry, part in self._blame(row, rows, requests):
+                        blamed[entry] += part / len(pacing)
+        left = max(0.0, self.seconds - self._book_calls())
+        if not (total := sum(blamed.values())):
+            blamed[NOBODY] = total = 1
+        for ours, sampled in ((self.blamed, blamed), (self.spent, paced)):
+            for entry, count in sampled.items():
+                if count:
+                    ours[entry] += left * count / total
+
+    def _book_calls(self) -> float:
+        for call in (call for calls in self._blocking.values() for call in calls):
+            start, end = max(call.start, self.begin), min(call.end, self.finish)
+            if start < end:
+                threads = max(1, len(self._pacing(int((start + end) / 2 / SLOT_S))))
+                for ours in (self.blamed, self.spent):
+                    ours[Entry(call.stack, "infer", call.model)] += (end - start) / threads
+        total = sum(self.blamed.values())
+        for entry in self.blamed if total > self.seconds else ():  # Threads came and went.
+            self.blamed[entry] *= self.seconds / total
+        return total
+
+    def _is_timed(self, row: Row, time: float) -> bool:
+        """A sample can come late, in or after a call that had not begun when it was due."""
+        calls = self._blocking.get(row.thread, [])
+        later = bisect.bisect(calls, time, key=lambda call: call.start)
+        within = later > 0 and time < calls[later - 1].end
+        return within or (row.activity == "infer" and later < len(calls))
+
+    def _in_flight(self) -> dict[int, list[tuple[Entry, float]]]:
+        """By slot: each asynchronous request, and its part of the most that ever ran at once."""
+        running: dict[int, list[Entry]] = defaultdict(list)
+        for call in (call for call in self._recording.calls if call.lanes):
+            for slot in range(int(call.start / SLOT_S), math.ceil(call.end / SLOT_S)):
+                if call.start <= time_of(slot) < call.end:
+                    running[slot].append(Entry(call.stack, "wait", call.model))
+        most = max(map(len, running.values()), default=1)
+        parts = {slot: [(entry, 1 / most) for entry in running[slot]] for slot in self._slots}
+        for entry, part in (pair for pairs in parts.values() for pair in pairs):
+            self.in_flight_s[entry.model or ""] += part * SLOT_S
+        return parts
+
+    def _is_paced_by_requests(self) -> bool:
+        """Work beside requests that are waited for anyway holds nothing up."""
+        rows = [row for slot in self._slots for row in self._pacing(slot)]
+        waiting = sum(row.activity == "wait" or self._waits.is_on_a_thread(row) for row in rows)
+        return waiting >= REALLY_WAITS * len(rows)
+
+    def _blame(
+        self, row: Row, rows: list[Row], requests: list[tuple[Entry, float]]
+    ) -> list[tuple[Entry, float]]:
+        if row.activity == "wait":  # A request is not free again until its callback has returned.
+            others = (r for r in rows if r is not row and r.thread[0] == row.thread[0])
+            idle = self._waits.is_idle
+            guilty = [r for r in others if r.stack.places and not idle(r) and not requests[1:]]
+            guilty = [r for r in guilty if not self._waits.is_on_a_thread(r)] or [row]
+        else:
+            guilty = self._waits.awaited(row, rows)
+        entries = [self._entry(each) for each in guilty]
+        if guilty == [row] and self._waits.is_on_a_thread(row):
+            if requests:
+                return [(entry, 1 / len(requests)) for entry, _ in requests]
+            if self._waits.is_for_nobody(row):
+                entries = [Entry(row.stack, "nobody")]
+        entries = [entry if entry.stack.places or entry.model else NOBODY for entry in entries]
+        rest = 1 - sum(part for _, part in requests)
+        return [*requests, *((entry, rest / len(entries)) for entry in entries)]
+
+    def _entry(self, row: Row) -> Entry:
+        if row.activity == "key":  # waitKey paints the window, and then waits for what is left.
+            return Entry(row.stack, "window" if row.works else "sleep")
+        if row.stack.importing:
+            return Entry(row.stack, "import")
+        return Entry(row.stack, "idle" if self._waits.is_idle(row) else row.activity, row.model)
