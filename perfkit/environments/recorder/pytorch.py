@@ -93,7 +93,7 @@ class _Torch:
         def hook(*args: Any, **keywords: Any) -> Any:
             if self.is_compiling():
                 return compiled(*args, **keywords)
-            return infer(lambda _: self.without_hook(compiled, *args, **keywords), (args,), {})
+            return infer(self.without_hook, (compiled, *args), keywords)
 
         return hook
 

@@ -10,11 +10,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import time
 from threading import get_ident
 from typing import Any, Callable
 
 from .hooks import Hooks, Model
 
+BLOCKED_S = 0.0001
 Wait = Callable[[], object]
 Mark = Callable[[Any], Wait]  # Puts an event on a stream, and gives the way to wait for it.
 
@@ -92,8 +94,12 @@ class _Streams:
         unmarked: list[Any] = []
         for work, wait in entries:
             if wait and not unmarked:
+                began = time.perf_counter()
                 with contextlib.suppress(Exception):
                     self.wait_for([work], wait)
+                if time.perf_counter() > began + BLOCKED_S:  # What follows begins only now.
+                    for later in (event for event, _ in entries if event and not event[2]):
+                        later[1] = time.perf_counter()
             else:
                 unmarked.append(work)
         return self.wait_for(unmarked, wait_for_all) if entries else wait_for_all()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SHARE_ROWS, WATERFALL_STEPS, SMALLEST_SHARE = 8, 4, 0.02
 LIMIT = 0.5  # Models that take this share together are the limit.
+WORTH_TUNING = 0.2
 UNEXPLAINED = 0.25  # With this share that belongs to nobody, that is the verdict.
 
 
@@ -152,11 +153,20 @@ class ScriptDiagnosis(Diagnosis):
     def _headroom_parts(self) -> list[Table | Code]:
         if not self._headroom:
             return []
-        table = Table("A faster model?", notes=[self._headroom])
-        commands = max(self.models, key=lambda model: model["share"])["commands"]
-        if not commands or self._share_of(stages.MODEL) < UNEXPLAINED:
-            return [table]
-        return [table, Table("To try next"), Code("\n".join(commands))]
+        large = [model for model in self.models if model["share"] >= WORTH_TUNING]
+        large.sort(key=lambda model: -model["share"])
+        unread = ", ".join(model["name"] for model in large if not model["commands"])
+        notes = [self._headroom]
+        if unread:
+            notes.append(
+                f"perfkit has no file of {unread} that it can read. A network that is saved as "
+                "ONNX, OpenVINO IR or TFLite can be given to perfkit tune and perfkit export."
+            )
+        commands = [command for model in large for command in model["commands"]]
+        next_steps: list[Table | Code] = (
+            [Table("To try next"), Code("\n".join(commands))] if commands else []
+        )
+        return [Table("A faster model?", notes=notes), *next_steps]
 
     def _model_tables(self) -> list[Table]:
         rows = []

@@ -43,7 +43,8 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
     fallbacks = fallback.fallbacks(seen)
     faults = [each for each in fallbacks if each.is_a_fault]
     findings = [*(fallback.finding_of(seen, each) for each in faults), *slow_lines(seen, parts)]
-    findings = [dataclasses.replace(each, command=_comparing(script)) for each in findings]
+    if seen.frames or len(recording.calls) > 1:
+        findings = [dataclasses.replace(each, command=_comparing(script)) for each in findings]
     notes = [*(str(each) for each in fallbacks if not each.is_a_fault), *_notes(seen, parts)]
     status, alone, words = recording.status.replace("limit", "ok"), None, ""
     costliest = max(models, key=lambda key: models[key]["share"], default=None)

@@ -16,6 +16,7 @@ from perfkit.tables import number, shortened
 
 MIN_SECONDS = 0.075  # Six samples.
 ONCE_SHARE, ONCE_S = 0.4, 0.5  # What work outside the loop has to take of the whole run.
+FIRST_CALL_S = 0.03  # One call can lose less than this to any hiccup of the machine.
 _CLOCK = re.compile(r"\b(time|perf_counter|monotonic|getTickCount|now|default_timer)(_ns)?\(")
 
 ONCE = Stage(
@@ -185,7 +186,7 @@ def _first_call(seen: Attribution) -> Iterator[Finding]:
         return
     first, later = call.end - call.start, statistics.median(replays)
     cost = 1 - later / first
-    if cost >= MIN_COST and first > max(replays):
+    if cost >= MIN_COST and first > max(replays) + FIRST_CALL_S:
         evidence = (
             f"The script times its only inference, which took {number(1e3 * first)} ms. Made again "
             f"after the script had ended, the same call took {number(1e3 * later)} ms."

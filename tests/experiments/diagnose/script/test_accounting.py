@@ -1,0 +1,127 @@
+"""Whose time it is: with threads, child processes and several models."""
+
+import shutil
+
+import pytest
+
+import perfkit as pk
+
+
+def test_each_model_has_its_share_and_no_gain_passes_its_ceiling(write, alone):
+    for suffix in ("xml", "bin"):
+        shutil.copy(f"spotter.{suffix}", f"second.{suffix}")
+    script = write("""
+        second = ov.Core().compile_model("second.xml", "CPU")
+        for _ in range(12):
+            infer(20)
+            for _ in range(3): infer(20, second)
+            time.sleep(0.02)
+    """)
+    found = pk.diagnose(script)
+    first, second = found.models
+    assert (first["name"], second["name"], found.frames) == ("spotter.xml", "second.xml", 12)
+    assert (first["share"], second["share"]) == pytest.approx((0.2, 0.6), abs=0.08)
+    assert first["ceiling"] == pytest.approx(1 / (1 - first["share"]))
+    promised = float(found.summary()["headroom"].rpartition("up to ")[2].partition("×")[0])
+    assert 1 < promised <= second["ceiling"] + 0.005
+
+
+READER = """
+    import queue, threading
+    frames = queue.Queue(2)
+    def read():
+        for _ in range(25):
+            time.sleep({})  # here
+            frames.put(1)
+        frames.put(None)
+    threading.Thread(target=read).start()
+    while frames.get():
+        infer({})
+"""
+
+
+def test_a_thread_that_reads_ahead_is_no_fault_until_it_is_waited_for(write, marked):
+    ahead = pk.diagnose(write(READER.format(0.015, 40)))
+    assert not ahead.findings and ahead.model_is_the_limit
+    (finding,) = pk.diagnose(write(READER.format(0.04, 2))).findings
+    assert finding.line == marked() and finding.cost > 0.6
+
+
+def test_a_writer_that_holds_up_the_model_is_blamed(write, marked):
+    script = write("""
+        import queue, threading
+        results = queue.Queue(1)
+        def save():
+            while results.get():
+                time.sleep(0.04)  # here
+        threading.Thread(target=save).start()
+        for _ in range(25):
+            infer()
+            results.put(1)
+        results.put(None)
+    """)
+    assert [each.line for each in pk.diagnose(script)] == [marked()]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "child = mp.get_context('spawn').Process(target=work); child.start(); child.join()",
+        "with mp.Pool(1) as pool: pool.map(work, [1])",
+        "with ProcessPoolExecutor(1, mp.get_context('spawn')) as pool: pool.submit(work).result()",
+        "subprocess.run([sys.executable, '-c', 'import app; app.work()'])",
+    ],
+)
+def test_a_child_is_followed(start, write, marked):
+    script = write(
+        f"""
+        import multiprocessing as mp, subprocess, sys, time
+        from concurrent.futures import ProcessPoolExecutor
+        def work(_=None):
+            import numpy as np, openvino as ov
+            compiled = ov.Core().compile_model("spotter.xml", "CPU")
+            for _ in range(25):
+                compiled(np.zeros((1, 3, 64, 64), np.float32))
+                time.sleep(0.03)  # here
+        if __name__ == "__main__":
+            {start}
+        """,
+        "",
+    )
+    found = pk.diagnose(script)
+    assert found.frames == 25 and [each.line for each in found] == [marked()]
+
+
+def test_time_that_belongs_to_nobody_is_the_verdict(write):
+    script = write("""
+        import threading
+        for _ in range(20):
+            infer()
+            threading.Event().wait(0.04)
+    """)
+    found = pk.diagnose(script)
+    assert "belongs to no line or model" in found.verdict and not found.findings
+
+
+def test_an_unknown_library_that_waits_gets_no_remedy(write):
+    script = write("""
+        import select, socket
+        ours, _ = socket.socketpair()
+        for _i in range(20):
+            infer()
+            select.select([ours], [], [], 0.04)
+    """)
+    (finding,) = pk.diagnose(script).findings
+    assert (finding.stage, finding.advice) == ("a call into select", "")
+    assert "waits in select.select" in finding.evidence
+
+
+def test_frames_are_those_read_when_some_are_skipped(write, clip):
+    script = write("""
+        import cv2
+        video, count = cv2.VideoCapture("clip.mp4"), 0
+        while video.read()[0]:
+            if (count := count + 1) % 2: infer(100)
+    """)
+    found = pk.diagnose(script)
+    assert found.frames == 10 and found.fps > 1.5 * 10 * found.models[0]["share"] / 1.3
