@@ -37,6 +37,12 @@ def hook(hooks: Hooks, cv2: Any) -> None:
     _hook_networks(hooks, cv2)
 
 
+def saving(*args: Any, **keywords: Any) -> str:
+    """The activity of writing a picture, by the name of its file."""
+    name = str(args[0] if args else keywords.get("filename") or keywords["ext"])
+    return "lossless" if name.lower().endswith(_LOSSLESS) else "encode"
+
+
 def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
     sources: dict[int, Any] = {}  # By the capture's id: its file, or None for a camera.
     lossless: dict[int, bool] = {}
@@ -49,6 +55,9 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
         sources[id(capture)] = file if is_file else "" if counted else None
 
     def read(call: Any, args: Any, keywords: Any) -> Any:
+        if id(args[0]) not in sources:  # The constructor of an immutable class cannot be hooked.
+            with contextlib.suppress(Exception):
+                opened(None, args[0])
         source = sources.get(id(args[0]), "")
         result = hooks.during("camera" if source is None else "decode", call, args, keywords)
         if result[0] if isinstance(result, tuple) else result:
@@ -70,11 +79,8 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
             c.to_bytes(4, "little").upper() in _LOSSLESS_CODECS for c in codes
         )
 
-    def saving(*args: Any, **keywords: Any) -> str:
-        name = str(args[0] if args else keywords.get("filename") or keywords["ext"])
-        return "lossless" if name.lower().endswith(_LOSSLESS) else "encode"
-
     def key(delay: int = 0) -> str:
+        hooks.key_until = time.perf_counter() + delay / 1000
         return "window" if delay == 1 else "key" if delay > 1 else "user"
 
     def shrunk(result: Any, src: Any, *_: Any, **__: Any) -> None:
@@ -89,7 +95,7 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
     hooks.mark(cv2, "imdecode", "decode")
     hooks.loads(cv2.VideoWriter, "__init__ open", writer_opened)
     hooks.mark(
-        cv2.VideoWriter, "write", lambda w, image: "lossless" if lossless[id(w)] else "encode"
+        cv2.VideoWriter, "write", lambda w, image: "lossless" if lossless.get(id(w)) else "encode"
     )
     hooks.mark(cv2, "imwrite imencode", saving)
     hooks.mark(cv2, "imshow pollKey namedWindow", "window")
@@ -103,9 +109,14 @@ def _hook_detectors(hooks: Hooks, cv2: Any) -> None:
         file, name = file_among(*args, **keywords), type(detector).__name__
         hooks.tag(detector, Model("opencv", file, name, device="CPU", classical=True))
 
+    def describe(detector: Any) -> Model:
+        if not hooks.model_of(detector):
+            opened(None, detector)
+        return hooks.tagged[id(detector)]
+
     for name, methods in _DETECTORS.items():
         hooks.loads(getattr(cv2, name, None), "__init__ load", opened)
-        hooks.blocking(getattr(cv2, name, None), methods)
+        hooks.blocking(getattr(cv2, name, None), methods, describe)
 
 
 def _hook_networks(hooks: Hooks, cv2: Any) -> None:

@@ -63,6 +63,13 @@ def _standard_library(hooks: Hooks) -> None:
     hooks.after(threading.Condition, "wait", woken)
 
 
+def _pillow(hooks: Hooks, module: Any) -> None:
+    def saving(_: Any, fp: Any, format: str | None = None, **__: Any) -> str:
+        return opencv.saving(f".{format}" if format else getattr(fp, "name", fp))
+
+    hooks.mark(module.Image, "save", saving)
+
+
 def _onnxruntime(hooks: Hooks, ort: Any) -> None:
     def device(providers: Any) -> str | None:
         """Azure is in every list of providers, and computes nothing."""
@@ -276,6 +283,7 @@ LIBRARIES: dict[str, Callable[[Hooks, Any], None]] = {
     "openvino.runtime": openvino.hook,
     "onnxruntime": _onnxruntime,
     "cv2": opencv.hook,
+    "PIL.Image": _pillow,
     "torch": pytorch.hook,
     "ultralytics.engine.predictor": _ultralytics,
     "tensorflow": _tensorflow,

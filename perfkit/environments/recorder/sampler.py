@@ -109,6 +109,9 @@ class Sampler:
             if activity not in ("infer", "wait", "load", "sleep"):
                 loop = None if activity else self.hooks.stacks.loop_of(frame)
                 watched.append((rows[thread], loop, loop and callee.variable(*loop)))
+        for row in rows.values():
+            if row[2] == "key" and time.perf_counter() > self.hooks.key_until:
+                row[2] = "window"
         self._last = {thread: (clocks[thread], row) for thread, row in rows.items()}
         if watched:
             self._look_again(watched, clocks)

@@ -51,7 +51,7 @@ class Stacks:
         while frame is not None:
             code = frame.f_code
             if self.is_own(code.co_filename):
-                lines.append((code.co_filename, frame.f_lineno or code.co_firstlineno))
+                lines.append((code.co_filename, frame.f_lineno or _line_before(frame)))
             elif not lines and not code.co_filename.startswith(HERE):
                 importing = importing or code.co_name == "_find_and_load"
                 outermost, innermost = frame, innermost or frame
@@ -77,6 +77,12 @@ class Stacks:
                     return frame, name
             frame = frame.f_back
         return None
+
+
+def _line_before(frame: Any) -> int:
+    """The jump back to a loop's start, where threads take turns, may have no line of its own."""
+    lines = [line for start, _, line in frame.f_code.co_lines() if line and start <= frame.f_lasti]
+    return lines[-1] if lines else frame.f_code.co_firstlineno
 
 
 def _function_of(frame: Any) -> str:

@@ -13,6 +13,7 @@ from perfkit.errors import PerfkitError
 from perfkit.experiments.compare.script_answers import Sameness, same_answers
 from perfkit.experiments.comparison import Comparison
 from perfkit.experiments.diagnose.script.attribution import Attribution
+from perfkit.experiments.diagnose.script.parts import places_of
 from perfkit.experiments.diagnose.script.record import Script, ending, record, recorded
 from perfkit.experiments.diagnose.script.recording import Recording
 from perfkit.experiments.interleave import MIN_ROUNDS, Candidate, interleave
@@ -273,10 +274,11 @@ def _costs(rounds: Sequence[Attribution], counted: str) -> tuple[dict[str, float
     for seen in rounds:
         whole = seen.recording.start, seen.recording.end
         ledger = seen.ledger_of(*whole) if counted == WHOLE else seen.ledger
-        for entry, seconds in ledger.blamed.items():
-            if place := seen.line_of(entry.stack):
+        for entry, place in places_of(seen, ledger.blamed).items():
+            if place:
+                share = ledger.share(ledger.blamed[entry])
                 code = seen.statement(place) or str(place)
-                ms[code] += 1e3 * ledger.share(seconds) / _rate(seen, counted) / len(rounds)
+                ms[code] += 1e3 * share / _rate(seen, counted) / len(rounds)
                 places[code] = str(place)
     return ms, places
 

@@ -84,7 +84,7 @@ class Finding(Tabular):
         if self.verdict == "untested":
             words = [f"Not tried. It could gain {self.gain:.2f}× at most."] if self.gain else []
             if self.command:
-                words.append(f"Mend a copy. This runs both several times: {self.command}")
+                words.append("Mend a copy, and test it with perfkit compare.")
             return " ".join(words)
         span = interval_note(self.interval)
         gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""

@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +61,12 @@ class Family:
         with contextlib.suppress(OSError):
             os.write(self._watchdog.stdin.fileno(), f"{' '.join(map(str, ids))}\n".encode())
 
-    @property
-    def cpu_s(self) -> dict[str, float]:
+    def cpu_s(self, without: Collection[int] = ()) -> dict[str, float]:
         """By the program's name, as last seen."""
-        seconds: Counter[Any] = Counter()
-        for name, spent in self._seen.values():
-            seconds.update({name: spent})
+        seconds: dict[str, float] = defaultdict(float)
+        for process, (name, spent) in self._seen.items():
+            if process.pid not in without:
+                seconds[name] += spent
         return dict(seconds)
 
     def wait(self) -> list[str]:

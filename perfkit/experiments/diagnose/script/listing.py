@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from perfkit.experiments.diagnose.script.attribution import Attribution
+from perfkit.experiments.diagnose.script.parts import places_of
 from perfkit.experiments.diagnose.script.recording import Place
 
 WHOLE_FILE_LINES, CONTEXT_LINES = 70, 1
@@ -15,11 +16,15 @@ _COLUMNS = {OWN: "own", MODEL: "model", WAITS: "waits", ONCE: "once"}
 
 
 def lines_of(seen: Attribution) -> list[dict[str, Any]]:
-    """What each line took on any thread, whether or not that held the program up."""
+    """What each line took on any thread, whether or not that held the program up.
+
+    A quick loop's time stands on its first line. Its own lines are too short to tell apart.
+    """
     rows: dict[Place, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_COLUMNS, 0.0))
     for ledger in (seen.ledger, *seen.outside):
+        places = places_of(seen, ledger.spent)
         for entry, seconds in ledger.spent.items():
-            if not seconds or not (place := seen.line_of(entry.stack)):
+            if not seconds or not (place := places[entry]):
                 continue
             if ledger is seen.ledger and seen.frames:
                 waits = entry.activity in ("idle", "camera", "user")

@@ -12,7 +12,6 @@ from perfkit.experiments.diagnose.script.recording import Place, Stack
 from perfkit.experiments.diagnose.script.stages import Stage
 
 MOST = 0.7  # A line with this much of a function's time stands for that function.
-LIBRARY_LOOP = 0.6  # With this much of a loop in one library, it is not Python that is slow.
 
 K = TypeVar("K", bound=Hashable)
 Booked = Mapping[Entry, float]
@@ -56,6 +55,15 @@ def parts_of(seen: Attribution, booked: Booked) -> list[Part]:
     return sorted(parts, key=lambda part: -part.seconds)
 
 
+def places_of(seen: Attribution, booked: Booked) -> dict[Entry, Place | None]:
+    """The line that each entry is shown on."""
+    places = {entry: seen.line_of(entry.stack) for entry in booked}
+    for part in parts_of(seen, booked):
+        if part.stage is stages.PYTHON_LOOP:
+            places |= dict.fromkeys(part.booked, part.place)
+    return places
+
+
 class _Grouping:
     def __init__(self, seen: Attribution) -> None:
         self.seen, recording = seen, seen.recording
@@ -88,11 +96,7 @@ class _Grouping:
         rest: dict[Entry, float] = {}
         for (stage, which), group in grouped(booked, self.kind).items():
             if stage is stages.PYTHON_LOOP:
-                library, share = largest(group, lambda entry: stages.library_of(entry.stack))
-                if library in stages.ARITHMETIC or share < LIBRARY_LOOP:
-                    yield Part(stage, self.hottest_loop(group), group)
-                else:
-                    rest |= group
+                yield Part(stage, self.hottest_loop(group), group)
             elif stage:
                 model = which if isinstance(which, str) else None
                 yield Part(stage, largest(group, self.line)[0], group, model)
@@ -112,7 +116,7 @@ class _Grouping:
         if stage is stages.PAUSE and library:  # The library sleeps, and not the user's line.
             return None, None
         if stage:
-            return stage, None if stage.least is None or stage is stages.WINDOW else line
+            return stage, None
         if library in self.libraries:
             return stages.AROUND_MODEL, None
         if line in self.before_resizing and library in stages.ARITHMETIC:

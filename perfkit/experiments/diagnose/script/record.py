@@ -120,10 +120,10 @@ def _run(python: str, folder: Path, epoch: float, seconds: float | None, quiet: 
         finally:
             family.kill()
     # The CPU time of a process that nobody waited for is not added to its parent's.
-    unreaped = max(0.0, sum(family.cpu_s.values()) - (sum(os.times()[2:4]) - reaped))
+    unreaped = max(0.0, sum(family.cpu_s().values()) - (sum(os.times()[2:4]) - reaped))
     recording.contention = Contention.since(dataclasses.replace(before, own=before.own - unreaped))
-    recording.programs = {n: s for n, s in family.cpu_s.items() if not n.lower().startswith("py")}
     recording.read(folder)
+    recording.programs = family.cpu_s(without=recording.pids)
     code = family.leader.returncode
     if stop:
         recording.status, recording.error = stop, ""

@@ -113,6 +113,7 @@ class Recording:
     rounds: list[float] = field(default_factory=list)  # When each call of a function began.
     replays: list[float] = field(default_factory=list)
     programs: dict[str, float] = field(default_factory=dict)  # Children that are not Python: CPU s.
+    pids: set[int] = field(default_factory=set)
     contention: Contention | None = None
     notes: list[str] = field(default_factory=list)
     _processes: dict[Path, _Process] = field(default_factory=dict)
@@ -133,7 +134,8 @@ class Recording:
     def _add(self, process: _Process, kind: str, *values: Any) -> None:
         number, offset, stacks = process.number, process.offset, process.stacks
         match kind, values:
-            case "process", (_, thread, process_offset, start):
+            case "process", (pid, thread, process_offset, start):
+                self.pids.add(pid)
                 process.offset = process_offset
                 if self.main is None:
                     self.main, self.start = (number, thread), start + process_offset

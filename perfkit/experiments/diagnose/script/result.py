@@ -55,6 +55,7 @@ class ScriptDiagnosis(Diagnosis):
     alone: Run | None = None
     shares: Sequence[Mapping[str, Any]] = ()
     _opening: str = ""  # A bad end, its speed, and a device that did not run.
+    _outside: str = ""  # That its loop is a small part of its work.
     _judged: bool = False  # It had a loop that ran for long enough.
     _startup: Mapping[str, float] = field(default_factory=dict)
     _headroom: str = ""
@@ -86,7 +87,10 @@ class ScriptDiagnosis(Diagnosis):
             if each.cause == SLOW_LINE or not each.file
         ]
         found = f"Found: {', '.join(named)}." if named else ""
-        return " ".join(filter(None, [self._opening, self._where_the_time_goes, found]))
+        shares = self._where_the_time_goes
+        if shares and self._outside:
+            shares = f"In its loop, {shares[0].lower()}{shares[1:]}"
+        return " ".join(filter(None, [self._opening, shares, self._outside, found]))
 
     @property
     def _where_the_time_goes(self) -> str:
@@ -131,7 +135,13 @@ class ScriptDiagnosis(Diagnosis):
         title, *rest = super()._tables()
         count = len(self.findings)
         devices = sum(each.cause != SLOW_LINE and bool(each.file) for each in self.findings)
-        findings, headroom = rest[devices:count], self._headroom_parts()
+        findings: list[Table | Code] = [*rest[devices:count]]
+        headroom = self._headroom_parts()
+        for command in {each.command for each in self.findings if each.command}:
+            findings += [
+                Table("To test a remedy (it runs both scripts several times)"),
+                Code(command),
+            ]
         ranked = [*headroom, *findings] if self.model_is_the_limit else [*findings, *headroom]
         parts = [title, *rest[:devices], *self._share_tables(), *ranked]
         for name, listing in self._listings.items():

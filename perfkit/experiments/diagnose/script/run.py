@@ -17,11 +17,17 @@ from perfkit.errors import ConfigError, PerfkitError, short_message, without_pas
 from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.script import fallback, headroom, listing, stages
 from perfkit.experiments.diagnose.script.attribution import Attribution
-from perfkit.experiments.diagnose.script.parts import Part, parts_of
+from perfkit.experiments.diagnose.script.parts import Part, largest, parts_of
 from perfkit.experiments.diagnose.script.record import Script, ending, record
 from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.experiments.diagnose.script.result import ScriptDiagnosis
-from perfkit.experiments.diagnose.script.slow_lines import ceiling, changes_of_size, slow_lines
+from perfkit.experiments.diagnose.script.slow_lines import (
+    ONCE_S,
+    ONCE_SHARE,
+    ceiling,
+    changes_of_size,
+    slow_lines,
+)
 from perfkit.experiments.session_pool import TIMEOUT_S, SessionPool
 from perfkit.ipython import stoppable
 from perfkit.models.files import check_suffix
@@ -58,6 +64,8 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         inputs = sum(call.frames for call in seen.steady(seen.calls_of(costliest)))
         rate = inputs / (seen.ledger.seconds * models[costliest]["share"])
         words = headroom.in_words(models[costliest], rate, alone)
+    if outside := _outside_the_loop(seen):
+        words = words and f"{words} These figures are for the loop alone."
     lines = listing.lines_of(seen)
     marked = {Place(each.file or "", each.line or 0) for each in findings}
     return ScriptDiagnosis(
@@ -75,6 +83,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         alone=alone,
         shares=[_share(seen, part, models) for part in parts],
         _opening=" ".join(filter(None, [ending(recording), _speed(seen), *map(str, faults[:1])])),
+        _outside=outside,
         _judged=bool(seen.frames) and seen.can_be_judged,
         _startup=_startup(seen),
         _headroom=words,
@@ -102,6 +111,25 @@ def _speed(seen: Attribution) -> str:
         count = plural(len(seen.recording.calls), "inference")
         words.append(f"It made {count}, with no steady state.")
     return " ".join(words if seen.calls else [*words, "No inference was seen."])
+
+
+def _outside_the_loop(seen: Attribution) -> str:
+    """Words for a script that ended, if a large part of its work was before or after its loop."""
+    looping = {call.model for call in seen.steady(seen.recording.calls)}
+    work = [
+        part
+        for ledger in (seen.outside if seen.recording.status == "ok" else ())
+        for part in parts_of(seen, ledger.blamed)
+        if part.stage.least or (part.model and part.model not in looping)
+    ]
+    seconds = sum(part.seconds for part in work)
+    if seconds < max(ONCE_S, ONCE_SHARE * (seconds + seen.ledger.seconds)):
+        return ""
+    top = max(work, key=lambda part: part.seconds)
+    return (
+        f"But the loop lasts only {number(seen.ledger.seconds)} s, and other work takes "
+        f"{number(seconds)} s, with {number(top.seconds)} s at {top.place}."
+    )
 
 
 def _clear_checks(seen: Attribution, findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -187,6 +215,7 @@ def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
         yield _UNSEEN
     if seen.frames and not seen.can_be_judged:
         yield "Its loop did not run for long enough to judge its lines. Give it more frames."
+    yield from _beside(seen)
     for name, spent in recording.programs.items():
         if spent >= MIN_COST * (recording.end - recording.start):
             yield f"It started {name}, which used {number(spent)} s of CPU time."
@@ -203,6 +232,22 @@ def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
         yield "Frames are counted by the first model listed."
     if recording.status == "limit":
         yield "The script was stopped at the time limit."
+
+
+def _beside(seen: Attribution) -> Iterator[str]:
+    """A thread that is never waited for can still take cores, or the GIL."""
+    ledger, waiting = seen.ledger, ("idle", "sleep", "camera", "user", "infer", "wait")
+    unwaited = {
+        entry: seconds - ledger.blamed.get(entry, 0)
+        for entry, seconds in ledger.spent.items()
+        if entry.stack.places and entry.activity not in waiting
+    }
+    if seen.frames and (share := ledger.share(sum(unwaited.values()))) >= 0.5:
+        place, _ = largest(unwaited, lambda entry: seen.line_of(entry.stack))
+        yield (
+            f"Other threads work {min(share, 1):.0%} of the time, most of all at {place}. Nothing "
+            "waits for that work, but it shares the processor with the rest."
+        )
 
 
 def _startup(seen: Attribution) -> dict[str, float]:

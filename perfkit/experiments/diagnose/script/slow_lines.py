@@ -10,7 +10,7 @@ from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
 from perfkit.experiments.diagnose.script import stages
 from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, Attribution
 from perfkit.experiments.diagnose.script.parts import Part, grouped, largest, parts_of
-from perfkit.experiments.diagnose.script.recording import Call, Place
+from perfkit.experiments.diagnose.script.recording import Call, Place, Stack
 from perfkit.experiments.diagnose.script.stages import Stage
 from perfkit.tables import number, shortened
 
@@ -101,15 +101,19 @@ def _in_the_loop(seen: Attribution, parts: Sequence[Part]) -> Iterator[Finding]:
 
 def _detail(seen: Attribution, part: Part) -> str:
     """Where in a part its time goes: to which lines, or else to which function."""
+    if part.stage is stages.PYTHON_LOOP:  # Samples favour those of its lines that free the GIL.
+        return ""
     lines = grouped(part.booked, lambda entry: seen.line_of(entry.stack))
     shares = {at: sum(group.values()) / part.seconds for at, group in lines.items()}
     if shares.get(part.place, 0) < 0.9:
         most = [f"{at} has {share:.0%}" for at, share in shares.items() if share >= 0.1]
         return f" Of that, {', '.join(most[:3])}." if most else ""
     call, share = largest(part.booked, lambda entry: entry.stack.call)
-    if share < 0.7 or stages.library_of(next(iter(part.booked)).stack) in ("", "operator"):
+    library = stages.library_of(Stack(call=call))
+    if share < 0.7 or library in ("", "operator"):
         return ""
-    waits, _ = largest(part.booked, lambda entry: entry.activity == "idle")
+    # A thread may be idle in an array library while that library's own threads do the work.
+    waits = library not in stages.ARRAYS and largest(part.booked, lambda e: e.activity)[0] == "idle"
     return f" It {'waits' if waits else 'is'} in {call}."
 
 

@@ -40,8 +40,9 @@ FULL_FRAME = Stage(
 )
 PYTHON_LOOP = Stage(
     "a Python loop",
-    "Python goes through these items one at a time. Have NumPy work on the whole array. If most "
-    "items are dropped, select first, as in rows[rows[:, 4] > 0.5], and loop over what is left.",
+    "Python goes through these items one at a time. Where you can, have NumPy work on the whole "
+    "array. If most items are dropped, select first, as in rows[rows[:, 4] > 0.5], and loop over "
+    "what is left.",
 )
 LOSSLESS = Stage(
     "a lossless write",
@@ -55,7 +56,7 @@ PAUSE = Stage(
 WINDOW = Stage(
     "showing the window",
     "Show a smaller picture, or only every few frames. imshow hands the picture over and waitKey "
-    "paints it, so a shorter wait gains nothing.",
+    "paints it. Only on Windows does pollKey() in its place gain much, up to 15 ms.",
 )
 COPY = Stage(
     "copying to or from the device",
@@ -102,13 +103,12 @@ OF_ACTIVITY = {
 # Calls without a hook, by the function that was called or the innermost one that it reached.
 _OF_FUNCTION = {
     r"numpy\..*\bsavez?(_compressed|txt)?": LOSSLESS,
-    r"PIL\.(ImageFile\.(_save|_encode_tile)|\w+Plugin\._save)": ENCODE,
     r"PIL\.ImageFile\.load|av\..*\bdecode": DECODE,
     r"av\..*\b(encode|mux)": ENCODE,
     r"builtins\.input": USER,
 }
 ARITHMETIC = ("", "operator", "numpy")
-_ARRAYS = (*ARITHMETIC, "cv2", "torch", "torchvision", "tensorflow", "scipy", "skimage", "PIL")
+ARRAYS = (*ARITHMETIC, "cv2", "torch", "torchvision", "tensorflow", "scipy", "skimage", "PIL")
 _PLAIN = re.compile(r"builtins\.(?!print|open)")
 
 
@@ -130,6 +130,6 @@ def stage_of_library(library: str, waits: bool) -> Stage:
     """Of a line that is no known fault. What another library does is not guessed."""
     if waits and library in ARITHMETIC:
         return Stage("a call that waits", least=ORDINARY)
-    if library in _ARRAYS:
+    if library in ARRAYS:
         return SLOW_LINE
     return Stage(f"a call into {library}", least=ORDINARY)

@@ -24,6 +24,7 @@ SPELLINGS = {
     "a lossless write": [
         ("", "cv2.imwrite(os.path.join('.', 'out.png'), noise)  # here"),
         ("keep, name = cv2.imwrite, 'a.' + 'PNG'", "keep(name, noise)  # here"),
+        ("from PIL import Image", "Image.fromarray(noise).save('a', 'png')  # here"),
         ("", "np.savez_compressed('a', noise)  # here"),
     ],
     "seeking": [
@@ -44,6 +45,8 @@ SPELLINGS = {
     ],
     "a Python loop": [
         ("", "for row in rows:  # here\n    best = row[5:].argmax()\n    score = row[4] * best"),
+        ("", "for row in rows:  # here\n    cv2.minMaxLoc(row)\n    a = [row[0] - row[2] / 2]"),
+        ("", "for row in rows[:, :8].tolist() * 9:  # here\n    if row[4] > 2:\n        print()"),
         ("", "kept = [row for row in rows if max(row[:20]) > 2]  # here"),
         (
             "def score(row):\n    return row[5:].max()",
@@ -149,5 +152,6 @@ def test_work_before_the_loop(write, marked):
         while time.time() < until: cv2.bilateralFilter(noise, 15, 50, 50)  # here
         for _ in range(10): infer()
     """)
-    (finding,) = pk.diagnose(script).findings
-    assert (finding.stage, finding.line) == ("work outside the loop", marked())
+    found = pk.diagnose(script)
+    assert [(each.stage, each.line) for each in found] == [("work outside the loop", marked())]
+    assert "the loop lasts only" in found.verdict
