@@ -15,6 +15,7 @@ MANUAL = "".join(page.read_text("utf-8") for page in Path(__file__).parents[2].g
 # Users get these from calls, and never import them. If one moves, only this table changes.
 HOMES = {
     "experiments.comparison": ("Comparison",),
+    "experiments.compare.scripts": ("ScriptComparison",),
     "experiments.evaluate.result": ("Evaluation",),
     "experiments.diagnose.finding": ("Finding",),
     "experiments.diagnose.result": ("Diagnosis",),

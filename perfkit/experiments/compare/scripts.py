@@ -1,6 +1,7 @@
 """Comparing two scripts, by running each several times in shuffled rounds."""
 
 import dataclasses
+import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -133,14 +134,11 @@ def compare_scripts(a: Script, b: Script, seconds: float, on_progress: Listener)
     sides, began = [_Side(a, seconds), _Side(b, seconds)], time.monotonic()
 
     def go_on(alive: list[_Side], done: int) -> list[_Side]:
-        if done:
-            rates = _rates(sides, _what_to_count(sides), done)
-            enough = (
-                stats.settled(*stats.paired_ratio(*rates)) or time.monotonic() > began + PATIENCE_S
-            )
-            if done == MAX_ROUNDS or (done >= MIN_ROUNDS and enough):
-                return []
-        return alive
+        if not done:
+            return alive
+        clear = _is_clear(*stats.paired_ratio(*_rates(sides, _what_to_count(sides), done)))
+        enough = done >= MIN_ROUNDS and (clear or time.monotonic() > began + PATIENCE_S)
+        return [] if enough or done == MAX_ROUNDS else alive
 
     def tell(done: float) -> None:
         total = max(MIN_ROUNDS, int(done) + 1) + 1
@@ -151,6 +149,12 @@ def compare_scripts(a: Script, b: Script, seconds: float, on_progress: Listener)
         outcome.check()
     result = _judge(sides, outcome.rounds, sameness)
     return dataclasses.replace(result, status="interrupted") if outcome.interrupted else result
+
+
+def _is_clear(ratio: float, bounds: stats.Interval | None) -> bool:
+    """A large gain needs no narrow interval."""
+    wide = math.log(bounds[1] / ratio) if bounds else math.inf
+    return stats.settled(ratio, bounds) or wide < abs(math.log(ratio)) / 3
 
 
 def _checked(script: Script, recording: Recording) -> Recording:

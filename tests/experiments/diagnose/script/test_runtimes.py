@@ -71,9 +71,11 @@ def test_a_runtime_counts_its_frames_as_one_model(runtime, start, write, onnx_fi
          "call = lambda: (n.setInput(x), n.forward())"),
         ("NPU", "from openvino import Core\ntry: c = Core().compile_model('m.onnx', 'NPU')  # here"
          "\nexcept RuntimeError: c = Core().compile_model('m.onnx', 'CPU')\ncall = lambda: c(x)"),
+        ("NPU", "import openvino\nc = openvino.compile_model('m.onnx', 'AUTO:NPU,CPU')  # here\n"
+         "call = lambda: c(x)"),
         ("CUDA", TORCH + "try: m.to('cuda')  # here\nexcept Exception: pass\ncall = lambda: m(x)"),
     ],
-    ids=["onnxruntime", "opencv", "openvino", "torch"],
+    ids=["onnxruntime", "opencv", "openvino", "auto", "torch"],
 )  # fmt: skip
 def test_a_device_that_did_not_run_is_the_first_finding(asked, text, write, onnx_file, marked):
     loop = "for _ in range(20): call(); __import__('time').sleep(0.03)"
