@@ -9,8 +9,8 @@ from pathlib import Path
 import nbclient
 import nbformat
 
+from perfkit.redact import scrub
 from perfkit.reporting.jupyter_server import COPY
-from perfkit.reporting.redact import scrub
 
 CHAPTERS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 

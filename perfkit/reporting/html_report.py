@@ -11,8 +11,8 @@ from markupsafe import Markup
 import perfkit
 from perfkit import storage
 from perfkit.errors import ConfigError
+from perfkit.redact import scrub
 from perfkit.reporting import blocks
-from perfkit.reporting.redact import scrub
 from perfkit.results import answer
 from perfkit.results.formats.detect import open_record
 from perfkit.results.run import Run

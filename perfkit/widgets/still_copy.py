@@ -12,9 +12,9 @@ from IPython.display import publish_display_data
 
 from perfkit import ipython, storage
 from perfkit.errors import FileError
+from perfkit.redact import scrub
 from perfkit.reporting import blocks
 from perfkit.reporting.jupyter_server import COPY, copy_file
-from perfkit.reporting.redact import scrub
 from perfkit.tables import Table
 
 Bundle = dict[str, Any]

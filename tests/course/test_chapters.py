@@ -12,7 +12,7 @@ import perfkit as pk
 from perfkit import storage
 from perfkit.cli import course
 from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
-from perfkit.reporting.redact import scrub
+from perfkit.redact import scrub
 from scripts.run_chapters import CHAPTERS, execute
 from tests import makers
 

@@ -1,6 +1,7 @@
 """Accuracy, and the calls that use it."""
 
 import contextlib
+import dataclasses
 import io
 import json
 
@@ -137,3 +138,9 @@ def test_tune_gates_on_accuracy_and_takes_frames_without_boxes(data, spotter, tm
         tmp_path / "v.mp4", [makers.square((0, 0, 0, 0)), makers.square()] * 8
     )
     assert pk.tune(spotter, video, **options).agreement.measure == "matched boxes"
+
+
+def test_a_shared_page_does_not_name_the_owner_of_the_data(data, spotter):
+    result = pk.evaluate(spotter, data, labels=LABELS)
+    text = repr(dataclasses.replace(result, folder="/home/alice/pets/val"))
+    assert "pets/val" in text and "alice" not in text

@@ -14,8 +14,8 @@ from nbconvert.filters.strings import clean_html as nbconvert_clean_html
 from nbformat import v4
 
 import perfkit as pk
+from perfkit.redact import scrub
 from perfkit.reporting.jupyter_server import clean_html
-from perfkit.reporting.redact import scrub
 from perfkit.results import run_tables
 from tests.makers import cli, run_of
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from perfkit.errors import ConfigError
 from perfkit.experiments.evaluate.mistakes import Mistake
+from perfkit.redact import scrub
 from perfkit.results.chart import Chart
 from perfkit.results.run import Quality, Run
 from perfkit.results.run_tables import machine_tables
@@ -120,7 +121,8 @@ class Evaluation(Tabular):
 
     def _tables(self) -> list[Table]:
         span = self.interval and "{:.3f} to {:.3f}".format(*self.interval)
-        where = Path(*Path(self.folder).parts[-3:]).as_posix()  # A page is shared with others.
+        # A page is shared with others. Once shortened, a home folder could not be told.
+        where = Path(*Path(scrub(str(self.folder))).parts[-3:]).as_posix()
         facts = [
             (self._names[0], f"{self._quality.value:.3f}"),
             ("95% interval", span or "too few images for one"),
