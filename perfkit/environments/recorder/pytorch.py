@@ -36,7 +36,7 @@ class _Torch:
         hooks.wrap(torch, "compile", self.compile)
         hooks.wrap(torch._C.ScriptMethod, "__call__", self.script_method())
         hooks.loads(torch, "load")
-        hooks.loads(torch.jit, "load")
+        hooks.loads(torch.jit, "load trace script")
         hooks.loads(torch.hub, "load")
         hooks.loads(self.Module, "load_state_dict")
         hooks.asks(self.Module, "cuda", "torch", lambda *_, **__: "CUDA")

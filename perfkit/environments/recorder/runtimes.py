@@ -11,6 +11,8 @@ from typing import Any, Callable
 from . import opencv, openvino, pytorch, tensorrt
 from .hooks import Hooks, Model, file_among
 
+_predicting: dict[int, Model] = {}  # By thread, the Keras model whose predict() it is in.
+
 
 def install(hooks: Hooks) -> None:
     sys.meta_path.insert(0, _Finder(hooks))
@@ -127,8 +129,10 @@ def _tensorflow(hooks: Hooks, tf: Any) -> None:
     named = functools.lru_cache(maxsize=None)(functools.partial(_tensorflow_model, "tensorflow"))
 
     def describe(thing: Any) -> Model | None:
+        if tf.inside_function():
+            return None
         name = getattr(thing, "name", None) or getattr(thing, "__name__", type(thing).__name__)
-        return None if tf.inside_function() else named(str(name))
+        return _predicting.get(threading.get_ident()) or named(str(name))
 
     def placed(_: Any, device_name: Any) -> None:
         if "GPU" in str(device_name).upper() and hooks.called_by_the_user():
@@ -153,7 +157,8 @@ def _keras(hooks: Hooks, keras: Any) -> None:
     @functools.lru_cache(maxsize=None)
     def named(name: str, dtype: str) -> Model:
         runtime = "tensorflow" if "tensorflow" in sys.modules else "keras"
-        return _tensorflow_model(runtime, name, precision=dtype.replace("float", "f"))
+        precision = dtype.replace("float", "f")
+        return _tensorflow_model(runtime, name, precision=precision, library=keras.__name__)
 
     infer = hooks.inference(lambda model: named(model.name, model.compute_dtype), replay=False)
 
@@ -165,7 +170,20 @@ def _keras(hooks: Hooks, keras: Any) -> None:
             return call(*args, **keywords)
         return infer(call, args, keywords)
 
-    hooks.wrap(keras.Model, "__call__ predict predict_on_batch", around)
+    def predict(call: Any, args: Any, keywords: Any) -> Any:
+        """It builds a data pipeline on each call. Only the graph that it then runs is the model."""
+        tf, thread = sys.modules.get("tensorflow"), threading.get_ident()
+        if not (tf and tf.executing_eagerly() and keras.backend.backend() == "tensorflow"):
+            return infer(call, args, keywords)
+        model = _predicting[thread] = named(args[0].name, args[0].compute_dtype)
+        model.inputs = args[1:2]
+        try:
+            return call(*args, **keywords)
+        finally:
+            _predicting.pop(thread, None)
+
+    hooks.wrap(keras.Model, "__call__ predict_on_batch", around)
+    hooks.wrap(keras.Model, "predict", predict)
     hooks.loads(keras.models, "load_model")
 
 

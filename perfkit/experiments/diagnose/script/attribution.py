@@ -1,6 +1,7 @@
 """Cutting a recording into start-up, a steady state and the end, and counting its frames."""
 
 import functools
+import itertools
 from collections import Counter, defaultdict
 
 from perfkit.environments.recorder.sampler import SLOT_S, time_of
@@ -13,6 +14,12 @@ MIN_CALLS = 3  # With fewer, there is no steady state.
 MIN_SAMPLES = 24
 POLLING = 1.5  # Sleeps a frame, on one line.
 BACKLOG = 0.2  # Of the steady state.
+
+
+def _length(calls: list[Call]) -> float:
+    """The seconds that they span, without the longest gap, which may follow a warm-up."""
+    gaps = [later.start - call.end for call, later in itertools.pairwise(calls)]
+    return calls[-1].end - calls[0].start - max(0.0, *gaps)
 
 
 class Attribution:
@@ -79,7 +86,7 @@ class Attribution:
     def _loop_of(self, counts: Counter[str]) -> list[Call]:
         """The calls of the first model that runs for most of the time that any does."""
         loops = [self.calls_of(model) for model, count in counts.items() if count >= MIN_CALLS]
-        lengths = [calls[-1].end - calls[0].start for calls in loops]
+        lengths = [*map(_length, loops)]
         return next((c for c, s in zip(loops, lengths, strict=True) if s > max(lengths) / 2), [])
 
     def _steady_state(self) -> tuple[float, float] | None:

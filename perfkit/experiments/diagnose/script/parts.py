@@ -118,7 +118,7 @@ class _Grouping:
         if stage:
             return stage, None
         if library in self.libraries:
-            return stages.AROUND_MODEL, None
+            return stages.AROUND_KERAS if "keras" in library else stages.AROUND_MODEL, None
         if line in self.before_resizing and library in stages.ARITHMETIC:
             return stages.FULL_FRAME, self.before_resizing[line]
         loop = next((at for at in self.loops_of(entry.stack) if at in self.quick_loops), None)

@@ -110,7 +110,7 @@ def _detail(seen: Attribution, part: Part) -> str:
         return f" Of that, {', '.join(most[:3])}." if most else ""
     call, share = largest(part.booked, lambda entry: entry.stack.call)
     library = stages.library_of(Stack(call=call))
-    if share < 0.7 or library in ("", "operator"):
+    if share < 0.7 or library in ("", "operator") or part.stage.name == stages.AROUND_MODEL.name:
         return ""
     # A thread may be idle in an array library while that library's own threads do the work.
     waits = library not in stages.ARRAYS and largest(part.booked, lambda e: e.activity)[0] == "idle"

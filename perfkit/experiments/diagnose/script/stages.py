@@ -80,6 +80,10 @@ AROUND_MODEL = Stage(
     "This is the library's own preparing, decoding and drawing. Turn off what you do not need.",
     ORDINARY,
 )
+AROUND_KERAS = Stage(
+    AROUND_MODEL.name,
+    "Keras' predict() builds a data pipeline on each call. In a loop, call predict_on_batch().",
+)
 _DO_LESS = "Do it on less data or on fewer frames, or move what does not change out of the loop."
 SLOW_LINE = Stage("a slow line", _DO_LESS, ORDINARY)
 SLOW_FUNCTION = Stage("a slow function", _DO_LESS, ORDINARY)
