@@ -21,6 +21,7 @@ _LEAVE_THE_TOP = ("POP_", "STORE_", "JUMP", "KW_NAMES", "PRECALL", "NOP", "NOT_T
 _ALWAYS_LEAVE = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
 _WORK_ON_THE_TOP = ("FOR_ITER", "BEFORE_WITH", "SETUP_WITH")
 _OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "STORE_SUBSCR", "STORE_SLICE")
+_PASS_CALLS_ON = (".", "builtins.", "_functools.", "_operator.")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
@@ -31,10 +32,28 @@ def callee(frame: Any) -> str:
         return ""
     if name == (OPERATOR,):
         return OPERATOR
+    value, owner = _look_up(frame, name)
+    return f".{name[-1]}" if value is _MISSING else _describe(value, owner)
+
+
+def calling_back(frame: Any) -> str:
+    """The library's native function between this frame and the next, if there is one."""
+    name = _names_called(frame.f_code).get(frame.f_lasti)
+    value, owner = _look_up(frame, name or ("",))
+    found = _describe(value, owner) if _is_routine(value) else ""
+    return "" if found.startswith(_PASS_CALLS_ON) else found
+
+
+def _look_up(frame: Any, name: tuple[str, ...]) -> tuple[Any, Any]:
+    """The value, and the object whose attribute it is."""
     owner, value = _MISSING, variable(frame, name[0]) if name[0] else _MISSING
     for attribute in name[1:]:
         owner, value = value, _attribute(value, attribute)
-    return f".{name[-1]}" if value is _MISSING else _describe(value, owner)
+    return value, owner
+
+
+def _is_routine(value: Any) -> bool:
+    return inspect.isroutine(value) or type(value).__name__ == "ufunc"
 
 
 def variable(frame: Any, name: str) -> Any:
@@ -148,7 +167,7 @@ def _describe(value: Any, owner: Any) -> str:
         return ""  # It has a frame of its own, which has just begun or ended.
     if issubclass(kind, type):
         return f"{value.__module__}.{value.__name__}"
-    if not (inspect.isroutine(value) or kind.__name__ == "ufunc"):
+    if not _is_routine(value):
         return f"{kind.__module__}.{kind.__name__}"
     bound = getattr(value, "__self__", None)
     module = getattr(value, "__module__", None)

@@ -31,7 +31,11 @@ def _obtained(compiled: Any) -> dict[str, Any]:
 
 
 def _asked(core: Any, model: Any = None, device_name: Any = None, *_: Any, **__: Any) -> str | None:
-    """The first choice in a name such as AUTO:GPU,CPU. A bare AUTO asks for none."""
+    return first_choice(device_name)
+
+
+def first_choice(device_name: Any) -> str | None:
+    """The first device in a name such as AUTO:GPU,CPU. A bare AUTO asks for none."""
     if not isinstance(device_name, str):
         return None
     name = device_name.rpartition(":")[2].split(",")[0].partition("(")[0]
@@ -39,6 +43,8 @@ def _asked(core: Any, model: Any = None, device_name: Any = None, *_: Any, **__:
 
 
 def hook(hooks: Hooks, ov: Any) -> None:
+    if not hasattr(ov, "Core"):  # Before 2023.1 it is only in openvino.runtime, if at all.
+        return
     files: dict[str, set[str | None]] = collections.defaultdict(set)  # By the graph's name.
     unknown = Model("openvino")
 

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from . import opencv, openvino, pytorch, tensorrt
+from . import inference_engine, opencv, openvino, pytorch, tensorrt
 from .hooks import Hooks, Model, file_among
 
 _predicting: dict[int, Model] = {}  # By thread, the Keras model whose predict() it is in.
@@ -299,6 +299,7 @@ def _ncnn(hooks: Hooks, ncnn: Any) -> None:
 LIBRARIES: dict[str, Callable[[Hooks, Any], None]] = {
     "openvino": openvino.hook,
     "openvino.runtime": openvino.hook,
+    "openvino.inference_engine": inference_engine.hook,
     "onnxruntime": _onnxruntime,
     "cv2": opencv.hook,
     "PIL.Image": _pillow,

@@ -58,6 +58,10 @@ class Stacks:
             frame = frame.f_back
         call = _function_of(outermost) or native_call
         inside = (_function_of(innermost), native_call)
+        if native and lines and outermost is not None:
+            # If that kept the GIL, all of its time is first seen in the Python that it calls.
+            with contextlib.suppress(Exception):
+                call = callee.calling_back(outermost.f_back) or call
         key = (
             (tuple(lines), "", ("", ""), True) if importing else (tuple(lines), call, inside, False)
         )

@@ -66,7 +66,7 @@ def in_words(model: dict[str, Any], rate: float, alone: Run | None) -> str:
 
 def commands(facts: dict[str, Any], model: Model | None, video: str | None) -> list[str]:
     """`tune` and `export`, as far as they can take this model."""
-    file, lines = Path(_near(facts.get("file") or "")), []
+    file, lines = Path(near(facts.get("file") or "")), []
     options, has_task = [], True
     if model:
         has_task = _has_a_task(model)
@@ -77,7 +77,7 @@ def commands(facts: dict[str, Any], model: Model | None, video: str | None) -> l
         file = file.with_suffix(".onnx")
     else:
         return []
-    footage = ["--video", _near(video)] if video and has_task else []
+    footage = ["--video", near(video)] if video and has_task else []
     lines.append(["perfkit", "tune", str(file), *footage, *options])
     if has_task:
         lines.append(
@@ -92,7 +92,7 @@ def _has_a_task(model: Model) -> bool:
     return False
 
 
-def _near(path: str) -> str:
+def near(path: str) -> str:
     """As it would be typed in this folder."""
     inside = path and Path(path).is_relative_to(Path.cwd())
     return os.path.relpath(path) if inside else path

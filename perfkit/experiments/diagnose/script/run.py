@@ -93,7 +93,10 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
 
 def _comparing(script: Script) -> str:
     """The command that tests a remedy."""
-    words = ["perfkit", "compare", script.name, script.name.replace(script.file.stem, "MENDED", 1)]
+    # A cell has a folder to import from, but no file that lasts.
+    file = Path("BEFORE.py" if script.path else headroom.near(str(script.file)))
+    function = f":{script.function}" if script.function else ""
+    words = ["perfkit", "compare", f"{file}{function}", f"{file.with_stem('MENDED')}{function}"]
     if script.python:
         words += ["--python", os.fspath(script.python)]
     if script.args:

@@ -116,6 +116,19 @@ def test_an_unknown_library_that_waits_gets_no_remedy(write):
     assert "waits in select.select" in finding.evidence
 
 
+def test_a_native_call_is_named_and_not_the_python_that_it_calls_back(write):
+    script = write("""
+        import fractions, pickle
+        parts = [fractions.Fraction(n, 7) for n in range(30_000)]
+        for _ in range(20):
+            infer()
+            pickle.dumps(parts)
+    """)
+    found = pk.diagnose(script)
+    assert [finding.stage for finding in found.findings] == ["a call into pickle"]
+    assert "fractions" not in repr(found.shares) + found.findings[0].evidence
+
+
 def test_frames_are_those_read_when_some_are_skipped(write, clip):
     script = write("""
         import cv2

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import numpy as np
 import openvino as ov
@@ -13,6 +14,7 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
+from perfkit.experiments.diagnose.script import run
 from tests import makers
 from tests.makers import cli
 
@@ -41,6 +43,15 @@ def test_the_line_is_named_with_what_ran_and_what_the_model_could_do(write, alon
     page = pk.report(found, "page.html").read_text("utf-8")
     assert ">   3      time.sleep" in repr(found) and "From the model" in page
     assert all("&lt;b&gt;é" in html and "<b>é" not in html for html in (page, found._repr_html_()))
+
+
+def test_the_command_that_compares_can_be_typed_where_the_diagnosis_was(write):
+    text = "for _ in range(20): infer(); time.sleep(0.03)"
+    (finding,) = pk.diagnose(write(text, name="app/app.py")).findings
+    paths = [Path(word) for word in shlex.split(finding.command)[2:]]
+    assert paths == [Path("app/app.py"), Path("app/MENDED.py")]
+    (finding,) = run.diagnose_cell("", Path("app/app.py").read_text()).findings
+    assert finding.command == "perfkit compare BEFORE.py MENDED.py"
 
 
 def test_a_model_that_is_the_limit_gets_commands_that_work(write, clip, tmp_path):

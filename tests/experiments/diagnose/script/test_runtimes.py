@@ -1,6 +1,7 @@
 """Each runtime's calls and devices. What cannot be installed here has a stand-in."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,34 @@ def test_a_device_that_did_not_run_is_the_first_finding(asked, text, write, onnx
     first, pause = found.findings
     assert (first.cause, first.line, pause.stage) == ("fallback", marked(), "a pause")
     assert f"asks for {asked}, but" in found.verdict and "ran on CPU" in first.evidence
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "net.infer({'x': x})",
+        "net.requests[1].infer(inputs={'x': x})",
+        "net.start_async(0, {'x': x}).wait(-1)",
+        "net.requests[1].async_infer({'x': x}); net.requests[1].wait()",
+    ],
+)
+def test_openvinos_inference_engine_is_a_runtime_too(call, write, onnx_file, need, marked):
+    older = Path(sys.prefix, "openvino-2023")
+    if sys.platform != "linux":
+        pytest.skip("That release is installed for Linux only.")
+    need(older.is_dir(), f"an environment with OpenVINO 2023 at {older}")
+    script = f"""
+        from openvino.inference_engine import IECore
+        ie = IECore()
+        graph = ie.read_network(model="m.onnx")
+        try: net = ie.load_network(graph, "MYRIAD")  # here
+        except RuntimeError: net = ie.load_network(network=graph, device_name="CPU", num_requests=2)
+        for _ in range(5): {call}
+    """
+    found = pk.diagnose(write(script, INPUT), python=older)
+    (model,) = found.models
+    assert (model["name"], model["device"], found.frames) == ("m.onnx", "CPU", 10)
+    assert found["fallback"].line == marked() and "asks for MYRIAD" in found.verdict
 
 
 def test_painting_a_window_is_no_pause(write, stand_ins):
