@@ -69,7 +69,7 @@ class Hooks:
         self.position: dict[int, Any] = {}  # By thread: the frame that it read last.
         self.tagged: dict[int, Model] = {}  # By id, since native objects take no attribute.
         self.capturing = False  # A CUDA graph, during which nothing may wait for the device.
-        self.key_until = 0.0  # After this, a wait for a key is still painting the window.
+        self.pause = 0.0, 0.0  # The part of a wait for a key in which no window is painted.
         self._said: set[Any] = set()
         self._loaded: set[Any] = set()
 

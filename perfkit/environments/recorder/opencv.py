@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import os
 import time
 from threading import get_ident
@@ -46,6 +47,7 @@ def saving(*args: Any, **keywords: Any) -> str:
 def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
     sources: dict[int, Any] = {}  # By the capture's id: its file, or None for a camera.
     lossless: dict[int, bool] = {}
+    painting = [0.0]  # The CPU time of the last waitKey.
     seeks = (cv2.CAP_PROP_POS_MSEC, cv2.CAP_PROP_POS_FRAMES, cv2.CAP_PROP_POS_AVI_RATIO)
 
     def opened(_: Any, capture: Any, *args: Any, **keywords: Any) -> None:
@@ -79,9 +81,16 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
             c.to_bytes(4, "little").upper() in _LOSSLESS_CODECS for c in codes
         )
 
-    def key(delay: int = 0) -> str:
-        hooks.key_until = time.perf_counter() + delay / 1000
-        return "window" if delay == 1 else "key" if delay > 1 else "user"
+    def key(call: Any, args: Any, keywords: Any) -> Any:
+        """waitKey paints for about as long as it last did, and then polls for what is left."""
+        delay = args[0] if args else keywords.get("delay", 0)
+        if not isinstance(delay, numbers.Real) or delay <= 1:
+            return hooks.during("window" if delay == 1 else "user", call, args, keywords)
+        now, clock = time.perf_counter(), time.thread_time()
+        hooks.pause = now + painting[0], now + delay / 1000
+        result = hooks.during("key", call, args, keywords)
+        painting[0] = time.thread_time() - clock
+        return result
 
     def shrunk(result: Any, src: Any, *_: Any, **__: Any) -> None:
         if src.dtype.kind == "f" and src.size >= 1.5 * result.size:
@@ -99,7 +108,7 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
     )
     hooks.mark(cv2, "imwrite imencode", saving)
     hooks.mark(cv2, "imshow pollKey namedWindow", "window")
-    hooks.mark(cv2, "waitKey waitKeyEx", key)
+    hooks.wrap(cv2, "waitKey waitKeyEx", key)
     hooks.after(cv2, "resize", shrunk)
     hooks.after(cv2.dnn, "blobFromImage", shrunk)
 

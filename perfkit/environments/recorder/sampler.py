@@ -101,18 +101,19 @@ class Sampler:
         for thread, frame in frames.items():
             clock, row = self._last.get(thread, (None, []))
             if clock is not None and clock == clocks[thread]:
-                rows[thread] = [*row[:4], False, False]
+                rows[thread] = [*row, False, False]
                 continue
             activity, caller, model = self.hooks.doing.get(thread) or ("", frame, None)
             stack = self.hooks.stacks.number(caller, native=not activity)
             rows[thread] = [thread, stack, activity, model and model.key, None, None]
-            if activity not in ("infer", "wait", "load", "sleep"):
+            if activity not in ("infer", "wait", "load", "sleep", "key"):
                 loop = None if activity else self.hooks.stacks.loop_of(frame)
                 watched.append((rows[thread], loop, loop and callee.variable(*loop)))
+        self._last = {thread: (clocks[thread], row[:4]) for thread, row in rows.items()}
         for row in rows.values():
-            if row[2] == "key" and time.perf_counter() > self.hooks.key_until:
-                row[2] = "window"
-        self._last = {thread: (clocks[thread], row) for thread, row in rows.items()}
+            if row[2] == "key":
+                begin, finish = self.hooks.pause
+                row[2] = "sleep" if begin <= time.perf_counter() < finish else "window"
         if watched:
             self._look_again(watched, clocks)
         return list(rows.values())

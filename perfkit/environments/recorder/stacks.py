@@ -6,12 +6,14 @@ import contextlib
 import itertools
 import os
 import site
+import sys
 import sysconfig
 from typing import Any, Callable
 
 from . import callee
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+_GENERATED = "<string>"  # The methods of a dataclass or a named tuple, which are no library's.
 
 
 class Stacks:
@@ -44,7 +46,9 @@ class Stacks:
         native_call = ""
         if native:
             with contextlib.suppress(Exception):
-                native_call = callee.callee(frame)
+                name = callee.callee(frame)
+                module = vars(sys.modules.get(name.rpartition(".")[0], sys))
+                native_call = "" if self.is_own(module.get("__file__") or "") else name
         lines: list[tuple[str, int]] = []
         outermost = innermost = None
         importing = False
@@ -52,7 +56,7 @@ class Stacks:
             code = frame.f_code
             if self.is_own(code.co_filename):
                 lines.append((code.co_filename, frame.f_lineno or _line_before(frame)))
-            elif not lines and not code.co_filename.startswith(HERE):
+            elif not lines and not code.co_filename.startswith((HERE, _GENERATED)):
                 importing = importing or code.co_name == "_find_and_load"
                 outermost, innermost = frame, innermost or frame
             frame = frame.f_back

@@ -71,6 +71,12 @@ class Attribution:
         return next(reversed(self.places(stack)), None)
 
     @functools.cached_property
+    def to_a_model(self) -> set[Place]:
+        """The lines through which a model is called."""
+        stacks = {call.stack for call in self.recording.calls}
+        return {place for stack in stacks for place in self.places(stack)}
+
+    @functools.cached_property
     def turning(self) -> Counter[Stack]:
         """How many more looks at a stack found its loop turning than standing."""
         votes: Counter[Stack] = Counter()

@@ -42,7 +42,7 @@ class Fallback(NamedTuple):
 
     def __str__(self) -> str:
         verb = "looks for" if self.how == "looked" else "asks for"
-        ran = f"{self.facts['name']} ran on {self.facts['device']}"
+        ran = f"{self.facts['name']} ran on {self.facts['device'].strip('()')}"
         return f"{self.place} {verb} {self.asked}, but {ran}."
 
 

@@ -140,8 +140,6 @@ class Ledger:
         return [*requests, *((entry, rest / len(entries)) for entry in entries)]
 
     def _entry(self, row: Row) -> Entry:
-        if row.activity == "key":  # waitKey paints the window, and then waits for what is left.
-            return Entry(row.stack, "window" if row.works else "sleep")
         if row.stack.importing:
             return Entry(row.stack, "import")
         return Entry(row.stack, "idle" if self._waits.is_idle(row) else row.activity, row.model)

@@ -12,7 +12,8 @@ from perfkit.experiments.diagnose.script.recording import Place
 WHOLE_FILE_LINES, CONTEXT_LINES = 70, 1
 WORTH_SHOWING = 0.01  # Of its column, for a line in a long file.
 OWN, MODEL, WAITS, ONCE = "ms_per_frame", "model_ms_per_frame", "waiting_ms_per_frame", "once_ms"
-_COLUMNS = {OWN: "own", MODEL: "model", WAITS: "waits", ONCE: "once"}
+CALLED = "called_ms_per_frame"
+_COLUMNS = {OWN: "own", CALLED: "called", MODEL: "model", WAITS: "waits", ONCE: "once"}
 
 
 def lines_of(seen: Attribution) -> list[dict[str, Any]]:
@@ -30,6 +31,8 @@ def lines_of(seen: Attribution) -> list[dict[str, Any]]:
                 waits = entry.activity in ("idle", "camera", "user")
                 column = MODEL if entry.model else WAITS if waits else OWN
                 rows[place][column] += 1e3 * seconds / seen.frames
+                for caller in set(seen.places(entry.stack)[:-1]) - {place} - seen.to_a_model:
+                    rows[caller][CALLED] += 1e3 * seconds / seen.frames
             else:
                 rows[place][ONCE] += 1e3 * seconds
     return [{**place._asdict(), **row} for place, row in sorted(rows.items())]
@@ -46,7 +49,7 @@ def listings(
     shown = marked | {
         place
         for place, row in timed.items()
-        if row[OWN] + row[MODEL] + row[WAITS] > WORTH_SHOWING * frame_ms
+        if row[OWN] + row[CALLED] + row[MODEL] + row[WAITS] > WORTH_SHOWING * frame_ms
         or row[ONCE] > WORTH_SHOWING * whole_ms
     }
     unit = "ms a frame, and once outside the loop" if len(columns) > 1 else "ms"

@@ -67,8 +67,6 @@ def places_of(seen: Attribution, booked: Booked) -> dict[Entry, Place | None]:
 class _Grouping:
     def __init__(self, seen: Attribution) -> None:
         self.seen, recording = seen, seen.recording
-        stacks = {call.stack for call in recording.calls}
-        self.to_a_model = {place for stack in stacks for place in seen.places(stack)}
         self.libraries = {facts.get("library") for facts in recording.models.values()}
         self.before_resizing: dict[Place, Place] = {}
         for resize in filter(None, map(seen.line_of, recording.shrank_floats)):
@@ -86,7 +84,7 @@ class _Grouping:
             Place(file, loop.start)
             for file, line in stack.places
             for loop in self.seen.sources[file].loops_around(line)
-            if not any(at.file == file and at.line in loop for at in self.to_a_model)
+            if not any(at.file == file and at.line in loop for at in self.seen.to_a_model)
         ]
 
     def line(self, entry: Entry) -> Place | None:
@@ -121,6 +119,8 @@ class _Grouping:
             return stages.AROUND_KERAS if "keras" in library else stages.AROUND_MODEL, None
         if line in self.before_resizing and library in stages.ARITHMETIC:
             return stages.FULL_FRAME, self.before_resizing[line]
+        if not stages.is_known(library):  # What it does is not guessed, however often it is called.
+            return None, None
         loop = next((at for at in self.loops_of(entry.stack) if at in self.quick_loops), None)
         return (stages.PYTHON_LOOP, loop) if loop and not entry.activity else (None, None)
 
@@ -135,7 +135,7 @@ class _Grouping:
         places, looping = self.seen.places(entry.stack), False
         for depth, place in enumerate(places, 1):
             looping = looping or bool(self.seen.sources[place.file].loops_around(place.line))
-            if looping and place not in self.to_a_model:
+            if looping and place not in self.seen.to_a_model:
                 return places[:depth]
         return places
 

@@ -36,7 +36,8 @@ class ScriptDiagnosis(Diagnosis):
         models: For each model: `name`, `file`, `runtime`, `device`, `hint`, `precision`, `calls`,
             its `share`, the `ceiling` on what a faster one could gain, and `commands` to try.
         lines: For each line that took time: `file`, `line`, `ms_per_frame`, `model_ms_per_frame`,
-            `waiting_ms_per_frame`, and `once_ms` outside the loop.
+            `waiting_ms_per_frame`, `called_ms_per_frame` in the script's own functions, and
+            `once_ms` outside the steady state.
         alone: The fastest run of the costliest model's file alone, if the file is known.
 
     Example:
@@ -137,10 +138,11 @@ class ScriptDiagnosis(Diagnosis):
         devices = sum(each.cause != SLOW_LINE and bool(each.file) for each in self.findings)
         findings: list[Table | Code] = [*rest[devices:count]]
         headroom = self._headroom_parts()
-        for command in {each.command for each in self.findings if each.command}:
+        if commands := sorted({each.command for each in self.findings if each.command}):
+            note = "MENDED is your mended copy of the script, or of its folder."
             findings += [
-                Table("To test a remedy (it runs both scripts several times)"),
-                Code(command),
+                Table("To test a remedy (it runs both scripts several times)", notes=[note]),
+                Code("\n".join(commands)),
             ]
         ranked = [*headroom, *findings] if self.model_is_the_limit else [*findings, *headroom]
         parts = [title, *rest[:devices], *self._share_tables(), *ranked]
@@ -237,4 +239,6 @@ class ScriptDiagnosis(Diagnosis):
 
 def _label(part: Mapping[str, Any]) -> str:
     what = f"the model {part['model']}" if part["model"] else part["stage"]
+    if part["share"] < MIN_COST:  # It is too small to be called slow.
+        what = what.replace("a slow ", "a ")
     return f"{what} at {Place(part['file'], part['line'])}" if part["file"] else what

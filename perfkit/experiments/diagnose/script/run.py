@@ -50,7 +50,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
     faults = [each for each in fallbacks if each.is_a_fault]
     findings = [*(fallback.finding_of(seen, each) for each in faults), *slow_lines(seen, parts)]
     if seen.frames or len(recording.calls) > 1:
-        findings = [dataclasses.replace(each, command=_comparing(script)) for each in findings]
+        findings = [dataclasses.replace(f, command=_comparing(script, f)) for f in findings]
     notes = [*(str(each) for each in fallbacks if not each.is_a_fault), *_notes(seen, parts)]
     status, alone, words = recording.status.replace("limit", "ok"), None, ""
     costliest = max(models, key=lambda key: models[key]["share"], default=None)
@@ -91,12 +91,14 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
     )
 
 
-def _comparing(script: Script) -> str:
+def _comparing(script: Script, finding: Finding) -> str:
     """The command that tests a remedy."""
     # A cell has a folder to import from, but no file that lasts.
     file = Path("BEFORE.py" if script.path else headroom.near(str(script.file)))
     function = f":{script.function}" if script.function else ""
-    words = ["perfkit", "compare", f"{file}{function}", f"{file.with_stem('MENDED')}{function}"]
+    is_imported = Path(finding.file or "") != script.file
+    mended = Path("MENDED", file.name) if is_imported else file.with_stem("MENDED")
+    words = ["perfkit", "compare", f"{file}{function}", f"{mended}{function}"]
     if script.python:
         words += ["--python", os.fspath(script.python)]
     if script.args:
@@ -234,7 +236,7 @@ def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
     if seen.counted == "calls" and len(recording.models) > 1:
         yield "Frames are counted by the first model listed."
     if recording.status == "limit":
-        yield "The script was stopped at the time limit."
+        yield "The script was stopped at the time limit, as if by Ctrl-C."
 
 
 def _beside(seen: Attribution) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a script can spend its time on, and the remedy where one is known."""
 
 import re
+import sys
 from dataclasses import dataclass
 
 from perfkit.experiments.diagnose.finding import MIN_COST
@@ -121,6 +122,11 @@ def library_of(stack: Stack) -> str:
     if _PLAIN.match(stack.call):
         return ""
     return stack.call.removeprefix("builtins.").partition(".")[0].lstrip("_")
+
+
+def is_known(library: str) -> bool:
+    """Whether it is an array library, or a part of Python."""
+    return library in (*ARRAYS, "print", "open") or library in sys.stdlib_module_names
 
 
 def stage_of_function(stack: Stack) -> Stage | None:

@@ -33,7 +33,7 @@ def test_the_line_is_named_with_what_ran_and_what_the_model_could_do(write, alon
     assert (finding.cause, finding.file) == ("slow-line", str(tmp_path / "helper.py"))
     assert (finding.line, finding.stage) == (3, "a pause")
     assert finding.gain > 2 and found["slow-line"] is finding
-    assert finding.command == "perfkit compare app.py MENDED.py -- 30"
+    assert shlex.split(finding.command)[2:] == ["app.py", str(Path("MENDED/app.py")), "--", "30"]
     assert "perfkit compare" in finding.result and finding.command in repr(found)
     facts = found.summary()
     ran = [facts[key] for key in ("frames", "device", "hint", "precision")]

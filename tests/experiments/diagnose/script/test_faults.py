@@ -58,6 +58,7 @@ SPELLINGS = {
         ("", "for _ in 'ab':\n    ''.join(map(str, np.sort(noise, None, 'heap')[:2]))  # here"),
     ],
     "a call into zlib": [("from zlib import compress as get", "get(noise, 9)  # here")],
+    "a call into yaml": [("import yaml", "for n in range(900):\n    yaml.safe_dump(n)  # here")],
 }
 
 
@@ -89,8 +90,22 @@ def test_a_function_with_many_slow_lines_is_named_as_one(write, marked):
             clean()  # here
             infer(0)
     """)
-    (finding,) = pk.diagnose(script, seconds=1.5).findings
-    assert (finding.stage, finding.line) == ("a slow function", marked())
+    found = pk.diagnose(script, seconds=1.5)
+    assert [(each.stage, each.line) for each in found] == [("a slow function", marked())], found
+    (row,) = [row for row in found.lines if row["line"] == marked()]
+    assert row["called_ms_per_frame"] > 0.7e3 / found.fps
+
+
+def test_the_scripts_own_class_is_no_library(write):
+    script = write("""
+        import dataclasses
+        Box = dataclasses.make_dataclass("Box", [f"f{n}" for n in range(90)], frozen=True)
+        values = range(90)
+        while True:
+            list(map(Box, *[list(values) * 20] * 90))
+            infer(0)
+    """)
+    assert [each.stage for each in pk.diagnose(script, seconds=1.5)] == ["a slow line"]
 
 
 def test_a_slow_callback_is_blamed_and_not_the_line_that_waits_for_it(write, marked):

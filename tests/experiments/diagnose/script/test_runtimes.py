@@ -118,14 +118,15 @@ def test_painting_a_window_is_no_pause(write, stand_ins):
     """The OpenCV that perfkit installs has no windows, so its waitKey is replaced."""
     script = """
         import cv2
-        for _ in range(20):
+        for _ in range(15):
             infer()
             cv2.waitKey({})
     """
     start = write("", name="start.py")
     start = stand_ins + "import windows\n" + Path(start).read_text()
-    stages = [pk.diagnose(write(script.format(ms), start)).findings[0].stage for ms in (1, 150)]
-    assert stages == ["showing the window", "a pause"]
+    quick, slow = (pk.diagnose(write(script.format(ms), start)) for ms in (1, 300))
+    assert [each.stage for each in quick] == ["showing the window"]
+    assert slow.findings[0].stage == "a pause" and slow.findings[0].cost > 0.75
 
 
 TENSORRT = {

@@ -1,4 +1,4 @@
-"""Gives a headless OpenCV a waitKey, which paints for 30 ms and then waits for what is left."""
+"""Gives a headless OpenCV a waitKey, which paints for 30 ms and then polls, as Qt does."""
 
 import sys
 import time
@@ -12,7 +12,8 @@ def waitKey(delay=0):
     start = time.perf_counter()
     while time.perf_counter() < start + 0.03:
         zlib.crc32(bytes(2**20))
-    device.wait(start + delay / 1e3)
+    while time.perf_counter() < start + delay / 1e3:
+        device.wait(time.perf_counter() + 0.0005)
 
 
 cv2.waitKey = waitKey
