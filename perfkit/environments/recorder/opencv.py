@@ -64,6 +64,8 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
         result = hooks.during("camera" if source is None else "decode", call, args, keywords)
         if result[0] if isinstance(result, tuple) else result:
             frame_read("video", source, hooks.answers and args[0].get(cv2.CAP_PROP_POS_FRAMES))
+        elif source is not None:
+            hooks.tell("ran out", time.perf_counter())
         return result
 
     def read_image(call: Any, args: Any, keywords: Any) -> Any:

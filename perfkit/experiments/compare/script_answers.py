@@ -52,7 +52,8 @@ def same_answers(a: Recording, b: Recording) -> Sameness:
 def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
     name = a.models[one]["name"]
     calls = [[c for c in side.calls if c.model == key] for side, key in ((a, one), (b, other))]
-    before, after = ([*_answers(each)] for each in calls)
+    unordered = bool(a.models[one].get("classical"))  # Its threads add boxes as they find them.
+    before, after = ([*_answers(each, unordered)] for each in calls)
     if not before or not after:
         return Sameness(None, f"The outputs of {name} could not be seen.")
     pairs, sure = _paired(before, after)
@@ -75,13 +76,14 @@ def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
     return Sameness(False if worst > raw_outputs.TOLERANCE else None, text)
 
 
-def _answers(calls: Sequence[Call]) -> Iterator[_Answer]:
+def _answers(calls: Sequence[Call], unordered: bool) -> Iterator[_Answer]:
     for call in calls:
         if not call.answer:
             continue
         frame, digest, file = call.answer
         with contextlib.suppress(OSError, ValueError, PerfkitError), np.load(file) as arrays:
-            parts = raw_outputs.split([*arrays.values()], call.frames)
+            whole = [np.sort(each, axis=0) if unordered else each for each in arrays.values()]
+            parts = raw_outputs.split(whole, call.frames)
             if len(parts) > 1:  # What was noted is of the whole batch.
                 frame = digest = None
             yield from [_Answer(frame, digest, outputs) for outputs in parts]

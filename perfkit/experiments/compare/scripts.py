@@ -160,7 +160,9 @@ def _is_clear(ratio: float, bounds: stats.Interval | None) -> bool:
 def _checked(script: Script, recording: Recording) -> Recording:
     if recording.status == "interrupted":
         raise KeyboardInterrupt
-    if recording.status not in ("ok", "limit"):
+    if recording.failed_at_the_end:
+        recording.notes.append(f"{script.name}: {ending(recording)}")
+    elif recording.status not in ("ok", "limit"):
         raise PerfkitError(" ".join([f"{script.name}: {ending(recording)}", *recording.notes]))
     return recording
 
@@ -232,7 +234,7 @@ def _judge(sides: Sequence[_Side], rounds: int, sameness: Sameness) -> ScriptCom
     method = (
         f"Each script ran {rounds + 1} times: once for its answers, and then in shuffled rounds."
     )
-    if not finished:
+    if any(recording.status == "limit" for recording in recordings):
         method += f" A run was stopped after {sides[0].seconds:g} s."
     contention = Contention.mean(recording.contention for recording in recordings)
     notes = [contention.warning] if contention and contention.warning else []

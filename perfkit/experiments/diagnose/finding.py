@@ -82,7 +82,10 @@ class Finding(Tabular):
     @property
     def result(self) -> str:
         if self.verdict == "untested":
-            words = [f"Not tried. It could gain {self.gain:.2f}× at most."] if self.gain else []
+            hope = "It could gain {:.2f}× at most."
+            if self.file:  # Mending one line can make others quicker too.
+                hope = "Without this cost, and with the rest as it is, the gain would be {:.2f}×."
+            words = [f"Not tried. {hope.format(self.gain)}"] if self.gain else []
             if self.command:
                 words.append("Mend a copy, and test it with perfkit compare.")
             return " ".join(words)

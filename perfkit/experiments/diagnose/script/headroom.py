@@ -45,7 +45,7 @@ def best_alone(model: Model, pool: SessionPool) -> Run:
 def in_words(model: dict[str, Any], rate: float, alone: Run | None) -> str:
     """Whether a faster model would help. `rate` is its inputs for each second of its share."""
     share = model["share"]
-    most = f"at most {ceiling(share):.2f}×" if share < 0.95 else "nearly in step"
+    most = f"about {ceiling(share):.2f}× at most" if share < 0.95 else "nearly in step"
     words = (
         f"{model['name']} takes {share:.0%} of the time, so a faster model or device would gain "
         f"{most}."
@@ -59,7 +59,7 @@ def in_words(model: dict[str, Any], rate: float, alone: Run | None) -> str:
     )
     gain = 1 / (1 - share + share * rate / alone.fps)
     if gain < 1 + MIN_COST:
-        return f"{words} Those settings would not help this program much."
+        return f"{words} That speed would gain this program little."
     needs = ", with several frames in flight," if alone.obtained.requests > 1 else ""
     return f"{words} At that speed{needs} the program would be up to {gain:.2f}× as fast."
 

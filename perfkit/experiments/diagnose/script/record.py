@@ -89,6 +89,8 @@ def recorded(
 def ending(recording: Recording) -> str:
     """How the script ended, if not as it should."""
     error = without_passwords(short_message(recording.error)) if recording.error else ""
+    if recording.failed_at_the_end:
+        return f"The script ended with {error}, after its video had ended."
     return {
         "error": f"The script ended with {error}.",
         "crashed": f"The script crashed ({error}).",

@@ -106,6 +106,7 @@ class Recording:
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
+    ran_out: float = 0.0  # When a video last had no frame to give.
     requests: list[Request] = field(default_factory=list)
     sleeps: list[tuple[float, Place]] = field(default_factory=list)
     wakers: dict[tuple[Place, ...], set[Thread]] = field(default_factory=lambda: defaultdict(set))
@@ -154,6 +155,8 @@ class Recording:
                 self.calls.append(Call(key, *span, (number, thread), stacks[stack], *rest))
             case "read", (time, thread, *rest):
                 self.reads.append(Read(time + offset, (number, thread), *rest))
+            case "ran out", (time,):
+                self.ran_out = max(self.ran_out, time + offset)
             case "sleep", (time, place) if place:
                 self.sleeps.append((time + offset, Place(*place)))
             case "woken", (stack, thread):
@@ -172,6 +175,11 @@ class Recording:
                 self.replays = times
             case "end", (time, status, error) if number == 0:
                 self.end, self.status, self.error = time + offset, status, error
+
+    @property
+    def failed_at_the_end(self) -> bool:
+        """Many scripts never look at what `read()` returns, and so fail once their video ends."""
+        return self.status == "error" and bool(self.reads) and self.ran_out > self.reads[-1].time
 
     def running_s(self, now: float) -> float:
         """The seconds so far, without the imports, the loading and the first inference."""

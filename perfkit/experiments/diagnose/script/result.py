@@ -20,6 +20,10 @@ SHARE_ROWS, WATERFALL_STEPS, SMALLEST_SHARE = 8, 4, 0.02
 LIMIT = 0.5  # Models that take this share together are the limit.
 WORTH_TUNING = 0.2
 UNEXPLAINED = 0.25  # With this share that belongs to nobody, that is the verdict.
+_COMMANDS = {
+    "tune": "tune tries more settings, and checks their answers.",
+    "export": "export writes a program that reads, infers and draws at the same time.",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -175,8 +179,9 @@ class ScriptDiagnosis(Diagnosis):
                 "ONNX, OpenVINO IR or TFLite can be given to perfkit tune and perfkit export."
             )
         commands = [command for model in large for command in model["commands"]]
+        what = [words for name, words in _COMMANDS.items() if f"perfkit {name} " in str(commands)]
         next_steps: list[Table | Code] = (
-            [Table("To try next"), Code("\n".join(commands))] if commands else []
+            [Table("To try next", notes=what), Code("\n".join(commands))] if commands else []
         )
         return [Table("A faster model?", notes=notes), *next_steps]
 

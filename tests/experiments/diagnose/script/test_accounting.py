@@ -120,11 +120,11 @@ def test_a_native_call_is_named_and_not_the_python_that_it_calls_back(write):
     script = write("""
         import fractions, pickle
         parts = [fractions.Fraction(n, 7) for n in range(30_000)]
-        for _ in range(20):
+        while True:
             infer()
             pickle.dumps(parts)
     """)
-    found = pk.diagnose(script)
+    found = pk.diagnose(script, seconds=1.5)
     assert [finding.stage for finding in found.findings] == ["a call into pickle"]
     assert "fractions" not in repr(found.shares) + found.findings[0].evidence
 

@@ -2,10 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import perfkit as pk
 from perfkit.experiments.compare import scripts
+from perfkit.experiments.compare.script_answers import same_answers
+from perfkit.experiments.diagnose.script.recording import Call, Recording, Stack
 from tests.makers import cli
 
 LOOP = """
@@ -47,6 +50,30 @@ def test_skipped_frames_are_paired_by_what_they_were(write, clip, few_rounds):
     write(LOOP.format("if video.get(cv2.CAP_PROP_POS_FRAMES) % 2: continue"), name="after.py")
     result = pk.compare("before.py", "after.py", args=[clip])
     assert result.same_answers and "A inferred 20, and B 10" in result.results
+
+
+def test_scripts_that_fail_at_their_videos_end_are_compared_with_a_note(write, clip, few_rounds):
+    careless = LOOP.replace("(frame := video.read()[1]) is not None", "[frame := video.read()[1]]")
+    write(careless.format("time.sleep(0.04)"), name="before.py")
+    write(careless.format("pass"), name="after.py")
+    result = pk.compare("before.py", "after.py", args=[clip])
+    assert result.ratio > 1 and "after its video had ended" in " ".join(result.summary()["notes"])
+    assert "stopped" not in result.method
+    write(careless.format("1 / (video.get(cv2.CAP_PROP_POS_FRAMES) - 15)"), name="after.py")
+    with pytest.raises(pk.PerfkitError, match="ZeroDivisionError"):
+        pk.compare("before.py", "after.py", args=[clip])
+
+
+def test_a_cascades_boxes_are_the_same_in_any_order(tmp_path):
+    def recording(name, boxes):
+        np.savez(tmp_path / name, boxes)
+        call = Call("m", 0, 1, (0, 0), Stack(), answer=[None, "input", tmp_path / f"{name}.npz"])
+        return Recording(models={"m": {"name": "m", "file": None, "classical": True}}, calls=[call])
+
+    boxes = np.array([[5, 80, 24, 24], [60, 9, 40, 40]])
+    before = recording("a", boxes)
+    assert same_answers(before, recording("b", boxes[::-1])).same
+    assert same_answers(before, recording("c", boxes * 2)).same is False
 
 
 def test_scripts_that_cannot_be_compared_say_why(write, spotter):

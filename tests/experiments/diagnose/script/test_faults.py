@@ -70,8 +70,9 @@ def test_a_planted_fault_is_named(stage, before, body, write, marked):
     if stage == "seeking":
         frames = [np.full((480, 640, 3), n, np.uint8) for n in range(240)]
         makers.write_video("long.mp4", frames, "mpeg4", gop_size=300)
-    loop = f"for i in range(30):\n    infer(0)\n{textwrap.indent(body, '    ')}"
+    loop = f"for i in [*range(30)] * 999:\n    infer(0)\n{textwrap.indent(body, '    ')}"
     found = pk.diagnose(write(f"{BEFORE}{before}\n{loop}"), seconds=1.5)
+    assert found.findings, str(found)
     first = found.findings[0]
     assert (first.stage, first.line) == (stage, marked()), found
     assert bool(first.advice) != stage.startswith("a call into")
