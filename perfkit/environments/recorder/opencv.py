@@ -89,7 +89,7 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
         if not isinstance(delay, numbers.Real) or delay <= 1:
             return hooks.during("window" if delay == 1 else "user", call, args, keywords)
         now, clock = time.perf_counter(), time.thread_time()
-        hooks.pause = now + painting[0], now + delay / 1000
+        hooks.pause = now + painting[0], now + float(delay) / 1000
         result = hooks.during("key", call, args, keywords)
         painting[0] = time.thread_time() - clock
         return result
