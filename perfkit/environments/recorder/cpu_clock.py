@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import time
+from threading import get_ident
 
 # Each keeps hold of the GIL, so that the thread cannot end meanwhile.
 if sys.platform == "win32":
@@ -38,3 +39,8 @@ else:
             return time.clock_gettime(time.pthread_getcpuclockid(thread))
         except OSError:
             return None
+
+
+def is_fine() -> bool:
+    """Whether it moves within microseconds. Wine has none, and a sandbox's may move in ticks."""
+    return len({read(get_ident()) for _ in range(50)}) > 5

@@ -73,6 +73,9 @@ class Sampler:
         return time.perf_counter() + self.offset
 
     def _run(self) -> None:
+        self._has_clocks = cpu_clock.is_fine()
+        if not self._has_clocks:
+            self.hooks.tell("no clocks")
         slot, written = int(self._now() / SLOT_S) + 1, 0.0
         while not self._over:
             _sleep(max(0.0, time_of(slot) - self._now()))
@@ -96,7 +99,7 @@ class Sampler:
         """
         frames = sys._current_frames()
         del frames[_thread.get_ident()]
-        clocks = {thread: cpu_clock.read(thread) for thread in frames}
+        clocks = {each: cpu_clock.read(each) if self._has_clocks else None for each in frames}
         rows, watched = {}, []
         for thread, frame in frames.items():
             clock, row = self._last.get(thread, (None, []))

@@ -115,6 +115,7 @@ class Recording:
     replays: list[float] = field(default_factory=list)
     programs: dict[str, float] = field(default_factory=dict)  # Children that are not Python: CPU s.
     pids: set[int] = field(default_factory=set)
+    has_clocks: bool = True  # Whether the CPU clocks of its threads could be read.
     contention: Contention | None = None
     notes: list[str] = field(default_factory=list)
     _processes: dict[Path, _Process] = field(default_factory=dict)
@@ -169,6 +170,8 @@ class Recording:
                 note = f"Some calls of this version of {library} may not have been seen ({error})."
                 if note not in self.notes:
                     self.notes.append(note)
+            case "no clocks", _:
+                self.has_clocks = False
             case "round", (time,):
                 self.rounds.append(time + offset)
             case "replay", (times,) if times:

@@ -216,6 +216,8 @@ def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
     yield from recording.notes
     if recording.contention and recording.contention.warning:
         yield recording.contention.warning
+    if not recording.has_clocks:
+        yield "Threads have no fine CPU clock here, so a line that waits may seem to work."
     if not seen.calls and recording.status != "error":
         yield _UNSEEN
     if seen.frames and not seen.can_be_judged:

@@ -21,6 +21,8 @@ class Waits:
             for row in rows:
                 if row.works is not None and not row.activity:
                     votes[row.stack] += 1 if row.works else -1
+                elif not recording.has_clocks and not row.activity:
+                    votes[row.stack] += -1 if _BETWEEN_THREADS.match(row.stack.call) else 1
         self._idle = {stack for stack, count in votes.items() if count < 0 and stack.call}
         self._on_threads = {stack for stack in votes if self._is_between_threads(stack)}
 

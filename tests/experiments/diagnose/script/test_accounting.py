@@ -1,6 +1,7 @@
 """Whose time it is: with threads, child processes and several models."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -45,6 +46,18 @@ def test_a_thread_that_reads_ahead_is_no_fault_until_it_is_waited_for(write, mar
     assert not ahead.findings and ahead.model_is_the_limit
     (finding,) = pk.diagnose(write(READER.format(0.04, 2))).findings
     assert finding.line == marked() and finding.cost > 0.6
+
+
+def test_a_coarse_cpu_clock_is_told_of_and_not_trusted(write, marked, tmp_path, monkeypatch):
+    """As in some sandboxes. Python runs a sitecustomize before any script."""
+    coarse = (
+        "import time; fine = time.clock_gettime\ntime.clock_gettime = lambda c: fine(c) // 0.01"
+    )
+    write(coarse if sys.platform == "linux" else "", "", "site/sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    found = pk.diagnose(write(READER.format(0.04, 2)))
+    assert [each.line for each in found] == [marked()]
+    assert sys.platform != "linux" or "CPU clock" in " ".join(found.notes)
 
 
 def test_a_writer_that_holds_up_the_model_is_blamed(write, marked):
