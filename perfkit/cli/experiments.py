@@ -102,6 +102,8 @@ def diagnose(subject: str, **given: Any) -> int:
         given["args"] = (given.pop("video"), *given["args"])
     with command.working(given, sources=[subject, *given["args"]]):
         result = pk.diagnose(subject, progress=True, **options.keywords(given))
+    if script_of(subject):
+        click.echo(err=True)  # The script's last line may have no end.
     failed = result.status in ("error", "crashed")
     return command.finish(result, "The script did not finish." if failed else None)
 

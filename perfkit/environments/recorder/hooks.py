@@ -32,7 +32,9 @@ class Model:
     `asked` for, and the lines that it was `asked_at`.
     """
 
-    def __init__(self, runtime: str, file: str | None = None, name: str = "model", **facts: Any):
+    def __init__(
+        self, runtime: str, file: str | None = None, name: str = "(unnamed)", **facts: Any
+    ):
         name = os.path.basename(file) if file else name
         self.facts = {"runtime": runtime, "name": name, "file": file, **facts}
         self.key = ""

@@ -107,6 +107,7 @@ class Sampler:
                 rows[thread] = [*row, False, False]
                 continue
             activity, caller, model = self.hooks.doing.get(thread) or ("", frame, None)
+            caller = frame if activity == "load" else caller  # Loading may import a lot.
             stack = self.hooks.stacks.number(caller, native=not activity)
             rows[thread] = [thread, stack, activity, model and model.key, None, None]
             if activity not in ("infer", "wait", "load", "sleep", "key"):

@@ -13,6 +13,7 @@ from perfkit.experiments.diagnose.script.waiting import Waits
 MIN_CALLS = 3  # With fewer, there is no steady state.
 MIN_SAMPLES = 24
 POLLING = 1.5  # Sleeps a frame, on one line.
+READ_AHEAD = 0.25  # By this much, the frames that another thread has read may differ.
 BACKLOG = 0.2  # Of the steady state.
 
 
@@ -40,6 +41,7 @@ class Attribution:
         span = self._steady_state() or (recording.start, recording.end)
         sleeps = Counter(at for time, at in recording.sleeps if span[0] <= time < span[1])
         polls = {at for at, count in sleeps.items() if count > POLLING * max(self.frames, 1)}
+        polls = {at for at in polls if self.sources[at.file].is_conditional(at.line)}
         self.waits = Waits(recording, polls)
         span = self._with_backlog(*span) if self.frames else span
         self.ledger = self.ledger_of(*span)
@@ -52,6 +54,15 @@ class Attribution:
     @property
     def fps(self) -> float | None:
         return self.frames / self.ledger.seconds if self.frames else None
+
+    @functools.cached_property
+    def unit(self) -> str:
+        """What `frames` counts. An input is a frame only if about as many frames were read."""
+        if self.counted != "calls":
+            return "frame" if self.counted == "read" else "call"
+        begin, finish = self.ledger.begin, self.ledger.finish
+        read = sum(begin <= each.time < finish for each in self.recording.reads)
+        return "frame" if abs(read - self.frames) <= READ_AHEAD * self.frames else "input"
 
     @property
     def can_be_judged(self) -> bool:

@@ -52,7 +52,7 @@ def listings(
         if row[OWN] + row[CALLED] + row[MODEL] + row[WAITS] > WORTH_SHOWING * frame_ms
         or row[ONCE] > WORTH_SHOWING * whole_ms
     }
-    unit = "ms a frame, and once outside the loop" if len(columns) > 1 else "ms"
+    unit = f"ms for each {seen.unit}, and once outside the loop" if len(columns) > 1 else "ms"
     found = {}
     for file in sorted({place.file for place in shown}):
         source = seen.sources[file].lines

@@ -32,7 +32,8 @@ class ScriptDiagnosis(Diagnosis):
 
     Attributes:
         frames: The frames that its first model inferred.
-        fps: Frames a second in the steady state, or `None` if it had no loop.
+        fps: Frames a second in the steady state, or `None` if it had no loop. Where no frames are
+            seen being read, it counts the first model's inputs.
         model_fps: What that would be if only the models took time.
         startup_s: The seconds until its first result.
         shares: The parts of its time, which add up to 1, the largest first. Each has a `stage`, a
@@ -61,6 +62,7 @@ class ScriptDiagnosis(Diagnosis):
     shares: Sequence[Mapping[str, Any]] = ()
     _opening: str = ""  # A bad end, its speed, and a device that did not run.
     _outside: str = ""  # That its loop is a small part of its work.
+    _unit: str = "frame"  # What `fps` counts.
     _judged: bool = False  # It had a loop that ran for long enough.
     _startup: Mapping[str, float] = field(default_factory=dict)
     _headroom: str = ""
@@ -143,7 +145,9 @@ class ScriptDiagnosis(Diagnosis):
         findings: list[Table | Code] = [*rest[devices:count]]
         headroom = self._headroom_parts()
         if commands := sorted({each.command for each in self.findings if each.command}):
-            note = "MENDED is your mended copy of the script, or of its folder."
+            note = (
+                "MENDED is your mended copy of the script. For an imported file, copy the folder."
+            )
             findings += [
                 Table("To test a remedy (it runs both scripts several times)", notes=[note]),
                 Code("\n".join(commands)),
@@ -164,7 +168,7 @@ class ScriptDiagnosis(Diagnosis):
             table = [(f"{share:.0%}", label) for label, share in rows]
             return [Table("Where the whole run goes", table, ("Share", "Part"))] if rows else []
         timed = [(f"{share:.0%}", 1e3 * share / self.fps, label) for label, share in rows]
-        return [Table("What each frame waits for", timed, ("Share", "ms", "Part"))]
+        return [Table(f"What each {self._unit} waits for", timed, ("Share", "ms", "Part"))]
 
     def _headroom_parts(self) -> list[Table | Code]:
         if not self._headroom:
@@ -175,8 +179,8 @@ class ScriptDiagnosis(Diagnosis):
         notes = [self._headroom]
         if unread:
             notes.append(
-                f"perfkit has no file of {unread} that it can read. A network that is saved as "
-                "ONNX, OpenVINO IR or TFLite can be given to perfkit tune and perfkit export."
+                f"perfkit saw no file of {unread} that it can read. To tune or export a network, "
+                "give perfkit its ONNX, OpenVINO IR or TFLite file."
             )
         commands = [command for model in large for command in model["commands"]]
         what = [words for name, words in _COMMANDS.items() if f"perfkit {name} " in str(commands)]
@@ -228,7 +232,7 @@ class ScriptDiagnosis(Diagnosis):
         levels |= {"all other lines": self.fps, "the program": self.fps}
         series = {"": (list(levels), list(levels.values()))}
         title, worst = "From the model's FPS to the program's", _label(steps[0]) if steps else None
-        return Chart("waterfall", title, "frames a second", "", series, worst)
+        return Chart("waterfall", title, f"{self._unit}s a second", "", series, worst)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the waterfall from the model's FPS down to the program's.

@@ -39,6 +39,11 @@ _UNSEEN = (
     "perfkit knows the calls of OpenVINO, ONNX Runtime, OpenCV, PyTorch, Ultralytics, TensorFlow, "
     "TFLite, MediaPipe, TensorRT, Paddle and ncnn."
 )
+_RATES = {
+    "frame": "It does {} FPS.",
+    "input": "It infers {} inputs a second.",
+    "call": "It makes {} calls a second.",
+}
 
 
 def diagnose_script(script: Script, seconds: float | None, timeout: float) -> ScriptDiagnosis:
@@ -84,6 +89,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         shares=[_share(seen, part, models) for part in parts],
         _opening=" ".join(filter(None, [ending(recording), _speed(seen), *map(str, faults[:1])])),
         _outside=outside,
+        _unit=seen.unit,
         _judged=bool(seen.frames) and seen.can_be_judged,
         _startup=_startup(seen),
         _headroom=words,
@@ -108,10 +114,8 @@ def _comparing(script: Script, finding: Finding) -> str:
 
 def _speed(seen: Attribution) -> str:
     words = []
-    if seen.fps and seen.counted == "rounds":
-        words.append(f"It makes {number(seen.fps)} calls a second.")
-    elif seen.fps:
-        words.append(f"It does {number(seen.fps)} FPS.")
+    if seen.fps:
+        words.append(_RATES[seen.unit].format(number(seen.fps)))
     elif seen.calls:
         count = plural(len(seen.recording.calls), "inference")
         words.append(f"It made {count}, with no steady state.")
@@ -233,10 +237,11 @@ def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
         if len(changes) > 1 and all(changed for _, changed in changes):
             yield (
                 f"The input of {facts['name']} has another size on each call. A runtime may plan "
-                "again for each, which this run cannot show. Try one size."
+                "again for each, which this run cannot show. If you can, use one size."
             )
-    if seen.counted == "calls" and len(recording.models) > 1:
-        yield "Frames are counted by the first model listed."
+    if seen.frames and seen.unit == "input":
+        name = recording.models[seen.calls[0].model]["name"]
+        yield f"The inputs of {name} are counted. That is the FPS only if each is one frame."
     if recording.status == "limit":
         yield "The script was stopped at the time limit, as if by Ctrl-C."
 

@@ -95,7 +95,7 @@ def _in_the_loop(seen: Attribution, parts: Sequence[Part]) -> Iterator[Finding]:
             continue
         cost = seen.ledger.share(part.seconds)
         if cost >= (MIN_COST if part is parts[0] else part.stage.least):
-            evidence = f"It takes {number(cost * each)} of each frame's {number(each)} ms."
+            evidence = f"It takes {number(cost * each)} of each {seen.unit}'s {number(each)} ms."
             yield _finding(seen, part.place, part.stage, evidence + _detail(seen, part), cost)
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from perfkit.errors import without_passwords
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_BLOCKS = (ast.While, ast.If, ast.ExceptHandler, ast.For, ast.FunctionDef)
 _STEPS = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr)
 
 
@@ -53,6 +54,12 @@ class SourceFile:
     def loops_around(self, line: int) -> list[range]:
         """The lines of each, the outermost first."""
         return [loop for loop in self._loops if line in loop]
+
+    def is_conditional(self, line: int) -> bool:
+        """Whether the innermost block around it runs only while, or if, something holds."""
+        blocks = [node for node in ast.walk(self._tree) if isinstance(node, _BLOCKS)]
+        around = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
+        return bool(around) and not isinstance(around[-1], ast.For | ast.FunctionDef)
 
     def feeding(self, line: int) -> set[int]:
         """This statement, and those before it in its function that compute what it uses."""

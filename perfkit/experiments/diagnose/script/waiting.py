@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from perfkit.experiments.diagnose.script.recording import Place, Recording, Row, Stack
 
 _BETWEEN_THREADS = re.compile(r"_?(threading|thread|queue|multiprocessing|concurrent|asyncio)\b")
+_ON_A_CHILD = re.compile(r"_?(subprocess|io|os|posix|nt|pickle)\.")  # Or on its pipe.
 _POLLS = re.compile(r"(queue|threading|multiprocessing)\..*\b(empty|full|qsize|is_set|is_alive)")
 
 
@@ -55,7 +56,7 @@ class Waits:
             wakers = [r for r in others if r.thread in self._wakers.get(row.stack.places, ())]
             if wakers and row.stack.places:
                 return self._behind(wakers, rows, (*seen, row)) or [row]
-        elif self.is_idle(row) and not seen:  # A pipe, a socket or a child.
+        elif self.is_idle(row) and not seen and _ON_A_CHILD.match(row.stack.call):
             others = [other for other in others if other.thread[0] != row.thread[0]]
         else:
             return [row]

@@ -60,6 +60,49 @@ def test_a_coarse_cpu_clock_is_told_of_and_not_trusted(write, marked, tmp_path, 
     assert sys.platform != "linux" or "CPU clock" in " ".join(found.notes)
 
 
+@pytest.mark.parametrize(
+    ("kind", "wait", "guilty"),
+    [
+        ("threading.Thread", "blink(); blink()", "time.sleep(0.03)"),
+        ("threading.Thread", "while made.empty(): time.sleep(0.005)", "zlib.compress"),
+        ("mp.get_context('spawn').Process", "select.select([ours], [], [], 0.06)", "select"),
+    ],
+)
+def test_other_work_is_blamed_only_if_it_is_waited_for(kind, wait, guilty, write):
+    script = write(f"""
+        import multiprocessing as mp, os, queue, select, socket, threading, zlib
+        made, (ours, _) = queue.Queue(), socket.socketpair()
+        def work(noise=os.urandom(3_000_000)):
+            while True: made.put(len(zlib.compress(noise)))
+        def blink():
+            time.sleep(0.03)
+        if __name__ == "__main__":
+            {kind}(target=work, daemon=True).start()
+            while True:
+                infer()
+                {wait}
+                made.empty() or made.get()
+    """)
+    (finding,) = pk.diagnose(script, seconds=2).findings
+    assert guilty in finding.evidence.partition("The line is")[2]
+
+
+def test_inputs_are_not_called_frames_unless_as_many_were_read(write, clip):
+    script = """
+        import cv2, queue, threading
+        video, frames = cv2.VideoCapture("clip.mp4"), queue.Queue(1)
+        def read():
+            while video.read()[0]: frames.put(1)
+            frames.put(0)
+        threading.Thread(target=read).start()
+        while frames.get():
+            for tile in range({}): infer(20)
+    """
+    whole, tiled = (pk.diagnose(write(script.format(tiles))) for tiles in (1, 3))
+    assert "FPS" in whole.verdict and "each frame" in repr(whole)
+    assert "inputs a second" in tiled.verdict and "each frame" not in repr(tiled)
+
+
 def test_a_writer_that_holds_up_the_model_is_blamed(write, marked):
     script = write("""
         import queue, threading
