@@ -269,7 +269,8 @@ class Hooks:
         """An inference's event: model, start, end, thread, stack, shape, lanes and answer."""
         facts, thread = model.facts, get_ident()
         if not model.key:  # Two without a file are told apart by the line that first calls them.
-            model.key = f"{facts['runtime']} {facts['file'] or (facts['name'], self.place())}"
+            which = facts["file"] or (facts["name"], self.place())
+            model.key = f"{facts['runtime']} {which} {facts.get('asked')}"
         self._calls += 1
         self._only_call = None
         stack, shape = self.stacks.number(sys._getframe()), _shape_of(inputs) or facts.get("shape")

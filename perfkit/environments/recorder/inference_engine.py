@@ -19,10 +19,10 @@ def _asked(core: Any, network: Any = None, device_name: Any = None, *_: Any, **_
 def _device(core: Any, network: Any = None, device_name: str = "AUTO", *_: Any, **__: Any) -> str:
     """A compiled network does not say. Of a list, those run that the machine has."""
     if ":" not in device_name:
-        return device_name
+        return "" if device_name == "AUTO" else device_name
     here = {name.partition(".")[0] for name in core.available_devices}
     listed = (name.partition("(")[0] for name in device_name.rpartition(":")[2].split(","))
-    return ",".join(name for name in listed if name.partition(".")[0] in here) or device_name
+    return ",".join(name for name in listed if name.partition(".")[0] in here)
 
 
 def hook(hooks: Hooks, ie: Any) -> None:
@@ -34,7 +34,8 @@ def hook(hooks: Hooks, ie: Any) -> None:
 
     def loaded(compiled: Any, core: Any, *args: Any, **keywords: Any) -> None:
         source = args[0] if args else keywords.get("network")
-        model = Model("openvino", file_among(source) or files.get(id(source)))
+        file = file_among(source) or files.get(id(source))
+        model = Model("openvino", file, getattr(source, "name", "(unnamed)"))
         for thing in (compiled, *compiled.requests):
             hooks.tag(thing, model)
         model.update(device=_device(core, *args, **keywords), asked_at=hooks.place())

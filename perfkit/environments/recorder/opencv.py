@@ -63,7 +63,8 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
         source = sources.get(id(args[0]), "")
         result = hooks.during("camera" if source is None else "decode", call, args, keywords)
         if result[0] if isinstance(result, tuple) else result:
-            frame_read("video", source, hooks.answers and args[0].get(cv2.CAP_PROP_POS_FRAMES))
+            number = hooks.answers and args[0].get(cv2.CAP_PROP_POS_FRAMES)
+            frame_read("video", source, number, id(args[0]))
         elif source is not None:
             hooks.tell("ran out", time.perf_counter())
         return result
@@ -73,9 +74,9 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
         frame_read("image", str([*args, *keywords.values()][0]), 0)
         return result
 
-    def frame_read(kind: str, source: str | None, number: Any) -> None:
+    def frame_read(kind: str, source: str | None, number: Any, capture: int = 0) -> None:
         hooks.position[get_ident()] = source and f"{os.path.basename(source)} {number}"
-        hooks.tell("read", time.perf_counter(), get_ident(), kind, source)
+        hooks.tell("read", time.perf_counter(), get_ident(), kind, source, capture)
 
     def writer_opened(_: Any, writer: Any, *args: Any, **keywords: Any) -> None:
         codes = (each for each in (*args, *keywords.values()) if isinstance(each, int) and each > 0)

@@ -59,10 +59,29 @@ def _standard_library(hooks: Hooks) -> None:
     def woken(notified: bool, condition: Any, *_: Any, **__: Any) -> None:
         if notified:
             hooks.tell_once("woken", condition._perfkit_waker)
+        elif not hasattr(condition, "_perfkit_waker"):
+            hooks.tell("timed out", time.perf_counter(), hooks.place())
+
+    def failed(_: Any, failure: Any) -> None:
+        if not issubclass(failure.exc_type, (SystemExit, KeyboardInterrupt)):
+            hooks.tell("thread failed", time.perf_counter(), failure.exc_type.__name__)
 
     hooks.mark(time, "sleep", sleep)
     hooks.wrap(threading.Condition, "notify", notify)
     hooks.after(threading.Condition, "wait", woken)
+    hooks.after(threading, "excepthook", failed)
+
+
+def _queue(kind: str, method: str, size: Callable[[Any], int]) -> Callable[[Hooks, Any], None]:
+    """The hook for a way of handing work over, which tells how much of it is waiting."""
+
+    def hook(hooks: Hooks, module: Any) -> None:
+        def put(_: Any, owner: Any, *__: Any, **___: Any) -> None:
+            hooks.tell("put", time.perf_counter(), threading.get_ident(), id(owner), size(owner))
+
+        hooks.after(getattr(module, kind), method, put)
+
+    return hook
 
 
 def _pillow(hooks: Hooks, module: Any) -> None:
@@ -297,6 +316,15 @@ def _ncnn(hooks: Hooks, ncnn: Any) -> None:
 
 
 LIBRARIES: dict[str, Callable[[Hooks, Any], None]] = {
+    "queue": _queue("Queue", "put", lambda queue: queue.qsize()),
+    "multiprocessing.queues": _queue("Queue", "put", lambda queue: queue.qsize()),
+    "multiprocessing.pool": _queue("Pool", "apply_async", lambda pool: len(pool._cache)),
+    "concurrent.futures.thread": _queue(
+        "ThreadPoolExecutor", "submit", lambda pool: pool._work_queue.qsize()
+    ),
+    "concurrent.futures.process": _queue(
+        "ProcessPoolExecutor", "submit", lambda pool: len(pool._pending_work_items)
+    ),
     "openvino": openvino.hook,
     "openvino.runtime": openvino.hook,
     "openvino.inference_engine": inference_engine.hook,

@@ -61,6 +61,8 @@ def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
     scope = f"on the {len(pairs)} inputs that were compared"
     if a.status == b.status == "ok" and counts[0] != counts[1]:
         scope += f" (A inferred {counts[0]}, and B {counts[1]})"
+    elif missed := min(len(before), len(after)) - len(pairs):
+        scope += f" ({missed} more had no match in the other script)"
     worst = max(_difference(*pair) for pair in pairs)
     if worst <= ROUNDING:
         return Sameness(True, f"{name} gave the same outputs {scope}.")
@@ -90,21 +92,28 @@ def _answers(calls: Sequence[Call], unordered: bool) -> Iterator[_Answer]:
 
 
 def _paired(before: list[_Answer], after: list[_Answer]) -> tuple[list[tuple[Any, Any]], bool]:
-    """By equal inputs, by the frame that was read, or else in order, which is not sure."""
+    """By equal inputs, the rest by the frame that was read, or else in order, which is not sure."""
 
     def by(key: Callable[[_Answer], Hashable], side: list[_Answer]) -> dict[Any, Any]:
         seen: Counter[Hashable] = Counter()
         found = {}
         for answer in filter(key, side):
             seen[key(answer)] += 1
-            found[key(answer), seen[key(answer)]] = answer.outputs
+            found[key(answer), seen[key(answer)]] = answer
         return found
 
+    pairs, left = [], (before, after)
     for key in (lambda answer: answer.digest, lambda answer: answer.frame):
-        ours, theirs = by(key, before), by(key, after)
-        pairs = [(outputs, theirs[name]) for name, outputs in ours.items() if name in theirs]
-        if len(pairs) >= PAIRED * min(len(before), len(after)):
-            return pairs, True
+        ours, theirs = (by(key, side) for side in left)
+        both = [(answer, theirs[name]) for name, answer in ours.items() if name in theirs]
+        pairs += [(one.outputs, other.outputs) for one, other in both]
+        taken = {id(answer) for pair in both for answer in pair}
+        left = (
+            [a for a in left[0] if id(a) not in taken],
+            [b for b in left[1] if id(b) not in taken],
+        )
+    if len(pairs) >= PAIRED * min(len(before), len(after)):
+        return pairs, True
     return [(one.outputs, other.outputs) for one, other in zip(before, after, strict=False)], False
 
 

@@ -14,6 +14,7 @@ from perfkit.errors import PerfkitError
 from perfkit.experiments.compare.script_answers import Sameness, same_answers
 from perfkit.experiments.comparison import Comparison
 from perfkit.experiments.diagnose.script.attribution import Attribution
+from perfkit.experiments.diagnose.script.notes import PILES_UP
 from perfkit.experiments.diagnose.script.parts import places_of
 from perfkit.experiments.diagnose.script.record import Script, ending, record, recorded
 from perfkit.experiments.diagnose.script.recording import Recording
@@ -213,7 +214,8 @@ def _rate(seen: Attribution, counted: str) -> float:
         rounds = seen.recording.rounds
         return (len(rounds) - 2) / (rounds[-1] - rounds[1])
     if counted == INFERENCES:
-        return sum(call.frames for call in seen.steady(seen.calls)) / seen.ledger.seconds
+        inputs = sum(call.frames for call in seen.steady(seen.calls))
+        return seen.done * inputs / seen.ledger.seconds
     return seen.fps or 0.0
 
 
@@ -238,6 +240,7 @@ def _judge(sides: Sequence[_Side], rounds: int, sameness: Sameness) -> ScriptCom
         method += f" A run was stopped after {sides[0].seconds:g} s."
     contention = Contention.mean(recording.contention for recording in recordings)
     notes = [contention.warning] if contention and contention.warning else []
+    notes += [f"In {side.script.name}: {PILES_UP}" for side in sides if side.seen[0].done < 1]
     ratio, bounds = stats.paired_ratio(after, before)
     return ScriptComparison(
         runs[0],

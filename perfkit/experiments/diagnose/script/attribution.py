@@ -14,6 +14,7 @@ MIN_CALLS = 3  # With fewer, there is no steady state.
 MIN_SAMPLES = 24
 POLLING = 1.5  # Sleeps a frame, on one line.
 READ_AHEAD = 0.25  # By this much, the frames that another thread has read may differ.
+MIN_PILE = 8  # Items in a queue.
 BACKLOG = 0.2  # Of the steady state.
 
 
@@ -27,7 +28,8 @@ class Attribution:
     """A recording, with a `ledger` of its steady state, or of the whole run if it has no loop.
 
     `frames` are those of the steady state. They were `counted` as they were `read`, or by the
-    `calls` of the first model, or as the `rounds` of a function.
+    `calls` of the first model, or as the `rounds` of a function. If work piles up in a queue, they
+    are only the part that is `done`.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -37,7 +39,7 @@ class Attribution:
         # A second model usually runs on what the first has found, so the first sets the pace.
         self.calls = self._loop_of(counts) or self.calls_of(next(iter(counts), None))
         self._pacers = {call.thread for call in self.calls}
-        self.frames, self.counted = 0, "calls"
+        self.frames, self.counted, self.done = 0, "calls", 1.0
         span = self._steady_state() or (recording.start, recording.end)
         sleeps = Counter(at for time, at in recording.sleeps if span[0] <= time < span[1])
         polls = {at for at, count in sleeps.items() if count > POLLING * max(self.frames, 1)}
@@ -61,7 +63,7 @@ class Attribution:
         if self.counted != "calls":
             return "frame" if self.counted == "read" else "call"
         begin, finish = self.ledger.begin, self.ledger.finish
-        read = sum(begin <= each.time < finish for each in self.recording.reads)
+        read = self.done * sum(begin <= each.time < finish for each in self.recording.reads)
         return "frame" if abs(read - self.frames) <= READ_AHEAD * self.frames else "input"
 
     @property
@@ -124,13 +126,23 @@ class Attribution:
         return None
 
     def _without_warm_up(self) -> list[Call]:
-        """A warm-up is the calls from lines that are never reached again once the loop runs."""
-        calls = self.calls
-        sites = Counter(call.stack.places for call in calls)
-        usual = {site for site, count in sites.items() if count * 3 > max(sites.values())}
-        last = next((c.stack.places for c in reversed(calls) if c.stack.places in usual), None)
-        loop = calls[next((n for n, c in enumerate(calls) if c.stack.places == last), 0) :]
-        return loop if len(loop) >= MIN_CALLS else calls
+        """The calls of the main loop. Other lines may warm the model up, or time it at the end."""
+        sites: dict[tuple[Place, ...], list[Call]] = defaultdict(list)
+        for call in self.calls:
+            sites[call.stack.places].append(call)
+
+        def reads(calls: list[Call]) -> bool:
+            times = (read.time for read in self.recording.reads)
+            return sum(calls[0].end < time < calls[-1].start for time in times) >= MIN_CALLS
+
+        loops = [calls for calls in sites.values() if len(calls) >= MIN_CALLS]
+        loops = [*filter(reads, loops)] or loops
+        longest = max(map(_length, loops), default=0.0)
+        long = [calls for calls in loops if _length(calls) * 3 >= longest]
+        if not long:
+            return self.calls
+        last = max(long, key=lambda calls: calls[-1].start)
+        return [call for call in self.calls if last[0].start <= call.start <= last[-1].start]
 
     def _by_reads(self, begin: float, finish: float) -> tuple[float, float] | None:
         """A model may run on every tile of a frame, or on every third frame."""
@@ -161,10 +173,26 @@ class Attribution:
                 if time < last or not any(row.thread in self._pacers for row in working):
                     for row in working:
                         busy[row.thread].append(time)
-        for thread, times in busy.items():
-            tail = sum(time > last for time in times) * SLOT_S
-            always = len(times) * SLOT_S > 0.8 * (max(times) - begin)
-            if always and tail > max(BACKLOG * (finish - begin), MIN_SAMPLES * SLOT_S):
+        always = [
+            t for t, times in busy.items() if len(times) * SLOT_S > 0.8 * (max(times) - begin)
+        ]
+        for thread in always:
+            tail = sum(time > last for time in busy[thread]) * SLOT_S
+            if tail > max(BACKLOG * (finish - begin), MIN_SAMPLES * SLOT_S):
                 self._pacers = {thread}
-                return begin, max(times)
+                return begin, max(busy[thread])
+        behind = {t for t in always if t not in self._pacers and max(busy[t]) > finish - 1}
+        if behind and self.recording.status != "ok" and (done := self._taken(begin, finish)) < 1:
+            self._pacers, self.done = behind, done  # The run was stopped before its tail.
+            self.frames = max(1, round(self.frames * done))
         return begin, finish
+
+    def _taken(self, begin: float, finish: float) -> float:
+        """The part of what the model's threads handed over that was taken, if much was not."""
+        sizes: dict[tuple[Thread, int], list[int]] = defaultdict(list)
+        for put in self.recording.puts:
+            if put.thread in self._pacers and begin <= put.time < finish:
+                sizes[put.thread, put.queue].append(put.waiting)
+        left = [(each[-1] - each[0], len(each) - 1) for each in sizes.values()]
+        piles = [grown / put for grown, put in left if max(MIN_PILE, 0.1 * put) <= grown < put]
+        return 1 - max(piles, default=0.0)

@@ -1,6 +1,7 @@
 """What could be had from a script's model: its speed alone, and the commands to try next."""
 
 import contextlib
+import math
 import os
 import shlex
 from pathlib import Path
@@ -11,7 +12,6 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.errors import ModelError, PerfkitError
 from perfkit.experiments.diagnose.finding import MIN_COST
-from perfkit.experiments.diagnose.script.slow_lines import ceiling
 from perfkit.experiments.interleave import for_seconds
 from perfkit.experiments.session_pool import SessionPool
 from perfkit.models.load import load_model
@@ -44,11 +44,12 @@ def best_alone(model: Model, pool: SessionPool) -> Run:
 
 def in_words(model: dict[str, Any], rate: float, alone: Run | None) -> str:
     """Whether a faster model would help. `rate` is its inputs for each second of its share."""
-    share = model["share"]
-    most = f"about {ceiling(share):.2f}× at most" if share < 0.95 else "nearly in step"
+    share, limit = model["share"], model["ceiling"] or math.inf
+    most = f"about {limit:.2f}× at most" if limit < 20 else "nearly in step"
+    beside = ", with other work beside it" if share > 1.05 - 1 / limit else ""
     words = (
-        f"{model['name']} takes {share:.0%} of the time, so a faster model or device would gain "
-        f"{most}."
+        f"{model['name']} takes {share:.0%} of the time{beside}, so a faster model or device would "
+        f"gain {most}."
     )
     if not alone or not alone.fps:
         return words
@@ -57,7 +58,7 @@ def in_words(model: dict[str, Any], rate: float, alone: Run | None) -> str:
         f" Alone, its file does {number(alone.fps)} FPS in OpenVINO on {alone.obtained.device}, "
         f"under {(alone.config.hint or '').upper()} in {precision}."
     )
-    gain = 1 / (1 - share + share * rate / alone.fps)
+    gain = min(limit, 1 / (1 - share + share * rate / alone.fps))
     if gain < 1 + MIN_COST:
         return f"{words} That speed would gain this program little."
     needs = ", with several frames in flight," if alone.obtained.requests > 1 else ""

@@ -43,6 +43,7 @@ class Ledger:
         slots = range(int(self.begin / SLOT_S), math.ceil(self.finish / SLOT_S))
         self._slots = [slot for slot in slots if self.begin <= time_of(slot) < self.finish]
         self.sample_count = len(self._slots)
+        self.own_s = 0.0  # What the pacers did themselves, beside requests or not.
         self._blocking: dict[Thread, list[Call]] = defaultdict(list)
         for call in recording.calls:
             if not call.lanes and call.thread in pacers:
@@ -61,7 +62,7 @@ class Ledger:
         """Blocking calls were timed exactly. The samples share out what those leave."""
         blamed: dict[Entry, float] = defaultdict(float)
         paced: dict[Entry, float] = defaultdict(float)
-        in_flight, overlapped = self._in_flight(), self._is_paced_by_requests()
+        in_flight, overlapped, own = self._in_flight(), self._is_paced_by_requests(), 0.0
         for slot in self._slots:
             rows, pacing = self._recording.slots.get(slot, []), self._pacing(slot)
             blamed[NOBODY] += not pacing
@@ -70,12 +71,15 @@ class Ledger:
                     self.spent[self._entry(row)] += SLOT_S
                 elif not self._is_timed(row, time_of(slot)):
                     paced[self._entry(row)] += 1 / len(pacing)
+                    if not row.model and not self._waits.is_on_a_thread(row):
+                        own += 1 / len(pacing)
                     requests = in_flight[slot] if overlapped or row.activity == "wait" else []
                     for entry, part in self._blame(row, rows, requests):
                         blamed[entry] += part / len(pacing)
         left = max(0.0, self.seconds - self._book_calls())
         if not (total := sum(blamed.values())):
             blamed[NOBODY] = total = 1
+        self.own_s = left * own / total
         for ours, sampled in ((self.blamed, blamed), (self.spent, paced)):
             for entry, count in sampled.items():
                 if count:

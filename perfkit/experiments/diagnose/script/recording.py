@@ -74,6 +74,16 @@ class Read(NamedTuple):
     thread: Thread
     kind: str
     source: str | None
+    capture: int = 0
+
+
+class Put(NamedTuple):
+    """An item that was handed to a queue or a pool, and how many were `waiting` there then."""
+
+    time: float
+    thread: Thread
+    queue: int
+    waiting: int
 
 
 class Request(NamedTuple):
@@ -109,6 +119,9 @@ class Recording:
     ran_out: float = 0.0  # When a video last had no frame to give.
     requests: list[Request] = field(default_factory=list)
     sleeps: list[tuple[float, Place]] = field(default_factory=list)
+    timeouts: list[tuple[float, Place]] = field(default_factory=list)  # Of waits that nobody ends.
+    puts: list[Put] = field(default_factory=list)
+    failures: list[tuple[float, str]] = field(default_factory=list)  # Of threads.
     wakers: dict[tuple[Place, ...], set[Thread]] = field(default_factory=lambda: defaultdict(set))
     shrank_floats: list[Stack] = field(default_factory=list)
     rounds: list[float] = field(default_factory=list)  # When each call of a function began.
@@ -160,6 +173,12 @@ class Recording:
                 self.ran_out = max(self.ran_out, time + offset)
             case "sleep", (time, place) if place:
                 self.sleeps.append((time + offset, Place(*place)))
+            case "timed out", (time, place) if place:
+                self.timeouts.append((time + offset, Place(*place)))
+            case "put", (time, thread, *rest):
+                self.puts.append(Put(time + offset, (number, thread), *rest))
+            case "thread failed", (time, error):
+                self.failures.append((time + offset, error))
             case "woken", (stack, thread):
                 self.wakers[stacks[stack].places].add((number, thread))
             case "asked", (stack, *rest):
@@ -200,3 +219,18 @@ class Recording:
         self.calls = sorted((c for c in self.calls if c.end <= end), key=lambda call: call.start)
         self.reads = sorted((r for r in self.reads if r.time <= end), key=lambda read: read.time)
         self.rounds = [time for time in self.rounds if time <= end]
+        failed = dict.fromkeys(error for time, error in self.failures if time <= end)
+        self.notes += [f"One of its threads ended with {error}." for error in failed]
+        self._find_pauses()
+
+    def _find_pauses(self) -> None:
+        """A wait that always runs out, as in `stop.wait(0.05)`, is a sleep."""
+        begun = self.calls[0].end if self.calls else 0.0
+        timeouts = [(time, place) for time, place in self.timeouts if time > begun]
+        self.sleeps += timeouts
+        pauses = {place for _, place in timeouts}
+        for rows in self.slots.values() if pauses else ():
+            for n, row in enumerate(rows):
+                places, call = row.stack.places, row.stack.call
+                if places and places[-1] in pauses and call.startswith(("threading.", "queue.")):
+                    rows[n] = row._replace(stack=Stack(places), activity="sleep")

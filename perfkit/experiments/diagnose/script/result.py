@@ -37,7 +37,8 @@ class ScriptDiagnosis(Diagnosis):
         model_fps: What that would be if only the models took time.
         startup_s: The seconds until its first result.
         shares: The parts of its time, which add up to 1, the largest first. Each has a `stage`, a
-            `share`, the name of its `model` if it is one, a `file` and a `line`.
+            `share`, the name of its `model` if it is one, a `file`, a `line`, and whether it is
+            `spread` over other lines too.
         models: For each model: `name`, `file`, `runtime`, `device`, `hint`, `precision`, `calls`,
             its `share`, the `ceiling` on what a faster one could gain, and `commands` to try.
         lines: For each line that took time: `file`, `line`, `ms_per_frame`, `model_ms_per_frame`,
@@ -195,7 +196,7 @@ class ScriptDiagnosis(Diagnosis):
             facts = [
                 model[key] or "not known" for key in ("runtime", "device", "hint", "precision")
             ]
-            most = f"{model['ceiling']:.2f}×" if model["share"] < 0.95 else "over 20×"
+            most = f"{model['ceiling']:.2f}×" if (model["ceiling"] or 20) < 20 else "over 20×"
             rows.append([model["name"], *facts, model["calls"], f"{model['share']:.0%}", most])
         header = ("Model", "Runtime", "Ran on", "Hint", "Precision", "Calls", "Share", "Ceiling")
         steps = ", ".join(f"{name} {number(value)} s" for name, value in self._startup.items())
@@ -250,4 +251,5 @@ def _label(part: Mapping[str, Any]) -> str:
     what = f"the model {part['model']}" if part["model"] else part["stage"]
     if part["share"] < MIN_COST:  # It is too small to be called slow.
         what = what.replace("a slow ", "a ")
-    return f"{what} at {Place(part['file'], part['line'])}" if part["file"] else what
+    more = " and other lines" if part["spread"] else ""
+    return f"{what} at {Place(part['file'], part['line'])}{more}" if part["file"] else what

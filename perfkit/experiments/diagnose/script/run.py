@@ -14,10 +14,11 @@ import click
 
 from perfkit.config import check_seconds
 from perfkit.errors import ConfigError, PerfkitError, short_message, without_passwords
-from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding, unchecked
+from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.script import fallback, headroom, listing, stages
 from perfkit.experiments.diagnose.script.attribution import Attribution
-from perfkit.experiments.diagnose.script.parts import Part, largest, parts_of
+from perfkit.experiments.diagnose.script.notes import gil_warning, notes_of
+from perfkit.experiments.diagnose.script.parts import MOST, Part, largest, parts_of
 from perfkit.experiments.diagnose.script.record import Script, ending, record
 from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.experiments.diagnose.script.result import ScriptDiagnosis
@@ -25,7 +26,6 @@ from perfkit.experiments.diagnose.script.slow_lines import (
     ONCE_S,
     ONCE_SHARE,
     ceiling,
-    changes_of_size,
     slow_lines,
 )
 from perfkit.experiments.session_pool import TIMEOUT_S, SessionPool
@@ -35,10 +35,6 @@ from perfkit.models.model import Model
 from perfkit.results.run import Run
 from perfkit.tables import number, numbered, plural
 
-_UNSEEN = (
-    "perfkit knows the calls of OpenVINO, ONNX Runtime, OpenCV, PyTorch, Ultralytics, TensorFlow, "
-    "TFLite, MediaPipe, TensorRT, Paddle and ncnn."
-)
 _RATES = {
     "frame": "It does {} FPS.",
     "input": "It infers {} inputs a second.",
@@ -56,7 +52,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
     findings = [*(fallback.finding_of(seen, each) for each in faults), *slow_lines(seen, parts)]
     if seen.frames or len(recording.calls) > 1:
         findings = [dataclasses.replace(f, command=_comparing(script, f)) for f in findings]
-    notes = [*(str(each) for each in fallbacks if not each.is_a_fault), *_notes(seen, parts)]
+    notes = [*(str(each) for each in fallbacks if not each.is_a_fault), *notes_of(seen)]
     status, alone, words = recording.status.replace("limit", "ok"), None, ""
     costliest = max(models, key=lambda key: models[key]["share"], default=None)
     try:
@@ -73,6 +69,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         words = words and f"{words} These figures are for the loop alone."
     lines = listing.lines_of(seen)
     marked = {Place(each.file or "", each.line or 0) for each in findings}
+    opening = [ending(recording), _speed(seen), *map(str, faults[:1]), gil_warning(seen)]
     return ScriptDiagnosis(
         script.name,
         [*findings, *_clear_checks(seen, findings)],
@@ -87,7 +84,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         lines=lines,
         alone=alone,
         shares=[_share(seen, part, models) for part in parts],
-        _opening=" ".join(filter(None, [ending(recording), _speed(seen), *map(str, faults[:1])])),
+        _opening=" ".join(filter(None, opening)),
         _outside=outside,
         _unit=seen.unit,
         _judged=bool(seen.frames) and seen.can_be_judged,
@@ -157,7 +154,10 @@ def _share(seen: Attribution, part: Part, models: dict[str, dict[str, Any]]) -> 
     file, line = part.place or (None, None)
     name = models[part.model]["name"] if part.model in models else None
     share = seen.ledger.share(part.seconds)
-    return {"stage": part.stage.name, "share": share, "model": name, "file": file, "line": line}
+    on_one_line = largest(part.booked, lambda entry: seen.line_of(entry.stack))[1] >= MOST
+    spread = not on_one_line and part.stage not in (stages.PYTHON_LOOP, stages.SLOW_FUNCTION)
+    place = {"file": file, "line": line, "spread": spread}
+    return {"stage": part.stage.name, "share": share, "model": name, **place}
 
 
 def _models(seen: Attribution, parts: Sequence[Part]) -> dict[str, dict[str, Any]]:
@@ -175,7 +175,7 @@ def _models(seen: Attribution, parts: Sequence[Part]) -> dict[str, dict[str, Any
             "hint": facts.get("hint", "").rpartition(".")[2].lower() or "none",
             "calls": counts[key],
             "share": share,
-            "ceiling": ceiling(share),
+            "ceiling": ceiling(min(share, 1 - seen.ledger.share(seen.ledger.own_s))),
             "commands": [],
         }
     return models
@@ -213,53 +213,6 @@ def _model_fps(seen: Attribution, parts: Sequence[Part]) -> float | None:
     blamed = sum(part.seconds for part in parts if part.stage is stages.MODEL)
     share = seen.ledger.share(max([blamed, *seen.ledger.in_flight_s.values()]))
     return seen.fps / min(share, 1) if seen.fps and share else None
-
-
-def _notes(seen: Attribution, parts: Sequence[Part]) -> Iterator[str]:
-    recording = seen.recording
-    yield from recording.notes
-    if recording.contention and recording.contention.warning:
-        yield recording.contention.warning
-    if not recording.has_clocks:
-        yield "Threads have no fine CPU clock here, so a line that waits may seem to work."
-    if not seen.calls and recording.status != "error":
-        yield _UNSEEN
-    if seen.frames and not seen.can_be_judged:
-        yield "Its loop did not run for long enough to judge its lines. Give it more frames."
-    yield from _beside(seen)
-    for name, spent in recording.programs.items():
-        if spent >= MIN_COST * (recording.end - recording.start):
-            yield f"It started {name}, which used {number(spent)} s of CPU time."
-    for key, facts in recording.models.items():
-        if facts.get("unsynchronized"):
-            yield f"No wait for {facts['name']} was seen, so a later line has its time."
-        changes = changes_of_size(seen.calls_of(key))
-        if len(changes) > 1 and all(changed for _, changed in changes):
-            yield (
-                f"The input of {facts['name']} has another size on each call. A runtime may plan "
-                "again for each, which this run cannot show. If you can, use one size."
-            )
-    if seen.frames and seen.unit == "input":
-        name = recording.models[seen.calls[0].model]["name"]
-        yield f"The inputs of {name} are counted. That is the FPS only if each is one frame."
-    if recording.status == "limit":
-        yield "The script was stopped at the time limit, as if by Ctrl-C."
-
-
-def _beside(seen: Attribution) -> Iterator[str]:
-    """A thread that is never waited for can still take cores, or the GIL."""
-    ledger, waiting = seen.ledger, ("idle", "sleep", "camera", "user", "infer", "wait")
-    unwaited = {
-        entry: seconds - ledger.blamed.get(entry, 0)
-        for entry, seconds in ledger.spent.items()
-        if entry.stack.places and entry.activity not in waiting
-    }
-    if seen.frames and (share := ledger.share(sum(unwaited.values()))) >= 0.5:
-        place, _ = largest(unwaited, lambda entry: seen.line_of(entry.stack))
-        yield (
-            f"Other threads work {min(share, 1):.0%} of the time, most of all at {place}. Nothing "
-            "waits for that work, but it shares the processor with the rest."
-        )
 
 
 def _startup(seen: Attribution) -> dict[str, float]:

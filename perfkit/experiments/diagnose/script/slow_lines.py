@@ -23,6 +23,11 @@ ONCE = Stage(
     "work outside the loop",
     "The model is idle meanwhile. Make this line cheaper, or keep its result for the next run.",
 )
+IMPORTING = Stage(
+    "imports in the loop",
+    "If each item gets a new process, start one process and loop inside it. Otherwise import "
+    "before the loop.",
+)
 BLOCKING = Stage(
     "a blocking call under THROUGHPUT",
     "Keep several frames in flight with ov.AsyncInferQueue. If the calls must block, compile with "
@@ -91,12 +96,13 @@ def ceiling(share: float) -> float | None:
 def _in_the_loop(seen: Attribution, parts: Sequence[Part]) -> Iterator[Finding]:
     each = 1e3 * seen.ledger.seconds / seen.frames
     for part in parts:
-        if part.stage.least is None or part.seconds < MIN_SECONDS:
+        stage = IMPORTING if part.stage is stages.IMPORTS else part.stage
+        if stage.least is None or part.seconds < MIN_SECONDS:
             continue
         cost = seen.ledger.share(part.seconds)
-        if cost >= (MIN_COST if part is parts[0] else part.stage.least):
+        if cost >= (MIN_COST if part is parts[0] else stage.least):
             evidence = f"It takes {number(cost * each)} of each {seen.unit}'s {number(each)} ms."
-            yield _finding(seen, part.place, part.stage, evidence + _detail(seen, part), cost)
+            yield _finding(seen, part.place, stage, evidence + _detail(seen, part), cost)
 
 
 def _detail(seen: Attribution, part: Part) -> str:

@@ -64,6 +64,7 @@ def test_a_coarse_cpu_clock_is_told_of_and_not_trusted(write, marked, tmp_path, 
     ("kind", "wait", "guilty"),
     [
         ("threading.Thread", "blink(); blink()", "time.sleep(0.03)"),
+        ("threading.Thread", "threading.Event().wait(0.06)", "wait(0.06)"),
         ("threading.Thread", "while made.empty(): time.sleep(0.005)", "zlib.compress"),
         ("mp.get_context('spawn').Process", "select.select([ours], [], [], 0.06)", "select"),
     ],
@@ -101,6 +102,89 @@ def test_inputs_are_not_called_frames_unless_as_many_were_read(write, clip):
     whole, tiled = (pk.diagnose(write(script.format(tiles))) for tiles in (1, 3))
     assert "FPS" in whole.verdict and "each frame" in repr(whole)
     assert "inputs a second" in tiled.verdict and "each frame" not in repr(tiled)
+
+
+@pytest.mark.parametrize(
+    ("start", "hand_over"),
+    [
+        ("pool = concurrent.futures.ThreadPoolExecutor(1)", "pool.submit(save)"),
+        (
+            "todo = queue.Queue(); "
+            "threading.Thread(target=lambda: [*map(save, iter(todo.get, 0))], daemon=True).start()",
+            "todo.put(1)",
+        ),
+    ],
+)
+def test_work_that_piles_up_in_a_queue_is_not_done(start, hand_over, write, marked):
+    script = write(f"""
+        import concurrent.futures, hashlib, os, queue, threading
+        def save(_=None):
+            until = time.time() + 0.05
+            while time.time() < until: hashlib.sha256(bytes(2**22))  # here
+        {start}
+        try:
+            while True: infer(5); {hand_over}
+        finally: os._exit(0)
+    """)
+    found = pk.diagnose(script, seconds=1.5)
+    assert found.fps < 25 and [each.line for each in found] == [marked()]
+    assert "piles up" in " ".join(found.notes)
+
+
+def test_a_thread_that_keeps_the_gil_is_in_the_verdict(write, marked):
+    script = write("""
+        import threading
+        def spin(n=0):
+            while True: n += 1  # here
+        threading.Thread(target=spin, daemon=True).start()
+        while True: infer(10)
+    """)
+    verdict = pk.diagnose(script, seconds=1).verdict
+    assert "GIL" in verdict and f"app.py:{marked()}" in verdict
+
+
+def test_the_loop_is_neither_the_warm_up_nor_a_closing_benchmark(write, marked):
+    script = write("""
+        for _ in range(30): infer(1)
+        for _ in range(20):
+            infer(1)
+            time.sleep(0.04)  # here
+        for _ in range(30): infer(1)
+    """)
+    found = pk.diagnose(script)
+    assert found.fps < 25 and [each.line for each in found] == [marked()]
+
+
+def test_two_videos_side_by_side_and_a_thread_that_fails_are_told_of(write, clip):
+    script = write("""
+        import cv2, threading
+        def work():
+            left, right = cv2.VideoCapture("clip.mp4"), cv2.VideoCapture("clip.mp4")
+            while left.read()[0] and right.read()[0]: infer(20)
+            raise KeyError("lost")
+        threading.Thread(target=work).start()
+    """)
+    notes = " ".join(pk.diagnose(script).notes)
+    assert "2 videos side by side" in notes and "KeyError" in notes
+
+
+def test_work_beside_a_request_limits_what_a_faster_model_gains(write):
+    script = write("""
+        import openvino.opset13 as ops
+        port = node = ops.parameter([1, 900, 900], np.float32)
+        for _ in range(12): node = ops.matmul(node, port, False, False)
+        settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+        slow = ov.Core().compile_model(ov.Model([node], [port]), "CPU", settings)
+        request = slow.create_infer_request()
+        request.infer([np.zeros((1, 900, 900), np.float32)])
+        for _ in range(8):
+            request.start_async()
+            time.sleep(0.6 * last if _ else 0)
+            request.wait()
+            last = request.latency / 1e3
+    """)
+    (model,) = pk.diagnose(script).models
+    assert model["share"] > 0.8 and 1.2 < model["ceiling"] < 2.5
 
 
 def test_a_writer_that_holds_up_the_model_is_blamed(write, marked):
@@ -151,9 +235,10 @@ def test_a_child_is_followed(start, write, marked):
 def test_time_that_belongs_to_nobody_is_the_verdict(write):
     script = write("""
         import threading
+        lock = threading.Lock()
         for _ in range(20):
             infer()
-            threading.Event().wait(0.04)
+            lock.acquire(timeout=0.04)
     """)
     found = pk.diagnose(script)
     assert "belongs to no line or model" in found.verdict and not found.findings

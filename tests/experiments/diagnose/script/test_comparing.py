@@ -45,6 +45,12 @@ def test_a_remedy_that_changes_the_answers_is_caught(write, clip, few_rounds):
     assert result.same_answers is False and "answers differ" in result.headline
 
 
+def test_a_few_spoilt_frames_are_not_passed_over(write, clip, few_rounds):
+    write(LOOP.format("pass"), name="before.py")
+    write(LOOP.format("x *= video.get(cv2.CAP_PROP_POS_FRAMES) != 7"), name="after.py")
+    assert "same outputs" not in pk.compare("before.py", "after.py", args=[clip]).results
+
+
 def test_skipped_frames_are_paired_by_what_they_were(write, clip, few_rounds):
     write(LOOP.format("pass"), name="before.py")
     write(LOOP.format("if video.get(cv2.CAP_PROP_POS_FRAMES) % 2: continue"), name="after.py")

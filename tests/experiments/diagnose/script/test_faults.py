@@ -57,6 +57,9 @@ SPELLINGS = {
         ("", "cv2.bilateralFilter(noise, 15, 50, 50)  # here"),
         ("", "for _ in 'ab':\n    ''.join(map(str, np.sort(noise, None, 'heap')[:2]))  # here"),
     ],
+    "imports in the loop": [
+        ("", "sys.modules.pop('_pydecimal', None)\nimport _pydecimal  # here"),
+    ],
     "a call into zlib": [("from zlib import compress as get", "get(noise, 9)  # here")],
     "a call into yaml": [("import yaml", "for n in range(900):\n    yaml.safe_dump(n)  # here")],
 }

@@ -67,6 +67,10 @@ def test_a_runtime_counts_its_frames_as_one_model(runtime, start, write, onnx_fi
          "ways = ['CUDAExecutionProvider', 'CPUExecutionProvider']\n"
          "s = ort.InferenceSession('m.onnx', providers=ways)  # here\n"
          "call = lambda: s.run(None, {'x': x})"),
+        ("CUDA", "import onnxruntime as ort\n"
+         "s = ort.InferenceSession('m.onnx', providers=['CUDAExecutionProvider'])  # here\n"
+         "t = ort.InferenceSession('m.onnx')\n"
+         "call = lambda: (s.run(None, {'x': x}), t.run(None, {'x': x}))"),
         ("CUDA", "import cv2\nn = cv2.dnn.readNet('m.onnx')\nn.setPreferableBackend(5)\n"
          "n.setPreferableTarget(cv2.dnn.DNN_TARGET_CUDA)  # here\n"
          "call = lambda: (n.setInput(x), n.forward())"),
@@ -76,7 +80,7 @@ def test_a_runtime_counts_its_frames_as_one_model(runtime, start, write, onnx_fi
          "call = lambda: c(x)"),
         ("CUDA", TORCH + "try: m.to('cuda')  # here\nexcept Exception: pass\ncall = lambda: m(x)"),
     ],
-    ids=["onnxruntime", "opencv", "openvino", "auto", "torch"],
+    ids=["onnxruntime", "opened twice", "opencv", "openvino", "auto", "torch"],
 )  # fmt: skip
 def test_a_device_that_did_not_run_is_the_first_finding(asked, text, write, onnx_file, marked):
     loop = "for _ in range(20): call(); __import__('time').sleep(0.03)"
