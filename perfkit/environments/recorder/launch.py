@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import signal
 import sys
 import time
@@ -17,7 +18,7 @@ def main() -> None:
     recorder = sampler.running[0]
     job = recorder.job
     module = types.ModuleType("diagnosed" if job["function"] else "__main__")
-    module.__file__ = job["script"]
+    vars(module).update(__file__=job["script"], __builtins__=builtins)
     sys.argv = [job["script"], *job["args"]]
     sys.path.insert(0, job["path"])
     _replaced.append(sys.modules["__main__"])

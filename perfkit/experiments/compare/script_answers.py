@@ -56,13 +56,19 @@ def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
     before, after = ([*_answers(each, unordered)] for each in calls)
     if not before or not after:
         return Sameness(None, f"The outputs of {name} could not be seen.")
-    pairs, sure = _paired(before, after)
+    matches, sure = _paired(before, after)
+    pairs = [(ours.outputs, theirs.outputs) for ours, theirs in matches]
     counts = [sum(call.frames for call in each) for each in calls]
     scope = f"on the {len(pairs)} inputs that were compared"
     if a.status == b.status == "ok" and counts[0] != counts[1]:
         scope += f" (A inferred {counts[0]}, and B {counts[1]})"
     elif missed := min(len(before), len(after)) - len(pairs):
         scope += f" ({missed} more had no match in the other script)"
+    frames = [(ours.frame, theirs.frame) for ours, theirs in matches]
+    if sure and sum(all(pair) and pair[0] != pair[1] for pair in frames) > len(pairs) / 2:
+        scope += (
+            " (B infers each after reading another frame than A, so check which it is used for)"
+        )
     worst = max(_difference(*pair) for pair in pairs)
     if worst <= ROUNDING:
         return Sameness(True, f"{name} gave the same outputs {scope}.")
@@ -106,7 +112,7 @@ def _paired(before: list[_Answer], after: list[_Answer]) -> tuple[list[tuple[Any
     for key in (lambda answer: answer.digest, lambda answer: answer.frame):
         ours, theirs = (by(key, side) for side in left)
         both = [(answer, theirs[name]) for name, answer in ours.items() if name in theirs]
-        pairs += [(one.outputs, other.outputs) for one, other in both]
+        pairs += both
         taken = {id(answer) for pair in both for answer in pair}
         left = (
             [a for a in left[0] if id(a) not in taken],
@@ -114,7 +120,7 @@ def _paired(before: list[_Answer], after: list[_Answer]) -> tuple[list[tuple[Any
         )
     if len(pairs) >= PAIRED * min(len(before), len(after)):
         return pairs, True
-    return [(one.outputs, other.outputs) for one, other in zip(before, after, strict=False)], False
+    return list(zip(before, after, strict=False)), False
 
 
 def _difference(before: Sequence[Array], after: Sequence[Array]) -> float:

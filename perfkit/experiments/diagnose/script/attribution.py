@@ -6,7 +6,14 @@ from collections import Counter, defaultdict
 
 from perfkit.environments.recorder.sampler import SLOT_S, time_of
 from perfkit.experiments.diagnose.script.ledger import Ledger
-from perfkit.experiments.diagnose.script.recording import Call, Place, Recording, Stack, Thread
+from perfkit.experiments.diagnose.script.recording import (
+    Call,
+    Place,
+    Read,
+    Recording,
+    Stack,
+    Thread,
+)
 from perfkit.experiments.diagnose.script.source import Sources
 from perfkit.experiments.diagnose.script.waiting import Waits
 
@@ -30,6 +37,9 @@ class Attribution:
     `frames` are those of the steady state. They were `counted` as they were `read`, or by the
     `calls` of the first model, or as the `rounds` of a function. If work piles up in a queue, they
     are only the part that is `done`.
+
+    If another thread than the model's sets the pace, the ledger is that thread's. No more than the
+    share `slack` can then be saved before the model's thread does so again.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -39,14 +49,18 @@ class Attribution:
         # A second model usually runs on what the first has found, so the first sets the pace.
         self.calls = self._loop_of(counts) or self.calls_of(next(iter(counts), None))
         self._pacers = {call.thread for call in self.calls}
-        self.frames, self.counted, self.done = 0, "calls", 1.0
+        self.frames, self.counted, self.done, self.videos = 0, "calls", 1.0, 1
         span = self._steady_state() or (recording.start, recording.end)
         sleeps = Counter(at for time, at in recording.sleeps if span[0] <= time < span[1])
         polls = {at for at, count in sleeps.items() if count > POLLING * max(self.frames, 1)}
         polls = {at for at in polls if self.sources[at.file].is_conditional(at.line)}
-        self.waits = Waits(recording, polls)
+        self.waits = Waits(recording, polls, self.sources)
         span = self._with_backlog(*span) if self.frames else span
         self.ledger = self.ledger_of(*span)
+        self.slack = 1 - self.done if self.done < 1 else 1.0
+        if self.frames and (slowest := self.ledger.never_resting()):
+            self._pacers, self.slack = slowest, self.ledger.waited
+            self.ledger = self.ledger_of(*span)
         outside = (recording.start, span[0]), (span[1], recording.end)
         self.outside = [self.ledger_of(*each) for each in outside] if self.frames else []
 
@@ -148,7 +162,7 @@ class Attribution:
         """A model may run on every tile of a frame, or on every third frame."""
         reads = [r for r in self.recording.reads if r.thread in self._pacers]
         reads = [read for read in reads if begin < read.time <= finish]
-        frames = [read for read in reads if read.kind == "video"]
+        frames = self._of_one_video([read for read in reads if read.kind == "video"])
         if not frames:
             frames = list({read.source: read for read in reads}.values())
             if len(frames) < len(reads) or len(frames) >= len(self.calls):
@@ -162,6 +176,17 @@ class Attribution:
             return (starts[0], starts[-1]) if self.frames else None
         self.frames, self.counted = len(frames) - 1, "read"
         return frames[0].time, frames[-1].time
+
+    def _of_one_video(self, reads: list[Read]) -> list[Read]:
+        """Of the videos that a thread reads in turn, only the first counts."""
+        others = set()
+        for thread in self._pacers:
+            runs = itertools.groupby(read.capture for read in reads if read.thread == thread)
+            turns = Counter(capture for capture, _ in runs)
+            in_turn = [capture for capture, count in turns.items() if count >= MIN_CALLS]
+            others |= {(thread, capture) for capture in in_turn[1:]}
+            self.videos = max(self.videos, len(in_turn))
+        return [read for read in reads if (read.thread, read.capture) not in others]
 
     def _with_backlog(self, begin: float, finish: float) -> tuple[float, float]:
         """A thread that falls behind, and is still at it long after the model, sets the pace."""

@@ -10,6 +10,7 @@ from perfkit.environments.recorder.sampler import SLOT_S, time_of
 from perfkit.experiments.diagnose.script.recording import Call, Recording, Row, Stack, Thread
 from perfkit.experiments.diagnose.script.waiting import Waits
 
+ALWAYS = 0.9
 REALLY_WAITS = 0.05  # Of the time. A thread that waits less for its requests is their limit.
 
 
@@ -44,6 +45,7 @@ class Ledger:
         self._slots = [slot for slot in slots if self.begin <= time_of(slot) < self.finish]
         self.sample_count = len(self._slots)
         self.own_s = 0.0  # What the pacers did themselves, beside requests or not.
+        self._awaited: dict[Thread, float] = defaultdict(float)  # In samples.
         self._blocking: dict[Thread, list[Call]] = defaultdict(list)
         for call in recording.calls:
             if not call.lanes and call.thread in pacers:
@@ -52,6 +54,19 @@ class Ledger:
 
     def share(self, seconds: float) -> float:
         return seconds / self.seconds if self.seconds else 0.0
+
+    @property
+    def waited(self) -> float:
+        """The share of the time in which the pacers waited for other threads."""
+        return sum(self._awaited.values()) / max(1, self.sample_count)
+
+    def never_resting(self) -> set[Thread]:
+        """The threads that the pacers wait for, if those go on even while the pacers work."""
+        threads = {t for t, n in self._awaited.items() if n >= REALLY_WAITS * self.sample_count}
+        rows = (row for slot in self._slots for row in self._recording.slots.get(slot, []))
+        busy = sum(row.thread in threads and not self._waits.is_on_a_thread(row) for row in rows)
+        always = busy >= ALWAYS * len(threads) * self.sample_count
+        return threads if always and 1 - ALWAYS <= self.waited < ALWAYS - REALLY_WAITS else set()
 
     def _pacing(self, slot: int) -> list[Row]:
         rows = self._recording.slots.get(slot, [])
@@ -71,7 +86,11 @@ class Ledger:
                     self.spent[self._entry(row)] += SLOT_S
                 elif not self._is_timed(row, time_of(slot)):
                     paced[self._entry(row)] += 1 / len(pacing)
-                    if not row.model and not self._waits.is_on_a_thread(row):
+                    if self._waits.is_on_a_thread(row):
+                        awaited = [r for r in self._waits.awaited(row, rows) if r not in pacing]
+                        for each in awaited:
+                            self._awaited[each.thread] += 1 / len(awaited) / len(pacing)
+                    elif not row.model:
                         own += 1 / len(pacing)
                     requests = in_flight[slot] if overlapped or row.activity == "wait" else []
                     for entry, part in self._blame(row, rows, requests):

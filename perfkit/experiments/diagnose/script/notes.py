@@ -1,12 +1,10 @@
 """What a reader of a script's diagnosis should know, beside its findings."""
 
-import itertools
-from collections import Counter
 from collections.abc import Iterator
 
 from perfkit.experiments.diagnose.finding import MIN_COST
 from perfkit.experiments.diagnose.script import stages
-from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, Attribution
+from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.ledger import Entry
 from perfkit.experiments.diagnose.script.parts import largest
 from perfkit.experiments.diagnose.script.slow_lines import changes_of_size
@@ -32,8 +30,8 @@ def notes_of(seen: Attribution) -> Iterator[str]:
         yield "Its loop did not run for long enough to judge its lines. Give it more frames."
     if seen.done < 1:
         yield PILES_UP
-    if seen.unit == "frame" and (videos := _side_by_side(seen)) > 1:
-        yield f"It reads {videos} videos side by side, and the FPS counts the frames of them all."
+    if seen.counted == "read" and seen.videos > 1:
+        yield f"It reads {seen.videos} videos side by side, and the FPS is that of one of them."
     yield from _beside(seen)
     for name, spent in recording.programs.items():
         if spent >= MIN_COST * (recording.end - recording.start):
@@ -92,10 +90,3 @@ def gil_warning(seen: Attribution) -> str:
         f"Another thread runs plain Python {min(share, 1):.0%} of the time, at {place}. It holds "
         "the GIL, so the shares include waiting for it, and without perfkit that wait is longer."
     )
-
-
-def _side_by_side(seen: Attribution) -> int:
-    """How many videos the steady state reads in turn."""
-    reads = (r for r in seen.recording.reads if seen.ledger.begin <= r.time < seen.ledger.finish)
-    turns = Counter(key for key, _ in itertools.groupby((r.thread[0], r.capture) for r in reads))
-    return sum(bool(capture) and count >= MIN_CALLS for (_, capture), count in turns.items())

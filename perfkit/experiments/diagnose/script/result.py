@@ -64,6 +64,7 @@ class ScriptDiagnosis(Diagnosis):
     _opening: str = ""  # A bad end, its speed, and a device that did not run.
     _outside: str = ""  # That its loop is a small part of its work.
     _unit: str = "frame"  # What `fps` counts.
+    _paced_elsewhere: bool = False  # By another thread than the model's.
     _judged: bool = False  # It had a loop that ran for long enough.
     _startup: Mapping[str, float] = field(default_factory=dict)
     _headroom: str = ""
@@ -118,7 +119,9 @@ class ScriptDiagnosis(Diagnosis):
         top = self.shares[0]
         of = "the time" if self.fps else "the whole run"
         words = f"The largest part is {_label(top)}, with {top['share']:.0%} of {of}"
-        if self.models and self.fps and not top["model"]:
+        if self._paced_elsewhere and not top["model"]:
+            words += ", on a thread that cannot keep up with the model"
+        elif self.models and self.fps and not top["model"]:
             words += f"; inference takes {self._share_of(stages.MODEL):.0%}"
         return f"{words}."
 
@@ -222,7 +225,7 @@ class ScriptDiagnosis(Diagnosis):
     @property
     def _waterfall(self) -> Chart | None:
         share = self._share_of(stages.MODEL)
-        if not self.fps or not share:
+        if not self.fps or not share or self._paced_elsewhere:
             return None
         others = [part for part in self.shares if not part["model"]]
         levels = {"the model, as it is run": self.fps / share}

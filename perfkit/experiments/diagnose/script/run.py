@@ -86,6 +86,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         shares=[_share(seen, part, models) for part in parts],
         _opening=" ".join(filter(None, opening)),
         _outside=outside,
+        _paced_elsewhere=seen.slack < 1,
         _unit=seen.unit,
         _judged=bool(seen.frames) and seen.can_be_judged,
         _startup=_startup(seen),
@@ -211,6 +212,7 @@ def _alone(model: Model, timeout: float, notes: list[str]) -> Run | None:
 def _model_fps(seen: Attribution, parts: Sequence[Part]) -> float | None:
     """Requests that run beside other work hold nothing up, and still take their time."""
     blamed = sum(part.seconds for part in parts if part.stage is stages.MODEL)
+    blamed = blamed or sum(seconds for entry, seconds in seen.ledger.spent.items() if entry.model)
     share = seen.ledger.share(max([blamed, *seen.ledger.in_flight_s.values()]))
     return seen.fps / min(share, 1) if seen.fps and share else None
 

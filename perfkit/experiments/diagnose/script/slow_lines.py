@@ -81,7 +81,7 @@ def _finding(
         stage.advice,
         stage.name,
         cost,
-        gain=ceiling(cost),
+        gain=ceiling(min(cost, seen.slack) if cost_of == "the steady state" else cost),
         cost_of=cost_of,
         file=place.file,
         line=place.line,

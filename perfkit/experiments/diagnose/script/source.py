@@ -61,6 +61,12 @@ class SourceFile:
         around = [node for node in blocks if node.lineno <= line <= (node.end_lineno or 0)]
         return bool(around) and not isinstance(around[-1], ast.For | ast.FunctionDef)
 
+    @cached_property
+    def within_a_with(self) -> set[int]:
+        """The lines of the bodies of its `with` statements."""
+        blocks = [node for node in ast.walk(self._tree) if isinstance(node, ast.With)]
+        return {n for b in blocks for n in range(b.body[0].lineno, (b.end_lineno or 0) + 1)}
+
     def feeding(self, line: int) -> set[int]:
         """This statement, and those before it in its function that compute what it uses."""
         scope: ast.AST = self._tree

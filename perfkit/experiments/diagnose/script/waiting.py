@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from perfkit.experiments.diagnose.script.recording import Place, Recording, Row, Stack
+from perfkit.experiments.diagnose.script.source import Sources
 
 _BETWEEN_THREADS = re.compile(r"_?(threading|thread|queue|multiprocessing|concurrent|asyncio)\b")
 _ON_A_CHILD = re.compile(r"_?(subprocess|io|os|posix|nt|pickle)\.")  # Or on its pipe.
@@ -14,8 +15,8 @@ _POLLS = re.compile(r"(queue|threading|multiprocessing)\..*\b(empty|full|qsize|i
 class Waits:
     """`polls` are the lines that sleep again and again until another thread has something."""
 
-    def __init__(self, recording: Recording, polls: set[Place]) -> None:
-        self._wakers, self._polls = recording.wakers, polls
+    def __init__(self, recording: Recording, polls: set[Place], sources: Sources) -> None:
+        self._wakers, self._polls, self._sources = recording.wakers, polls, sources
         # One look can meet a thread that has no core just then, so all looks at a stack count.
         votes: Counter[Stack] = Counter()
         for rows in recording.slots.values():
@@ -52,6 +53,8 @@ class Waits:
     def awaited(self, row: Row, rows: Sequence[Row], seen: tuple[Row, ...] = ()) -> list[Row]:
         """The threads of this sample that hold up this one. That is itself, unless it waits."""
         others = [other for other in rows if other is not row and other not in seen]
+        if self.is_on_a_thread(row) and row.stack.call.startswith("_thread."):  # A lock.
+            return [r for r in others if self._may_hold_a_lock(r)] or [row]
         if self.is_on_a_thread(row):
             wakers = [r for r in others if r.thread in self._wakers.get(row.stack.places, ())]
             if wakers and row.stack.places:
@@ -65,6 +68,10 @@ class Waits:
         if row.activity == "sleep":
             return busy or [row]
         return busy or [other for other in others if not self.is_on_a_thread(other)] or [row]
+
+    def _may_hold_a_lock(self, row: Row) -> bool:
+        inside = any(line in self._sources[file].within_a_with for file, line in row.stack.places)
+        return inside and not self.is_on_a_thread(row)
 
     def _behind(self, wakers: list[Row], rows: Sequence[Row], seen: tuple[Row, ...]) -> list[Row]:
         direct = [waker for waker in wakers if not self.is_on_a_thread(waker)]

@@ -48,6 +48,32 @@ def test_a_thread_that_reads_ahead_is_no_fault_until_it_is_waited_for(write, mar
     assert finding.line == marked() and finding.cost > 0.6
 
 
+def test_a_model_is_not_the_limit_while_it_waits_for_a_thread_that_never_rests(write, marked):
+    found = pk.diagnose(write(READER.format(0.08, 50)))
+    (finding,) = found.findings
+    assert finding.line == marked() and 1.2 < finding.gain < 2.2
+    assert not found.model_is_the_limit and found.models[0]["ceiling"] < 1.1
+
+
+def test_a_wait_for_a_lock_goes_to_the_thread_that_holds_it(write, marked):
+    script = write("""
+        import hashlib, threading
+        lock, asked = threading.Lock(), threading.Semaphore(0)
+        def hold():
+            while asked.acquire():
+                with lock:
+                    time.sleep(0.06)  # here
+        def work():
+            while True: hashlib.sha256(bytes(2**22))
+        for each in hold, work: threading.Thread(target=each, daemon=True).start()
+        while True:
+            asked.release()
+            infer(10)
+            with lock: pass
+    """)
+    assert [each.line for each in pk.diagnose(script, seconds=1.5)] == [marked()]
+
+
 def test_a_coarse_cpu_clock_is_told_of_and_not_trusted(write, marked, tmp_path, monkeypatch):
     """As in some sandboxes. Python runs a sitecustomize before any script."""
     coarse = (
@@ -164,8 +190,9 @@ def test_two_videos_side_by_side_and_a_thread_that_fails_are_told_of(write, clip
             raise KeyError("lost")
         threading.Thread(target=work).start()
     """)
-    notes = " ".join(pk.diagnose(script).notes)
-    assert "2 videos side by side" in notes and "KeyError" in notes
+    found = pk.diagnose(script)
+    notes = " ".join(found.notes)
+    assert found.fps < 50 and "2 videos side by side" in notes and "KeyError" in notes
 
 
 def test_work_beside_a_request_limits_what_a_faster_model_gains(write):

@@ -51,6 +51,12 @@ def test_a_few_spoilt_frames_are_not_passed_over(write, clip, few_rounds):
     assert "same outputs" not in pk.compare("before.py", "after.py", args=[clip]).results
 
 
+def test_answers_that_come_a_frame_late_are_told_of(write, clip, few_rounds):
+    write(LOOP.format("pass"), name="before.py")
+    write(LOOP.format("x, last = globals().get('last', x), x"), name="after.py")
+    assert "another frame" in pk.compare("before.py", "after.py", args=[clip]).results
+
+
 def test_skipped_frames_are_paired_by_what_they_were(write, clip, few_rounds):
     write(LOOP.format("pass"), name="before.py")
     write(LOOP.format("if video.get(cv2.CAP_PROP_POS_FRAMES) % 2: continue"), name="after.py")
