@@ -206,10 +206,14 @@ class Attribution:
             if tail > max(BACKLOG * (finish - begin), MIN_SAMPLES * SLOT_S):
                 self._pacers = {thread}
                 return begin, max(busy[thread])
-        behind = {t for t in always if t not in self._pacers and max(busy[t]) > finish - 1}
-        if behind and self.recording.status != "ok" and (done := self._taken(begin, finish)) < 1:
-            self._pacers, self.done = behind, done  # The run was stopped before its tail.
-            self.frames = max(1, round(self.frames * done))
+        if self.recording.status != "ok" and (done := self._taken(begin, finish)) < 1:
+            # The run was stopped before its tail.
+            rows = self.recording.slots.get(int(finish / SLOT_S) - 1, [])
+            others = {r.thread for r in rows if r.stack.places and not self.waits.is_on_a_thread(r)}
+            others -= self._pacers
+            if behind := others.intersection(always) or others:
+                self._pacers, self.done = behind, done
+                self.frames = max(1, round(self.frames * done))
         return begin, finish
 
     def _taken(self, begin: float, finish: float) -> float:

@@ -131,22 +131,27 @@ def test_inputs_are_not_called_frames_unless_as_many_were_read(write, clip):
 
 
 @pytest.mark.parametrize(
-    ("start", "hand_over"),
+    ("start", "hand_over", "work"),
     [
-        ("pool = concurrent.futures.ThreadPoolExecutor(1)", "pool.submit(save)"),
+        (
+            "pool = concurrent.futures.ThreadPoolExecutor(1)",
+            "pool.submit(save)",
+            "time.sleep(0.05)",
+        ),
         (
             "todo = queue.Queue(); "
             "threading.Thread(target=lambda: [*map(save, iter(todo.get, 0))], daemon=True).start()",
             "todo.put(1)",
+            "hashlib.sha256(bytes(2**22))",
         ),
     ],
 )
-def test_work_that_piles_up_in_a_queue_is_not_done(start, hand_over, write, marked):
+def test_work_that_piles_up_in_a_queue_is_not_done(start, hand_over, work, write, marked):
     script = write(f"""
         import concurrent.futures, hashlib, os, queue, threading
         def save(_=None):
             until = time.time() + 0.05
-            while time.time() < until: hashlib.sha256(bytes(2**22))  # here
+            while time.time() < until: {work}  # here
         {start}
         try:
             while True: infer(5); {hand_over}
