@@ -1,17 +1,28 @@
-"""What being diagnosed costs a script, by the script's own clock."""
+"""What being diagnosed costs a script, by the script's own clock.
+
+A round starts the script twice, once under perfkit. The two then take turns, and the other is
+suspended meanwhile with all its processes, so that a noisy machine slows both alike.
+"""
 
 import contextlib
-import subprocess
+import random
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import harness
+import numpy as np
+import psutil
 
+TURNS, TURN_S, SETTLE_S = 12, 0.2, 0.02
+RECORD = """\
+import pathlib, sys
 from perfkit.experiments.diagnose.script.record import Script, record
-
+record(Script(pathlib.Path(sys.argv[1]), None, sys.argv[2:]), seconds=600)
+"""
 PROGRAM = """\
-import queue, sys, threading, time
+import os, queue, sys, threading, time
 import cv2, numpy as np, openvino as ov
 video = cv2.VideoCapture(sys.argv[1])
 def read():
@@ -23,11 +34,12 @@ def prepared():
 def frame():
     {body}
 frame()
-start, count = time.perf_counter(), 0
-while time.perf_counter() < start + 1.5:
+open(sys.argv[3] + ".ready", "w").close()
+times = []
+while len(times) % 20 or not os.path.exists("stop"):
     frame()
-    count += 1
-open("fps", "w").write(str(count / (time.perf_counter() - start)))
+    times.append(time.time())
+np.save(sys.argv[3], times)
 """
 LATENCY = "model = ov.compile_model(sys.argv[2], 'CPU')\n"
 CASES = {
@@ -55,27 +67,53 @@ CASES = {
 }
 
 
+def one_round(app, args):
+    """The FPS of each way."""
+    ways, families, turns = {"diagnosed": ["-c", RECORD], "alone": []}, {}, []
+    for way in random.sample(list(ways), 2):
+        leader = psutil.Popen([sys.executable, *ways[way], app, *args, way])
+        while not Path(f"{way}.ready").exists():
+            assert leader.poll() is None
+            time.sleep(0.02)
+        families[way] = [leader, *leader.children(recursive=True)]
+        for process in families[way]:
+            process.suspend()
+    for way in list(families) * TURNS:
+        for process in families[way]:
+            process.resume()
+        start = time.time()
+        time.sleep(TURN_S)
+        turns.append((way, start + SETTLE_S, time.time()))
+        for process in families[way]:
+            process.suspend()
+    Path("stop").touch()
+    for family in families.values():
+        for process in family:
+            process.resume()
+        family[0].wait()
+    fps = {}
+    for way in ways:
+        times = np.load(f"{way}.npy")
+        spans = [times[(start < times) & (times < end)] for w, start, end in turns if w == way]
+        gaps = np.concatenate([np.diff(span) for span in spans])
+        fps[way] = 1 / gaps.mean()
+    return fps
+
+
 def measure(name, args, rounds):
     before, body = CASES[name]
-    app = Path("app.py").absolute()
-    app.write_text(PROGRAM.format(before=before, body=body))
-
-    def fps_of(run):
-        Path("fps").unlink(missing_ok=True)
-        run()
-        return float(Path("fps").read_text())
-
-    ways = {
-        "diagnosed": lambda: fps_of(lambda: record(Script(app, None, args), seconds=60)),
-        "alone": lambda: fps_of(lambda: subprocess.run([sys.executable, app, *args])),
-    }
-    fps = harness.interleave(ways, rounds)
-    harness.ratio(f"{name}: diagnosed over alone", fps["diagnosed"], fps["alone"], 0.95)
+    rates = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            app = Path("app.py").absolute()
+            app.write_text(PROGRAM.format(before=before, body=body))
+            rates.append(one_round(app, args))
+    diagnosed, alone = ([each[way] for each in rates] for way in ("diagnosed", "alone"))
+    harness.ratio(f"{name}: diagnosed over alone", diagnosed, alone, 0.95)
 
 
 if __name__ == "__main__":
-    options = harness.arguments(__doc__, rounds=20)
+    options = harness.arguments(__doc__, rounds=10)
     inputs = [str(Path(each).absolute()) for each in (options.video, options.model)]
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for case in CASES:
-            measure(case, inputs, options.rounds)
+    for case in CASES:
+        measure(case, inputs, options.rounds)

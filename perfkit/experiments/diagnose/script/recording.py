@@ -141,10 +141,11 @@ class Recording:
             with path.open("rb") as file:
                 file.seek(process.position)
                 for line in file:
-                    if line.endswith(b"\n"):
-                        process.position += len(line)
-                        for event in json.loads(line):
-                            self._add(process, *event)
+                    if not line.endswith(b"\n"):
+                        break
+                    process.position += len(line)
+                    for event in json.loads(line):
+                        self._add(process, *event)
 
     def _add(self, process: _Process, kind: str, *values: Any) -> None:
         number, offset, stacks = process.number, process.offset, process.stacks

@@ -13,6 +13,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.experiments.diagnose.script import family
+from perfkit.experiments.diagnose.script.recording import Recording
 from tests.makers import cli
 
 PARENT = """
@@ -94,3 +95,15 @@ def test_the_end_of_perfkit_ends_the_script_and_its_children(name, write):
 
 def test_a_slow_first_call_does_not_use_up_the_time_limit(write):
     assert pk.diagnose(write("infer(1500)\nwhile True: infer(10)"), seconds=0.5).frames > 1
+
+
+def test_a_recording_can_be_read_while_a_line_is_being_written(tmp_path):
+    writes = """import sys
+with open(sys.argv[1], "wb", buffering=0) as file:
+    for byte in b'[["round", 1]]\\n' * 5000: file.write(bytes([byte]))"""
+    recording = Recording()
+    with subprocess.Popen([sys.executable, "-c", writes, tmp_path / "a.jsonl"]) as writer:
+        while writer.poll() is None:
+            recording.read(tmp_path)
+    recording.read(tmp_path)
+    assert len(recording.rounds) == 5000
