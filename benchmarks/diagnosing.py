@@ -15,7 +15,7 @@ import harness
 import numpy as np
 import psutil
 
-TURNS, TURN_S, SETTLE_S = 12, 0.2, 0.02
+TURNS, TURN_S, SETTLE_S = 20, 0.2, 0.02
 RECORD = """\
 import pathlib, sys
 from perfkit.experiments.diagnose.script.record import Script, record

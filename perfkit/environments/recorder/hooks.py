@@ -79,6 +79,7 @@ class Hooks:
         for kept in (self.events, self.doing, self.stacks.known, self._said):
             kept.clear()
         self._process, self._calls = object(), 0
+        self.first_call: float | None = None  # When it ended.
         self._only_call: Callable[[], object] | None = None
 
     def tell(self, *event: Any) -> None:
@@ -279,6 +280,7 @@ class Hooks:
 
     def end(self, event: list[Any], outputs: Callable[[], Any] | None = None) -> None:
         model, event[2] = event[0], event[2] or time.perf_counter()
+        self.first_call = self.first_call or event[2]
         if model.told_by is not self._process:
             model.told_by = self._process
             self.tell("model", model.key, model.facts)

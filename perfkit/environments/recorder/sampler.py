@@ -1,4 +1,4 @@
-"""Noting what each thread of this process does, 80 times a second.
+"""Noting what each thread of this process does, 40 to 80 times a second.
 
 `PERFKIT_RECORDING` names a folder. Its `job.json` has the `script`, its `args`, the folder that it
 imports from (`path`), a `function` to call in a loop, whether to keep the models' `answers`, and
@@ -15,6 +15,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from typing import Any
 
 from . import callee, cpu_clock, runtimes
@@ -22,10 +23,12 @@ from .answers import Answers
 from .hooks import Hooks
 
 SLOT_S = 0.0125
+DENSE_S = 2.0  # This long after the first inference, a sample begins to stand for two slots.
 # The sampler needs the GIL. At Python's usual 5 ms, it would get it only once a run of plain
 # Python had ended, and so would blame the call that follows.
 SWITCH_S = 0.0005
 LOOK_S, LONGEST_LOOK_S = 0.0002, 0.002
+ENOUGH_LOOKS = 12  # At one stack. After these, only every fourth sample of it gets a second look.
 WRITE_EVERY_S = 0.1
 _sleep = time.sleep  # Before it is hooked.
 running: list[Sampler] = []
@@ -62,6 +65,7 @@ class Sampler:
         self._over = self._interrupted = False
         self._writing = _thread.RLock()
         self._last: dict[int, tuple[float | None, list[Any]]] = {}
+        self._looks: Counter[int] = Counter()  # By stack.
         self._path = os.path.join(self.folder, f"{time.time_ns()}-{os.getpid()}.jsonl")
         self.hooks.tell(
             "process", os.getpid(), _thread.get_ident(), self.offset, time.perf_counter()
@@ -78,7 +82,9 @@ class Sampler:
             self.hooks.tell("no clocks")
         slot, written = int(self._now() / SLOT_S) + 1, 0.0
         while not self._over:
-            _sleep(max(0.0, time_of(slot) - self._now()))
+            began = self.hooks.first_call
+            sparse = began is not None and time.perf_counter() > began + DENSE_S
+            _sleep(max(0.0, time_of(slot + sparse) - self._now()))
             # A call that keeps the GIL makes a sample late, and gets the slots that it took.
             now, first = self._now(), slot
             slot += 1
@@ -110,8 +116,9 @@ class Sampler:
             caller = frame if activity == "load" else caller  # Loading may import a lot.
             stack = self.hooks.stacks.number(caller, native=not activity)
             rows[thread] = [thread, stack, activity, model and model.key, None, None]
-            if activity not in ("infer", "wait", "load", "sleep", "key"):
-                loop = None if activity else self.hooks.stacks.loop_of(frame)
+            self._looks[stack] += 1
+            if not activity and (self._looks[stack] < ENOUGH_LOOKS or not self._looks[stack] % 4):
+                loop = self.hooks.stacks.loop_of(frame)
                 watched.append((rows[thread], loop, loop and callee.variable(*loop)))
         self._last = {thread: (clocks[thread], row[:4]) for thread, row in rows.items()}
         for row in rows.values():

@@ -24,6 +24,7 @@ class Family:
     def __init__(self, command: Sequence[str], folder: Path, **popen: Any) -> None:
         self._folder = str(folder)
         self._seen: dict[psutil.Process, tuple[str, float]] = {}  # Its name and CPU seconds.
+        self._older = set(psutil.pids())
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -40,8 +41,11 @@ class Family:
     def members(self) -> list[psutil.Process]:
         """Look for those that are alive. One that was seen before counts even as an orphan."""
         alive: list[psutil.Process] = []
-        for process in psutil.process_iter():
+        pids = set(psutil.pids())
+        self._older &= pids  # A number that has become free may be given to a child.
+        for pid in sorted(pids - self._older):
             with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
                 if process in self._seen or self._belongs(process, alive):
                     self._seen[process] = process.name(), sum(process.cpu_times()[:2])
                     if process.status() != psutil.STATUS_ZOMBIE:

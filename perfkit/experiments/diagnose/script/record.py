@@ -180,10 +180,10 @@ def _watch(
     try:
         while family.leader.poll() is None:
             now = time.time() - epoch
-            if seconds:
+            if seconds and not recording.calls:  # Reading on would take a core from the script.
                 recording.read(folder)
-                if recording.running_s(now) >= seconds:
-                    return "limit"
+            if seconds and recording.running_s(now) >= seconds:
+                return "limit"
             if now > looked + LOOK_FOR_CHILDREN_S:
                 looked = now
                 family.members()
