@@ -12,7 +12,8 @@ import nbformat
 from perfkit.redact import scrub
 from perfkit.reporting.jupyter_server import COPY
 
-CHAPTERS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+ROOT = Path(__file__).resolve().parents[1]
+CHAPTERS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 def execute(path, folder):
@@ -25,7 +26,8 @@ def execute(path, folder):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = list(filter(_keep_still, cell.outputs))
-    text = re.sub(rf"{re.escape(Path(folder).as_posix())}/?", "", nbformat.writes(notebook))
+    folders = "|".join(re.escape(Path(each).as_posix()) for each in (folder, ROOT))
+    text = re.sub(rf"({folders})/?", "", nbformat.writes(notebook))
     return nbformat.reads(scrub(text), as_version=4)
 
 
