@@ -77,7 +77,7 @@ def test_it_is_committed_small_whole_and_private(path, tmp_path):
     assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
     assert "pk.choose(" in "".join(code[0]["source"]) and "Device" in str(code[0]["outputs"])
     assert "widget" not in str([notebook["metadata"], *map(list, shown(notebook))])
-    assert scrub(text) == text
+    assert scrub(text) == text and f"{path.parents[1].as_posix()}/" not in text
     outputs = [output for cell in code for output in cell["outputs"]]
     assert not [o for o in outputs if o["output_type"] == "error" or o.get("name") == "stderr"]
     assert not re.search(

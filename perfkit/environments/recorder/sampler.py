@@ -13,6 +13,7 @@ import atexit
 import contextlib
 import json
 import os
+import signal
 import sys
 import time
 from collections import Counter
@@ -145,7 +146,7 @@ class Sampler:
         if sys.platform == "win32" and not self._interrupted:
             self._interrupted = os.path.exists(os.path.join(self.folder, "stop"))
             if self._interrupted:
-                _thread.interrupt_main()
+                signal.raise_signal(signal.SIGINT)  # interrupt_main() would not end a sleep.
 
     def write(self) -> None:
         events = self.hooks.events

@@ -47,7 +47,7 @@ class Family:
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 if process in self._seen or self._belongs(process, alive):
-                    self._seen[process] = process.name(), sum(process.cpu_times()[:2])
+                    self._seen[process] = _name_of(process), sum(process.cpu_times()[:2])
                     if process.status() != psutil.STATUS_ZOMBIE:
                         alive.append(process)
         self._ids = [self.leader.pid, *(p.pid for p in alive if p.pid != self.leader.pid)]
@@ -56,6 +56,9 @@ class Family:
 
     def _belongs(self, process: psutil.Process, alive: list[psutil.Process]) -> bool:
         if sys.platform != "win32" and os.getsid(process.pid) == self.leader.pid:
+            return True
+        # On Windows an orphan keeps its parent's number, which our handle keeps from being reused.
+        if sys.platform == "win32" and process.ppid() == self.leader.pid:
             return True
         is_leader = process.pid == self.leader.pid and self.leader.returncode is None
         return is_leader or process.ppid() in (each.pid for each in alive)
@@ -88,6 +91,15 @@ class Family:
     def kill(self) -> None:
         if self.members():
             watchdog.kill(self._ids)
+        self.leader.kill()
         self.leader.wait()
         self._tell_the_watchdog([])
         self._watchdog.communicate()
+
+
+def _name_of(process: psutil.Process) -> str:
+    """One whose name cannot be read has to be ended too."""
+    try:
+        return process.name()
+    except (psutil.AccessDenied, OSError):
+        return f"process {process.pid}"
