@@ -75,7 +75,7 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
         elif "app.py" in words:
             (tmp_path / "app.py").write_text("import time; time.sleep(1)")
-            assert "line 1" in run(programs / "perfkit", *words)
+            assert "a pause at app.py:1" in run(programs / "perfkit", *words)
         elif words != ["test"]:  # That one is running now.
             assert "FPS" in run(
                 programs / "perfkit", *words, "--max-frames", "4", "--seconds", "0.2"

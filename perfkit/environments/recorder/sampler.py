@@ -29,7 +29,7 @@ DENSE_S = 2.0  # This long after the first inference, a sample begins to stand f
 # Python had ended, and so would blame the call that follows.
 SWITCH_S = 0.0005
 LOOK_S, LONGEST_LOOK_S = 0.0002, 0.002
-ENOUGH_LOOKS = 12  # At one stack. After these, only every fourth sample of it gets a second look.
+ENOUGH_LOOKS = 12  # At one stack. After these, only every fifth sample of it gets a second look.
 WRITE_EVERY_S = 0.1
 _sleep = time.sleep  # Before it is hooked.
 running: list[Sampler] = []
@@ -91,14 +91,14 @@ class Sampler:
             slot += 1
             while time_of(slot) <= now:
                 slot += 1
-            self.hooks.tell("sample", first, slot, self._sample())
+            self.hooks.tell("sample", first, slot, self._sample(slot))
             # A pool ends its workers without warning, so results are written at once there.
             if now > written + WRITE_EVERY_S or "multiprocessing" in sys.modules:
                 written = now
                 self.write()
                 self._obey_a_stop()
 
-    def _sample(self) -> list[list[Any]]:
+    def _sample(self, slot: int) -> list[list[Any]]:
         """A row for each thread: its id, stack, activity and model, then `works` and `turns`.
 
         A second look, a moment later, tells whether its CPU clock moves just now, and whether its
@@ -117,8 +117,7 @@ class Sampler:
             caller = frame if activity == "load" else caller  # Loading may import a lot.
             stack = self.hooks.stacks.number(caller, native=not activity)
             rows[thread] = [thread, stack, activity, model and model.key, None, None]
-            self._looks[stack] += 1
-            if not activity and (self._looks[stack] < ENOUGH_LOOKS or not self._looks[stack] % 4):
+            if not activity and (self._looks[stack] < ENOUGH_LOOKS or not slot % 5):
                 loop = self.hooks.stacks.loop_of(frame)
                 watched.append((rows[thread], loop, loop and callee.variable(*loop)))
         self._last = {thread: (clocks[thread], row[:4]) for thread, row in rows.items()}
@@ -140,6 +139,7 @@ class Sampler:
                 row[4] = cpu_clock.read(row[0]) != clocks[row[0]]
             if brief:
                 row[5] = bool(loop) and callee.variable(*loop) is not value
+                self._looks[row[1]] += row[4] is not False  # Or it may have had no core.
 
     def _obey_a_stop(self) -> None:
         """Windows has no signal for a group of processes, so there a file stands for Ctrl-C."""

@@ -109,7 +109,8 @@ class Attribution:
         votes: Counter[Stack] = Counter()
         for rows in self.recording.slots.values():
             for row in rows:
-                if row.turns is not None and not row.activity:
+                had_a_core = row.works is not False or self.waits.is_idle(row)
+                if row.turns is not None and not row.activity and had_a_core:
                     votes[row.stack] += 1 if row.turns else -1
         return votes
 

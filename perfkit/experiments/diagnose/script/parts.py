@@ -75,7 +75,13 @@ class _Grouping:
         votes: dict[Place, int] = defaultdict(int)
         for stack, count in seen.turning.items():
             for loop in self.loops_of(stack)[-1:]:
-                votes[loop] += count
+                file, line = stack.places[-1]
+                has_a_body = any(
+                    len(each) > 1 for each in seen.sources[file].loops_around(line)[-1:]
+                )
+                # A loop stands still while its first line works out what to go through.
+                if count > 0 or seen.line_of(stack) != loop or not has_a_body:
+                    votes[loop] += count
         self.quick_loops = {loop for loop, count in votes.items() if count > 0}
 
     def loops_of(self, stack: Stack) -> list[Place]:
