@@ -81,7 +81,7 @@ def gil_warning(seen: Attribution) -> str:
     plain = {
         entry: seconds
         for entry, seconds in _unwaited(seen).items()
-        if entry.stack in theirs and not entry.activity and not stages.library_of(entry.stack)
+        if entry.stack in theirs and not entry.activity and not entry.stack.call
     }
     if not seen.frames or (share := seen.ledger.share(sum(plain.values()))) < stages.ORDINARY:
         return ""

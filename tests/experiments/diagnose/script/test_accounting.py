@@ -162,16 +162,17 @@ def test_work_that_piles_up_in_a_queue_is_not_done(start, hand_over, work, write
     assert "piles up" in " ".join(found.notes)
 
 
-def test_a_thread_that_keeps_the_gil_is_in_the_verdict(write, marked):
-    script = write("""
+@pytest.mark.parametrize(("work", "keeps"), [("n += 1", True), ("big[:].astype('f8')", False)])
+def test_a_thread_that_keeps_the_gil_is_in_the_verdict(work, keeps, write, marked):
+    script = write(f"""
         import threading
-        def spin(n=0):
-            while True: n += 1  # here
+        def spin(n=0, big=np.zeros(2**23, np.uint8)):
+            while True: {work}  # here
         threading.Thread(target=spin, daemon=True).start()
         while True: infer(10)
     """)
     verdict = pk.diagnose(script, seconds=1).verdict
-    assert "GIL" in verdict and f"app.py:{marked()}" in verdict
+    assert ("GIL" in verdict, f"app.py:{marked()}" in verdict) == (keeps, keeps)
 
 
 def test_the_loop_is_neither_the_warm_up_nor_a_closing_benchmark(write, marked):
