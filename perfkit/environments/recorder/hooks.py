@@ -22,6 +22,7 @@ from . import answers
 from .stacks import HERE, Stacks
 
 REPLAYS, REPLAY_S = 5, 2.0
+UNNAMED = "(unnamed)"
 Around = Callable[[Any, Any, Any], Any]  # Of the function, its arguments and its keywords.
 
 
@@ -32,9 +33,7 @@ class Model:
     `asked` for, and the lines that it was `asked_at`.
     """
 
-    def __init__(
-        self, runtime: str, file: str | None = None, name: str = "(unnamed)", **facts: Any
-    ):
+    def __init__(self, runtime: str, file: str | None = None, name: str = UNNAMED, **facts: Any):
         name = os.path.basename(file) if file else name
         self.facts = {"runtime": runtime, "name": name, "file": file, **facts}
         self.key = ""

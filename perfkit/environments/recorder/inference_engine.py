@@ -6,8 +6,8 @@ import contextlib
 from threading import get_ident
 from typing import Any
 
-from .hooks import Hooks, Model, file_among
-from .openvino import first_choice
+from .hooks import UNNAMED, Hooks, Model, file_among
+from .openvino import end_request, first_choice, listed_in, start_request
 
 _DONE = 0  # StatusCode.OK
 
@@ -21,8 +21,7 @@ def _device(core: Any, network: Any = None, device_name: str = "AUTO", *_: Any, 
     if ":" not in device_name:
         return "" if device_name == "AUTO" else device_name
     here = {name.partition(".")[0] for name in core.available_devices}
-    listed = (name.partition("(")[0] for name in device_name.rpartition(":")[2].split(","))
-    return ",".join(name for name in listed if name.partition(".")[0] in here)
+    return ",".join(name for name in listed_in(device_name) if name.partition(".")[0] in here)
 
 
 def hook(hooks: Hooks, ie: Any) -> None:
@@ -35,7 +34,7 @@ def hook(hooks: Hooks, ie: Any) -> None:
     def loaded(compiled: Any, core: Any, *args: Any, **keywords: Any) -> None:
         source = args[0] if args else keywords.get("network")
         file = file_among(source) or files.get(id(source))
-        model = Model("openvino", file, getattr(source, "name", "(unnamed)"))
+        model = Model("openvino", file, getattr(source, "name", UNNAMED))
         for thing in (compiled, *compiled.requests):
             hooks.tag(thing, model)
         model.update(device=_device(core, *args, **keywords), asked_at=hooks.place())
@@ -50,8 +49,7 @@ def hook(hooks: Hooks, ie: Any) -> None:
     def finish(request: Any) -> None:
         event = running.pop(id(request), None)
         if event:
-            event[2] = event[1] + request.latency / 1000
-            hooks.end(event, lambda: outputs(request))
+            end_request(hooks, event, request, lambda: outputs(request))
 
     def start(call: Any, args: Any, keywords: Any) -> Any:
         request, model = args[0], hooks.model_of(args[0])
@@ -59,9 +57,7 @@ def hook(hooks: Hooks, ie: Any) -> None:
             return call(*args, **keywords)
         with contextlib.suppress(RuntimeError):  # It is still running, as the call will say.
             finish(request)
-        event = hooks.begin(model, args[1:] or keywords)
-        result = hooks.during("wait", call, args, keywords, model)
-        event[6] = int(model.facts.get("lanes", 1))
+        result, event = start_request(hooks, model, args[1:] or keywords, call, args, keywords)
         running[id(request)] = event
         return result
 

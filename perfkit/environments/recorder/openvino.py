@@ -6,7 +6,7 @@ import collections
 import contextlib
 import weakref
 from threading import get_ident
-from typing import Any
+from typing import Any, Callable
 
 from .hooks import Hooks, Model, file_among
 
@@ -38,8 +38,29 @@ def first_choice(device_name: Any) -> str | None:
     """The first device in a name such as AUTO:GPU,CPU. A bare AUTO asks for none."""
     if not isinstance(device_name, str):
         return None
-    name = device_name.rpartition(":")[2].split(",")[0].partition("(")[0]
+    name = listed_in(device_name)[0]
     return name if name and name != "AUTO" and not name.startswith("-") else None
+
+
+def listed_in(device_name: str) -> list[str]:
+    """The devices in a name such as MULTI:GPU(4),CPU."""
+    return [name.partition("(")[0] for name in device_name.rpartition(":")[2].split(",")]
+
+
+def start_request(
+    hooks: Hooks, model: Model, inputs: Any, call: Any, args: Any, keywords: Any
+) -> tuple[Any, list[Any]]:
+    """The result of the call that starts an asynchronous request, and that request's event."""
+    event = hooks.begin(model, inputs)
+    result = hooks.during("wait", call, args, keywords, model)
+    event[6] = int(model.facts.get("lanes", 1))
+    return result, event
+
+
+def end_request(hooks: Hooks, event: list[Any], request: Any, outputs: Callable[[], Any]) -> None:
+    """A request knows how long it ran, so no callback has to be added."""
+    event[2] = event[1] + request.latency / 1000
+    hooks.end(event, outputs)
 
 
 def hook(hooks: Hooks, ov: Any) -> None:
@@ -79,12 +100,10 @@ def hook(hooks: Hooks, ov: Any) -> None:
         inherit(queue, model)
 
     def finish(owner: Any, index: int | None) -> None:
-        """A request knows how long it ran, so no callback has to be added."""
         event = vars(owner).get("_perfkit_running", {}).pop(index, None)
         if event:
             request = owner if index is None else owner[index]
-            event[2] = event[1] + request.latency / 1000
-            hooks.end(event, lambda: request.results)
+            end_request(hooks, event, request, lambda: request.results)
 
     def start(call: Any, args: Any, keywords: Any) -> Any:
         owner, is_queue = args[0], isinstance(args[0], ov.AsyncInferQueue)
@@ -93,10 +112,8 @@ def hook(hooks: Hooks, ov: Any) -> None:
         index = owner.get_idle_request_id() if is_queue else None
         with contextlib.suppress(RuntimeError):  # It is still running, as the call will say.
             finish(owner, index)
-        model = describe(owner)
-        event = hooks.begin(model, args[1:2] or keywords.get("inputs"))
-        result = hooks.during("wait", call, args, keywords, model)
-        event[6] = int(model.facts.get("lanes", 1))
+        inputs = args[1:2] or keywords.get("inputs")
+        result, event = start_request(hooks, describe(owner), inputs, call, args, keywords)
         vars(owner).setdefault("_perfkit_running", {})[index] = event
         return result
 

@@ -86,14 +86,15 @@ class Ledger:
                     self.spent[self._entry(row)] += SLOT_S
                 elif not self._is_timed(row, time_of(slot)):
                     paced[self._entry(row)] += 1 / len(pacing)
+                    requests = in_flight[slot] if overlapped or row.activity == "wait" else []
+                    guilty = self._holding_up(row, rows, requests)
                     if self._waits.is_on_a_thread(row):
-                        awaited = [r for r in self._waits.awaited(row, rows) if r not in pacing]
+                        awaited = [other for other in guilty if other not in pacing]
                         for each in awaited:
                             self._awaited[each.thread] += 1 / len(awaited) / len(pacing)
                     elif not row.model:
                         own += 1 / len(pacing)
-                    requests = in_flight[slot] if overlapped or row.activity == "wait" else []
-                    for entry, part in self._blame(row, rows, requests):
+                    for entry, part in self._blame(row, guilty, requests):
                         blamed[entry] += part / len(pacing)
         left = max(0.0, self.seconds - self._book_calls())
         if not (total := sum(blamed.values())):
@@ -142,16 +143,20 @@ class Ledger:
         waiting = sum(row.activity == "wait" or self._waits.is_on_a_thread(row) for row in rows)
         return waiting >= REALLY_WAITS * len(rows)
 
-    def _blame(
+    def _holding_up(
         self, row: Row, rows: list[Row], requests: list[tuple[Entry, float]]
+    ) -> list[Row]:
+        if row.activity != "wait":
+            return self._waits.awaited(row, rows)
+        # A request is not free again until its callback has returned.
+        others = (r for r in rows if r is not row and r.thread[0] == row.thread[0])
+        idle = self._waits.is_idle
+        guilty = [r for r in others if r.stack.places and not idle(r) and not requests[1:]]
+        return [r for r in guilty if not self._waits.is_on_a_thread(r)] or [row]
+
+    def _blame(
+        self, row: Row, guilty: list[Row], requests: list[tuple[Entry, float]]
     ) -> list[tuple[Entry, float]]:
-        if row.activity == "wait":  # A request is not free again until its callback has returned.
-            others = (r for r in rows if r is not row and r.thread[0] == row.thread[0])
-            idle = self._waits.is_idle
-            guilty = [r for r in others if r.stack.places and not idle(r) and not requests[1:]]
-            guilty = [r for r in guilty if not self._waits.is_on_a_thread(r)] or [row]
-        else:
-            guilty = self._waits.awaited(row, rows)
         entries = [self._entry(each) for each in guilty]
         if guilty == [row] and self._waits.is_on_a_thread(row):
             if requests:

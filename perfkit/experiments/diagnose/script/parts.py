@@ -75,14 +75,16 @@ class _Grouping:
         votes: dict[Place, int] = defaultdict(int)
         for stack, count in seen.turning.items():
             for loop in self.loops_of(stack)[-1:]:
-                file, line = stack.places[-1]
-                has_a_body = any(
-                    len(each) > 1 for each in seen.sources[file].loops_around(line)[-1:]
-                )
                 # A loop stands still while its first line works out what to go through.
-                if count > 0 or seen.line_of(stack) != loop or not has_a_body:
+                if count > 0 or not self.is_on_the_header(stack, loop):
                     votes[loop] += count
         self.quick_loops = {loop for loop, count in votes.items() if count > 0}
+
+    def is_on_the_header(self, stack: Stack, loop: Place) -> bool:
+        """Whether it is on the first line of this loop, and the loop has more."""
+        file, line = stack.places[-1]
+        innermost = self.seen.sources[file].loops_around(line)[-1:]
+        return self.seen.line_of(stack) == loop and any(len(lines) > 1 for lines in innermost)
 
     def loops_of(self, stack: Stack) -> list[Place]:
         """The loops that it is in, the outermost first, but for those that call a model."""

@@ -53,9 +53,9 @@ class Waits:
     def awaited(self, row: Row, rows: Sequence[Row], seen: tuple[Row, ...] = ()) -> list[Row]:
         """The threads of this sample that hold up this one. That is itself, unless it waits."""
         others = [other for other in rows if other is not row and other not in seen]
-        if self.is_on_a_thread(row) and row.stack.call.startswith("_thread."):  # A lock.
-            return [r for r in others if self._may_hold_a_lock(r)] or [row]
         if self.is_on_a_thread(row):
+            if row.stack.call.startswith("_thread."):  # A lock.
+                return [r for r in others if self._may_hold_a_lock(r)] or [row]
             wakers = [r for r in others if r.thread in self._wakers.get(row.stack.places, ())]
             if wakers and row.stack.places:
                 return self._behind(wakers, rows, (*seen, row)) or [row]
