@@ -11,7 +11,7 @@ import harness
 import psutil
 
 import perfkit as pk
-from perfkit.experiments.capacity.search import Replay
+from perfkit.experiments.capacity import Replay
 
 sys.path.append(str(harness.HERE.parent))
 from scripts.rtsp_camera import Camera

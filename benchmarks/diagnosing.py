@@ -18,7 +18,7 @@ import psutil
 TURNS, TURN_S, SETTLE_S = 20, 0.2, 0.02
 RECORD = """\
 import pathlib, sys
-from perfkit.experiments.diagnose.script.record import Script, record
+from perfkit.experiments.diagnose.script.launch import Script, record
 record(Script(pathlib.Path(sys.argv[1]), None, sys.argv[2:]), seconds=600)
 """
 PROGRAM = """\

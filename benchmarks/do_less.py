@@ -14,7 +14,7 @@ import av
 import harness
 
 import perfkit as pk
-from perfkit.tasks.predictions import agreement
+from perfkit.tasks.agreement import agreement
 
 YOLOX, VIDEOS = harness.FIXTURES / "models/yolox_nano.onnx", harness.FIXTURES / "videos"
 PEOPLE = VIDEOS / "one-by-one-person-detection.mp4"

@@ -19,7 +19,7 @@ import harness
 import psutil
 
 import perfkit as pk
-from perfkit.experiments.capacity.search import Replay
+from perfkit.experiments.capacity import Replay
 from perfkit.results import samples
 
 BYTES_A_SPAN = 24

@@ -13,7 +13,7 @@ import harness
 import numpy as np
 
 import perfkit as pk
-from perfkit.tasks.boxes import match_boxes
+from perfkit.engine.predictions import match_boxes
 
 
 def boxes(path):

@@ -22,9 +22,9 @@ import numpy as np
 
 import perfkit as pk
 from perfkit.bench import session_check
+from perfkit.engine.whole_image import Classes
 from perfkit.models.inputs import frames_across
-from perfkit.tasks.classification import Classes
-from perfkit.tasks.predictions import agreement
+from perfkit.tasks.agreement import agreement, comparable
 
 RIGHT = 0.9  # Of agreement. Two runtimes round an INT8 model differently.
 
@@ -88,7 +88,7 @@ def outcome_of(path, frames, python):
     if not peer:
         return "warned" if said else "not compared", f"No second runtime reads it. {cost}"
     found, expected = (
-        [model.task._prediction(each) for each in side] for side in (found, expected)
+        [comparable(model.task, each) for each in side] for side in (found, expected)
     )
     same = agreement(found, expected, 0.5)
     details = f"{peer}: {same}. {cost} {' '.join(said)[:120]}"

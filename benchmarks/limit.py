@@ -14,9 +14,9 @@ import cv2
 import perfkit as pk
 from perfkit.bench.compiled import open_session
 from perfkit.bench.loops import loop_for
+from perfkit.engine.canvas import Canvas
+from perfkit.engine.encoder import FAST
 from perfkit.models.inputs import frames
-from perfkit.video.canvas import Canvas
-from perfkit.video.encoder import FAST
 
 
 def decode(clip):

@@ -9,9 +9,9 @@ import onnxruntime
 import openvino as ov
 
 import perfkit as pk
-from perfkit import errors
 from perfkit.bench import loops
 from perfkit.bench.workload import Workload
+from perfkit.engine import errors
 from perfkit.machine import cpu
 
 TURN_S = 0.15

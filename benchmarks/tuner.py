@@ -9,7 +9,7 @@ import warnings
 import harness
 
 import perfkit as pk
-from perfkit.experiments.tune.space import BATCHES
+from perfkit.experiments.tune.search import BATCHES
 
 FIXTURES = ("person-detection-0200.xml", "yolox_nano.onnx", "yolox_nano_fp16.tflite")
 UPSCALERS = ("ESPCN_x4.pb", "FSRCNN_x4.pb", "LapSRN_x4.pb")

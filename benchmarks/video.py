@@ -14,9 +14,9 @@ import harness
 import numpy as np
 
 import perfkit as pk
+from perfkit.engine.encoder import FAST
+from perfkit.engine.predictions import match_boxes
 from perfkit.machine import cpu
-from perfkit.tasks.boxes import match_boxes
-from perfkit.video.encoder import FAST
 
 TARGETS = {"the tutorial's way": 1.8, "FFmpeg": 1.15, "the limit": 0.9}
 

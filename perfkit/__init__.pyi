@@ -1,19 +1,21 @@
 """The public names. `__init__.py` reads this file, and imports each on first use."""
 
 from .bench.benchmark import benchmark as benchmark
-from .bench.profile import profile as profile
+from .bench.benchmark import profile as profile
 from .config import Config as Config
-from .errors import PerfkitError as PerfkitError
-from .errors import PerfkitWarning as PerfkitWarning
-from .experiments.capacity.search import capacity as capacity
-from .experiments.compare.run import compare as compare
+from .engine.errors import PerfkitError as PerfkitError
+from .engine.errors import PerfkitWarning as PerfkitWarning
+from .engine.predictions import Detections as Detections
+from .experiments.capacity import capacity as capacity
+from .experiments.compare import compare as compare
 from .experiments.compile_times import compile_times as compile_times
-from .experiments.diagnose.run import diagnose as diagnose
-from .experiments.evaluate.run import evaluate as evaluate
+from .experiments.diagnose.dispatch import diagnose as diagnose
+from .experiments.evaluate.accuracy import evaluate as evaluate
 from .experiments.sweep import sweep as sweep
-from .experiments.tune.run import tune as tune
-from .experiments.versions.run import versions as versions
-from .folder.run import run_folder as run_folder
+from .experiments.tune.tuner import tune as tune
+from .experiments.versions import versions as versions
+from .folder.run_folder import run_folder as run_folder
+from .footage import SAMPLE_VIDEO as SAMPLE_VIDEO
 from .models.load import load_model as load_model
 from .models.model import Model as Model
 from .pipeline.run import run_video as run_video
@@ -28,9 +30,7 @@ from .results.trace import Trace as Trace
 from .results.trace import load_trace as load_trace
 from .runtimes import devices as devices
 from .tasks.base import Task as Task
-from .tasks.boxes import Detections as Detections
 from .video.preview import preview as preview
-from .video.source import SAMPLE_VIDEO as SAMPLE_VIDEO
 from .widgets.chooser import choose as choose
 from .widgets.explorer import explore as explore
 

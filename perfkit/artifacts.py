@@ -18,9 +18,10 @@ from pathlib import Path
 
 import filelock
 
-from perfkit import storage
-from perfkit.errors import FileError
-from perfkit.tensors import Array
+from perfkit.engine import storage
+from perfkit.engine.errors import FileError
+from perfkit.engine.tensors import Array
+from perfkit.paths import home
 
 MAX_BYTES = 4 * 2**30  # For each kind.
 IN_USE_S = 3600  # A model that was loaded this recently may still be held by a notebook.
@@ -42,7 +43,7 @@ def digest_of_arrays(arrays: Iterable[Array]) -> str:
 
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The folder that holds the artifact for `key`. If it is not whole, `make` fills it first."""
-    with _made(storage.home() / "models" / kind, key, make, is_whole) as folder:
+    with _made(home() / "models" / kind, key, make, is_whole) as folder:
         seal(folder)
         _trim(
             [path for path in folder.parent.iterdir() if path.suffix != ".lock"], folder, IN_USE_S
@@ -61,7 +62,7 @@ def cached_text(kind: str, key: object, make: Callable[[], str]) -> str:
 
 def environment(key: object, make: Callable[[Path], object]) -> Path:
     """As `cached`, for a Python environment. Using one adds files, so they are not listed."""
-    root = storage.home() / "environments"
+    root = home() / "environments"
     with _made(root, key, make, lambda folder: (folder / _MANIFEST).exists()) as folder:
         (folder / _MANIFEST).touch()
     return folder

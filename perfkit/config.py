@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from perfkit.errors import ConfigError, did_you_mean, warn
+from perfkit.engine.errors import ConfigError, did_you_mean, warn
 from perfkit.settings import ConfigSettings, lists_settings
 
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")

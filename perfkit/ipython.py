@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from perfkit import settings
-from perfkit.errors import PerfkitWarning
+from perfkit.engine.errors import PerfkitWarning
 
 _OPEN_CALL = re.compile(r"([\w.]+)\((?:(?:[^()]|\([^()]*\))*,)?\s*(\w*)$")
 
@@ -68,7 +68,7 @@ def _diagnose(line: str, cell: str) -> object:
 
     %%diagnose [--seconds N] [--python PATH] [-- ARGS]
     """
-    scripts = importlib.import_module("perfkit.experiments.diagnose.script.run")
+    scripts = importlib.import_module("perfkit.experiments.diagnose.script.diagnose")
     return scripts.diagnose_cell(line, cell)
 
 

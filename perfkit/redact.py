@@ -5,7 +5,7 @@ import getpass
 import re
 from pathlib import Path
 
-from perfkit.errors import without_passwords
+from perfkit.engine.errors import without_passwords
 
 _EMBEDDED = re.compile(r"(data:[\w/+.-]+;base64,[A-Za-z0-9+/=\s]+)")
 _ANY_HOME = r"""(?:[A-Za-z]:)?(?:/|\\+)(?:home|Users)(?:/|\\+)(?:[\w. -]+(?=[/\\])|[\w.-]+)"""

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, get_args
 
+from perfkit.engine.settings import TaskSettings
+
 if TYPE_CHECKING:
-    from perfkit.storage import PathLike
-    from perfkit.tasks.base import Task
+    from perfkit.engine.storage import PathLike
+    from perfkit.engine.task import Task
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,17 +33,6 @@ class ConfigSettings(TypedDict, total=False):
     track: bool | None
     classes: str | int | Sequence[str | int] | None
     region: str | Sequence[int] | None
-
-
-class TaskSettings(TypedDict, total=False):
-    """How frames go into a model, and results come out: the attributes of `Task`."""
-
-    color: str | None
-    mean: float | Sequence[float] | None
-    scale: float | Sequence[float] | None
-    resize: str | None
-    labels: "PathLike | Sequence[str] | Mapping[int, str] | None"
-    threshold: float | None
 
 
 class ModelSettings(TaskSettings, total=False):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from perfkit.tensors import Array
+from perfkit.engine.tensors import Array
 
 # A figure has settled when its 95% interval lies within this share of it.
 SETTLED_WITHIN = 0.05

@@ -10,13 +10,13 @@ import filelock
 import openvino as ov
 import pytest
 
-from perfkit import storage
 from perfkit.models import catalog
+from perfkit.paths import home
 from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
 
 FIXTURES = Path(__file__).parents[2] / "shared" / "fixtures"
-USERS_HOME, USERS_ENVIRONMENT = storage.home(), dict(os.environ)
+USERS_HOME, USERS_ENVIRONMENT = home(), dict(os.environ)
 
 os.environ["MPLBACKEND"] = "agg"
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import perfkit as pk
-from perfkit import storage
+from perfkit.engine import storage
 from perfkit.experiments import sweep
 from scripts import oversized
 from tests import makers

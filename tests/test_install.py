@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from perfkit.experiments.versions import venvs
+from perfkit.experiments import venvs
 from perfkit.models.catalog import CLASSIFIER, SMALL_DETECTOR, first_at_hand
 from scripts import lab_driver
 from scripts.run_chapters import CHAPTERS

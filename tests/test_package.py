@@ -6,8 +6,9 @@ import sys
 import pytest
 
 import perfkit as pk
-from perfkit import storage, tables
+from perfkit.engine import storage, tables
 from perfkit.machine import cpu
+from perfkit.paths import MAX_TEXT_BYTES
 
 
 def python(code, **env):
@@ -68,7 +69,7 @@ def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
 
 def test_oversized_text_is_refused_unread(tmp_path):
     with (tmp_path / "big.json").open("wb") as file:
-        file.truncate(storage.MAX_TEXT_BYTES + 1)
+        file.truncate(MAX_TEXT_BYTES + 1)
     with pytest.raises(pk.PerfkitError, match="limit is 256 MiB"):
         pk.load_run(tmp_path / "big.json")
 

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import perfkit as pk
 from perfkit import stats
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictions import iou, pair_up
+from perfkit.engine.task import RESIZES, View
 from perfkit.results.run import Load
 from perfkit.results.samples import Samples
 from perfkit.runtimes.openvino.session import OpenVINOSession
-from perfkit.tasks.boxes import match_boxes
-from perfkit.tasks.preprocess import RESIZES, View
-from perfkit.video.frame import Frame
 from tests import makers
 from tests.makers import PROPERTY
 
@@ -75,8 +75,8 @@ def test_boxes_land_inside_the_frame_and_keep_their_corners(size, resize, aspect
 def test_boxes_match_themselves_once_each_in_any_order(boxes, dice):
     a = np.array([[x, y, x + w, y + h] for x, y, w, h in boxes], float).reshape(-1, 4)
     b = a[dice.sample(range(len(a)), len(a))]
-    assert match_boxes(a, b) == match_boxes(a, np.vstack([b, b])) == len(a)
-    assert match_boxes(a, b + 10_000) == 0
+    assert len(pair_up(iou(a, b))) == len(pair_up(iou(a, np.vstack([b, b])))) == len(a)
+    assert len(pair_up(iou(a, b + 10_000))) == 0
 
 
 @PROPERTY

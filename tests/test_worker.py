@@ -7,9 +7,8 @@ import psutil
 import pytest
 
 import perfkit as pk
-from perfkit.child_process import WorkerCrashed, WorkerTimeout
-from perfkit.errors import warn
-from perfkit.worker import Worker
+from perfkit.engine.errors import warn
+from perfkit.worker import Worker, WorkerCrashed, WorkerTimeout
 
 
 def test_it_is_reused_and_survives_errors_prints_crashes_and_hangs():

@@ -8,16 +8,16 @@ import numpy as np
 
 from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session, pixel_inputs
 from perfkit.config import Config
-from perfkit.errors import ModelError, PerfkitWarning
+from perfkit.engine.errors import ModelError, PerfkitWarning
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictions import Prediction
+from perfkit.engine.predictor import split
+from perfkit.engine.task import BuiltIn, Task, View
+from perfkit.engine.tensors import Array
 from perfkit.models import inputs
 from perfkit.models.model import Model
-from perfkit.tasks import raw_outputs, registry
-from perfkit.tasks.base import BuiltIn, Task
-from perfkit.tasks.predictions import Agreement, Prediction, agreement
-from perfkit.tasks.preprocess import View
-from perfkit.tasks.raw_outputs import RawOutputs
-from perfkit.tensors import Array
-from perfkit.video.frame import Frame
+from perfkit.tasks import registry
+from perfkit.tasks.agreement import Agreement, RawOutputs, agreement, comparable
 
 GENERATED = 8
 
@@ -100,7 +100,7 @@ def _calls(
         session.submit((call, request))
     session.wait()
     # The callback lives as long as the session, so the outputs are taken out of its reach.
-    return [raw_outputs.split(by_call.pop(call), compiled.batch) for call in range(count)]
+    return [split(by_call.pop(call), compiled.batch) for call in range(count)]
 
 
 def view_of(pixels: Array) -> View:
@@ -118,7 +118,7 @@ def decoded(task: Task | None, found: Sequence[Outputs], views: Sequence[View]) 
     if isinstance(task, BuiltIn):
         task._settle(samples)
     task = task._lenient()
-    results = [task._prediction(task.decode(*sample)) for sample in samples]
+    results = [comparable(task, task.decode(*sample)) for sample in samples]
     return [
         RawOutputs(outputs) if result is None else result
         for result, outputs in zip(results, found, strict=False)

@@ -1,30 +1,35 @@
-"""One benchmark, in the caller's process."""
+"""`benchmark` and `profile`, in the caller's process. Timing layers slows them, so it is apart."""
 
 import dataclasses
 import inspect
 import math
+import statistics
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
 from perfkit import runtimes
 from perfkit.bench import loops
 from perfkit.bench.loops import Clock, Loop, load_of, schedule, usual_seconds
-from perfkit.bench.profile import time_layers
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
-from perfkit.errors import ConfigError, warn
+from perfkit.engine.errors import ConfigError, PerfkitWarning, warn
+from perfkit.engine.predictor import NAN_WARNING, has_nan
 from perfkit.ipython import stoppable
-from perfkit.machine import metadata
+from perfkit.machine import cpu, metadata
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
 from perfkit.models.load import ModelLike, is_function, load_for_model_only
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
-from perfkit.results.contention import Contention
+from perfkit.results.contention import WARNS_AFTER_S, Contention
+from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Load, Run, Status
 from perfkit.results.samples import Samples
 from perfkit.settings import Settings, lists_settings
-from perfkit.tasks import raw_outputs
+from perfkit.tasks.agreement import rms
+
+MIN_PASSES, MAX_PASSES, ENOUGH_S = 3, 30, 1.0
 
 
 @stoppable
@@ -128,8 +133,8 @@ def measure(
             calls = max_frames and math.ceil(max_frames / compiled.batch)
             status = _drive(loop, clock, seconds, calls, load, on_progress, compiled.batch)
         contention, samples = Contention.since(before), loop.recorder.samples()
-        broken = len(samples.lane) and raw_outputs.has_nan(session.outputs(int(samples.lane[-1])))
-        notes = [warn(raw_outputs.NAN_WARNING)] if broken else []
+        broken = len(samples.lane) and has_nan(session.outputs(int(samples.lane[-1])))
+        notes = [warn(NAN_WARNING)] if broken else []
         readings = watching.readings(loop.recorder.origin)
         repeatable = workload.inputs is None and 0 in samples.lane
         run = compiled.run(
@@ -139,7 +144,7 @@ def measure(
             readings=readings,
             load=load,
             contention=contention,
-            output_rms=raw_outputs.rms(session.outputs(0)) if repeatable else (),
+            output_rms=rms(session.outputs(0)) if repeatable else (),
         )
     return compiled.with_shares(run)
 
@@ -202,3 +207,55 @@ def check_callable(function: Callable[..., object], settings: dict[str, Any]) ->
         ) from error
     except ValueError:  # Built-ins may have no signature.
         pass
+
+
+@stoppable
+@lists_settings
+def profile(
+    model: ModelLike,
+    *,
+    config: Config | None = None,
+    inputs: Any = None,
+    **settings: Unpack[Settings],
+) -> Profile:
+    """Time each layer of a model.
+
+    Args:
+        model: A `Model`, or anything that `load_model` takes.
+        config: Settings as one `Config`. Keywords override it.
+        inputs: A video or an image, or the model's own arrays. By default they are generated.
+        **settings: The fields of `Config`, and overrides of the task.
+
+    Returns:
+        A `Profile`, with each layer's time, device, precision and kernel.
+
+    Example:
+        >>> layers = pk.profile("model.xml", device="CPU")
+        >>> list(layers.by("device"))
+        ['CPU']
+    """
+    return time_layers(Workload.of(*load_for_model_only(model, config, settings), inputs))
+
+
+def time_layers(workload: Workload) -> Profile:
+    """`profile`, for arguments that are already checked."""
+    clock = time.perf_counter
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PerfkitWarning)  # The profile itself shows what ran.
+        compiled = workload.compile(layers=True)
+    with compiled.session as session:
+        session.infer()
+        before, start = cpu.CpuTimes.now(), clock()
+        session.infer()
+        passes = min(MAX_PASSES, max(MIN_PASSES, round(ENOUGH_S / (clock() - start))))
+        seen: dict[str, list[Layer]] = {}
+        for layer in session.layers(passes):
+            seen.setdefault(layer.name, []).append(layer)
+        while clock() - start < WARNS_AFTER_S:  # Or a busy machine could not be told.
+            session.infer()
+        warning = Contention.since(before).warning
+    layers = tuple(
+        dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
+        for same in seen.values()
+    )
+    return Profile(layers, (warning,) if warning else ())

@@ -9,14 +9,14 @@ from typing import Any
 from perfkit import runtimes
 from perfkit.bench.loops import Clock
 from perfkit.config import Config
-from perfkit.errors import ConfigError, warn
+from perfkit.engine.errors import ConfigError, warn
+from perfkit.engine.tensors import PixelInput
 from perfkit.machine import metadata
 from perfkit.models import shapes
 from perfkit.models.model import Model
 from perfkit.results.run import CheckOutcome, Run
 from perfkit.runtimes.base import Session
 from perfkit.runtimes.threaded import taken_as
-from perfkit.tensors import PixelInput
 
 # Has OpenVINO compute a quantised model in floats. Without VNNI, its sums of bytes can overflow.
 WITHOUT_INT8_KERNELS = {"LP_TRANSFORMS_MODE": False}

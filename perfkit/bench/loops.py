@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from perfkit import stats
 from perfkit.config import check_number
-from perfkit.errors import ConfigError
+from perfkit.engine.errors import ConfigError
 from perfkit.progress import Listener, Progress
 from perfkit.results.run import Load
 from perfkit.results.samples import Recorder

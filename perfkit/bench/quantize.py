@@ -14,13 +14,20 @@ import openvino as ov
 
 from perfkit import artifacts
 from perfkit.bench import answers
-from perfkit.errors import ConfigError, ModelError, PerfkitError, require, short_message, warn
+from perfkit.engine.decoder import name_of
+from perfkit.engine.errors import (
+    ConfigError,
+    ModelError,
+    PerfkitError,
+    require,
+    short_message,
+    warn,
+)
+from perfkit.engine.tensors import Array, PixelInput
+from perfkit.footage import SAMPLE_VIDEO
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
-from perfkit.tensors import Array, PixelInput
-from perfkit.video.source import SAMPLE_VIDEO
-from perfkit.video.urls import name_of
 from perfkit.worker import Worker
 
 RECIPE = 1  # Part of the hash: raise it when `_quantize` changes.

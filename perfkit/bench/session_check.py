@@ -14,22 +14,33 @@ from dataclasses import dataclass
 import numpy as np
 import openvino as ov
 
-from perfkit import artifacts, storage
+from perfkit import artifacts
 from perfkit.bench import answers, loops
 from perfkit.bench.answers import Outputs, Pictures
 from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session
 from perfkit.config import Config
-from perfkit.errors import ConfigError, DeviceError, FileError, ModelError, PerfkitWarning, warn
+from perfkit.engine import storage
+from perfkit.engine.detectors import Detection
+from perfkit.engine.errors import (
+    ConfigError,
+    DeviceError,
+    FileError,
+    ModelError,
+    PerfkitWarning,
+    warn,
+)
+from perfkit.engine.frame import Box, Frame
+from perfkit.engine.predictions import MIN_IOU, Detections
+from perfkit.engine.predictor import has_nan
+from perfkit.engine.tensors import Array
+from perfkit.footage import frames_from, sample_frame
 from perfkit.models import inputs
 from perfkit.models.model import Model
+from perfkit.paths import home
 from perfkit.results.run import CheckOutcome
 from perfkit.results.samples import Samples
-from perfkit.tasks import raw_outputs, registry
-from perfkit.tasks.boxes import MIN_IOU, Detections
-from perfkit.tasks.detection import Detection
-from perfkit.tensors import Array
-from perfkit.video.frame import Box, Frame
-from perfkit.video.source import frames_from, sample_frame
+from perfkit.tasks import registry
+from perfkit.tasks.agreement import difference, overlaps
 
 # The gaps that pass: of the raw outputs, and of a detector's scores.
 EXACT, ROUNDED = (0.02, 0.05), (0.1, 0.2)
@@ -273,20 +284,20 @@ class _Check:
     def _would_show_a_fault(self, exact: bool) -> bool:
         """A model that answers every picture alike, or finds nothing, would pass with any."""
         first = self._expected[0]
-        if not any(raw_outputs.difference(each, first, whole=True) for each in self._expected):
+        if not any(difference(each, first, whole=True) for each in self._expected):
             return False
         boxes = (self._boxes(each, index) for index, each in enumerate(self._expected))
         return exact or any(each is None or len(each) for each in boxes)
 
     def _gap(self, found: Outputs, index: int, exact: bool) -> tuple[float, float]:
         expected = self._expected[index]
-        raw = raw_outputs.difference(found, expected)
+        raw = difference(found, expected)
         ours, theirs = self._boxes(found, index), self._boxes(expected, index)
         if ours is None or theirs is None:
             return raw, 0.0
         # A detector's coordinates dwarf its scores, and rounding reorders its list of boxes.
         lost = _unmatched_score(ours, theirs) + _unmatched_score(theirs, ours)
-        broken = raw_outputs.has_nan(found) and not raw_outputs.has_nan(expected)
+        broken = has_nan(found) and not has_nan(expected)
         scores = np.inf if broken else lost / max(1.0, theirs.scores[:MAX_BOXES].sum())
         return raw if exact else 0.0, scores
 
@@ -326,7 +337,7 @@ class _Check:
             self._int8_kernels,
             artifacts.digest_of_arrays(pictures),
         )
-        path = storage.home() / "models" / "checks" / f"{model.hash[:24]}.npz"
+        path = home() / "models" / "checks" / f"{model.hash[:24]}.npz"
         key = artifacts.digest(asked)
         with contextlib.suppress(Exception), np.load(path) as kept:  # It may be absent or damaged.
             ends = range(len(model.outputs))
@@ -352,6 +363,6 @@ def _pictures(model: Model, frames: Sequence[Frame], region: Box | None) -> Pict
 def _unmatched_score(ours: Detections, theirs: Detections) -> float:
     """By how much our best boxes outscore the same boxes of theirs, in all."""
     ours, theirs = ours[:MAX_BOXES], theirs[: 3 * MAX_BOXES]
-    same = ours._overlap(theirs) >= MIN_IOU
+    same = overlaps(ours, theirs) >= MIN_IOU
     partners = (same * theirs.scores).max(axis=1, initial=LOWEST_SCORE)
     return float((ours.scores - partners).clip(0).sum())

@@ -11,13 +11,14 @@ from perfkit.bench.compiled import Compiled
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, without_video_settings
-from perfkit.errors import warn
+from perfkit.engine.errors import warn
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictor import NAN_WARNING, has_nan, split
+from perfkit.engine.sources import Source
 from perfkit.models.load import load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import ignore_progress
-from perfkit.tasks import filters, raw_outputs
-from perfkit.video.frame import Frame
-from perfkit.video.source import Source
+from perfkit.tasks import registry
 
 MAX_OPEN = 4  # For each model. One that leaves its size open needs one for each size.
 _open: dict[int, dict[object, Compiled]] = {}
@@ -50,21 +51,21 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         view = task._view(frame, compiled.model.inputs[0], config.region)
         session.fill(0, [np.atleast_3d(task.prepare(view))])
         session.infer()
-        outputs = raw_outputs.split(session.outputs(0), compiled.batch)[0]
+        outputs = split(session.outputs(0), compiled.batch)[0]
         session.check_cache()
     for doubt in task._doubts:
         warn(doubt)
-    if raw_outputs.has_nan(outputs):
-        warn(raw_outputs.NAN_WARNING)
+    if has_nan(outputs):
+        warn(NAN_WARNING)
     result = task.decode(outputs, view)
-    return filters.boxes_of(result, "classes").filter(config.classes) if config.classes else result
+    return registry.boxes_of(result, "classes").filter(config.classes) if config.classes else result
 
 
 def _opened(model: Model, config: Config, frame: Frame) -> Compiled:
     x0, y0, x1, y1 = frame._area(config.region)
     size = x1 - x0, y1 - y0
     model = model.fixed(config.replace(batch=None), size)._tried_on(lambda: [frame], config.region)
-    filters.check(config, model.require_task())
+    registry.check(config, model.require_task())
     model = Workload.for_video(model, config, None, size, ignore_progress).model
     compiled = open_checked(model, config.replace(hint=config.hint or "latency"), [frame]).compiled
     if model._stateful:

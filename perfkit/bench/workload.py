@@ -12,14 +12,14 @@ from perfkit.bench import quantize, session_check
 from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
 from perfkit.bench.loops import Clock
 from perfkit.config import Config
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tensors import Array
 from perfkit.models import inputs as model_inputs
 from perfkit.models.inputs import Inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, ignore_progress
 from perfkit.results.run import Run
 from perfkit.runtimes.base import Session
-from perfkit.storage import PathLike
-from perfkit.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)

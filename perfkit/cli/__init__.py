@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 import perfkit
-from perfkit.cli import bench, course, experiments, info, video
-from perfkit.errors import PerfkitError, PerfkitWarning, without_passwords
+from perfkit.cli import course, experiments, info, measure
+from perfkit.engine.errors import PerfkitError, PerfkitWarning, without_passwords
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -24,7 +24,7 @@ def commands() -> None:
     """
 
 
-for module in (course, info, bench, experiments, video):
+for module in (course, info, measure, experiments):
     for command in module.COMMANDS:
         commands.add_command(command)
 

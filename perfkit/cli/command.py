@@ -1,6 +1,7 @@
-"""How every command begins and ends: check the files, work, then save, report and print."""
+"""What every command shares: its options, and how it checks files, saves, reports and prints."""
 
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +11,124 @@ from typing import Any, cast
 import click
 
 import perfkit as pk
-from perfkit.errors import PerfkitError
+from perfkit.config import HINTS, PRECISIONS, RUNTIMES, Config
+from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.ipython import was_interrupted
+from perfkit.paths import read_text
+
+Decorator = Callable[[Any], Any]
 
 _INPUTS = ("video", "inputs", "labels", "config", "data")
 _OUTPUTS = ("out", "weights", "code", "best", "detections", "preview", "report", "save")
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def config_options(multiple: bool = False) -> Decorator:
+    def option(name: str, kind: type, text: str) -> Decorator:
+        return click.option(f"--{name}", type=kind, multiple=multiple, help=text)
+
+    return together(
+        option("runtime", str, f"{', '.join(RUNTIMES)}. Default: openvino."),
+        option("device", str, "Such as CPU, GPU.1 or AUTO:GPU,CPU. Default: a GPU, else the CPU."),
+        option("hint", str, f"{', '.join(HINTS)}."),
+        option("precision", str, f"{', '.join(PRECISIONS)}. Default: the device's own."),
+        option("batch", int, "Frames in each inference."),
+        option("streams", int, "Shares of the device that work side by side; not cameras."),
+        option("threads", int, "CPU threads for inference."),
+        option("requests", int, "Inferences in flight."),
+        shape_option,
+        click.option("--cache/--no-cache", default=None, help="Reuse compiles. Default: yes."),
+        click.option(
+            "--property", "properties", multiple=True, metavar="NAME=VALUE",
+            help="A raw property of the runtime.",
+        ),
+        click.option("--config", metavar="FILE", help="A Config as JSON. Other options win."),
+    )  # fmt: skip
+
+
+shape_option = click.option(
+    "--shape", multiple=True, help="Such as 1,3,416,416, or name=1,128 once for each input."
+)
+task_options = together(
+    click.option("--task", help="Such as ssd, yolov8 or classification. Default: guessed."),
+    click.option("--color", help="The order that the model expects: rgb, bgr or gray."),
+    click.option("--mean", help="Subtracted from 0-255 pixels: one number, or three."),
+    click.option("--scale", help="Pixels are then divided by it: 255 gives 0-1."),
+    click.option("--resize", help="stretch, letterbox, letterbox-top-left or crop."),
+    click.option("--labels", help="A file of class names, or coco-80, coco-91 or imagenet."),
+)
+video_options = together(
+    click.option("--hwaccel", metavar="KIND", help="Decode in hardware: auto, or such as cuda."),
+    click.option("--stride", type=int, help="Infer every Nth frame, and fill in the others."),
+    click.option(
+        "--adaptive/--no-adaptive", default=None, help="Infer more where the scene changes."
+    ),
+    click.option("--track/--no-track", default=None, help="Give each object an id and a trail."),
+    click.option("--classes", multiple=True, help="Keep only these, such as person,car."),
+    click.option("--region", metavar="X0,Y0,X1,Y1", help="Look only at this part of the frame."),
+)
+data_option = click.option("--data", help="Labelled images, for accuracy. As for evaluate.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+monitor_option = click.option("--monitor", is_flag=True, help="Read the machine's sensors.")
+report_option = click.option("--report", metavar="FILE", help="Also write a page with pictures.")
+scheduler_option = click.option(
+    "--scheduler", "client", metavar="ADDRESS", help="Work on this Dask cluster."
+)
+result_options = together(
+    click.option("--save", metavar="FILE", help="Save the raw runs as JSON."),
+    overwrite_option,
+    json_option,
+)
+
+
+def share(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    # Without its sign, 0.1 could be a tenth or a thousandth.
+    if not 0 <= value < 100 or ("%" not in text and 0 < value < 1):
+        raise ConfigError(f"{option} is {text!r}; expected a percentage, such as 10%.")
+    return value / 100
+
+
+def keywords_from(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as keywords for the Python API."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if "config" in given:
+        given["config"] = _read_config(given["config"])
+    if "classes" in given:
+        given["classes"] = ",".join(given["classes"])
+    if "properties" in given:
+        if not all("=" in pair for pair in given["properties"]):
+            raise ConfigError("--property expects NAME=VALUE, such as ENABLE_CPU_PINNING=NO.")
+        earlier = dict(given["config"].properties) if "config" in given else {}
+        given["properties"] = earlier | dict(pair.split("=", 1) for pair in given["properties"])
+    return given
+
+
+def _read_config(path: str) -> Config:
+
+    try:
+        settings = json.loads(read_text(path, "config file"))
+        if "format" in settings:
+            raise ValueError("it holds saved runs; `tune --best FILE` writes a config")
+        return Config().replace(**(settings["best"] if "best" in settings else settings))  # noqa: SIM401
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(
+            f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -37,7 +151,7 @@ class Command:
         self, given: dict[str, Any], model: str = "", sources: Sequence[str] = ()
     ) -> Iterator[None]:
         """First refuse an output that exists, or that is another of the command's files."""
-        from perfkit import storage
+        from perfkit.engine import storage
 
         paths = {**given, "save": self.save, "report": self.report}
         taken = [*sources, *filter(None, map(paths.get, _INPUTS))]
@@ -55,7 +169,7 @@ class Command:
 
     def write(self, save: Callable[[Any, bool], object], path: str | None) -> Any:
         """Write a file that was asked for, under another name if its own was taken meanwhile."""
-        from perfkit import storage
+        from perfkit.engine import storage
 
         if not path:
             return None
@@ -108,6 +222,6 @@ def stdout_kept_clean() -> Iterator[None]:
 
 
 def show(as_json: bool, data: Any, text: object) -> None:
-    from perfkit import storage
+    from perfkit.engine import storage
 
     click.echo(storage.strict_json(data, indent=2) if as_json else str(text))

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 import perfkit as pk
-from perfkit.cli import options
-from perfkit.cli.command import show, stdout_kept_clean
+from perfkit.cli.command import json_option, overwrite_option, show, stdout_kept_clean
 from perfkit.ipython import was_interrupted
+from perfkit.paths import PACKAGE, bundled
 
 # Chapters of the first release that have other numbers now. Two courses in one folder would mix.
 _RENUMBERED = (
@@ -57,11 +57,11 @@ def lab(words: tuple[str, ...]) -> int:
 
 def _course(chosen: str | None) -> tuple[Path, str]:
     """The folder to open, and the path of the first chapter in it."""
-    from perfkit import storage
+    from perfkit.engine import storage
 
-    original = storage.bundled("notebooks")
+    original = bundled("notebooks")
     chapters = sorted(original.glob("[0-9]*.ipynb"))
-    installed = original.parent == storage.PACKAGE
+    installed = original.parent == PACKAGE
     folder = storage.absolute(chosen or ("perfkit-course" if installed else original))
     target = folder
     if folder != original and any((folder / f"{name}.ipynb").exists() for name in _RENUMBERED):
@@ -84,8 +84,8 @@ def _course(chosen: str | None) -> tuple[Path, str]:
 @click.option("--device", help="Default: a GPU, else the CPU.")
 @click.option("--seconds", type=float, help="How long to measure each hint.")
 @click.option("--max-frames", type=int, help="Take only this many frames.")
-@options.overwrite_option
-@options.json_option
+@overwrite_option
+@json_option
 def demo(
     out: str | None,
     video: str | None,
@@ -97,9 +97,9 @@ def demo(
     as_json: bool,
 ) -> None:
     """Do the main job once: devices, hints, the cache, and detection on video."""
-    from perfkit import storage
+    from perfkit.engine import storage
+    from perfkit.engine.sources import Source
     from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
-    from perfkit.video.source import Source
 
     source = pk.SAMPLE_VIDEO if video is None else video
     folder = Path("perfkit-demo")

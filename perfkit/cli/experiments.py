@@ -8,9 +8,23 @@ from typing import Any
 import click
 
 import perfkit as pk
-from perfkit.cli import options
-from perfkit.cli.command import Command, if_none_measured, show, stdout_kept_clean
-from perfkit.errors import PerfkitError
+from perfkit.cli.command import (
+    Command,
+    config_options,
+    data_option,
+    if_none_measured,
+    json_option,
+    keywords_from,
+    overwrite_option,
+    report_option,
+    result_options,
+    share,
+    show,
+    stdout_kept_clean,
+    task_options,
+    video_options,
+)
+from perfkit.engine.errors import PerfkitError
 
 
 @click.command()
@@ -26,15 +40,15 @@ from perfkit.errors import PerfkitError
     "--annotate/--no-annotate", default=None, help="End to end, write a video. Default: yes."
 )
 @click.option("--threshold", type=float, help="The lowest score to keep.")
-@options.video_options
-@options.data_option
+@video_options
+@data_option
 @click.option("--max-drop", type=float, help="With --data: of mAP or top-1. Default: 0.01.")
-@options.config_options(multiple=True)
-@options.task_options
+@config_options(multiple=True)
+@task_options
 @click.option("--out", metavar="FILE", help="Save the winner's model, such as fast.xml.")
 @click.option("--best", metavar="FILE", help="Save the winner's settings, for --config.")
 @click.option("--code", metavar="FILE", help="Write a plain OpenVINO program for the winner.")
-@options.result_options
+@result_options
 def tune(model: str, out: str | None, best: str | None, code: str | None, **given: Any) -> int:
     """Search for the fastest configuration that agrees with f32.
 
@@ -46,7 +60,7 @@ def tune(model: str, out: str | None, best: str | None, code: str | None, **give
         raise PerfkitError(f"Cannot save IR as {out}: expected a name that ends in .xml.")
     files = {"out": out, "weights": out and out[:-3] + "bin", "code": code, "best": best}
     with command.working(given | files, model):
-        keywords = options.keywords(given)
+        keywords = keywords_from(given)
         if "runtime" in keywords:
             keywords["runtime"] = keywords["runtime"][-1]
         result = pk.tune(model, **keywords)
@@ -61,7 +75,7 @@ def _write_winner(
     result: Any, command: Command, out: str | None, best: str | None, code: str | None
 ) -> tuple[Any, str]:
     """The result with its model where it was saved, and a line on how to use it."""
-    from perfkit import storage
+    from perfkit.engine import storage
     from perfkit.results.run_tables import options_of
 
     if path := command.write(lambda at, replace: result.model.save(at, False, replace), out):
@@ -80,28 +94,28 @@ def _write_winner(
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
 @click.option("--python", metavar="PATH", help="Run a script in this interpreter or environment.")
 @click.option("--cause", "causes", multiple=True, help="Check only this. May be repeated.")
-@options.config_options()
+@config_options()
 @click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
-@options.task_options
+@task_options
 @click.option(
     "--seconds", type=float, help="The main run's length. Default: 8, or all of a script."
 )
-@options.report_option
-@options.overwrite_option
-@options.json_option
+@report_option
+@overwrite_option
+@json_option
 def diagnose(subject: str, **given: Any) -> int:
     """Find out why it is slow.
 
     SUBJECT is a script, script.py:function, a model, a saved run, a log, or a .csv of
     frame,stage,start_s,end_s. A script's own arguments go after --.
     """
-    from perfkit.experiments.diagnose.script.record import script_of
+    from perfkit.experiments.diagnose.script.launch import script_of
 
     command = Command.take_from(given)
     if script_of(subject) and given["video"] is not None:
         given["args"] = (given.pop("video"), *given["args"])
     with command.working(given, sources=[subject, *given["args"]]):
-        result = pk.diagnose(subject, progress=True, **options.keywords(given))
+        result = pk.diagnose(subject, progress=True, **keywords_from(given))
     if script_of(subject):
         click.echo(err=True)  # The script's last line may have no end.
     failed = result.status in ("error", "crashed")
@@ -115,15 +129,15 @@ def diagnose(subject: str, **given: Any) -> int:
 @click.option("--python", metavar="PATH", help="Run scripts in this interpreter or environment.")
 @click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
 @click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
-@options.data_option
-@options.config_options()
-@options.task_options
+@data_option
+@config_options()
+@task_options
 @click.option(
     "--seconds", type=float, help="For models, the time in all; for scripts, of a run. Default: 12."
 )
-@options.report_option
-@options.overwrite_option
-@options.json_option
+@report_option
+@overwrite_option
+@json_option
 def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
     """Is B faster than A, and what differs?
 
@@ -132,10 +146,10 @@ def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
     then run 5 to 11 times, with all that it writes or sends.
     """
     command = Command.take_from(given)
-    loss = options.share("--fail-if-slower", fail_if_slower)
-    given["noise"] = options.share("--noise", given["noise"])
+    loss = share("--fail-if-slower", fail_if_slower)
+    given["noise"] = share("--noise", given["noise"])
     with command.working(given, sources=[a, b, *given["args"]]):
-        result = pk.compare(a, b, progress=True, **options.keywords(given))
+        result = pk.compare(a, b, progress=True, **keywords_from(given))
     if code := command.finish(result):
         return code
     if loss is None or result.ratio > 1 - loss:
@@ -152,11 +166,11 @@ def compare(a: str, b: str, fail_if_slower: str | None, **given: Any) -> int:
 @click.argument("subject")
 @click.argument("specs", nargs=-1, required=True)
 @click.option("--blame", is_flag=True, help="For a good and a bad one: find the package.")
-@options.config_options()
+@config_options()
 @click.option("--seconds", type=float, help="The measuring for each. Default: 6.")
 @click.option("--timeout", type=float, help="Seconds to wait for an answer. Default: 120.")
-@options.report_option
-@options.result_options
+@report_option
+@result_options
 def versions(subject: str, specs: tuple[str, ...], **given: Any) -> int:
     """Measure a model, or script.py:function, in several environments.
 
@@ -165,7 +179,7 @@ def versions(subject: str, specs: tuple[str, ...], **given: Any) -> int:
     """
     command = Command.take_from(given)
     with command.working(given, subject):
-        result = pk.versions(subject, specs, progress=True, **options.keywords(given))
+        result = pk.versions(subject, specs, progress=True, **keywords_from(given))
     failure = if_none_measured(result.runs, "No environment could be measured.")
     return command.finish(result, failure)
 
@@ -175,11 +189,11 @@ def versions(subject: str, specs: tuple[str, ...], **given: Any) -> int:
 @click.argument("data")
 @click.option("--max-images", type=int, help="Take only this many, from all over the data.")
 @click.option("--threshold", type=float, help="For the gallery of mistakes; mAP takes every score.")
-@options.config_options()
-@options.task_options
-@options.report_option
-@options.overwrite_option
-@options.json_option
+@config_options()
+@task_options
+@report_option
+@overwrite_option
+@json_option
 def evaluate(model: str, data: str, **given: Any) -> int:
     """Measure how much a model gets right: mAP, or top-1 and top-5.
 
@@ -187,7 +201,7 @@ def evaluate(model: str, data: str, **given: Any) -> int:
     """
     command = Command.take_from(given)
     with command.working(given, model, [data]):
-        result = pk.evaluate(model, data, progress=True, **options.keywords(given))
+        result = pk.evaluate(model, data, progress=True, **keywords_from(given))
     return command.finish(result)
 
 
@@ -195,16 +209,16 @@ def evaluate(model: str, data: str, **given: Any) -> int:
 @click.argument("model")
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--video", help="Typical footage, for INT8 and for an open input size.")
-@options.config_options()
-@options.video_options
-@options.task_options
+@config_options()
+@video_options
+@task_options
 @click.option("--threshold", type=float, help="The lowest score to keep.")
-@options.overwrite_option
-@options.json_option
+@overwrite_option
+@json_option
 def export(model: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Write a program that runs the model over video, and needs no perfkit."""
     with stdout_kept_clean():
-        folder = pk.export(model, out, overwrite=overwrite, **options.keywords(given))
+        folder = pk.export(model, out, overwrite=overwrite, **keywords_from(given))
     app = folder / "app.py"
     text = f"Wrote {folder}\nTo run it: python {shlex.quote(str(app))} VIDEO --out annotated.mp4"
     show(as_json, {"out": str(folder), "app": str(app)}, text)

@@ -5,16 +5,26 @@ from typing import Any
 import click
 
 import perfkit as pk
-from perfkit.cli import options
-from perfkit.cli.command import Command, if_none_measured, show, stdout_kept_clean
-from perfkit.errors import PerfkitError
-from perfkit.tables import Table
+from perfkit.cli.command import (
+    Command,
+    if_none_measured,
+    json_option,
+    keywords_from,
+    overwrite_option,
+    result_options,
+    shape_option,
+    show,
+    stdout_kept_clean,
+    task_options,
+)
+from perfkit.engine.errors import PerfkitError
+from perfkit.engine.tables import Table
 
 
 @click.command()
 @click.option("--all", "everything", is_flag=True, help="Show every property.")
 @click.option("--runtime", default="openvino", help="Another runtime's devices, or all.")
-@options.json_option
+@json_option
 def devices(everything: bool, runtime: str, as_json: bool) -> None:
     """List the devices, and say why a GPU or NPU is missing."""
     with stdout_kept_clean():
@@ -26,15 +36,15 @@ def devices(everything: bool, runtime: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("model", required=False)
-@options.shape_option
+@shape_option
 @click.option("--batch", type=int, help="Frames in each inference.")
-@options.task_options
-@options.json_option
+@task_options
+@json_option
 def models(model: str | None, as_json: bool, **given: Any) -> None:
     """List the catalog, or show one model's inputs, outputs, size and task."""
     if model is not None:
         with stdout_kept_clean():
-            loaded = pk.load_model(model, **options.keywords(given))
+            loaded = pk.load_model(model, **keywords_from(given))
         return show(as_json, loaded.summary(), f"{loaded}{_own_task(loaded)}")
     from perfkit.models.catalog import CATALOG
 
@@ -56,15 +66,15 @@ def _own_task(model: Any) -> str:
 @click.argument("model")
 @click.option("--out", required=True, metavar="FILE", help="Such as model.xml.")
 @click.option("--fp16/--no-fp16", default=True, help="Halve the weights. Default: yes.")
-@options.shape_option
+@shape_option
 @click.option("--batch", type=int, help="Frames in each inference.")
-@options.task_options
-@options.overwrite_option
-@options.json_option
+@task_options
+@overwrite_option
+@json_option
 def convert(model: str, out: str, fp16: bool, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Save a model as OpenVINO IR."""
     with stdout_kept_clean():
-        path = pk.load_model(model, **options.keywords(given)).save(out, fp16, overwrite)
+        path = pk.load_model(model, **keywords_from(given)).save(out, fp16, overwrite)
         saved = pk.load_model(path)
     show(as_json, saved.summary(), saved)
 
@@ -73,8 +83,8 @@ def convert(model: str, out: str, fp16: bool, overwrite: bool, as_json: bool, **
 @click.argument("files", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="FILE", help="Such as report.html.")
 @click.option("--title", help="The page's heading.")
-@options.overwrite_option
-@options.json_option
+@overwrite_option
+@json_option
 def report(
     files: tuple[str, ...], out: str, title: str | None, overwrite: bool, as_json: bool
 ) -> None:
@@ -86,7 +96,7 @@ def report(
 
 @click.command("import")
 @click.argument("log")
-@options.result_options
+@result_options
 def import_log(log: str, **given: Any) -> int:
     """Read a log of benchmark_app, trtexec or onnxruntime_perf_test as a run."""
     command = Command.take_from(given)

@@ -13,8 +13,8 @@ from typing import Any
 import filelock
 
 import perfkit
-from perfkit import storage
-from perfkit.errors import PerfkitError
+from perfkit.engine.errors import PerfkitError
+from perfkit.paths import home
 from perfkit.worker import Worker
 
 _lock = threading.Lock()
@@ -38,8 +38,8 @@ def call(job: str, function: Callable[..., Any], args: Any, keywords: dict[str, 
 
 def call_alone(job: str, *arguments: Any) -> Any:
     """As `call`, once no other worker on this machine is measuring, for whichever client."""
-    storage.home().mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(storage.home() / "measuring.lock"):
+    home().mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(home() / "measuring.lock"):
         return call(job, *arguments)
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from perfkit import storage
-from perfkit.errors import FileError, PerfkitError
+from perfkit.engine import decoder, storage
+from perfkit.engine.errors import FileError, PerfkitError
 from perfkit.models import files
 from perfkit.models.model import Model
-from perfkit.video import urls
+from perfkit.paths import home
 
 CHUNK_BYTES = 32 * 2**20
 
@@ -36,7 +36,7 @@ class FileBundle:
 
     @property
     def folder(self) -> Path:
-        return storage.home() / "models" / "received" / self.hash[:24]
+        return home() / "models" / "received" / self.hash[:24]
 
     def paths_in(self, folder: Path) -> list[Path]:
         return [folder.joinpath(*PurePosixPath(name).parts) for name in self.names]
@@ -106,7 +106,7 @@ def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
     if isinstance(thing, Model):
         paths = [storage.absolute(file) for file in thing.files]
         ref = RemoteRef(FileBundle.of(paths), dataclasses.replace(thing, files=()))
-    elif isinstance(thing, str | os.PathLike) and not urls.is_address(thing):
+    elif isinstance(thing, str | os.PathLike) and not decoder.is_address(thing):
         path = storage.absolute(thing)
         paths = sorted(path.iterdir()) if path.is_dir() else [path]
         if not (paths := [p for p in paths if p.is_file() and (p == path or p.name[0] != ".")]):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perfkit import stats
+from perfkit.engine.tables import Block, Plot, Table, Tabular, cell, interval_note, number
 from perfkit.results import metrics
 from perfkit.results.chart import Chart
 from perfkit.results.contention import handicap
@@ -17,8 +18,7 @@ from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Run
 from perfkit.results.run_diff import Difference, differences
 from perfkit.results.run_tables import is_paced, machine_tables
-from perfkit.tables import Block, Plot, Table, Tabular, cell, interval_note, number
-from perfkit.tasks.predictions import Agreement
+from perfkit.tasks.agreement import Agreement
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

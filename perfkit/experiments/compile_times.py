@@ -10,7 +10,8 @@ import numpy as np
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
-from perfkit.errors import ConfigError
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.tables import Block, Plot, Table, Tabular, number
 from perfkit.ipython import stoppable
 from perfkit.models.load import ModelLike, load_for_model_only
 from perfkit.results import metrics
@@ -18,7 +19,6 @@ from perfkit.results.metrics import METRICS
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_tables
 from perfkit.settings import Settings, lists_settings
-from perfkit.tables import Block, Plot, Table, Tabular, number
 from perfkit.worker import Worker
 
 if TYPE_CHECKING:

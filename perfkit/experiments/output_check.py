@@ -11,15 +11,15 @@ from perfkit.bench.answers import Outputs
 from perfkit.bench.compiled import open_session
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.errors import ModelError
+from perfkit.engine.errors import ModelError
+from perfkit.engine.predictions import Detections, Prediction, ids_by_name
+from perfkit.engine.predictor import has_nan
+from perfkit.engine.tensors import Array
+from perfkit.engine.whole_image import Classes
+from perfkit.footage import SAMPLE_VIDEO
 from perfkit.models import inputs
 from perfkit.models.model import Model
-from perfkit.tasks import raw_outputs
-from perfkit.tasks.boxes import Detections
-from perfkit.tasks.classification import Classes
-from perfkit.tasks.predictions import Agreement, Prediction, agreement, ids_by_name
-from perfkit.tensors import Array
-from perfkit.video.source import SAMPLE_VIDEO
+from perfkit.tasks.agreement import Agreement, agreement, numbered_as
 
 
 def predict(
@@ -70,7 +70,7 @@ def how_they_agree(
             return Agreement(None, "", 0, text="the two models have no class name in common")
         # A name may stand for two ids, so the reference is numbered by name as well.
         found, expected = (
-            [each._numbered_as(theirs.labels) for each in side] for side in (found, expected)
+            [numbered_as(each, theirs.labels) for each in side] for side in (found, expected)
         )
     if task and theirs and task.threshold != theirs.threshold:
         shift = theirs.threshold - task.threshold  # Each model's own threshold counts.
@@ -91,6 +91,6 @@ def _outputs(
         compiled = open_session(model, config, True, time.perf_counter)
         with compiled.session:
             raw = answers.of_session(compiled, pictures)[: answers.count_of(pictures)]
-    if any(map(raw_outputs.has_nan, raw)):
+    if any(map(has_nan, raw)):
         raise ModelError("Its outputs hold NaN.")
     return raw

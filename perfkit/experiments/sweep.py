@@ -13,7 +13,7 @@ from perfkit import runtimes
 from perfkit.bench import loops
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
-from perfkit.cluster.machines import on_every_machine
+from perfkit.cluster.client import on_every_machine
 from perfkit.config import (
     FIELDS,
     LEVERS,
@@ -25,11 +25,12 @@ from perfkit.config import (
     values_of,
     without_video_settings,
 )
-from perfkit.errors import ConfigError, PerfkitError
-from perfkit.experiments.evaluate.dataset import Dataset
-from perfkit.experiments.evaluate.datasets import read_dataset
-from perfkit.experiments.evaluate.matching import over_shared_classes
-from perfkit.experiments.evaluate.run import SCORED_SETTINGS, accuracy
+from perfkit.engine.decoder import name_of
+from perfkit.engine.errors import ConfigError, PerfkitError
+from perfkit.engine.storage import PathLike
+from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, accuracy
+from perfkit.experiments.evaluate.dataset import Dataset, over_shared_classes
+from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import Candidate, interleave
 from perfkit.experiments.output_check import how_they_agree, predict_on
 from perfkit.ipython import stoppable
@@ -40,8 +41,6 @@ from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.run import Load, Quality, Run
 from perfkit.results.runs import Runs
 from perfkit.settings import GridSettings, lists_settings
-from perfkit.storage import PathLike
-from perfkit.video.urls import name_of
 from perfkit.worker import Call, Worker
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 6

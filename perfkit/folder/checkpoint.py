@@ -13,8 +13,8 @@ from typing import Any
 
 import filelock
 
-from perfkit import storage
-from perfkit.errors import FileError, VideoError, short_message
+from perfkit.engine import storage
+from perfkit.engine.errors import FileError, VideoError, short_message
 
 SUFFIXES = {"out": ".mp4", "detections": ".jsonl"}
 FIGURES = ("frames", "fps", "machine", "notes")

@@ -11,7 +11,7 @@ from typing import Any
 from perfkit.cluster import agent, file_transfer
 from perfkit.cluster.client import COMEBACK_S, Cluster, ClusterError
 from perfkit.cluster.file_transfer import FileBundle, FilesMissing
-from perfkit.errors import PerfkitError, VideoError, short_message, warn
+from perfkit.engine.errors import PerfkitError, VideoError, short_message, warn
 from perfkit.folder import process_video
 from perfkit.folder.checkpoint import Item
 from perfkit.folder.process_video import Answer, Answers

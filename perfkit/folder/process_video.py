@@ -9,7 +9,7 @@ from typing import Any
 
 from perfkit.cluster import agent, file_transfer
 from perfkit.cluster.file_transfer import FilesMissing
-from perfkit.errors import PerfkitError
+from perfkit.engine.errors import PerfkitError
 from perfkit.folder.checkpoint import SUFFIXES, Item
 from perfkit.models.model import Model
 from perfkit.pipeline.run import run_video

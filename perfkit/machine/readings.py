@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from perfkit.tables import Table
+from perfkit.engine.tables import Table
 
 # Each sensor's label and unit. Shares of the CPU are of all the cores that the process may use.
 SENSORS = {

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perfkit import storage
-from perfkit.errors import DownloadError
-from perfkit.models import download, files, graphs
-from perfkit.tasks.base import IMAGENET_MEAN, IMAGENET_SCALE
+from perfkit.engine import storage
+from perfkit.engine.errors import DownloadError
+from perfkit.engine.task import IMAGENET_MEAN, IMAGENET_SCALE
+from perfkit.models import download, files
+from perfkit.paths import home
 
 DETECTOR = "detr-resnet-50"
 CLASSIFIER = "resnet-18"
 SMALL_DETECTOR = "person-detection-0200"
+# Part of each built file's name. Raise it when one of `graphs` changes, so that it is built again.
+GRAPHS_VERSION = 2
 # These need no converter, since perfkit builds their graphs itself.
 HUB_NAMES = {"facebook/detr-resnet-50": DETECTOR, "timm/resnet18.a1_in1k": CLASSIFIER}
 IMAGENET = {"color": "rgb", "mean": IMAGENET_MEAN, "scale": IMAGENET_SCALE}
@@ -129,8 +132,8 @@ def first_at_hand(name: str, fallback: str) -> tuple[str, str | None]:
 
 def fetch(name: str) -> Path:
     """The model's file, downloaded and built if this is the first time."""
-    folder = storage.home() / "models" / name
-    built = folder / f"{name}-v{graphs.VERSION}.onnx"
+    folder = home() / "models" / name
+    built = folder / f"{name}-v{GRAPHS_VERSION}.onnx"
     checksum = built.with_suffix(".sha256")
     if built.is_file() and checksum.is_file() and checksum.read_text() == files.sha256(built):
         return built
@@ -142,8 +145,7 @@ def fetch(name: str) -> Path:
         return path
     from safetensors.numpy import load_file
 
-    from perfkit.models.graphs.detr import detr_resnet50
-    from perfkit.models.graphs.resnet import resnet18
+    from perfkit.models.graphs import detr_resnet50, resnet18
 
     build = {DETECTOR: detr_resnet50, CLASSIFIER: resnet18}[name]
     with storage.writing(built) as draft:

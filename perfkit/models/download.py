@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from perfkit import storage
-from perfkit.errors import DownloadError, ModelError, short_message
+from perfkit.engine import storage
+from perfkit.engine.errors import DownloadError, ModelError, short_message
 from perfkit.models import files, hub_settings
+from perfkit.paths import home
 from perfkit.progress import Bar
 
 _REFERENCE = re.compile(r"hf:([\w.-]+/[\w.-]+)/([^@\\:]+)(?:@([\w.-]+))?")
@@ -82,7 +83,7 @@ def fetch_reference(reference: str) -> Path:
     """Fetch `hf:owner/repo/file[@revision]`, with its weights and its settings."""
     repo, name, revision = _parse(reference)
     files.check_suffix(name)
-    root = storage.home() / "hub" / repo / revision
+    root = home() / "hub" / repo / revision
     is_new = not (root / name).is_file()
     path = fetch(reference, root / name)
     for settings in hub_settings.FILES if is_new else ():

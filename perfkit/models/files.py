@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from perfkit.errors import ModelError, short_message
+from perfkit.engine.errors import ModelError, short_message
 
 SUFFIXES = (".xml", ".onnx", ".pb", ".tflite")
 

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from perfkit import artifacts, storage
-from perfkit.errors import (
+from perfkit import artifacts
+from perfkit.engine import storage
+from perfkit.engine.errors import (
     DownloadError,
     FileError,
     MissingPackage,
@@ -25,6 +26,7 @@ from perfkit.errors import (
     warn,
 )
 from perfkit.models import download, files, hub_settings, ir, recorded
+from perfkit.paths import home, read_text
 from perfkit.worker import Worker
 
 RECIPE = 1  # Part of the key: raise it when `_convert` changes.
@@ -83,7 +85,7 @@ def _wanted(names: Sequence[str]) -> list[str]:
 
 def _listing(repo: str, commit: str) -> Path:
     """Where the names of all its files are kept. The hub's cache holds only those once used."""
-    return storage.home() / "hub" / repo / f"{commit}.json"
+    return home() / "hub" / repo / f"{commit}.json"
 
 
 def _downloaded(name: str, repo: str, revision: str | None) -> tuple[Path, list[str]]:
@@ -190,7 +192,7 @@ def _require_converter(name: str, *more: str) -> None:
 
 def converted(folder: Path, name: str) -> Path:
     """An IR of a folder of safetensors, with the repository's settings beside it."""
-    is_timms = "pretrained_cfg" in storage.read_text(folder / "config.json", "model's settings")
+    is_timms = "pretrained_cfg" in read_text(folder / "config.json", "model's settings")
     _require_converter(name, *(["timm"] if is_timms else []))
     facts = recorded.from_hub_files(folder)
     (task,) = facts["task"].value if "task" in facts else (None,)

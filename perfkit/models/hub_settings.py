@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import storage
+from perfkit.paths import read_text
 
 Facts = dict[str, Any]
 
@@ -61,7 +61,7 @@ PROCESSORS: dict[str, Facts] = {
 
 
 def read(path: Path) -> Facts:
-    return json.loads(storage.read_text(path, "model's settings")) if path.is_file() else {}
+    return json.loads(read_text(path, "model's settings")) if path.is_file() else {}
 
 
 def of_config(config: Facts) -> Facts:

@@ -8,13 +8,13 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from perfkit import storage
-from perfkit.errors import ConfigError, FileError, short_message
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError, FileError, short_message
+from perfkit.engine.frame import Box, Frame
+from perfkit.engine.sources import Source
+from perfkit.engine.task import Task
+from perfkit.engine.tensors import Array
 from perfkit.models.model import Model
-from perfkit.tasks.base import Task
-from perfkit.tensors import Array
-from perfkit.video.frame import Box, Frame
-from perfkit.video.source import Source
 
 SPREAD_FRAMES = 96
 SPREAD_REACH = 1500  # Frames further in than this would take too long to decode.

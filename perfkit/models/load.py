@@ -10,13 +10,16 @@ from typing import Any, TypeAlias, TypeGuard, Unpack
 
 import openvino as ov
 
-from perfkit import artifacts, storage
+from perfkit import artifacts
 from perfkit.config import Config, merge, without_video_settings
-from perfkit.errors import ModelError, did_you_mean
+from perfkit.engine import storage
+from perfkit.engine.errors import ModelError, did_you_mean
+from perfkit.engine.settings import TaskSettings
+from perfkit.engine.task import SETTINGS, Task
 from perfkit.models import catalog, download, files, hub, ir, recorded, shapes, torch_module
 from perfkit.models.model import Model
-from perfkit.settings import TaskSettings, lists_settings
-from perfkit.tasks.base import SETTINGS, Task
+from perfkit.paths import home
+from perfkit.settings import lists_settings
 
 ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
 
@@ -162,8 +165,8 @@ def _read(path: Path, name: str | None = None, source: str | None = None) -> Mod
 def _keep(graph: ov.Model) -> Path:
     """Write a model from memory to perfkit's home, unchanged, so that workers can read it."""
     try:
-        storage.home().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=storage.home()) as drafts:
+        home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=home()) as drafts:
             ov.save_model(graph, Path(drafts, "model.xml"), compress_to_fp16=False)
             saved = sorted(Path(drafts).iterdir())
 
@@ -174,6 +177,5 @@ def _keep(graph: ov.Model) -> Path:
             return artifacts.cached("from-memory", files.content_hash(saved), move_in) / "model.xml"
     except (OSError, RuntimeError) as error:
         raise ModelError(
-            f"Cannot keep the model in {storage.home()}: {error}. Set PERFKIT_HOME to a folder "
-            "with room."
+            f"Cannot keep the model in {home()}: {error}. Set PERFKIT_HOME to a folder with room."
         ) from error

@@ -13,18 +13,20 @@ from typing import Any, Unpack
 import numpy as np
 import openvino as ov
 
-from perfkit import storage, tables
 from perfkit.config import Config
-from perfkit.errors import FileError, ModelError, short_message, warn
+from perfkit.engine import storage, tables
+from perfkit.engine.errors import FileError, ModelError, short_message, warn
+from perfkit.engine.frame import Box, Frame
+from perfkit.engine.settings import TaskSettings
+from perfkit.engine.tables import Table, Tabular
+from perfkit.engine.task import SETTINGS, Task, checked
+from perfkit.engine.tensors import Port
+from perfkit.engine.whole_image import SuperResolution
 from perfkit.models import files, ir, recorded, shapes, torch_module, trial
-from perfkit.settings import Settings, TaskSettings, lists_settings
-from perfkit.tables import Table, Tabular
+from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import registry
-from perfkit.tasks.base import SETTINGS, Fact, Task, checked
+from perfkit.tasks.base import Fact
 from perfkit.tasks.proof import Evidence
-from perfkit.tasks.super_resolution import SuperResolution
-from perfkit.tensors import Port
-from perfkit.video.frame import Box, Frame
 
 
 @dataclass(frozen=True, repr=False)

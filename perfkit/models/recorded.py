@@ -15,19 +15,24 @@ A source lists under `guessed` those of its facts that are no more than guesses.
 import contextlib
 import json
 import re
+import struct
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import openvino as ov
+from flatbuffers import number_types
+from flatbuffers.table import Table
 
-from perfkit import storage
-from perfkit.errors import PerfkitError
-from perfkit.models import hub_settings, tflite
+from perfkit.engine.errors import PerfkitError
+from perfkit.engine.task import SETTINGS, Task, checked
+from perfkit.models import hub_settings
 from perfkit.models.hub_settings import BILINEAR, Facts
+from perfkit.paths import read_text
 from perfkit.tasks import labels, registry
-from perfkit.tasks.base import GUESS, SETTINGS, Fact, Task, checked
+from perfkit.tasks.base import GUESS, Fact, guessed
 
 _ULTRALYTICS = {
     "detect": ("yolov8", "yolo-end-to-end", "yolov5"),
@@ -55,6 +60,9 @@ _ZOO = {
     r"vehicle-license-plate-detection-barrier-0106": ("", "vehicle", "license plate"),
 }
 _PASSED_THROUGH = ("Convert", "FakeQuantize", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+MAX_PACKED_BYTES = 2**24
+_NORMALIZATION = 1  # In the union ProcessUnitOptions.
 
 
 def read(graph: ov.Model, path: Path) -> dict[str, Fact]:
@@ -123,7 +131,7 @@ def write(graph: ov.Model, task: Task | None, facts: Mapping[str, Fact]) -> None
     graph.set_rt_info(json.dumps(kept), ["perfkit", "details"])
     if task:
         settings = {"task": task.name, **{name: getattr(task, name) for name in SETTINGS}}
-        settings["guessed"] = task._guessed
+        settings["guessed"] = guessed(task)
         graph.set_rt_info(
             json.dumps(settings if registry.built_in(task) else {}), ["perfkit", "task"]
         )
@@ -204,7 +212,7 @@ def _converted(graph: ov.Model) -> Facts:
 
 def _beside(path: Path) -> Facts:
     sidecar = path.with_name("metadata.yaml")
-    return labels.parse(storage.read_text(sidecar, "metadata")) if sidecar.is_file() else {}
+    return labels.parse(read_text(sidecar, "metadata")) if sidecar.is_file() else {}
 
 
 def _model_proc(path: Path) -> Facts:
@@ -268,7 +276,7 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
 
 def _from_tflite(path: Path) -> Facts:
     facts: Facts = {}
-    for name, text in tflite.packed_texts(path).items():
+    for name, text in packed_texts(path).items():
         if (
             isinstance(noted := labels.parse(text) if text[:1] == "{" else None, dict)
             and "task" in noted
@@ -276,7 +284,7 @@ def _from_tflite(path: Path) -> Facts:
             facts = _exported(noted) | facts
         elif name.endswith(".txt") and "labels" not in facts:
             facts["labels"] = labels.from_text(text) or None
-    scaling = tflite.normalization(path)
+    scaling = normalization(path)
     # The library that this metadata is written for stretches a picture, and gives it as RGB.
     usual = {"color": "rgb", "resize": "stretch", "resample": BILINEAR}
     return (scaling and scaling | usual) | facts
@@ -312,3 +320,47 @@ def _from_zoo_name(name: str, suffix: str) -> Facts:
         return {"labels": names}
     pixels = {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch"}
     return {"labels": names, "task": ("ssd", "boxes-and-labels"), **pixels}
+
+
+def packed_texts(path: Path) -> dict[str, str]:
+    """The label lists and notes that are zipped onto the end of the file."""
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as packed:
+        texts = (f for f in packed.infolist() if f.filename.endswith((".txt", ".json")))
+        small = (file for file in texts if file.file_size < MAX_PACKED_BYTES)
+        return {file.filename: packed.read(file).decode("utf-8-sig", "replace") for file in small}
+    return {}
+
+
+def normalization(path: Path) -> dict[str, Any]:
+    """The input's `mean` and `scale`. Fields are numbered as in TFLite's two schemas."""
+    with contextlib.suppress(struct.error, IndexError, StopIteration):
+        model = _root(path.read_bytes())
+        entry = next(e for e in _tables(model, 6) if e.String(_at(e, 0)) == b"TFLITE_METADATA")
+        buffer = _tables(model, 4)[entry.Get(number_types.Uint32Flags, _at(entry, 1))]
+        subgraph = _tables(_root(buffer.String(_at(buffer, 0))), 3)[0]
+        for unit in _tables(_tables(subgraph, 2)[0], 4):
+            if unit.Get(number_types.Uint8Flags, _at(unit, 0)) == _NORMALIZATION:
+                options = Table(unit.Bytes, unit.Indirect(_at(unit, 1)))
+                return {
+                    name: options.GetVectorAsNumpy(
+                        number_types.Float32Flags, _at(options, n) - options.Pos
+                    )
+                    for n, name in enumerate(("mean", "scale"))
+                }
+    return {}
+
+
+def _root(data: bytes) -> Table:
+    return Table(data, struct.unpack_from("<I", data)[0])
+
+
+def _at(table: Table, field: int) -> int:
+    if not (offset := table.Offset(4 + 2 * field)):
+        raise IndexError(field)
+    return table.Pos + offset
+
+
+def _tables(table: Table, field: int) -> list[Table]:
+    offset = _at(table, field) - table.Pos
+    places = range(table.Vector(offset), table.Vector(offset) + 4 * table.VectorLen(offset), 4)
+    return [Table(table.Bytes, table.Indirect(place)) for place in places]

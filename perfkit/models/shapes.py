@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 from perfkit.config import Shapes
-from perfkit.errors import ConfigError, ModelError
-from perfkit.tables import size
-from perfkit.tensors import MAX_INPUT_BYTES, MAX_SIDE, Port
+from perfkit.engine.errors import ConfigError, ModelError
+from perfkit.engine.tables import size
+from perfkit.engine.tensors import MAX_INPUT_BYTES, MAX_SIDE, Port
 
 
 def wanted(

@@ -19,8 +19,8 @@ import openvino as ov
 
 from perfkit import artifacts
 from perfkit.config import parse_shapes
-from perfkit.errors import ModelError, short_message
-from perfkit.tensors import Port
+from perfkit.engine.errors import ModelError, short_message
+from perfkit.engine.tensors import Port
 
 MODULE, EXPORTED = ".torch-module", ".torch-program"
 

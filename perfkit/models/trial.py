@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from perfkit import artifacts
-from perfkit.errors import PerfkitError
+from perfkit.engine.detectors import Detection
+from perfkit.engine.errors import PerfkitError
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictor import split
+from perfkit.engine.task import View
+from perfkit.engine.tensors import Array, Port
+from perfkit.footage import sample_frame
 from perfkit.models import ir
-from perfkit.tasks import proof, raw_outputs
-from perfkit.tasks.detection import Detection
-from perfkit.tasks.preprocess import View
+from perfkit.tasks import proof
 from perfkit.tasks.proof import Evidence
-from perfkit.tensors import Array, Port
-from perfkit.video.frame import Frame
-from perfkit.video.source import sample_frame
 from perfkit.worker import Worker
 
 RECIPE = 3  # Part of the key: raise it when the rules of `proof` change.
@@ -68,7 +69,7 @@ def _gathered(path: Path, image: Port, own: Sequence[Frame], readings: Readings)
         key = frame, task.color, task.resize, scaling
         if key not in answers:
             outputs = compiled(scaling.apply(task.prepare(view))).to_tuple()
-            answers[key] = raw_outputs.split(outputs, image.dims[0])[0]
+            answers[key] = split(outputs, image.dims[0])[0]
         return answers[key], view
 
     found = proof.gather(readings, own or [sample_frame()], infer)

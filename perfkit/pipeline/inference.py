@@ -14,7 +14,12 @@ from perfkit.bench.loops import Clock
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.errors import ConfigError, DeviceError, warn
+from perfkit.engine.errors import ConfigError, DeviceError, warn
+from perfkit.engine.frame import Box, Frame
+from perfkit.engine.predictor import NAN_WARNING, has_nan, split
+from perfkit.engine.task import Task
+from perfkit.engine.tensors import Array
+from perfkit.footage import frames_from
 from perfkit.models import trial
 from perfkit.models.model import Model
 from perfkit.pipeline import levers
@@ -22,11 +27,7 @@ from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader_group import ReaderGroup
 from perfkit.pipeline.threads import POLL_S
 from perfkit.progress import Listener, Progress, ignore_progress
-from perfkit.tasks import filters, raw_outputs
-from perfkit.tasks.base import Task
-from perfkit.tensors import Array
-from perfkit.video.frame import Box, Frame
-from perfkit.video.source import frames_from
+from perfkit.tasks import registry
 
 LIVE_BATCH_WAIT_MS = 20
 MAX_SPARES = 4
@@ -71,7 +72,7 @@ class Engine:
         ):
             model = model.fixed(config)  # Later frames may have other proportions than the first.
         model = model.fixed(config.replace(batch=None), size)._tried_on(self._frames, config.region)
-        filters.check(config, model.require_task(), model._stateful)
+        registry.check(config, model.require_task(), model._stateful)
         model = Workload.for_video(model, config, source.again, size, on_progress).model
         on_progress(Progress("Compiling"))
         self.task: Task = model.require_task()
@@ -217,13 +218,9 @@ class Engine:
             raw = self._outputs_of(batch)
             start = clock()
             # Searching large outputs for NaN costs as much as reading them.
-            if (
-                count % 16 == 0
-                and raw_outputs.NAN_WARNING not in self.notes
-                and raw_outputs.has_nan(raw)
-            ):
-                self.notes.append(warn(raw_outputs.NAN_WARNING))
-            parts = iter(raw_outputs.split(raw, self.compiled.batch))
+            if count % 16 == 0 and NAN_WARNING not in self.notes and has_nan(raw):
+                self.notes.append(warn(NAN_WARNING))
+            parts = iter(split(raw, self.compiled.batch))
             for job in batch.jobs:
                 if job.inferred:
                     assert job.view

@@ -4,13 +4,13 @@ import queue
 from collections.abc import Iterable, Iterator
 
 from perfkit.config import Config
+from perfkit.engine.detectors import Detection
+from perfkit.engine.task import Task
 from perfkit.pipeline import stages
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader import SourceReader
 from perfkit.pipeline.reader_group import ReaderGroup
 from perfkit.pipeline.stride import ADAPTIVE_STRIDE, Interpolate, Predict, Stride
-from perfkit.tasks.base import Task
-from perfkit.tasks.detection import Detection
 
 HELD_BYTES = 48 * 2**20  # Of frames that wait for a later one's result, unless one stride is more.
 HELD_STRIDES = 6

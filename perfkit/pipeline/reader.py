@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from perfkit.bench.loops import Clock
-from perfkit.errors import PerfkitError, VideoError, short_message, warn, without_passwords
+from perfkit.engine import decoder
+from perfkit.engine.decoder import STALL_S
+from perfkit.engine.errors import PerfkitError, VideoError, short_message, warn, without_passwords
+from perfkit.engine.frame import Frame
+from perfkit.engine.sources import Source, SourceLike
 from perfkit.pipeline.frame_queue import FrameQueue, Job
 from perfkit.pipeline.threads import Stopped, ThreadGroup
 from perfkit.results.video_record import Gap
-from perfkit.video import urls
-from perfkit.video.decoder import STALL_S
-from perfkit.video.frame import Frame
-from perfkit.video.source import Source, SourceLike
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
 FREEZE_S = 1.0  # A silence this much longer than three frame times is a gap.
@@ -81,10 +81,10 @@ class SourceReader:
     """Only its own thread reads or closes the source. `opened` is set after the first try."""
 
     def __init__(self, index: int, asked: SourceLike, shared: Shared) -> None:
-        self.index, self.name = index, urls.name_of(asked)
+        self.index, self.name = index, decoder.name_of(asked)
         self.asked, self._shared = asked, shared
-        camera = urls.is_camera_address(asked) or urls.webcam_of(asked) is not None
-        camera = camera or bool(shared.live and urls.is_address(asked))
+        camera = decoder.is_camera_address(asked) or decoder.webcam_of(asked) is not None
+        camera = camera or bool(shared.live and decoder.is_address(asked))
         self.endless = camera and shared.live is not False  # Until opening it tells.
         self.live = self.endless or bool(shared.live)
         self.opened = threading.Event()

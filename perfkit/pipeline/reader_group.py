@@ -7,13 +7,13 @@ from typing import Self
 
 from perfkit.bench.loops import Clock
 from perfkit.config import check_count, check_seconds
-from perfkit.errors import ConfigError, warn
+from perfkit.engine import decoder
+from perfkit.engine.errors import ConfigError, warn
+from perfkit.engine.sources import SourceLike, is_several, refuse_a_model
 from perfkit.machine import cpu
 from perfkit.pipeline.frame_queue import FrameQueue, Job
 from perfkit.pipeline.reader import Shared, SourceReader
 from perfkit.pipeline.threads import ThreadGroup
-from perfkit.video import webcam
-from perfkit.video.source import SourceLike, is_several, refuse_a_model
 
 DECODE_AHEAD = 4
 MAX_SOURCES = 512
@@ -44,7 +44,7 @@ class ReaderGroup:
             )
         for each in listed:
             refuse_a_model(each)
-            webcam.ask_permission(each)
+            decoder.ask_permission(each)
         self.thread_group = ThreadGroup()
         self.frame_queue = FrameQueue(
             len(listed), max(2, DECODE_AHEAD // len(listed)), self.thread_group

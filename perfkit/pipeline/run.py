@@ -9,7 +9,11 @@ from typing import Unpack
 from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.config import Config, check_count, check_number
-from perfkit.errors import VideoError
+from perfkit.engine.errors import VideoError
+from perfkit.engine.sources import SourceLike
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tensors import MAX_SIDE
+from perfkit.footage import SAMPLE_VIDEO
 from perfkit.ipython import stoppable
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
@@ -26,9 +30,6 @@ from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
 from perfkit.settings import Settings, lists_settings
-from perfkit.storage import PathLike
-from perfkit.tensors import MAX_SIDE
-from perfkit.video.source import SAMPLE_VIDEO, SourceLike
 
 PROGRESS_EVERY_S = 0.25
 

@@ -8,17 +8,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from perfkit.bench.loops import Clock
+from perfkit.engine.canvas import PALETTE, Canvas
+from perfkit.engine.predictions import Detections, Prediction
+from perfkit.engine.tables import number
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.inference import Engine
 from perfkit.pipeline.reader import SourceReader
 from perfkit.pipeline.writers import Writers
 from perfkit.results.samples import MAX_RAW, Recorder, Samples
 from perfkit.results.video_record import SourceRecord, VideoRecord
-from perfkit.tables import number
-from perfkit.tasks.boxes import Detections
-from perfkit.tasks.predictions import Prediction
+from perfkit.tasks.base import guessed
 from perfkit.video import preview
-from perfkit.video.canvas import PALETTE, Canvas
 
 CAPTION_EVERY_S = 0.5
 REGION_COLOR = (170, 170, 170)
@@ -139,7 +139,7 @@ class Sink:
             tracks=self._engine.levers.tracks,
             sources=tuple(sources),
             task=repr(self._engine.task),
-            guessed=self._engine.task._guessed,
+            guessed=guessed(self._engine.task),
             wall_s=end - self._readers.began,
             age=times.pop("age"),
             stages={str(name): samples for name, samples in times.items()},

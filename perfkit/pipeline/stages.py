@@ -4,9 +4,9 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from perfkit.engine.tracking import Tracker
 from perfkit.pipeline.frame_queue import Job
-from perfkit.tasks.filters import boxes_of
-from perfkit.tasks.tracking import Tracker
+from perfkit.tasks.registry import boxes_of
 
 TRAIL_POINTS = 30
 

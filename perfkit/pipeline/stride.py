@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from perfkit.config import Config
+from perfkit.engine import tracking
+from perfkit.engine.frame import Box
+from perfkit.engine.predictions import Detections, Prediction
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.stages import Stage
-from perfkit.tasks import tracking
-from perfkit.tasks.boxes import Detections
-from perfkit.tasks.predictions import Prediction
 from perfkit.video import motion
-from perfkit.video.frame import Box
 
 ADAPTIVE_STRIDE = 8  # If none is given.
 MAX_STILL_STRIDES = 4  # A picture that does not move is still inferred this often.

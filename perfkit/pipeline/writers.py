@@ -12,13 +12,12 @@ import av
 import numpy as np
 import psutil
 
-from perfkit import storage
-from perfkit.errors import ConfigError, FileError, short_message, warn
+from perfkit.engine import encoder, storage
+from perfkit.engine.canvas import Canvas
+from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.machine import cpu
 from perfkit.pipeline.frame_queue import Job
 from perfkit.pipeline.reader_group import ReaderGroup
-from perfkit.video import encoder
-from perfkit.video.canvas import Canvas
 
 Key = int | str  # A source's video, or "detections".
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from perfkit.errors import ConfigError
+from perfkit.engine.errors import ConfigError
 from perfkit.plots import trace
-from perfkit.plots.run import latency, monitor, stages, timeline
 from perfkit.plots.runs import accuracy, distribution, fps, latency_by_load, tradeoff
+from perfkit.plots.single_run import latency, monitor, stages, timeline
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace_stats import Flow

@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from perfkit.engine.tables import cell, number
 from perfkit.plots import style
 from perfkit.results.chart import Chart
-from perfkit.tables import cell, number
 
 MAX_HOVERS = 100
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from perfkit.errors import ConfigError
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.tables import number, shortened
 from perfkit.plots import style
 from perfkit.results.run import Load, Run
 from perfkit.results.run_tables import description
 from perfkit.results.runs import Runs
-from perfkit.tables import number, shortened
 
 MAX_IN_LEGEND = 8  # More runs are known by their numbers in the table.
 MAX_LABEL = 30  # For each part of a label.

@@ -2,9 +2,9 @@
 
 from matplotlib.axes import Axes
 
+from perfkit.engine.tables import number
 from perfkit.plots import style
 from perfkit.results.trace_stats import Flow
-from perfkit.tables import number
 
 PER_ROW = 4
 MAX_ROWS = 24

@@ -9,12 +9,15 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from perfkit import storage
 from perfkit.bench.compiled import pixel_inputs
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.errors import ConfigError, FileError, short_message, warn
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError, FileError, short_message, warn
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictor import split
+from perfkit.footage import frames_from, sample_frame
 from perfkit.models import inputs, recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
@@ -22,9 +25,7 @@ from perfkit.pipeline.stride import ADAPTIVE_STRIDE
 from perfkit.program import source
 from perfkit.runtimes.openvino import RUNTIME
 from perfkit.settings import Settings, lists_settings
-from perfkit.tasks import filters, raw_outputs, registry
-from perfkit.video.frame import Frame
-from perfkit.video.source import frames_from, sample_frame
+from perfkit.tasks import registry
 
 FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", "app.py")
 _ALWAYS_LEFT_OUT = (
@@ -83,7 +84,7 @@ def export(
             f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
             "nearest built-in task, and put your code into that program's decode()."
         )
-    filters.check(config, task, loaded._stateful)
+    registry.check(config, task, loaded._stateful)
     for doubt in task._doubts:
         warn(doubt)
     _write(folder, Workload.of(loaded, config, video), frames, left_out, overwrite)
@@ -118,7 +119,7 @@ def _write(
     checked = open_checked(model, workload.config, frames, later=lambda: frames)
     compiled = checked.compiled
     with compiled.session as session:
-        outputs = task._real(raw_outputs.split(session.outputs(0), compiled.batch)[0])  # type: ignore[attr-defined]
+        outputs = task._real(split(session.outputs(0), compiled.batch)[0])  # type: ignore[attr-defined]
         run = compiled.run()
     caveats = [*task._doubts, *model.notes, *session.notes]
     config = checked.config.replace(device=run.obtained.device)

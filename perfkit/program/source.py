@@ -9,13 +9,13 @@ import numpy as np
 import openvino as ov
 
 from perfkit.config import Config
+from perfkit.engine import detectors, yolo
+from perfkit.engine.predictions import ids_by_name
+from perfkit.engine.task import Task
+from perfkit.engine.tensors import Array
 from perfkit.models.model import Model
 from perfkit.pipeline.inference import MAX_SPARES
 from perfkit.results.run import Run
-from perfkit.tasks import detection, yolo
-from perfkit.tasks.base import Task
-from perfkit.tasks.predictions import ids_by_name
-from perfkit.tensors import Array
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -45,7 +45,7 @@ def app(
     region = config.region and (*(edge // 2 * 2 for edge in config.region[:2]), *config.region[2:])
     text = _TEMPLATES.get_template("app.py.jinja").render(
         task=task,
-        kind="boxes" if isinstance(task, detection.Detection) else task.name,
+        kind="boxes" if isinstance(task, detectors.Detection) else task.name,
         device=got.device,
         settings=properties,
         hint=(config.hint or "").upper(),

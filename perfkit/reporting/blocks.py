@@ -1,14 +1,21 @@
-"""The blocks of a page as HTML, for a report and for the explorer."""
+"""The blocks of a page, and a notebook's cells and saved outputs, as HTML. Nothing is executed."""
 
 import base64
+import logging
+import re
 from pathlib import Path
+from typing import Any
 
+import nbformat
 from markupsafe import Markup
+from nbconvert import HTMLExporter
+from pygments.formatters import HtmlFormatter
 
-from perfkit.errors import VideoError
+from perfkit.engine.encoder import CONTAINERS
+from perfkit.engine.errors import FileError, VideoError, short_message
+from perfkit.engine.tables import Block, Code, Fold, Hotspot, Picture, Plot, Table, Video, readable
+from perfkit.paths import read_text, relative_url
 from perfkit.results.answer import drawn
-from perfkit.tables import Block, Code, Fold, Hotspot, Picture, Plot, Table, Video, readable
-from perfkit.video.encoder import CONTAINERS
 from perfkit.video.preview import preview_of
 
 # Hovering is pure CSS, since a page runs no script.
@@ -22,6 +29,8 @@ STYLE = """
 .perfkit-spot:hover, .perfkit-spot:focus { outline: 2px solid #8a909c; }
 .perfkit-spot:hover > span, .perfkit-spot:focus > span { display: block; }
 """
+
+_NEEDS_A_KERNEL = ("application/vnd.jupyter.widget-view+json", "application/javascript")
 
 
 def to_html(block: Block, folder: Path) -> Markup:
@@ -71,3 +80,54 @@ def _player(video: Path, folder: Path) -> Markup:
 def _image(kind: str, data: bytes, alt: str) -> Markup:
     encoded = base64.b64encode(data).decode()
     return Markup('<img alt="{}" src="data:image/{};base64,{}">').format(alt, kind, encoded)
+
+
+def code_style() -> str:
+    light, dark = (
+        HtmlFormatter(style=style, nobackground=True).get_token_style_defs(".highlight")
+        for style in ("default", "github-dark")
+    )
+    return (
+        f"@media not (prefers-color-scheme: dark) {{{' '.join(light)}}}\n"
+        f"@media (prefers-color-scheme: dark) {{{' '.join(dark)}}}"
+    )
+
+
+def render(path: Path, folder: Path) -> tuple[str | None, str]:
+    """The notebook's first heading, and its HTML for a page that lies in `folder`."""
+    text = read_text(path, "notebook")
+    try:
+        notebook: Any = nbformat.reads(text, as_version=4)
+        notebook.metadata.pop("widgets", None)
+        for cell in notebook.cells:
+            for output in cell.get("outputs", ()):
+                for kind in _NEEDS_A_KERNEL:  # What is left is the picture or table saved with it.
+                    output.get("data", {}).pop(kind, None)
+        exporter = HTMLExporter(
+            template_name="basic",
+            embed_images=True,
+            exclude_anchor_links=True,
+            exclude_input_prompt=True,
+            exclude_output_prompt=True,
+        )
+        # It would complain of each plot's missing alt text.
+        exporter.log = logging.Logger("nbconvert", logging.ERROR)
+        body, _ = exporter.from_notebook_node(notebook, {"metadata": {"path": str(path.parent)}})
+    except Exception as error:  # nbformat reports damage as whatever Python happened to raise.
+        raise FileError(
+            f"{path.name} is not a readable notebook ({short_message(error)}). "
+            "Open it in JupyterLab "
+            "and save it again."
+        ) from error
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    heading = re.search(r"^# (.+)", prose, re.MULTILINE)
+    return heading and heading[1], _relink(body, path.parent, folder)
+
+
+def _relink(body: str, origin: Path, folder: Path) -> str:
+    """Links are written from the notebook's folder, and the page may lie in another."""
+    return re.sub(
+        r'<a href="(?![\w+.-]+:|[#/])([^"]+)"',
+        lambda link: f'<a href="{relative_url(origin / link[1], folder, quoted=True)}"',
+        body,
+    )

@@ -9,15 +9,15 @@ import jinja2
 from markupsafe import Markup
 
 import perfkit
-from perfkit import storage
-from perfkit.errors import ConfigError
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.tables import Block, Fold, Tabular, Video
 from perfkit.redact import scrub
 from perfkit.reporting import blocks
 from perfkit.results import answer
-from perfkit.results.formats.detect import open_record
+from perfkit.results.formats.logs import open_record
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.tables import Block, Fold, Tabular, Video
 
 OPENING_VIDEOS = 2  # The latest open the page. Any others stay with their runs.
 
@@ -65,12 +65,10 @@ def render(items: Iterable[Any], folder: Path, title: str | None = None) -> str:
     videos = [video for _, inside in parts for video in _videos(inside)][-OPENING_VIDEOS:]
     for item, inside in parts:
         if isinstance(item, Path):
-            from perfkit.reporting import notebook
-
-            heading, body = notebook.render(item, folder)
+            heading, body = blocks.render(item, folder)
             headings.append(heading)
             sections.append({"heading": None, "blocks": [Markup(body)]})
-            style = notebook.code_style()
+            style = blocks.code_style()
         else:
             html = [blocks.to_html(block, folder) for block in _without(videos, inside)]
             sections.append({"heading": item._heading, "verdict": item._verdict, "blocks": html})

@@ -7,7 +7,8 @@ from typing import Any
 
 import nh3
 
-from perfkit import artifacts, storage
+from perfkit import artifacts
+from perfkit.paths import home
 
 COPY = "perfkit_copy"  # In an output's metadata: the name of the still copy that it shows.
 _ATTRIBUTES = {
@@ -19,7 +20,7 @@ _ATTRIBUTES = {
 
 def copy_file(name: str) -> Path:
     """Where a kernel keeps the latest MIME bundle of a widget's still copy."""
-    return storage.home() / "notebooks" / "copies" / f"{artifacts.digest(name)}.json"
+    return home() / "notebooks" / "copies" / f"{artifacts.digest(name)}.json"
 
 
 def refresh_copies(model: dict[str, Any], **_: Any) -> None:

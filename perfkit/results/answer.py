@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from perfkit import storage
-from perfkit.errors import FileError, PerfkitError
+from perfkit.engine import storage
+from perfkit.engine.errors import FileError, PerfkitError
+from perfkit.engine.tables import Block, Code, Fold, Picture, Plot, Table, Tabular, Video, cell
+from perfkit.paths import read_text
 from perfkit.results.formats import run_json
 from perfkit.results.runs import Runs
-from perfkit.tables import Block, Code, Fold, Picture, Plot, Table, Tabular, Video, cell
 
 _KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Table, Picture, Code, Video)}
 
@@ -51,7 +52,7 @@ class Answer(Tabular):
 
 def drawn(block: Block) -> Block:
     """The block with each plot as a picture, or as the reason why it cannot be drawn."""
-    from perfkit.plots.figure import PlotFigure
+    from perfkit.plots.style import PlotFigure
 
     if isinstance(block, Fold):
         return Fold(block.summary, [drawn(each) for each in block.blocks])
@@ -71,7 +72,7 @@ def save(result: Tabular, runs: Runs, path: storage.PathLike, overwrite: bool) -
 def load(path: storage.PathLike) -> Answer | None:
     """The answer in a file of saved runs, if it has one."""
     try:
-        data = json.loads(storage.read_text(path, "saved run")).get("answer")
+        data = json.loads(read_text(path, "saved run")).get("answer")
         return Answer.from_dict(data) if data else None
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise FileError(f"The answer in {path} is damaged ({error}). Save it again.") from error

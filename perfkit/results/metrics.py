@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from perfkit.tables import cell, number
+from perfkit.engine.tables import cell, number
 
 if TYPE_CHECKING:
     from perfkit.results.run import Run

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from perfkit.engine.tables import Block, Plot, Table, Tabular, number
 from perfkit.results.chart import Chart
-from perfkit.tables import Block, Plot, Table, Tabular, number
 
 if TYPE_CHECKING:
     import pandas as pd

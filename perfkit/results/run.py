@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
 from perfkit.config import Config
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tables import Block, Fold, Plot, Table, Tabular, Video, number
 from perfkit.machine.readings import SENSORS, Readings
 from perfkit.results import run_tables
 from perfkit.results.contention import Contention
@@ -17,8 +19,6 @@ from perfkit.results.profile import Profile
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
 from perfkit.results.video_record import SourceFigures, VideoRecord
-from perfkit.storage import PathLike
-from perfkit.tables import Block, Fold, Plot, Table, Tabular, Video, number
 
 if TYPE_CHECKING:
     import pandas as pd

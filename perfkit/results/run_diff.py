@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from perfkit.config import LEVERS
+from perfkit.engine.tables import size
 from perfkit.results.run import Run
-from perfkit.tables import size
 
 OUTPUT_TOLERANCE = 0.01
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from perfkit.config import Config
+from perfkit.engine.tables import Table, cell, number, shortened, size
 from perfkit.results import metrics
-from perfkit.tables import Table, cell, number, shortened, size
 
 if TYPE_CHECKING:
     import pandas as pd

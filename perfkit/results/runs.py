@@ -5,14 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from perfkit import stats, storage
+from perfkit import stats
 from perfkit.config import FIELDS
-from perfkit.errors import ConfigError
-from perfkit.results import run_tables
-from perfkit.results.contention import handicap
-from perfkit.results.run import Run
-from perfkit.storage import PathLike
-from perfkit.tables import (
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tables import (
     Block,
     Fold,
     Plot,
@@ -24,6 +22,9 @@ from perfkit.tables import (
     numbered,
     spreadsheet_text,
 )
+from perfkit.results import run_tables
+from perfkit.results.contention import handicap
+from perfkit.results.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd

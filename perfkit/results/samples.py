@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from perfkit import stats
-from perfkit.tensors import Array
+from perfkit.engine.tensors import Array
 
 MAX_RAW = 1_000_000
 WINDOW = 100_000

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfkit.config import check_count
-from perfkit.errors import ConfigError, warn
+from perfkit.engine.errors import ConfigError, warn
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tables import Block, Plot, Table, Tabular
 from perfkit.machine import cpu
 from perfkit.machine.readings import Readings
 from perfkit.results.formats import trace_files
 from perfkit.results.trace_stats import Flow, Span
-from perfkit.storage import PathLike
-from perfkit.tables import Block, Plot, Table, Tabular
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from perfkit.errors import ConfigError
-from perfkit.tables import Table, number
-from perfkit.tensors import Array
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.tables import Table, number
+from perfkit.engine.tensors import Array
 
 Span = tuple[int, str, float, float]  # Frame, stage, start and end.
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from perfkit.engine.tables import Table, number
 from perfkit.results.samples import Percentiles, Samples
-from perfkit.tables import Table, number
 
 MAX_GAPS_SHOWN = 5
 

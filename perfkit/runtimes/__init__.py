@@ -2,8 +2,8 @@
 
 import importlib
 
-from perfkit import errors
 from perfkit.config import RUNTIMES, Config
+from perfkit.engine import errors
 from perfkit.runtimes.base import Runtime
 from perfkit.runtimes.device import Devices
 

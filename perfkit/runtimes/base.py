@@ -1,18 +1,22 @@
 """What every runtime's adapter provides."""
 
+import contextlib
+import os
+import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from types import MappingProxyType
 from typing import Any, Self
 
 from perfkit.config import Config
-from perfkit.machine.sensors import Accelerator
+from perfkit.engine.tensors import Array, PixelInput
+from perfkit.machine.monitor import Accelerator
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
 from perfkit.results.run import Obtained, Run
 from perfkit.runtimes.device import Devices
-from perfkit.tensors import Array, PixelInput
 
 # Marks a block for the caller to time. What an adapter does outside it is in no figure.
 Timer = Callable[[], AbstractContextManager[None]]
@@ -153,3 +157,22 @@ class Runtime(ABC):
     @abstractmethod
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
         """A program that repeats the run's configuration without perfkit."""
+
+
+@contextlib.contextmanager
+def captured(descriptor: int, marker: str) -> Iterator[list[str]]:
+    """Afterwards the list holds the lines with `marker`. Other lines are passed on."""
+    lines: list[str] = []
+    sys.stdout.flush()
+    with tempfile.TemporaryFile() as file, open(os.dup(descriptor), "wb") as original:
+        os.dup2(file.fileno(), descriptor)
+        try:
+            yield lines
+        finally:
+            os.dup2(original.fileno(), descriptor)
+            file.seek(0)
+            for line in file.read().replace(b"\0", b"").splitlines(keepends=True):  # Or UTF-16.
+                if marker.encode() in line:
+                    lines.append(line.decode(errors="replace").strip())
+                else:
+                    original.write(line)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from perfkit.errors import DeviceError
-from perfkit.tables import Block, Fold, Table, Tabular
+from perfkit.engine.errors import DeviceError
+from perfkit.engine.tables import Block, Fold, Table, Tabular
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,19 +14,18 @@ from typing import Any
 
 import onnxruntime as ort
 
-from perfkit import storage
 from perfkit.config import Config
-from perfkit.errors import DeviceError, short_message, warn
+from perfkit.engine.errors import DeviceError, short_message, warn
+from perfkit.engine.tensors import Array, PixelInput
 from perfkit.machine import cpu
 from perfkit.models.model import Model
+from perfkit.paths import home
 from perfkit.results.profile import Layer
 from perfkit.results.run import Run
 from perfkit.runtimes import codegen, onnx_graph, threaded
-from perfkit.runtimes.base import Runtime, Session, Timer
+from perfkit.runtimes.base import Runtime, Session, Timer, captured
 from perfkit.runtimes.device import Device, Devices
-from perfkit.runtimes.native_output import captured
-from perfkit.runtimes.to_onnx import as_onnx
-from perfkit.tensors import Array, PixelInput
+from perfkit.runtimes.onnx_graph import as_onnx
 
 ort.disable_telemetry_events()
 
@@ -121,7 +120,7 @@ def _providers(device: Device, index: int, config: Config, graph: bytes = b"") -
         chain.append(("CUDAExecutionProvider", options | exact))
         options["trt_fp16_enable"] = config.precision == "f16"
         if config.cache:  # TensorRT's own cache does not notice new weights or a new scaling.
-            root = storage.home() / "compiled" if config.cache is True else Path(config.cache)
+            root = home() / "compiled" if config.cache is True else Path(config.cache)
             folder = root / f"tensorrt-{ort.__version__}-{hashlib.sha256(graph).hexdigest()[:24]}"
             folder.mkdir(parents=True, exist_ok=True)
             options |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from perfkit.config import Config
-from perfkit.errors import ModelError, short_message, warn
+from perfkit.engine.errors import ModelError, short_message, warn
+from perfkit.engine.tensors import Array, PixelInput
 from perfkit.machine import cpu
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
@@ -17,8 +18,7 @@ from perfkit.results.run import Run
 from perfkit.runtimes import codegen, onnx_graph, threaded
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Device, Devices
-from perfkit.runtimes.to_onnx import as_onnx
-from perfkit.tensors import Array, PixelInput
+from perfkit.runtimes.onnx_graph import as_onnx
 
 # Each device's backend, and its target for each precision.
 _TARGETS = {

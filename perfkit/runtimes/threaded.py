@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from perfkit.config import Config
-from perfkit.errors import ConfigError, DeviceError, short_message
-from perfkit.machine.sensors import Accelerator
+from perfkit.engine.errors import ConfigError, DeviceError, short_message
+from perfkit.engine.tensors import Array, PixelInput, Port
+from perfkit.machine.monitor import Accelerator
 from perfkit.models import shapes
 from perfkit.models.model import Model
 from perfkit.results.run import Obtained
 from perfkit.runtimes.base import Session
 from perfkit.runtimes.device import Device
-from perfkit.tensors import Array, PixelInput, Port
 
 
 @dataclass(frozen=True)

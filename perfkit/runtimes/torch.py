@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from perfkit.config import Config
-from perfkit.errors import DeviceError, ModelError, short_message
+from perfkit.engine.errors import DeviceError, ModelError, short_message
+from perfkit.engine.tensors import Array, PixelInput, Port
 from perfkit.machine import cpu
-from perfkit.machine.sensors import Accelerator
+from perfkit.machine.monitor import Accelerator
 from perfkit.models import torch_module
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
@@ -21,7 +22,6 @@ from perfkit.results.run import Run
 from perfkit.runtimes import codegen, threaded
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Device, Devices
-from perfkit.tensors import Array, PixelInput, Port
 
 _ADVICE = "CUDA takes an NVIDIA driver, and a CUDA build of PyTorch from pytorch.org."
 _TYPES = {"f16": "float16", "bf16": "bfloat16"}

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from perfkit.errors import ModelError
-from perfkit.tasks.base import GUESS, BuiltIn, Fact
-from perfkit.tasks.detection import Detection
+from perfkit.engine.detectors import Detection
+from perfkit.engine.errors import ModelError
+from perfkit.engine.task import BuiltIn
+from perfkit.engine.tensors import Port
+from perfkit.engine.yolo import grid
+from perfkit.tasks.base import GUESS, Fact, guessed, other_scalings
 from perfkit.tasks.proof import Evidence
-from perfkit.tasks.yolo import grid
-from perfkit.tensors import Port
 
 # Runs the model on real frames for some groups of readings, in turn. `None` if it cannot.
 Trial = Callable[[Sequence[Sequence[Detection]]], list[list[Evidence]] | None]
@@ -75,7 +76,7 @@ class Finding(NamedTuple):
 
 def findings(groups: Sequence[Sequence[Detection]], trial: Trial) -> list[list[Finding]] | None:
     """Try each layout with each scaling that it may have."""
-    layouts = [[[task, *task._other_scalings()] for task in group] for group in groups]
+    layouts = [[[task, *other_scalings(task)] for task in group] for group in groups]
     found = trial([[reading for layout in group for reading in layout] for group in layouts])
     if found is None:
         return None
@@ -92,7 +93,7 @@ def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Fin
     best = weights.index(max(weights))
     task = readings[best]
     if best:
-        tried = {name for name in ("color", "mean", "scale") if name in task._guessed}
+        tried = {name for name in ("color", "mean", "scale") if name in guessed(task)}
         task._origins = {**task._origins, **dict.fromkeys(tried, f"{GUESS}: it worked best")}
         task._doubts = (
             f"The model's file does not record how it takes its pixels. It finds more with "
@@ -153,7 +154,7 @@ def in_doubt(finding: Finding, tried: bool) -> Detection:
         why = "That is not proven: it found nothing in the frames that were tried."
     task._doubts = (
         f"The model is read as {task!r}, and of that perfkit guessed: "
-        f"{', '.join(task._guessed)}. {why} Look at the boxes, and give the model's own settings "
+        f"{', '.join(guessed(task))}. {why} Look at the boxes, and give the model's own settings "
         "with --task, --color, --mean and --scale (or as keywords).",
     )
     return task
@@ -183,10 +184,10 @@ def other_task(
 
 def unrecorded(task: BuiltIn) -> tuple[str, ...]:
     """The warning for a task that is no detector. Without labels, no frame proves its guesses."""
-    names = [name for name in ("color", "mean", "scale") if name in task._guessed]
+    names = [name for name in ("color", "mean", "scale") if name in guessed(task)]
     if not names:
         return ()
-    kind = f"that its task is {task.name}, with " if "task" in task._guessed else ""
+    kind = f"that its task is {task.name}, with " if "task" in guessed(task) else ""
     flags = ", ".join(f"--{name}" for name in names)
     return (
         f"The model's file does not record how it takes its pixels, so perfkit guessed {kind}"
@@ -216,7 +217,7 @@ def _names(output: Port, recorded: Mapping[str, Fact]) -> str:
 
 def _for_a_vector(output: Port, classifier: BuiltIn, recorded: Mapping[str, Fact]) -> list[str]:
     """No frame tells class scores from other numbers, so the names and the last layer must."""
-    if classifier.labels and "labels" not in classifier._guessed:
+    if classifier.labels and "labels" not in guessed(classifier):
         return ["classification"]
     names = _names(output, recorded)
     last_layer = recorded["scores"].value if "scores" in recorded else None

@@ -11,9 +11,10 @@ from typing import Any
 
 import yaml
 
-from perfkit import storage
-from perfkit.errors import ConfigError
-from perfkit.tables import readable
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.tables import readable
+from perfkit.paths import bundled, read_text
 
 SHIPPED = ("coco-80", "coco-91", "imagenet")
 _LIMITS = 1_000_000
@@ -33,7 +34,7 @@ def read_labels(labels: LabelsLike) -> tuple[str, ...]:
         return _by_id(labels)
     if labels in SHIPPED:
         return shipped(labels)
-    names = from_text(storage.read_text(labels, "label file"), os.path.splitext(labels)[1].lower())
+    names = from_text(read_text(labels, "label file"), os.path.splitext(labels)[1].lower())
     if not any(names):
         raise ConfigError(
             f"The label file {labels} holds no names. Expected one name a line, class 0 first, "
@@ -44,9 +45,7 @@ def read_labels(labels: LabelsLike) -> tuple[str, ...]:
 
 @cache
 def shipped(name: str) -> tuple[str, ...]:
-    return tuple(
-        (storage.bundled("data") / "labels" / f"{name}.txt").read_text("utf-8").splitlines()
-    )
+    return tuple((bundled("data") / "labels" / f"{name}.txt").read_text("utf-8").splitlines())
 
 
 def from_text(text: str, suffix: str = "") -> tuple[str, ...]:

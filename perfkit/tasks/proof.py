@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfkit.errors import ModelError
-from perfkit.tasks.boxes import iou
-from perfkit.tasks.detection import Detection
-from perfkit.tasks.preprocess import PADDING, View
-from perfkit.tensors import Array
-from perfkit.video.frame import Frame
+from perfkit.engine.detectors import Detection
+from perfkit.engine.errors import ModelError
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictions import iou
+from perfkit.engine.task import PADDING, View
+from perfkit.engine.tensors import Array
 
 SURE, WEAK = 0.25, 0.1  # A sure box may fade to a weak one when the picture moves.
 MAX_BOXES = 20  # Of a frame.

@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.errors import ConfigError, ModelError, did_you_mean
-from perfkit.tasks import detection, guess, labels, yolo
-from perfkit.tasks.base import GUESS, SETTINGS, WHOLE_NUMBERS, BuiltIn, Fact, Task
-from perfkit.tasks.classification import Classification
-from perfkit.tasks.embedding import Embedding
+from perfkit.config import Config
+from perfkit.engine import detectors, yolo
+from perfkit.engine.detectors import Detection
+from perfkit.engine.errors import ConfigError, ModelError, did_you_mean, warn
+from perfkit.engine.predictions import Detections, ids_by_name
+from perfkit.engine.tables import some_of
+from perfkit.engine.task import SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
+from perfkit.engine.tensors import Port
+from perfkit.engine.whole_image import Classification, Embedding, SuperResolution
+from perfkit.tasks import guess, labels
+from perfkit.tasks.base import GUESS, Fact, guessed
 from perfkit.tasks.proof import Evidence
-from perfkit.tasks.super_resolution import SuperResolution
-from perfkit.tensors import Port
 
 KINDS: dict[str, type[BuiltIn]] = {
     str(kind.name): kind
     for kind in (
-        *(detection.SSD, detection.BoxesAndLabels, detection.TensorFlowDetection),
-        *(detection.DETR, detection.SigmoidDETR, detection.RTDETR),
+        *(detectors.SSD, detectors.BoxesAndLabels, detectors.TensorFlowDetection),
+        *(detectors.DETR, detectors.SigmoidDETR, detectors.RTDETR),
         *(yolo.YOLOX, yolo.YOLOv4, yolo.YOLOv5, yolo.YOLOv7, yolo.YOLOv8, yolo.EndToEndYOLO),
         *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented),
         *(Classification, Embedding, SuperResolution),
@@ -76,7 +80,7 @@ def settle(
     fitting = {
         name: _configured(kind(outputs), image, shapes, facts)
         for name, kind in KINDS.items()
-        if kind.fits(shapes) and (asked != "detection" or issubclass(kind, detection.Detection))
+        if kind.fits(shapes) and (asked != "detection" or issubclass(kind, detectors.Detection))
     }
     likely = guess.by_shapes(image, shapes, list(fitting))
     record = recorded.get("task", Fact((), ""))
@@ -98,10 +102,10 @@ def settle(
     elif likely in (["classification"], ["super-resolution"]) and not named:
         task = guess.other_task(likely, fitting, outputs, recorded)
     else:
-        detectors = {n: t for n, t in fitting.items() if isinstance(t, detection.Detection)}
-        first = [detectors.pop(name) for name in named or likely]
-        task = guess.detector(first, [] if named else list(detectors.values()), outputs, trial)
-    if not isinstance(task, detection.Detection):
+        layouts = {n: t for n, t in fitting.items() if isinstance(t, detectors.Detection)}
+        first = [layouts.pop(name) for name in named or likely]
+        task = guess.detector(first, [] if named else list(layouts.values()), outputs, trial)
+    if not isinstance(task, detectors.Detection):
         task._doubts = guess.unrecorded(task)
     if record.value and not named and asked is None:
         task._doubts += (
@@ -114,7 +118,7 @@ def settle(
 def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> BuiltIn:
     """A task whose layout needs no trial. That never refuses it, but may mend its scaling."""
     task._origins = {"task": origin, **task._origins}
-    if not thorough or not isinstance(task, detection.Detection) or not needs_proof(task):
+    if not thorough or not isinstance(task, detectors.Detection) or not needs_proof(task):
         return task
     found = guess.findings([[task]], trial)
     return guess.in_doubt(
@@ -124,9 +128,9 @@ def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> Bu
 
 def needs_proof(task: Task) -> bool:
     """Whether it is a detector that rests on a guess which more frames could prove."""
-    if not isinstance(task, detection.Detection) or task._strongly:
+    if not isinstance(task, detectors.Detection) or task._strongly:
         return False
-    return "task" in task._guessed or {"mean", "scale"} <= set(task._guessed)
+    return "task" in guessed(task) or {"mean", "scale"} <= set(guessed(task))
 
 
 def _configured(
@@ -155,7 +159,7 @@ def _configured(
         _for_whole_numbers(task, image, facts, origins)
     count = task._class_count = task.class_count(shapes)
     if "labels" in facts:
-        no_object = type(task) is detection.DETR
+        no_object = type(task) is detectors.DETR
         task.labels, notes = labels.fitted(
             task.labels, count, isinstance(task, Classification), no_object
         )
@@ -194,3 +198,49 @@ def _for_whole_numbers(
                 f"The model's quantised input holds only {low:g} to {high:g}, so this mean and "
                 f"scale cut off {lost:.0%} of the pixels' range. They are probably not its own.",
             )
+
+
+def check(config: Config, task: Task, stateful: bool = False) -> None:
+    for name in ("track", "classes"):
+        if getattr(config, name) and isinstance(task, BuiltIn) and not isinstance(task, Detection):
+            raise ConfigError(
+                f"{name} needs a model that finds boxes, and this one's task is {task.name}."
+            )
+    if isinstance(task, SuperResolution) and (config._skips_frames or config.region):
+        raise ConfigError(
+            "An enlarged video needs every frame, whole. Leave stride, adaptive and region out."
+        )
+    if stateful and config.adaptive:
+        raise ConfigError(
+            "This model keeps a state, so it must see frames in order. Leave adaptive out."
+        )
+    if isinstance(task, Detection):  # A user's own task names its results itself.
+        for wanted in config.classes or ():
+            _check_class(wanted, task)
+
+
+def _check_class(wanted: str | int, task: Detection) -> None:
+    if isinstance(wanted, str):
+        if ids_by_name([wanted], task.labels)[0] < 0:
+            known = some_of(list(dict.fromkeys(task.labels))) or "only numbers; pass labels"
+            raise ConfigError(
+                f"The model has no class {wanted!r}.{did_you_mean(wanted, task.labels)} "
+                f"It has {known}."
+            )
+    elif 0 < task._class_count <= wanted:
+        raise ConfigError(
+            f"The model has no class {wanted}. Its ids run from 0 to {task._class_count - 1}."
+        )
+    elif not task._class_count and not task.labels:
+        warn(f"The model lists no classes, so it is not known whether it has a class {wanted}.")
+    elif not task._class_count and len(task.labels) <= wanted:
+        warn(
+            f"The model's labels end at class {len(task.labels) - 1}, so class {wanted} will "
+            "probably never be found."
+        )
+
+
+def boxes_of(result: object, setting: str) -> Detections:
+    if not isinstance(result, Detections):
+        raise ConfigError(f"{setting} needs a model that finds boxes. Leave it out for this one.")
+    return result

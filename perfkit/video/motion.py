@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from perfkit.tensors import Array
-from perfkit.video.frame import Box, Frame
+from perfkit.engine.frame import Box, Frame
+from perfkit.engine.tensors import Array
 
 SIZE = (128, 72)
 LEVELS = 20  # A smaller change of brightness is noise.

@@ -12,13 +12,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from perfkit import ipython, storage
+from perfkit import ipython
 from perfkit.config import check_count, check_seconds
-from perfkit.tensors import Array
-from perfkit.video.canvas import Canvas
-from perfkit.video.encoder import Encoder, move_index_to_front
-from perfkit.video.frame import Frame
-from perfkit.video.source import Source
+from perfkit.engine import storage
+from perfkit.engine.canvas import Canvas
+from perfkit.engine.encoder import Encoder, move_index_to_front
+from perfkit.engine.frame import Frame
+from perfkit.engine.sources import Source
+from perfkit.engine.tensors import Array
+from perfkit.paths import relative_url
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +35,7 @@ class Preview:
     def to_html(self, folder: Path) -> str:
         """A player, with a link to the whole video for a page that lies in `folder`."""
         video, poster = (base64.b64encode(data).decode() for data in (self.video, self.poster))
-        name, link = html.escape(self.path.name), storage.link(self.path, folder)
+        name, link = html.escape(self.path.name), relative_url(self.path, folder)
         # GitHub strips the video tag, which leaves the picture inside it.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'

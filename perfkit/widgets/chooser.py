@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 import ipywidgets as w
 from traitlets import TraitError
 
-from perfkit import runtimes, storage
+from perfkit import runtimes
 from perfkit.config import check_seconds
-from perfkit.errors import without_passwords
+from perfkit.engine import storage
+from perfkit.engine.decoder import name_of
+from perfkit.engine.errors import without_passwords
+from perfkit.engine.tables import Table
 from perfkit.ipython import current_cell
 from perfkit.models.catalog import CLASSIFIER, first_at_hand
 from perfkit.models.load import ModelLike, is_remote
 from perfkit.models.model import Model
-from perfkit.tables import Table
-from perfkit.video.urls import name_of
 from perfkit.widgets import controls
-from perfkit.widgets.memory import Memory
-from perfkit.widgets.still_copy import Bundle, StillCopy, of_tables
+from perfkit.widgets.snapshot import Bundle, Memory, StillCopy, of_tables
 
 T = TypeVar("T")
 

@@ -1,24 +1,68 @@
-"""The controls that the chooser and the explorer share."""
+"""The controls that the chooser and the explorer share, and the models uploaded through them."""
 
 import contextlib
+import hashlib
 import html
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
-from perfkit import storage
+from perfkit import artifacts
 from perfkit.config import Config
-from perfkit.errors import ConfigError, ModelError, PerfkitError
+from perfkit.engine import decoder, storage
+from perfkit.engine.errors import ConfigError, ModelError, PerfkitError
+from perfkit.engine.sources import Source
+from perfkit.footage import SAMPLE_VIDEO
+from perfkit.models import files
 from perfkit.models.catalog import CATALOG
 from perfkit.models.load import is_remote, load_model
 from perfkit.models.model import Model
+from perfkit.paths import home
 from perfkit.runtimes.openvino.devices import preferred
-from perfkit.video import urls
-from perfkit.video.source import SAMPLE_VIDEO, Source
-from perfkit.widgets.uploads import Uploads, is_upload
+
+
+def is_upload(path: str) -> bool:
+    return Path(path).is_relative_to(home() / "models" / "uploads")
+
+
+class Uploads:
+    """The files that have come so far for one model."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, Any] = {}
+
+    def add(self, uploads: Iterable[Any]) -> Path:
+        """The model's file once it is whole. Until then, an error says what is missing."""
+        new = {re.split(r"[/\\:]", upload["name"])[-1]: upload["content"] for upload in uploads}
+        if len(_models_in(new)) > 1:
+            raise ConfigError(f"Uploaded {', '.join(new)}; expected one model, with its weights.")
+        replaced = _models_in(self._waiting) if _models_in(new) else []
+        self._waiting = {k: v for k, v in self._waiting.items() if k not in replaced} | new
+        if not (models := _models_in(self._waiting)):
+            raise ConfigError(
+                f"Got {', '.join(new)}. Now upload its model ({', '.join(files.SUFFIXES)})."
+            )
+        path = self._stored() / models[0]
+        if missing := [file.name for file in files.weight_files(path) if not file.exists()]:
+            raise ConfigError(f"Got {path.name}. Now upload its weights, {', '.join(missing)}.")
+        self._waiting = {}
+        return path
+
+    def _stored(self) -> Path:
+        def write(folder: Path) -> None:
+            for name, content in self._waiting.items():
+                (folder / name).write_bytes(content)
+
+        key = sorted((n, hashlib.sha256(data).hexdigest()) for n, data in self._waiting.items())
+        return artifacts.cached("uploads", key, write)
+
+
+def _models_in(names: Iterable[str]) -> list[str]:
+    return [name for name in names if Path(name).suffix.lower() in files.SUFFIXES]
 
 
 def labelled(name: str, width: str = "230px") -> dict[str, Any]:
@@ -186,7 +230,7 @@ class VideoBox:
     @property
     def value(self) -> str:
         """The video. A file that gives no frame is an error. A camera is not opened for this."""
-        if not urls.is_address(self.source) and urls.webcam_of(self.source) is None:
+        if not decoder.is_address(self.source) and decoder.webcam_of(self.source) is None:
             with contextlib.closing(Source(self.source)) as source:
                 next(source.frames())
         return self.source

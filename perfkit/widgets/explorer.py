@@ -11,13 +11,17 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit import runtimes, storage
+from perfkit import runtimes
 from perfkit.config import Config
-from perfkit.errors import PerfkitError, short_message
+from perfkit.engine import storage
+from perfkit.engine.decoder import name_of
+from perfkit.engine.errors import PerfkitError, short_message
+from perfkit.engine.tables import Table, number, plural
 from perfkit.models import torch_module
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_model
 from perfkit.models.model import Model
+from perfkit.paths import relative_url
 from perfkit.progress import Progress
 from perfkit.reporting import html_report
 from perfkit.results.answer import Answer
@@ -26,8 +30,6 @@ from perfkit.results.run import Run
 from perfkit.results.run_tables import nothing_found
 from perfkit.results.runs import Runs
 from perfkit.runtimes.device import Devices
-from perfkit.tables import Table, number, plural
-from perfkit.video.urls import name_of
 from perfkit.widgets import controls
 from perfkit.widgets.actions import (
     Entry,
@@ -41,11 +43,9 @@ from perfkit.widgets.actions import (
     tune,
 )
 from perfkit.widgets.controls import text
-from perfkit.widgets.memory import Memory
-from perfkit.widgets.results_table import ResultsTable
-from perfkit.widgets.results_tabs import ResultsTabs
+from perfkit.widgets.results_tabs import ResultsTable, ResultsTabs
 from perfkit.widgets.settings_form import SettingsForm
-from perfkit.widgets.still_copy import Bundle, StillCopy, of_tables
+from perfkit.widgets.snapshot import Bundle, Memory, StillCopy, of_tables
 
 MAX_LINKED_BYTES = 20 * 2**20
 _JOBS = {"Run": measure, "Tune": tune, "Why?": diagnose}
@@ -247,7 +247,7 @@ class Explorer:
             html_report.report([runs, *(answer for answer, _ in self._tabs.answers.values())], path)
         else:
             (runs.to_csv if path.suffix == ".csv" else runs.save)(path)
-        self._saved.value = text(f"Wrote {storage.link(path, Path.cwd(), quoted=True)}")
+        self._saved.value = text(f"Wrote {relative_url(path, Path.cwd(), quoted=True)}")
         if path.stat().st_size <= MAX_LINKED_BYTES:  # The kernel may be on another machine.
             data = "data:application/octet-stream;base64," + b64encode(path.read_bytes()).decode()
             link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'

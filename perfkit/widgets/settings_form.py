@@ -5,9 +5,9 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit import storage
 from perfkit.config import Config
-from perfkit.errors import installed
+from perfkit.engine import storage
+from perfkit.engine.errors import installed
 from perfkit.runtimes.device import Devices
 from perfkit.widgets import controls
 from perfkit.widgets.actions import Order

@@ -12,11 +12,11 @@ import pytest
 
 import perfkit as pk
 from perfkit.bench import answers, session_check
-from perfkit.experiments.session_pool import SessionPool
-from perfkit.models import workarounds
+from perfkit.engine.frame import Frame
+from perfkit.experiments.interleave import SessionPool
+from perfkit.models import ir
 from perfkit.runtimes.openvino import preprocess, shares
 from perfkit.runtimes.openvino.session import OpenVINOSession
-from perfkit.video.frame import Frame
 from tests import makers
 
 BOX = pytest.approx([0, 16, 32, 48], abs=2)  # In the clip's first frame.
@@ -170,7 +170,7 @@ def test_with_the_workaround_off_the_answers_are_still_right(real, shared, monke
 
     assert "restated" in pk.load_model(path)._metadata
     expected = launch()
-    monkeypatch.setattr(workarounds, "apply", lambda *_: None)
+    monkeypatch.setattr(ir, "apply", lambda *_: None)
     # With VNNI, OpenVINO rounds the inputs of a packed last layer to bytes. The fault is near 1.
     rounding = 1e-2 if real else 1e-3
     for _ in range(6):

@@ -13,7 +13,6 @@ import pytest
 
 import perfkit as pk
 from perfkit.cluster import client as clusters
-from perfkit.cluster import machines
 from perfkit.experiments import sweep as rounds
 from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
@@ -90,7 +89,7 @@ def test_a_lost_worker_is_replaced_and_a_lost_machine_costs_its_own_rows(
         return real(*args, **keywords)
 
     monkeypatch.setattr(rounds, "measure_row", deadly)
-    monkeypatch.setattr(machines, "COMEBACK_S", 1)
+    monkeypatch.setattr("perfkit.cluster.client.COMEBACK_S", 1)
     runs = pk.sweep(spotter, requests=[1, 2], client=client, **QUICK)
     assert [run.status for run in runs] == ["ok", "ok", "error", "error"]
     assert "left the cluster" in runs[2].error

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.capacity import search
-from perfkit.experiments.capacity.result import Capacity, Trial
+from perfkit.experiments import capacity
+from perfkit.experiments.capacity import Capacity, Trial
 from perfkit.results.contention import Contention
 from tests import makers
 
@@ -30,7 +30,7 @@ def answer(passes, most=128, others=0.0):
         )
         return trials[-1].passed
 
-    search.search(recorded, most)
+    capacity.search(recorded, most)
     return Capacity("m", "v", 10, 200, 0.01, most, tuple(trials))
 
 

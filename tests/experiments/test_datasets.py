@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.evaluate.datasets import read_dataset
-from perfkit.experiments.evaluate.run import accuracy
+from perfkit.experiments.evaluate.accuracy import accuracy
+from perfkit.experiments.evaluate.formats import read_dataset
 from tests import makers
 from tests.tasks.test_detection import CELLS, exported, rows
 

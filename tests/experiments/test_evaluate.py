@@ -11,7 +11,7 @@ import pytest
 from pycocotools.cocoeval import COCOeval
 
 import perfkit as pk
-from perfkit.experiments.evaluate.scores import MeanAP, _as_coco
+from perfkit.experiments.evaluate.scoring import MeanAP, _as_coco
 from tests import makers
 
 LABELS = ["other", "square"]

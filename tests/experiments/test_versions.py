@@ -9,8 +9,7 @@ import zipfile
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.versions.probe_client import PROBE
-from perfkit.experiments.versions.venvs import Environment
+from perfkit.experiments.venvs import PROBE, Environment
 from tests import makers
 
 RELEASES = {

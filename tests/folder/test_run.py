@@ -12,8 +12,8 @@ import pytest
 import perfkit as pk
 from perfkit.cluster import agent
 from perfkit.cluster import client as clusters
+from perfkit.engine.detectors import SSD
 from perfkit.folder import checkpoint
-from perfkit.tasks.detection import SSD
 from tests import makers
 
 LENGTHS = {"1.mp4": 11, "2.MP4": 12, "2.mkv": 13, "10 é.mp4": 14}
@@ -223,7 +223,7 @@ def test_workers_that_are_at_fault_cost_no_video(cluster_of, folder, spotter, tm
     check_whole(out)
 
 
-@pytest.mark.filterwarnings("ignore::perfkit.errors.PerfkitWarning")
+@pytest.mark.filterwarnings("ignore::perfkit.engine.errors.PerfkitWarning")
 def test_damage_is_still_said_on_the_next_run(spotter, tmp_path):
     (tmp_path / "a.mp4").write_bytes(pk.SAMPLE_VIDEO.read_bytes()[:200_000])
     for _ in range(2):

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import perfkit as pk
+from perfkit.footage import sample_frame
 from perfkit.models.hub_settings import PROCESSORS
-from perfkit.video.source import sample_frame
 from tests import makers
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}

@@ -6,7 +6,7 @@ import openvino as ov
 import pytest
 
 import perfkit as pk
-from perfkit.models.graphs.builder import Builder
+from perfkit.models.graphs import Builder
 from tests import makers
 
 

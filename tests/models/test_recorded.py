@@ -11,7 +11,7 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
-from perfkit.models import ir, recorded, workarounds
+from perfkit.models import ir, recorded
 from tests import makers
 
 GREY = np.full((40, 40, 3), 204, np.uint8)
@@ -143,7 +143,7 @@ def test_a_label_file_beside_the_model_is_a_guess_that_needs_a_name_for_each_cla
     ov.save_model(makers.channel_means(), path := tmp_path / "model.xml")
     (tmp_path / "labels.txt").write_text("0 red\n1 green\n2 blue\n")  # As Teachable Machine's.
     task = pk.load_model(path).task
-    assert task.labels == ("red", "green", "blue") and "labels" in task._guessed
+    assert task.labels == ("red", "green", "blue") and "labels" in guessed(task)
     assert pk.load_model(path, labels=["a", "b", "c"]).task.labels == ("a", "b", "c")
     (tmp_path / "labels.txt").write_text("cat\ndog\n")  # It is another model's.
     assert not pk.load_model(path).task.labels
@@ -153,7 +153,7 @@ def test_labels_that_are_there_are_read(tmp_path):
     graph = makers.answering({"o": np.zeros((1, 1, 5, 7))})
     ov.save_model(graph, path := tmp_path / "FP16" / "face-detection-adas-0001.xml")
     zoo = pk.load_model(path).task
-    assert zoo.labels[1] == "face" and not zoo._guessed
+    assert zoo.labels[1] == "face" and not guessed(zoo)
     steps = {"color_space": "RGB", "range": [0, 1], "std": [2] * 3}
     proc = {"input_preproc": [{"params": steps}], "output_postproc": [{"labels": ["a", "b", "c"]}]}
     (file := tmp_path / "colours.json").write_text(json.dumps(proc))
@@ -165,7 +165,7 @@ def test_labels_that_are_there_are_read(tmp_path):
     assert pk.load_model(graph, labels=file).task.labels == ("a", "b", "c")
     (tmp_path / "model_proc.json").write_text(json.dumps(proc))
     ov.save_model(graph, path := tmp_path / "other" / "vehicle-detection-2024-v2.xml")
-    assert not pk.load_model(path).task.labels and "scale" in pk.load_model(path).task._guessed
+    assert not pk.load_model(path).task.labels and "scale" in pk.load_model(path)guessed(.task)
     paddle = noting(makers.channel_means(), "framework", character="text\ntitle\nfigure")
     assert pk.load_model(paddle).task.labels == ("text", "title", "figure")
 
@@ -194,7 +194,7 @@ def test_restated_graphs_compile_and_give_the_same_values():
     weights = ops.multiply(ops.convert(ops.constant(np.int8([2])), np.float32), np.float32([0.5]))
     picked = ops.gather_elements(ops.slice(x, [0], [4], [1], [2]), rows, 1)
     graph = ov.Model([ops.multiply(picked, weights)], [x, rows])
-    workarounds.apply(graph, ".tflite")
+    ir.apply(graph, ".tflite")
     assert picked.input_value(0).node.get_type_name() == "Gather"
     assert graph.output(0).node.input_value(0).node.input_value(1).node.data.tolist() == [1]
     assert "restated" in ir.metadata(graph)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.tune import stretches
+from perfkit.engine import tracking
+from perfkit.experiments.tune import clips
 from perfkit.pipeline import levers
-from perfkit.tasks import tracking
 from tests import makers
 
 EMPTY = makers.square((0, 0, 0, 0))
@@ -99,17 +99,17 @@ def test_a_camera_never_waits_for_a_later_frame(spotter):
 
 
 def test_prediction_follows_a_steady_walk_and_the_replay_is_the_pipeline(spotter, clip):
-    model, part = pk.load_model(spotter), [stretches.Stretch(clip, 2, 17)]
-    every = stretches.record(model, pk.Config(), part, True)
+    model, part = pk.load_model(spotter), [clips.Stretch(clip, 2, 17)]
+    every = clips.record(model, pk.Config(), part, True)
     config = pk.Config(stride=4, adaptive=True)
     real, replayed = (
-        stretches.record(model, config, part, True),
-        stretches.replayed(every, config, 0.5),
+        clips.record(model, config, part, True),
+        clips.replayed(every, config, 0.5),
     )
     assert [(s.inferred, s.value.to_dict()) for s in real[0]] == [
         (s.inferred, s.value.to_dict()) for s in replayed[0]
     ]
-    (live,) = stretches.replayed(every, pk.Config(stride=4), 0.5, live=True)
+    (live,) = clips.replayed(every, pk.Config(stride=4), 0.5, live=True)
     assert boxes(live[4:]) == pytest.approx(boxes(every[0][4:]), abs=0.5)
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.errors import without_passwords
+from perfkit.engine.decoder import name_of
+from perfkit.engine.errors import without_passwords
+from perfkit.engine.frame import Frame
 from perfkit.pipeline import reader
 from perfkit.pipeline.frame_queue import FrameQueue, Job
 from perfkit.pipeline.reader import Arrivals
 from perfkit.pipeline.threads import ThreadGroup
-from perfkit.video.frame import Frame
-from perfkit.video.urls import name_of
 from tests import makers
 
 
@@ -212,7 +212,7 @@ def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatc
 
 
 def test_an_endless_http_stream_is_live_and_a_stall_is_a_gap(server, spotter, monkeypatch):
-    monkeypatch.setattr("perfkit.video.decoder.STALL_S", 0.5)
+    monkeypatch.setattr("perfkit.engine.decoder.STALL_S", 0.5)
     picture = cv2.imencode(".jpg", makers.square())[1].tobytes()
     part = b"--x\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(picture)
     stall, over = threading.Event(), threading.Event()

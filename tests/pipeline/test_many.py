@@ -87,7 +87,7 @@ def test_the_command_takes_several_and_replays_them(videos, spotter, tmp_path):
     assert [source["name"] for source in figures["sources"]] == [video.name for video in videos]
 
 
-@pytest.mark.filterwarnings("ignore::perfkit.errors.PerfkitWarning")
+@pytest.mark.filterwarnings("ignore::perfkit.engine.errors.PerfkitWarning")
 def test_an_input_that_will_not_open_is_still_not_overwritten(videos, spotter, tmp_path):
     (damaged := tmp_path / "cam-0.mp4").write_text("to be repaired")
     with pytest.raises(pk.PerfkitError, match="already an input"):

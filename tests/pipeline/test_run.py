@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import perfkit as pk
-from perfkit.video.encoder import Encoder
+from perfkit.engine.encoder import Encoder
 from tests import makers
 
 

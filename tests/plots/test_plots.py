@@ -3,7 +3,7 @@ import pytest
 from matplotlib import pyplot
 
 import perfkit as pk
-from perfkit.plots.figure import PlotFigure
+from perfkit.plots.style import PlotFigure
 from tests.makers import run_of
 
 

@@ -11,7 +11,7 @@ import perfkit as pk
 from perfkit import artifacts
 from perfkit.bench.compiled import open_session
 from perfkit.widgets.actions import entry
-from perfkit.widgets.uploads import Uploads
+from perfkit.widgets.controls import Uploads
 from tests import makers
 
 

@@ -11,10 +11,10 @@ import onnx
 import pytest
 
 import perfkit as pk
-from perfkit import errors
 from perfkit.bench.workload import Workload
 from perfkit.config import RUNTIMES
-from perfkit.models.graphs.builder import Builder
+from perfkit.engine import errors
+from perfkit.models.graphs import Builder
 from perfkit.models.load import load_with_config
 from perfkit.widgets.actions import entry
 from tests import makers

@@ -8,7 +8,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.models.ir import core
-from perfkit.runtimes.openvino import devices, missing_devices, shares
+from perfkit.runtimes.openvino import devices, shares
 from tests.makers import cli
 
 MESA = Path("/etc/OpenCL/vendors/rusticl.icd")
@@ -85,11 +85,9 @@ def test_each_reason_for_a_missing_gpu_is_told_apart(tmp_path, monkeypatch, syst
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     # Root may open anything, so permissions cannot be had for real.
-    monkeypatch.setattr(missing_devices.os, "access", lambda path, _: path.read_text() != "locked")
+    monkeypatch.setattr(devices.os, "access", lambda path, _: path.read_text() != "locked")
     linux = {"os_name": "linux", "machine": "x86_64", "release": "6.8", "environ": {}}
-    found = missing_devices.explain(
-        "GPU", "", missing_devices.System(root=tmp_path, **linux | system)
-    )
+    found = devices.explain("GPU", "", devices.System(root=tmp_path, **linux | system))
     assert [reason.cause for reason in found] == causes
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.engine.canvas import Canvas
+from perfkit.engine.frame import Frame
+from perfkit.tasks.agreement import agreement
 from perfkit.tasks.guess import OWN_TASK
-from perfkit.tasks.predictions import agreement
-from perfkit.video.canvas import Canvas
-from perfkit.video.frame import Frame
 from tests.makers import answering, square
 
 FRAME = np.zeros((360, 640, 3), np.uint8)

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import perfkit as pk
+from perfkit.engine.frame import Frame
+from perfkit.engine.sources import Source
+from perfkit.engine.task import RESIZES, View
 from perfkit.tasks.labels import read_labels
-from perfkit.tasks.preprocess import RESIZES, View
-from perfkit.video.frame import Frame
-from perfkit.video.source import Source
 from tests import makers
 
 BGR = np.full((16, 32, 3), (10, 100, 200), np.uint8)

@@ -13,14 +13,14 @@ import pytest
 from PIL import Image
 
 import perfkit as pk
-from perfkit.video.source import Source
+from perfkit.engine.sources import Source
 from tests import makers
 from tests.makers import moving, read_video, square, write_video
 
 COLOR = (40, 180, 220)
 FLAT = [np.full((48, 64, 3), COLOR, np.uint8)] * 2
 
-pytestmark = pytest.mark.filterwarnings("error::perfkit.errors.PerfkitWarning")
+pytestmark = pytest.mark.filterwarnings("error::perfkit.engine.errors.PerfkitWarning")
 
 
 def read(source):

@@ -14,8 +14,7 @@ from perfkit.bench.compiled import open_session
 from perfkit.bench.loops import Clock
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.experiments.interleave import for_seconds
-from perfkit.experiments.session_pool import rounds_of_callable
+from perfkit.experiments.interleave import for_seconds, rounds_of_callable
 from perfkit.machine.cpu import CpuTimes
 from perfkit.models import inputs
 from perfkit.models.model import Model

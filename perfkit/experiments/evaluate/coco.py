@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import storage
-from perfkit.errors import FileError
+from perfkit.engine import predictions
+from perfkit.engine.errors import FileError
+from perfkit.engine.tables import readable, some_of
 from perfkit.experiments.evaluate.dataset import (
     ABSENT,
     TRAINING_NOTE,
@@ -19,14 +20,13 @@ from perfkit.experiments.evaluate.dataset import (
     split_of,
     with_boxes,
 )
-from perfkit.tables import readable, some_of
-from perfkit.tasks import outlines
+from perfkit.paths import read_text
 
 LOOKED_FOR = 50  # Files, in each folder that may hold the images.
 
 
 def read(path: Path) -> Dataset:
-    document = json.loads(storage.read_text(path, "data set"))
+    document = json.loads(read_text(path, "data set"))
     if not isinstance(document, dict):
         raise ValueError("it is a list, as a model's results and Label Studio's own JSON are")
     names = dict(enumerate(readable(str(each["name"])) for each in document["categories"]))
@@ -73,7 +73,7 @@ def _rows_by_image(document: dict[str, Any]) -> tuple[dict[str, list[list[float]
         if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees.
             angle = math.radians(float(attributes["rotation"]))
             centred = np.array([[x + width / 2, y + height / 2, width, height, angle]])
-            (points,) = outlines.corners_of(centred)
+            (points,) = predictions.corners_of(centred)
             corners = [*points.min(axis=0), *points.max(axis=0)]
             turned += 1
         rows[image].append([*corners, category, int(box.get("iscrowd") or 0)])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
-from perfkit import storage
+from perfkit.engine.tables import plural, some_of
 from perfkit.experiments.evaluate.dataset import (
     ABSENT,
     TRAINING_NOTE,
@@ -16,14 +16,14 @@ from perfkit.experiments.evaluate.dataset import (
     split_of,
     with_boxes,
 )
-from perfkit.tables import plural, some_of
+from perfkit.paths import read_text
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read(folder: Path) -> Dataset | None:
     """The labelled images below a folder, or `None` if it holds no such XML."""
-    texts = {file: storage.read_text(file, "label file") for file in files_in(folder, [".xml"])}
+    texts = {file: read_text(file, "label file") for file in files_in(folder, [".xml"])}
     files = [file for file, text in texts.items() if "<annotation" in text and "<size" in text]
     if not any("<bndbox" in text for text in texts.values()):
         return None
@@ -73,7 +73,7 @@ def _listed(files: list[Path], folder: Path) -> tuple[list[Path], list[str]] | N
     """The files of the split to score, if ImageSets lists the splits."""
     lists = [f for f in folder.rglob("ImageSets/Main/*.txt") if "_" not in f.stem]
     for listing in sorted(lists, key=lambda each: (rank_of(split_of(each.stem)), each)):
-        lines = storage.read_text(listing, "list").splitlines()
+        lines = read_text(listing, "list").splitlines()
         wanted = {PureWindowsPath(line.strip()).name for line in lines}
         inside = [f for f in files if f.is_relative_to(listing.parents[2]) and f.stem in wanted]
         if inside:

@@ -9,8 +9,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from perfkit import storage
-from perfkit.errors import FileError
+from perfkit.engine import storage
+from perfkit.engine.errors import FileError
+from perfkit.engine.tables import plural, some_of
 from perfkit.experiments.evaluate.dataset import (
     ABSENT,
     TRAINING_NOTE,
@@ -21,7 +22,7 @@ from perfkit.experiments.evaluate.dataset import (
     split_of,
     with_boxes,
 )
-from perfkit.tables import plural, some_of
+from perfkit.paths import read_text
 from perfkit.tasks import labels
 
 # As Label Studio and labelImg, CVAT and Darknet, and Roboflow name it.
@@ -29,7 +30,7 @@ _NAME_FILES = ("classes.txt", "*.names", "_darknet.labels")
 
 
 def read(path: Path) -> Dataset:
-    document = labels.parse(storage.read_text(path, "data set"))
+    document = labels.parse(read_text(path, "data set"))
     if not isinstance(document, dict):
         raise ValueError("it is not YAML with names and val")
     names = labels.names_in({"names": document.get("names")})
@@ -51,7 +52,7 @@ def read(path: Path) -> Dataset:
             images += files_in(found)
             continue
         whole_folders = False
-        for line in filter(None, map(str.strip, storage.read_text(found, "list").splitlines())):
+        for line in filter(None, map(str.strip, read_text(found, "list").splitlines())):
             image = _resolved(line, [found.parent, path.parent])
             images += [image] if image else []
             absent += [] if image else [PureWindowsPath(line).name]
@@ -158,7 +159,7 @@ class _LabelFiles:
 
 def _lines(file: Path) -> dict[int, list[str]]:
     """The words of each line, by its number."""
-    lines = enumerate(storage.read_text(file, "label file").splitlines(), start=1)
+    lines = enumerate(read_text(file, "label file").splitlines(), start=1)
     words = {number: line.partition("#")[0].split() for number, line in lines}
     return {number: own for number, own in words.items() if own}
 

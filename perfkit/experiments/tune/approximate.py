@@ -10,21 +10,20 @@ from functools import partial
 from perfkit import stats
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.errors import ModelError, PerfkitError
-from perfkit.experiments.interleave import for_rounds
-from perfkit.experiments.session_pool import SessionPool
-from perfkit.experiments.tune import stretches
+from perfkit.engine.errors import ModelError, PerfkitError
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tables import interval_note
+from perfkit.experiments.interleave import SessionPool, for_rounds
+from perfkit.experiments.tune import clips
+from perfkit.experiments.tune.clips import Record, Stretch
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.racing import WORTH_IT
-from perfkit.experiments.tune.result import Approximation, Point, Tuning, label_of
-from perfkit.experiments.tune.stretches import Record, Stretch
+from perfkit.experiments.tune.tuning import Approximation, Point, Tuning, label_of
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.storage import PathLike
-from perfkit.tables import interval_note
-from perfkit.tasks.predictions import Agreement
+from perfkit.tasks.agreement import Agreement
 
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
 SIZES = (0.85, 0.7, 0.55, 0.4)  # Of each side.
@@ -61,14 +60,14 @@ class Approximator:
             pool.model_only(Workload.of(model, self._every_frame, video))(0.2).fps or 1
         )
         affordable = budget * self._default_fps
-        parts = stretches.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
+        parts = clips.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
         on_progress(Progress("Inferring every frame in f32"))
         exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
         exact = exact.replace(classes=default.classes, region=default.region)
-        parts, reference = stretches.with_objects(
+        parts, reference = clips.with_objects(
             parts, partial(self._record, model, exact), self._threshold
         )
-        halves = stretches.dealt(reference, self._threshold)
+        halves = clips.dealt(reference, self._threshold)
         self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
         self._references = [[reference[place] for place in half] for half in halves]
 
@@ -79,15 +78,15 @@ class Approximator:
         unseen = self._references[1]
         if (
             unseen[0][0].value is None
-            or strict(stretches.compared(unseen, unseen, self._threshold)) is None
+            or strict(clips.compared(unseen, unseen, self._threshold)) is None
         ):
             return _noted(
                 tuned,
                 "No skipping was tried: f32 finds too little to compare in the stretches tried.",
             )
         curve, best, delivered = self._search(tuned.best, size_is_held, f32_allowed)
-        agreement = stretches.compared(delivered, unseen, self._threshold)
-        lost, objects = stretches.missed(delivered, unseen, self.held_out, self._threshold)
+        agreement = clips.compared(delivered, unseen, self._threshold)
+        lost, objects = clips.missed(delivered, unseen, self.held_out, self._threshold)
         steps = self._steps(best)
         rounds = self._timed(steps, curve)
         rates = [[run.fps or 0.0 for run in runs] for runs in rounds]
@@ -97,7 +96,7 @@ class Approximator:
         ]
         details = Approximation(
             tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
-            stretches.inferred_share(delivered), self._as_a_camera(best, unseen),
+            clips.inferred_share(delivered), self._as_a_camera(best, unseen),
         )  # fmt: skip
         passes = (strict(agreement) or 0) >= self._least
         runs = [
@@ -151,14 +150,14 @@ class Approximator:
             points = self._curve(dict(self._variants(families, expected, size_is_held)), expected)
             curve += points
             best, delivered = self._checked(points, families[0], unseen)
-            if (strict(stretches.compared(delivered, unseen, self._threshold)) or 0) >= self._least:
+            if (strict(clips.compared(delivered, unseen, self._threshold)) or 0) >= self._least:
                 break
         return curve, best, delivered
 
     def _record(
         self, model: Model, config: Config, parts: list[Stretch], lenient: bool = True
     ) -> Record:
-        return self._pool.call(stretches.record, model, config, parts, lenient)
+        return self._pool.call(clips.record, model, config, parts, lenient)
 
     def _variants(
         self, families: list[Config], expected: Record, size_is_held: bool
@@ -172,7 +171,7 @@ class Approximator:
                     found = self._record(self._evaluator.model(config), config, self.searched)
                     yield config, found
                     if (
-                        strict(stretches.compared(found, expected, self._threshold)) or 0
+                        strict(clips.compared(found, expected, self._threshold)) or 0
                     ) < self._least:
                         break
 
@@ -214,9 +213,9 @@ class Approximator:
         points = []
         for (variant, record), cost in zip(found.items(), costs, strict=True):
             for config in self._policies(variant):
-                kept = stretches.replayed(record, config, self._threshold)
-                share = stretches.inferred_share(kept)
-                agreement = strict(stretches.compared(kept, expected, self._threshold)) or 0.0
+                kept = clips.replayed(record, config, self._threshold)
+                share = clips.inferred_share(kept)
+                agreement = strict(clips.compared(kept, expected, self._threshold)) or 0.0
                 points.append(Point(config, 1 / (frame_s + share * cost), agreement, share))
         return points
 
@@ -236,7 +235,7 @@ class Approximator:
             )
             if saves and point.agreement >= bar and checks < MAX_CHECKS:
                 checks, found = checks + 1, self._delivered(point.config)
-                value = strict(stretches.compared(found, unseen, self._threshold)) or 0
+                value = strict(clips.compared(found, unseen, self._threshold)) or 0
                 if value >= self._least:
                     return point.config, found
                 bar = min(point.agreement + (self._least - value), (1 + point.agreement) / 2)
@@ -254,8 +253,8 @@ class Approximator:
             return None
         every = best.replace(stride=None, adaptive=False, track=False)
         record = self._record(self._evaluator.saved(best), every, self.held_out)
-        kept = stretches.replayed(record, best, self._threshold, live=True)
-        return strict(stretches.compared(kept, unseen, self._threshold))
+        kept = clips.replayed(record, best, self._threshold, live=True)
+        return strict(clips.compared(kept, unseen, self._threshold))
 
     def _steps(self, best: Config) -> dict[str, Config]:
         """From the default to the winner, a lever at a time."""

@@ -9,23 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from perfkit import storage
 from perfkit.bench import quantize, session_check
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.errors import ConfigError
+from perfkit.engine.errors import ConfigError
+from perfkit.engine.predictions import Prediction
+from perfkit.engine.predictor import split
+from perfkit.experiments.evaluate.accuracy import accuracy
 from perfkit.experiments.evaluate.dataset import Dataset
-from perfkit.experiments.evaluate.result import Evaluation
-from perfkit.experiments.evaluate.run import accuracy
+from perfkit.experiments.evaluate.evaluation import Evaluation
+from perfkit.experiments.interleave import SessionPool
 from perfkit.experiments.output_check import predict
-from perfkit.experiments.session_pool import SessionPool
 from perfkit.models import inputs
 from perfkit.models.model import Model
+from perfkit.paths import home
 from perfkit.progress import Listener, Progress
 from perfkit.results.run import Quality, Run
-from perfkit.tasks import raw_outputs
-from perfkit.tasks.predictions import Agreement, Prediction, agreement
+from perfkit.tasks.agreement import Agreement, agreement
 
 
 class Evaluator:
@@ -75,7 +76,7 @@ class Evaluator:
         """Refuse a batch that the model cannot take, or does not answer frame by frame."""
         static = [port for port in self._model.fixed(config).outputs if not port.dynamic]
         if self._model.task:
-            raw_outputs.split([np.broadcast_to(0, port.dims) for port in static], config.batch or 1)
+            split([np.broadcast_to(0, port.dims) for port in static], config.batch or 1)
 
     def agreement(self, config: Config, as_delivered: bool = False) -> Agreement:
         """How closely the config's answers follow those of f32 on the CPU.
@@ -143,7 +144,7 @@ class Evaluator:
         if model is self._model:
             return model
         key = hashlib.sha256(repr((model.hash, model.task and vars(model.task))).encode())
-        path = storage.home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
+        path = home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
         if path not in self._saved:
             self._saved.add(model.save(path, fp16=False, overwrite=True))
         return model._stored_at(path)

@@ -10,11 +10,11 @@ import numpy as np
 
 from perfkit import stats
 from perfkit.config import Config
-from perfkit.errors import MissingPackage, PerfkitError
+from perfkit.engine.errors import MissingPackage, PerfkitError
+from perfkit.engine.tables import number, plural
 from perfkit.experiments.interleave import Candidate, interleave, time_spent
 from perfkit.results.run import Run
-from perfkit.tables import number, plural
-from perfkit.tasks.predictions import Agreement
+from perfkit.tasks.agreement import Agreement
 
 WORTH_IT = 1.02  # A gain smaller than this does not pay for a special configuration.
 # After one and after two rounds, a candidate this far behind the leader is not worth a third.

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 
 from perfkit.config import Config
-from perfkit.experiments.tune.result import Tuning, label_of
+from perfkit.engine.tables import interval_note, number
 from perfkit.experiments.tune.search import Search
+from perfkit.experiments.tune.tuning import Tuning, label_of
 from perfkit.models.model import Model
 from perfkit.results.runs import Runs
-from perfkit.tables import interval_note, number
 
 
 def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tuning:

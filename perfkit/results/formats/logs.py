@@ -1,18 +1,24 @@
-"""Other tools' output as runs. A run keeps what the log reports, and no sample is made up."""
+"""Other tools' output as runs, and opening a file that may be a log, a saved run or a trace."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
-from perfkit import storage
-from perfkit.errors import FileError
-from perfkit.results.formats import benchmark_app, perf_test, trtexec
+from perfkit.engine import storage
+from perfkit.engine.errors import FileError
+from perfkit.paths import read_text
+from perfkit.results.formats import benchmark_app, perf_test, trace_files, trtexec
+from perfkit.results.formats.run_json import load_run
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.results.trace import Trace, load_trace
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\ufeff")
 _READERS = (benchmark_app, trtexec, perf_test)
 _LONGEST_LINE = 4000
+
+_SUFFIXES = (".json", ".csv", ".tsv", ".txt", ".log", ".out")
 
 
 def import_log(path: storage.PathLike) -> Run | Runs:
@@ -30,7 +36,7 @@ def import_log(path: storage.PathLike) -> Run | Runs:
         >>> run.origin, run.fps
         ('benchmark_app', 250.0)
     """
-    text, name = storage.read_text(path, "log"), Path(path).stem
+    text, name = read_text(path, "log"), Path(path).stem
     try:
         if re.match(r'\s*\[\s*\{[^}]{0,2000}"startComputeMs"', text):
             return trtexec.from_times(text, name)
@@ -80,3 +86,24 @@ def _parts(text: str) -> list[str]:
         cuts = [*cuts, *[end.end() for end in benchmark_app.END.finditer(text, a, b)][:-1]]
     cuts.sort()
     return [text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])]
+
+
+def is_record(thing: object) -> bool:
+    """Whether it is the path of a saved run, a log or a stage CSV, and not of a model."""
+    if not isinstance(thing, str | os.PathLike):
+        return False
+    path = Path(thing)
+    return path.suffix.lower() in _SUFFIXES or (not path.suffix and os.path.isfile(path))
+
+
+def open_record(path: storage.PathLike) -> Run | Runs | Trace:
+    suffix = Path(path).suffix.lower()
+    head = read_text(path, "file")[:4000]
+    if suffix in (".csv", ".tsv"):
+        return import_log(path) if benchmark_app.is_report(head) else load_trace(path)
+    if trace_files.is_timeline(head):
+        return load_trace(path)
+    if suffix == ".json" or head.lstrip().startswith("{"):
+        return import_log(path) if re.match(r"\s*\[", head) else load_run(path)
+    words = set(re.findall(r"\w+", head.lower()))
+    return load_trace(path) if words >= set(trace_files.COLUMNS) else import_log(path)

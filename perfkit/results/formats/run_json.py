@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from perfkit import storage
 from perfkit.config import Config
-from perfkit.errors import ConfigError, FileError
+from perfkit.engine import storage
+from perfkit.engine.errors import ConfigError, FileError
+from perfkit.engine.tables import size
+from perfkit.paths import MAX_TEXT_BYTES, read_text
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.tables import size
 
 FORMAT = "perfkit-run"
 VERSION = 1
@@ -34,7 +35,7 @@ class _Facts(msgspec.Struct):
 
 def save(result: Run | Runs, path: storage.PathLike, overwrite: bool, **more: Any) -> Path:
     text = dumps(result, **more)
-    if len(text) > storage.MAX_TEXT_BYTES:
+    if len(text) > MAX_TEXT_BYTES:
         raise FileError(
             f"These runs take {size(len(text))}, more than load_run opens. Save them one by one."
         )
@@ -62,7 +63,7 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         True
     """
     try:
-        document = json.loads(storage.read_text(path, "saved run"))
+        document = json.loads(read_text(path, "saved run"))
     except (ValueError, RecursionError) as error:
         raise FileError(
             f"{path} is not one JSON object, or is cut short ({error}). Expected a file from "

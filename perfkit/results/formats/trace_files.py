@@ -8,8 +8,9 @@ import math
 import re
 from pathlib import Path
 
-from perfkit import storage, tables
-from perfkit.errors import FileError
+from perfkit.engine import storage, tables
+from perfkit.engine.errors import FileError
+from perfkit.paths import read_text
 from perfkit.results.trace_stats import INFER, Flow, Span
 
 COLUMNS = ("frame", "stage", "start_s", "end_s")
@@ -55,7 +56,7 @@ def _timeline(flow: Flow) -> str:
 
 
 def read(path: storage.PathLike) -> list[Span]:
-    text = storage.read_text(path, "trace")
+    text = read_text(path, "trace")
     if is_timeline(text):
         return _events(path, text)
     lines = text.splitlines(keepends=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 import openvino as ov
 
+from perfkit.engine.tensors import Array
 from perfkit.runtimes.openvino.session import OpenVINOSession
-from perfkit.tensors import Array
 
 _PADDING = object()
 

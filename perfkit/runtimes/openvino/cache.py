@@ -6,19 +6,26 @@ each key, and an entry is served only after it has given the outputs of a fresh 
 """
 
 import contextlib
+import itertools
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import openvino as ov
 
-from perfkit import artifacts, storage
-from perfkit.errors import short_message
+from perfkit import artifacts
+from perfkit.engine import storage
+from perfkit.engine.errors import short_message
+from perfkit.engine.tensors import Array
+from perfkit.footage import sample_frame
+from perfkit.models import inputs, ir
+from perfkit.paths import home
 from perfkit.results.run import CheckOutcome
 from perfkit.runtimes.base import Timer
-from perfkit.runtimes.openvino.cache_check import compare_outputs
-from perfkit.tensors import Array
+from perfkit.tasks.agreement import difference
 
 _KEY, _CHECK = "key.json", "check.txt"
 _CHECKS: tuple[CheckOutcome, ...] = ("passed", "failed", "inconclusive")
@@ -28,6 +35,11 @@ _MISSES = {
     "inconclusive": "its entry could not be checked: the model gave the same outputs for every "
     "input that was tried",
 }
+
+TOLERANCE = 1e-3  # The two run the same kernels, so they are usually equal to the bit.
+ACROSS_DEVICES = 0.02  # Two devices that share the requests round differently.
+
+Tensors = Sequence[Array]
 
 
 class CacheEntry:
@@ -47,9 +59,7 @@ class CacheEntry:
     ) -> None:
         self._root: Path | None = None
         if cache:
-            self._root = storage.absolute(
-                storage.home() / "compiled" if cache is True else str(cache)
-            )
+            self._root = storage.absolute(home() / "compiled" if cache is True else str(cache))
         self._name, self._key, self._compile_with, self._note = name, key, compile_with, note
         self._check_is_due = False
         self.checked: CheckOutcome | None = None
@@ -146,3 +156,75 @@ def _why_absent(folder: Path, parts: Mapping[str, str]) -> str:
     if changed := min(changes, key=len, default=None):
         return f"{' and '.join(changed)} changed since it was last compiled"
     return "it had not been compiled into this folder before"
+
+
+def compare_outputs(
+    fresh: ov.CompiledModel, load: Callable[[], ov.CompiledModel], own: Tensors
+) -> CheckOutcome:
+    """Run both on a real picture, on noise, and on the caller's `own` inputs if there are any.
+
+    The check is inconclusive if the fresh model answers all of them alike, as a detector that
+    finds nothing does. A broken model would match that.
+    """
+    probes = _probes(fresh, own)
+    expected = _infer(fresh, probes)
+    shared = False
+    with contextlib.suppress(RuntimeError):
+        devices = fresh.get_property("EXECUTION_DEVICES")
+        shared = isinstance(devices, list) and len(devices) > 1
+    tolerance, gap_of = ACROSS_DEVICES if shared else TOLERANCE, partial(_gap, exact=not shared)
+    answered = [each for each in expected if each is not None]
+    signal = max((gap_of(each, answered[0]) for each in answered), default=0.0)
+    if signal <= tolerance:
+        return "inconclusive"
+    try:
+        gap = max(map(gap_of, _infer(load(), probes), expected))
+    except RuntimeError:
+        return "failed"
+    if gap <= tolerance:
+        return "passed"
+    # A model with random operations differs from itself too.
+    noise = max(map(gap_of, _infer(fresh, probes), expected))
+    return "inconclusive" if gap <= 3 * noise else "failed"
+
+
+def _probes(compiled: ov.CompiledModel, own: Tensors) -> list[Tensors]:
+    ports = ir.ports(compiled.inputs, "input")
+    noise = inputs.generate([np.empty(port.dims, port.numpy_type) for port in ports], seed=0)
+    other = inputs.generate(noise, seed=1)
+    if all(map(np.array_equal, noise, other)):  # Ids and masks are generated as all ones.
+        for values in other:
+            values.reshape(-1)[1::2] = 0
+    for port, values in zip(ports, other, strict=True):
+        if port.layout == "NHWC" and port.dtype == "u8":
+            color = "gray" if port.size_of("C") == 1 else "bgr"
+            values[:] = sample_frame().resized(port.size_of("W"), port.size_of("H"), color)
+    return [noise, other, own] if own else [noise, other]
+
+
+def _infer(compiled: ov.CompiledModel, probes: list[Tensors]) -> list[Tensors | None]:
+    """The outputs of each request, or `None` where it failed.
+
+    The requests run in whole groups, which reach every device and fill an automatic batch.
+    """
+    width = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
+    requests = [compiled.create_infer_request() for _ in range(width)]
+    upcoming = itertools.cycle(probes)
+    results: list[Tensors | None] = []
+    while len(results) < len(probes):
+        for request in requests:
+            request.start_async(list(next(upcoming)))
+        for request in requests:
+            try:
+                request.wait()
+            except RuntimeError:
+                results.append(None)
+            else:
+                results.append([tensor.data.copy() for tensor in request.output_tensors])
+    return results
+
+
+def _gap(found: Tensors | None, expected: Tensors | None, exact: bool) -> float:
+    if found is None or expected is None:
+        return 0.0 if found is expected else np.inf
+    return max(difference(found, expected, whole) for whole in {False, exact})

@@ -7,12 +7,12 @@ from typing import Any
 import openvino as ov
 
 from perfkit import artifacts
+from perfkit.engine.tensors import PixelInput
 from perfkit.models import ir
 from perfkit.models.model import Model
 from perfkit.results.run import Run
 from perfkit.runtimes import codegen
 from perfkit.runtimes.openvino import preprocess
-from perfkit.tensors import PixelInput
 
 _MEASURE = """
 # One entry for each input. Put your own data here.

@@ -6,7 +6,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from perfkit.tensors import PixelInput
+from perfkit.engine.tensors import PixelInput
 
 
 def take_pixels(port: Any, pixel: PixelInput, on_cpu: bool) -> None:

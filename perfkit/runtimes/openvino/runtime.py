@@ -7,7 +7,8 @@ import openvino as ov
 from openvino.preprocess import PrePostProcessor
 
 from perfkit.config import Config
-from perfkit.errors import ConfigError, DeviceError, short_message, warn
+from perfkit.engine.errors import ConfigError, DeviceError, short_message, warn
+from perfkit.engine.tensors import PixelInput
 from perfkit.models import ir
 from perfkit.models.model import Model
 from perfkit.results.run import Run
@@ -18,7 +19,6 @@ from perfkit.runtimes.openvino.batching import BatchingSession, auto_batch_of
 from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.devices import Target
 from perfkit.runtimes.openvino.session import OpenVINOSession
-from perfkit.tensors import PixelInput
 
 _PROPERTIES = {
     "precision": "INFERENCE_PRECISION_HINT",

@@ -8,8 +8,9 @@ from typing import Any
 import openvino as ov
 
 from perfkit.config import Config
-from perfkit.errors import DeviceError, short_message, warn
-from perfkit.machine.sensors import Accelerator
+from perfkit.engine.errors import DeviceError, short_message, warn
+from perfkit.engine.tensors import Array
+from perfkit.machine.monitor import Accelerator
 from perfkit.models import ir, shapes
 from perfkit.results.profile import Layer
 from perfkit.results.run import DevicePart, Obtained
@@ -17,7 +18,6 @@ from perfkit.runtimes.base import Session
 from perfkit.runtimes.openvino import shares
 from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.devices import Target, pci_address, plain, read_property, same_device
-from perfkit.tensors import Array
 
 
 class OpenVINOSession(Session):

@@ -11,7 +11,7 @@ from typing import Any
 import openvino as ov
 
 from perfkit.models import ir
-from perfkit.runtimes.native_output import captured
+from perfkit.runtimes.base import captured
 from perfkit.runtimes.openvino.devices import Target
 
 

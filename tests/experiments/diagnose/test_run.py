@@ -9,7 +9,7 @@ import pytest
 import perfkit as pk
 from perfkit.experiments.diagnose.checks import CHECKS
 from perfkit.experiments.diagnose.subjects import ModelSubject
-from perfkit.machine import sensors
+from perfkit.machine import monitor
 from perfkit.machine.monitor import Monitor
 from tests import makers
 
@@ -73,14 +73,14 @@ def test_the_cache_says_why_it_missed(spotter):
 
 
 def test_gpu_load_is_read_from_sysfs_and_is_absent_without_it(tmp_path):
-    assert sensors.SysfsGPU(tmp_path)() == {}
+    assert monitor.SysfsGPU(tmp_path)() == {}
     for name, text in {
         "devices/gpu.0/load": "735\n",
         "class/drm/card1/gt_act_freq_mhz": "1300",
     }.items():
         (tmp_path / "sys" / name).parent.mkdir(parents=True)
         (tmp_path / "sys" / name).write_text(text)
-    assert sensors.SysfsGPU(tmp_path)() == {"gpu_busy": 73.5, "gpu_mhz": 1300}
+    assert monitor.SysfsGPU(tmp_path)() == {"gpu_busy": 73.5, "gpu_mhz": 1300}
 
 
 def test_nvml_is_read_with_gaps_where_a_gpu_lacks_a_sensor(monkeypatch):
@@ -103,7 +103,7 @@ def test_nvml_is_read_with_gaps_where_a_gpu_lacks_a_sensor(monkeypatch):
         ),
     }.items():
         monkeypatch.setattr(pynvml, name, fake)
-    gpu = sensors.NvidiaGPU()
+    gpu = monitor.NvidiaGPU()
     assert gpu() == {"gpu_busy": 90, "gpu_mhz": 1400, "gpu_watts": 250}
     assert list(gpu.reasons) == ["power cap"]
 
@@ -145,12 +145,12 @@ def test_the_sensor_is_that_of_the_device_that_ran(tmp_path, monkeypatch):
         card = tmp_path / "sys/bus/pci/devices" / pci / "drm/card0"
         card.mkdir(parents=True)
         (card / "gt_act_freq_mhz").write_text(clock)
-    assert sensors.SysfsGPU(tmp_path, "0000:03:00.0")() == {"gpu_mhz": 2400}
+    assert monitor.SysfsGPU(tmp_path, "0000:03:00.0")() == {"gpu_mhz": 2400}
     (npu := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
     (npu / "npu_busy_time_us").write_text("5")
-    assert sensors.SysfsNPU(tmp_path)() == {"npu_busy": 0}
-    chosen = Monitor(True, [sensors.Accelerator("NPU")])._of_devices()
-    assert list(map(type, chosen)) == [sensors.SysfsNPU] and not list(
+    assert monitor.SysfsNPU(tmp_path)() == {"npu_busy": 0}
+    chosen = Monitor(True, [monitor.Accelerator("NPU")])._of_devices()
+    assert list(map(type, chosen)) == [monitor.SysfsNPU] and not list(
         Monitor(True, [])._of_devices()
     )
 
@@ -160,5 +160,5 @@ def test_apple_silicons_clock_is_not_a_reading(monkeypatch):
         raise SystemError
 
     for answer in (broken, lambda: SimpleNamespace(current=4, min=1)):
-        monkeypatch.setattr(sensors.psutil, "cpu_freq", answer)
-        assert "cpu_mhz" not in sensors.clock_and_temperature()
+        monkeypatch.setattr(monitor.psutil, "cpu_freq", answer)
+        assert "cpu_mhz" not in monitor.clock_and_temperature()

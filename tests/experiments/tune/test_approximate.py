@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import perfkit as pk
-from perfkit.experiments.tune import stretches
+from perfkit.experiments.tune import clips
 from perfkit.experiments.tune.approximate import Approximator
 from tests import makers
 
@@ -14,7 +14,7 @@ def test_the_winner_is_checked_on_other_stretches_and_can_be_repeated(spotter, t
     video = makers.write_video(
         tmp_path / "v.mp4", [makers.square((i, 16, i + 32, 48)) for i in range(90)]
     )
-    assert [(each.start, each.length) for each in stretches.plan(video, 1000)] == [
+    assert [(each.start, each.length) for each in clips.plan(video, 1000)] == [
         (0, 45),
         (45, 45),
     ]
@@ -47,13 +47,13 @@ def test_footage_that_jumps_allows_no_skipping_and_capacity_takes_the_result(spo
 def test_an_object_that_no_inferred_frame_shows_is_named(spotter, tmp_path):
     empty = [makers.square((0, 0, 0, 0))]
     part = [
-        stretches.Stretch(
+        clips.Stretch(
             makers.write_video(tmp_path / "v.mp4", empty * 2 + makers.moving(4) + empty * 3), 0, 9
         )
     ]
-    every = stretches.record(pk.load_model(spotter), pk.Config(), part, True)
-    thinned = stretches.replayed(every, pk.Config(stride=8), 0.5)
-    assert stretches.missed(thinned, every, part, 0.5) == (["1 at frame 2, for 4 frames"], 1)
+    every = clips.record(pk.load_model(spotter), pk.Config(), part, True)
+    thinned = clips.replayed(every, pk.Config(stride=8), 0.5)
+    assert clips.missed(thinned, every, part, 0.5) == (["1 at frame 2, for 4 frames"], 1)
 
 
 def test_the_search_looks_further_where_its_first_stretches_are_empty(spotter, tmp_path):

@@ -6,16 +6,15 @@ import random
 import pytest
 
 import perfkit as pk
-from perfkit.errors import DeviceError, ModelError
+from perfkit.engine.errors import DeviceError, ModelError
 from perfkit.experiments.interleave import DICE
 from perfkit.experiments.tune.racing import Race
-from perfkit.experiments.tune.search import Search
-from perfkit.experiments.tune.space import Space
+from perfkit.experiments.tune.search import Search, Space
 from perfkit.experiments.tune.verdict import result_of
 from perfkit.results.contention import Contention
 from perfkit.results.run import Obtained
 from perfkit.runtimes.device import Device, Devices
-from perfkit.tasks.predictions import Agreement
+from perfkit.tasks.agreement import Agreement
 from tests import makers
 
 CHOICES = {"precision": ("f32", "int8"), "streams": tuple(range(1, 9)), "threads": (1, 8)}

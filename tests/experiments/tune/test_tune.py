@@ -10,13 +10,11 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
-from perfkit import errors
+from perfkit.engine import errors
+from perfkit.engine.predictions import iou, pair_up
+from perfkit.engine.whole_image import Classes
 from perfkit.models import inputs
-from perfkit.tasks.boxes import match_boxes
-from perfkit.tasks.classification import Classes
-from perfkit.tasks.predictions import agreement
-from perfkit.tasks.raw_outputs import RawOutputs
-from perfkit.tasks.super_resolution import Picture
+from perfkit.tasks.agreement import Picture, RawOutputs, agreement
 from tests import makers
 
 
@@ -186,4 +184,4 @@ def test_two_thousand_boxes_are_matched_in_one_pass_over_the_overlaps():
         def argmax(self):
             pytest.fail("Searching the whole table for each pair is cubic.")
 
-    assert match_boxes(boxes.view(Counting), boxes[::-1] + 1) == 2000
+    assert len(pair_up(iou(boxes.view(Counting), boxes[::-1] + 1))) == 2000

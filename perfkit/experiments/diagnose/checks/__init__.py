@@ -1,8 +1,8 @@
 """Every check. A new one is a `Check` beside its rules, and a line here."""
 
-from perfkit.errors import ConfigError, did_you_mean
+from perfkit.engine.errors import ConfigError, did_you_mean
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
-from perfkit.experiments.diagnose.finding import SLOW_LINE
+from perfkit.experiments.diagnose.diagnosis import SLOW_LINE
 
 CHECKS = {
     check.cause: check

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from perfkit import stats
-from perfkit.experiments.diagnose.checks.base import Check
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, passed, unchecked
+from perfkit.engine.tables import number
+from perfkit.engine.tensors import Array
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, passed, unchecked
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
+    Check,
     LogSubject,
     ModelSubject,
     RunSubject,
@@ -21,8 +23,6 @@ from perfkit.machine.readings import SENSORS, Readings
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
 from perfkit.results.trace_stats import INFER, Flow
-from perfkit.tables import number
-from perfkit.tensors import Array
 
 BLOCKS = 24
 MIN_RISE = 1 / (1 - MIN_COST)

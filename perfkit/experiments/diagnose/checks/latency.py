@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from perfkit import stats
+from perfkit.engine.tables import number
+from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose import microbench
-from perfkit.experiments.diagnose.checks.base import Check
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, unchecked
 from perfkit.experiments.diagnose.microbench import GAPS_S, Pause, Probe
 from perfkit.experiments.diagnose.subjects import (
+    Check,
     LiveSubject,
     LogSubject,
     ModelSubject,
     TraceSubject,
 )
 from perfkit.results.chart import Chart
-from perfkit.tables import number
-from perfkit.tensors import Array
 
 SLOWER = 1 / (1 - MIN_COST)
 MIN_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.

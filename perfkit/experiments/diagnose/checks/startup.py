@@ -9,10 +9,12 @@ from functools import partial
 import numpy as np
 
 from perfkit import stats
-from perfkit.experiments.diagnose.checks.base import Check
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, passed, unchecked
+from perfkit.engine.tables import number
+from perfkit.engine.tensors import Array
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, passed, unchecked
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
+    Check,
     LogSubject,
     ModelSubject,
     RunSubject,
@@ -21,8 +23,6 @@ from perfkit.experiments.diagnose.subjects import (
 from perfkit.machine.readings import Readings
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
-from perfkit.tables import number
-from perfkit.tensors import Array
 
 JOB_FRAMES = 100  # What is paid once is counted as a share of a job this long.
 LAUNCHES = 3

@@ -3,14 +3,13 @@
 import dataclasses
 import math
 
-from perfkit.bench.profile import time_layers
-from perfkit.experiments.diagnose.checks.base import Check
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
-from perfkit.experiments.diagnose.subjects import CallableSubject, ModelSubject, RunSubject
+from perfkit.bench.benchmark import time_layers
+from perfkit.engine.tables import cell
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.subjects import CallableSubject, Check, ModelSubject, RunSubject
 from perfkit.machine.readings import Readings
 from perfkit.results.profile import Profile
 from perfkit.results.run import Run
-from perfkit.tables import cell
 
 
 def contention(run: Run) -> Finding:

@@ -11,15 +11,20 @@ from pathlib import Path
 from perfkit import stats
 from perfkit.bench.benchmark import measure
 from perfkit.config import Config
-from perfkit.errors import PerfkitError
-from perfkit.experiments.diagnose.checks.base import Check
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
-from perfkit.experiments.diagnose.subjects import LogSubject, ModelSubject, RunSubject, TraceSubject
+from perfkit.engine.errors import PerfkitError
+from perfkit.engine.tables import number
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.subjects import (
+    Check,
+    LogSubject,
+    ModelSubject,
+    RunSubject,
+    TraceSubject,
+)
 from perfkit.experiments.interleave import for_rounds
 from perfkit.results.chart import Chart
 from perfkit.results.run import Run
 from perfkit.results.trace_stats import UNTRACED, Flow
-from perfkit.tables import number
 from perfkit.video.preview import shrink
 
 # On a CPU the other stages take cores from the model without ever leaving it idle. Some of that

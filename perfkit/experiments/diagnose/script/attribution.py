@@ -5,7 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 
 from perfkit.environments.recorder.sampler import SLOT_S, time_of
-from perfkit.experiments.diagnose.script.ledger import Ledger
+from perfkit.experiments.diagnose.script.ledger import Ledger, Waits
 from perfkit.experiments.diagnose.script.recording import (
     Call,
     Place,
@@ -15,7 +15,6 @@ from perfkit.experiments.diagnose.script.recording import (
     Thread,
 )
 from perfkit.experiments.diagnose.script.source import Sources
-from perfkit.experiments.diagnose.script.waiting import Waits
 
 MIN_CALLS = 3  # With fewer, there is no steady state.
 MIN_SAMPLES = 24

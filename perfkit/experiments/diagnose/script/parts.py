@@ -1,20 +1,158 @@
-"""Grouping a ledger into the parts of a program: its models, its known faults, and its steps."""
+"""The parts of a program: what a script can spend its time on, and grouping a ledger by that."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from perfkit.experiments.diagnose.script import stages
+from perfkit.experiments.diagnose.diagnosis import MIN_COST
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.ledger import Entry
 from perfkit.experiments.diagnose.script.recording import Place, Stack
-from perfkit.experiments.diagnose.script.stages import Stage
+
+ORDINARY = 0.25  # Every program has such lines, so they have to take more to be named.
 
 MOST = 0.7  # A line with this much of a function's time stands for that function.
 
 K = TypeVar("K", bound=Hashable)
 Booked = Mapping[Entry, float]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A kind of work. It is a finding once it takes the share `least`, or never if that is None."""
+
+    name: str
+    advice: str = ""
+    least: float | None = MIN_COST
+
+
+MODEL = Stage("the model", least=None)
+CAMERA = Stage("waiting for a camera or a stream", least=None)
+USER = Stage("waiting for a key", least=None)
+NOBODY = Stage("not accounted for", least=None)
+IMPORTS = Stage("imports", least=None)
+LOADING = Stage("loading and opening", least=None)
+SEEK = Stage(
+    "seeking",
+    "Each seek decodes again from the last key frame. Remove it, and read the frames in order. "
+    "To skip a frame, call grab().",
+)
+REOPEN = Stage(
+    "opening in the loop",
+    "This opens or compiles the same thing again and again. Do it once, before the loop.",
+)
+FULL_FRAME = Stage(
+    "arithmetic before resizing",
+    "This works on every pixel, and the resize then throws most of them away. Resize first, while "
+    "the frame is still uint8, and then compute in float32.",
+)
+PYTHON_LOOP = Stage(
+    "a Python loop",
+    "Python goes through these items one at a time. Where you can, have NumPy work on the whole "
+    "array. If most items are dropped, select first, as in rows[rows[:, 4] > 0.5], and loop over "
+    "what is left.",
+)
+LOSSLESS = Stage(
+    "a lossless write",
+    "Saving without loss is slow. Write JPEG or one video, or save only the frames that matter.",
+)
+PAUSE = Stage(
+    "a pause",
+    "Remove the pause. A window needs only waitKey(1). To keep a steady rate, wait only for what "
+    "is left of the frame's time.",
+)
+WINDOW = Stage(
+    "showing the window",
+    "Show a smaller picture, or only every few frames. imshow hands the picture over and waitKey "
+    "paints it. Only on Windows does pollKey() in its place gain much, up to 15 ms.",
+)
+COPY = Stage(
+    "copying to or from the device",
+    "Copy less: send uint8 and convert on the device, and fetch only the outputs that are used. "
+    "Copies from pinned memory are quicker.",
+)
+DECODE = Stage(
+    "decoding",
+    "Use a smaller source or a hardware decoder. If a core is free, read the frames ahead on a "
+    "thread of their own.",
+    ORDINARY,
+)
+ENCODE = Stage(
+    "encoding",
+    "Write a smaller picture, fewer frames or a quicker codec. If a core is free, write on a "
+    "thread of its own.",
+    ORDINARY,
+)
+AROUND_MODEL = Stage(
+    "the library around the model",
+    "This is the library's own preparing, decoding and drawing. Turn off what you do not need.",
+    ORDINARY,
+)
+AROUND_KERAS = Stage(
+    AROUND_MODEL.name,
+    "Keras' predict() builds a data pipeline on each call. In a loop, call predict_on_batch().",
+)
+_DO_LESS = "Do it on less data or on fewer frames, or move what does not change out of the loop."
+SLOW_LINE = Stage("a slow line", _DO_LESS, ORDINARY)
+SLOW_FUNCTION = Stage("a slow function", _DO_LESS, ORDINARY)
+GENERAL = (DECODE, ENCODE, AROUND_MODEL, SLOW_LINE, SLOW_FUNCTION)
+
+OF_ACTIVITY = {
+    "camera": CAMERA,
+    "user": USER,
+    "nobody": NOBODY,
+    "import": IMPORTS,
+    "load": LOADING,
+    "reload": REOPEN,
+    "seek": SEEK,
+    "lossless": LOSSLESS,
+    "sleep": PAUSE,
+    "window": WINDOW,
+    "copy": COPY,
+    "decode": DECODE,
+    "encode": ENCODE,
+}
+# Calls without a hook, by the function that was called or the innermost one that it reached.
+_OF_FUNCTION = {
+    r"numpy\..*\bsavez?(_compressed|txt)?": LOSSLESS,
+    r"PIL\.ImageFile\.load|av\..*\bdecode": DECODE,
+    r"av\..*\b(encode|mux)": ENCODE,
+    r"builtins\.input": USER,
+}
+ARITHMETIC = ("", "operator", "numpy")
+ARRAYS = (*ARITHMETIC, "cv2", "torch", "torchvision", "tensorflow", "scipy", "skimage", "PIL")
+_PLAIN = re.compile(r"builtins\.(?!print|open)")
+
+
+def library_of(stack: Stack) -> str:
+    """The package that a line has called. It is empty for plain Python, and if it is not known."""
+    if _PLAIN.match(stack.call):
+        return ""
+    return stack.call.removeprefix("builtins.").partition(".")[0].lstrip("_")
+
+
+def is_known(library: str) -> bool:
+    """Whether it is an array library, or a part of Python."""
+    return library in (*ARRAYS, "print", "open") or library in sys.stdlib_module_names
+
+
+def stage_of_function(stack: Stack) -> Stage | None:
+    for pattern, stage in _OF_FUNCTION.items():
+        if any(re.fullmatch(pattern, name) for name in (stack.call, *stack.inside)):
+            return stage
+    return None
+
+
+def stage_of_library(library: str, waits: bool) -> Stage:
+    """Of a line that is no known fault. What another library does is not guessed."""
+    if waits and library in ARITHMETIC:
+        return Stage("a call that waits", least=ORDINARY)
+    if library in ARRAYS:
+        return SLOW_LINE
+    return Stage(f"a call into {library}", least=ORDINARY)
 
 
 @dataclass(frozen=True)
@@ -59,7 +197,7 @@ def places_of(seen: Attribution, booked: Booked) -> dict[Entry, Place | None]:
     """The line that each entry is shown on."""
     places = {entry: seen.line_of(entry.stack) for entry in booked}
     for part in parts_of(seen, booked):
-        if part.stage is stages.PYTHON_LOOP:
+        if part.stage is PYTHON_LOOP:
             places |= dict.fromkeys(part.booked, part.place)
     return places
 
@@ -101,7 +239,7 @@ class _Grouping:
     def parts(self, booked: Booked) -> Iterator[Part]:
         rest: dict[Entry, float] = {}
         for (stage, which), group in grouped(booked, self.kind).items():
-            if stage is stages.PYTHON_LOOP:
+            if stage is PYTHON_LOOP:
                 yield Part(stage, self.hottest_loop(group), group)
             elif stage:
                 model = which if isinstance(which, str) else None
@@ -113,24 +251,24 @@ class _Grouping:
 
     def kind(self, entry: Entry) -> tuple[Stage | None, Place | str | None]:
         """Its stage, if it is a known one, and what tells it from others of that stage."""
-        line, library = self.line(entry), stages.library_of(entry.stack)
+        line, library = self.line(entry), library_of(entry.stack)
         if entry.model in self.seen.recording.models:
-            return stages.MODEL, entry.model
+            return MODEL, entry.model
         if not line:
-            return stages.NOBODY, None
-        stage = stages.OF_ACTIVITY.get(entry.activity) or stages.stage_of_function(entry.stack)
-        if stage is stages.PAUSE and library:  # The library sleeps, and not the user's line.
+            return NOBODY, None
+        stage = OF_ACTIVITY.get(entry.activity) or stage_of_function(entry.stack)
+        if stage is PAUSE and library:  # The library sleeps, and not the user's line.
             return None, None
         if stage:
             return stage, None
         if library in self.libraries:
-            return stages.AROUND_KERAS if "keras" in library else stages.AROUND_MODEL, None
-        if line in self.before_resizing and library in stages.ARITHMETIC:
-            return stages.FULL_FRAME, self.before_resizing[line]
-        if not stages.is_known(library):  # What it does is not guessed, however often it is called.
+            return AROUND_KERAS if "keras" in library else AROUND_MODEL, None
+        if line in self.before_resizing and library in ARITHMETIC:
+            return FULL_FRAME, self.before_resizing[line]
+        if not is_known(library):  # What it does is not guessed, however often it is called.
             return None, None
         loop = next((at for at in self.loops_of(entry.stack) if at in self.quick_loops), None)
-        return (stages.PYTHON_LOOP, loop) if loop and not entry.activity else (None, None)
+        return (PYTHON_LOOP, loop) if loop and not entry.activity else (None, None)
 
     def hottest_loop(self, group: Booked) -> Place:
         """The innermost loop with most of the time, or else the quick one around them all."""
@@ -155,12 +293,12 @@ class _Grouping:
 
         below = grouped(group, deeper)
         if list(below) != [step] and largest(group, deeper)[1] < MOST:
-            yield Part(stages.SLOW_FUNCTION, step[-1], group)
+            yield Part(SLOW_FUNCTION, step[-1], group)
             return
         for inner, booked in below.items():
             if inner != step:
                 yield from self.narrowed(inner, booked)
                 continue
-            library, _ = largest(booked, lambda entry: stages.library_of(entry.stack))
+            library, _ = largest(booked, lambda entry: library_of(entry.stack))
             waits, _ = largest(booked, lambda entry: entry.activity == "idle")
-            yield Part(stages.stage_of_library(library, waits), step[-1], booked)
+            yield Part(stage_of_library(library, waits), step[-1], booked)

@@ -6,7 +6,7 @@ import re
 import tokenize
 from functools import cached_property
 
-from perfkit.errors import without_passwords
+from perfkit.engine.errors import without_passwords
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _BLOCKS = (ast.While, ast.If, ast.ExceptHandler, ast.For, ast.FunctionDef)

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from perfkit.experiments.diagnose.script import headroom, run
+from perfkit.experiments.diagnose.script import diagnose, notes
 
 # `infer(ms)` is a real call of OpenVINO that lasts that long on any machine, and uses no core.
 START = """\
@@ -24,7 +24,7 @@ def write(tmp_path, monkeypatch, spotter, request):
     """Writes a script. Its model is measured alone only if the test asks for `alone` too."""
     monkeypatch.chdir(tmp_path)
     if "alone" not in request.fixturenames:
-        monkeypatch.setattr(run, "_alone", lambda *_: None)
+        monkeypatch.setattr(diagnose, "_alone", lambda *_: None)
 
     def write(text, start=START, name="app.py", encoding="utf-8"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,7 @@ def write(tmp_path, monkeypatch, spotter, request):
 
 @pytest.fixture
 def alone(monkeypatch):
-    monkeypatch.setattr(headroom, "SECONDS_EACH", 0.05)
+    monkeypatch.setattr(notes, "SECONDS_EACH", 0.05)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.diagnose.script import run
+from perfkit.experiments.diagnose.script import diagnose
 from tests import makers
 from tests.makers import cli
 
@@ -50,7 +50,7 @@ def test_the_command_that_compares_can_be_typed_where_the_diagnosis_was(write):
     (finding,) = pk.diagnose(write(text, name="app/app.py")).findings
     paths = [Path(word) for word in shlex.split(finding.command)[2:]]
     assert paths == [Path("app/app.py"), Path("app/MENDED.py")]
-    (finding,) = run.diagnose_cell("", Path("app/app.py").read_text()).findings
+    (finding,) = diagnose.diagnose_cell("", Path("app/app.py").read_text()).findings
     assert finding.command == "perfkit compare BEFORE.py MENDED.py"
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.compare import scripts
-from perfkit.experiments.compare.script_answers import same_answers
+from perfkit.experiments import compare_scripts
 from perfkit.experiments.diagnose.script.recording import Call, Recording, Stack
+from perfkit.experiments.script_answers import same_answers
 from tests.makers import cli
 
 LOOP = """
@@ -23,7 +23,7 @@ LOOP = """
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(scripts, "MAX_ROUNDS", 3)
+    monkeypatch.setattr(compare_scripts, "MAX_ROUNDS", 3)
 
 
 def test_a_remedy_has_a_gain_its_lines_and_the_same_answers(write, clip):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import perfkit as pk
-from perfkit.experiments.diagnose.script import family
+from perfkit.experiments.diagnose.script import launch
 from perfkit.experiments.diagnose.script.recording import Recording
 from tests.makers import cli
 
@@ -64,15 +64,15 @@ def test_the_time_limit_ends_the_children(write):
 
 
 def test_a_clean_up_that_is_cut_short_is_reported(write, monkeypatch):
-    monkeypatch.setattr(family, "GRACE_S", 0.5)
+    monkeypatch.setattr(launch, "GRACE_S", 0.5)
     wait = "while not __import__('os').path.exists('deaf'): time.sleep(0.01)"
     found = pk.diagnose(write(PARENT.format(IGNORES, wait), ""))
     assert not survivors() and "left" in found.notes[0] and "cut short" in found.notes[1]
 
 
 def test_a_notebook_does_not_wait_for_a_child_that_holds_its_output(write, monkeypatch, capsys):
-    monkeypatch.setattr(family, "GRACE_S", 0.5)
-    monkeypatch.setattr("perfkit.experiments.diagnose.script.record.in_notebook", lambda: True)
+    monkeypatch.setattr(launch, "GRACE_S", 0.5)
+    monkeypatch.setattr("perfkit.experiments.diagnose.script.launch.in_notebook", lambda: True)
     assert pk.diagnose(write(PARENT.format(SLEEPS, "print('said')"), "")).status == "ok"
     assert not survivors() and "said" in capsys.readouterr().out
 

@@ -1,0 +1,1 @@
+"""The engine: frames in, a model, results out."""

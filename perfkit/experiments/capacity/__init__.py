@@ -1,1 +1,0 @@
-"""How many cameras a machine keeps up with."""

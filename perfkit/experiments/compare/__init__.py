@@ -1,1 +1,0 @@
-"""Whether B is faster than A: for runs, models, configs, callables and scripts."""

@@ -1,0 +1,288 @@
+"""`Tuning`: what `tune` returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from perfkit import stats
+from perfkit.bench.workload import Workload
+from perfkit.config import Config
+from perfkit.engine.errors import PerfkitError, warn
+from perfkit.engine.storage import PathLike
+from perfkit.engine.tables import Block, Code, Fold, Plot, Table, Tabular, cell
+from perfkit.experiments.tune.search import SEARCHED
+from perfkit.models.model import Model
+from perfkit.program.export import export
+from perfkit.results import answer, metrics
+from perfkit.results.run import Run
+from perfkit.results.run_tables import machine_tables
+from perfkit.results.runs import Runs
+from perfkit.tasks.agreement import Agreement
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Point:
+    """A candidate's estimated FPS, its strict agreement, and the share of frames that it infers."""
+
+    config: Config
+    fps: float
+    agreement: float
+    inferred: float
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """What `approximate=True` found, beside the winner."""
+
+    curve: tuple[Point, ...]
+    levers: tuple[tuple[str, float], ...]  # Each one's FPS over that of the step before.
+    missed: tuple[str, ...]
+    objects: int
+    inferred: float
+    as_a_camera: float | None
+
+    def with_fixed_stride(self, best: Config) -> Config:
+        """The same with the longest fixed stride that is within a point of its agreement."""
+        fixed = best.replace(stride=None, adaptive=False)
+        least = next((p.agreement for p in self.curve if p.config == best), 1.0) - 0.01
+        own = (p for p in self.curve if p.config.replace(stride=None) == fixed)
+        strides = [p.config.stride or 1 for p in own if p.agreement >= least]
+        return fixed.replace(stride=max(strides, default=None))
+
+    def summary(self) -> dict[str, Any]:
+        curve = [{**vars(point), "config": point.config.to_dict()} for point in self.curve]
+        return {**vars(self), "curve": curve, "levers": dict(self.levers)}
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Tabular):
+    """The fastest configuration, as `tune` returns it.
+
+    Attributes:
+        verdict: The answer in words.
+        best: The config to use.
+        model: The model to use it with.
+        speedup: Against the plain hint, measured afresh. It is 1 if the default is to be kept.
+        interval: The speed-up's 95% interval.
+        agreement: With f32's predictions. It is `None` for f32 itself.
+        runs: The candidates that were measured.
+        approximation: With `approximate=True`: the `curve` of FPS against agreement, what the
+            `levers` gave, the objects `missed`, the share `inferred`, and agreement `as_a_camera`.
+        untried: The others, each with the reason.
+        seconds: The time spent on measuring, compiling, quantising and checking.
+        status: `ok`, `interrupted`, or `failed` if no candidate agreed with f32 and kept to the
+            latency limit. `best` and `model` then give f32's answers, and are no recommendation.
+
+    Example:
+        >>> tuned = pk.tune("model.xml", "video.mp4", precision="f32", budget=0.2, progress=False)
+        >>> "compile_model" in tuned.code()
+        True
+    """
+
+    goal: str
+    verdict: str
+    best: Config
+    model: Model
+    speedup: float
+    interval: stats.Interval | None
+    agreement: Agreement | None
+    runs: Runs
+    outcomes: tuple[tuple[Agreement | None, str], ...]  # One for each of `runs`.
+    untried: tuple[tuple[Config, str], ...]
+    seconds: Mapping[str, float]
+    status: str
+    notes: tuple[str, ...]
+    tails_ms: tuple[float, ...] = ()  # One for each of `runs`: what `max_latency_ms` limits.
+    approximation: Approximation | None = None
+
+    @property
+    def winner(self) -> Run | None:
+        """The run of `best`, or `None` if no candidate counts."""
+        runs = (run for run in self.runs if run.config == self.best and self.status != "failed")
+        return next(runs, None)
+
+    def code(self) -> str:
+        """A program that runs the winner with OpenVINO alone."""
+        if not (run := self.winner):
+            raise PerfkitError(f"There is no winner to write code for. {self.verdict}")
+        return Workload.of(self.model, self.best).code(run)
+
+    def export(self, out: PathLike, overwrite: bool = False) -> Path:
+        """Write the winner as a program that needs no perfkit, as `export` does.
+
+        The program is not adaptive. It gets the longest fixed stride that agreed as well.
+
+        Args:
+            out: The folder to write.
+            overwrite: Replace the program's files if they exist.
+
+        Returns:
+            The folder.
+        """
+        if not self.winner:
+            raise PerfkitError(f"There is no winner to export. {self.verdict}")
+        config = self.best
+        if self.approximation and config.adaptive:
+            config = self.approximation.with_fixed_stride(config)
+            warn(
+                f"The program is not adaptive, so it has a stride of {config.stride or 1}, which "
+                "agreed as well."
+            )
+        return export(self.model, out, overwrite=overwrite, config=config)
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, as `--json` prints it."""
+        rows = zip(self.runs, self.outcomes, strict=True)
+        return {
+            "goal": self.goal,
+            "status": self.status,
+            "verdict": self.verdict,
+            "best": self.best.to_dict() if self.winner else None,
+            "model": str(self.model.path) if self.winner else None,
+            "speedup": self.speedup,
+            "interval": self.interval,
+            "agreement": self.agreement.value if self.agreement else self.winner and 1.0,
+            "agreement_detail": self.agreement and dataclasses.asdict(self.agreement),
+            "trials": [
+                {"config": run.config.to_dict(), **run.summary(), "outcome": outcome}
+                | {"agreement": agreement and agreement.value}
+                for run, (agreement, outcome) in rows
+            ],
+            "untried": [{"config": c.to_dict(), "reason": reason} for c, reason in self.untried],
+            "seconds": dict(self.seconds),
+            "notes": self.notes,
+            **(self.approximation.summary() if self.approximation else {}),
+        }
+
+    def _tables(self) -> list[Table]:
+        spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
+        facts: list[tuple[str, Any]] = [("Answer", self.verdict)]
+        if self.winner:
+            facts += [("Best", self.best), ("Model", self.model.path.name)]
+            facts.append(("Agreement with f32", self.agreement or "it is f32"))
+        if found := self.approximation:
+            facts.append(("Inferred", f"{found.inferred:.0%} of the frames"))
+            facts.append(
+                (
+                    "Each lever gave",
+                    cell([f"{name} {gain:.2f}×" for name, gain in found.levers]) or None,
+                )
+            )
+            facts.append(("Missed altogether", "; ".join(found.missed[:8]) or "nothing"))
+        facts.append(("Time", spent))
+        rows = [
+            (n + 1, label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
+            for n, (run, tail, outcome) in enumerate(
+                zip(self.runs, self.tails_ms, self.outcomes, strict=True)
+            )
+        ]
+        speed = metrics.headings(metrics.SPEED)
+        header = ("#", "Candidate", *speed, "Tail ms", "Agreement", "Outcome")
+        tail = "The tail is the p99 latency, or the slowest call where there were under 100."
+        drift = "Rows were measured at different times. Only the outcomes compare like with like."
+        tables = [
+            Table(f"Tuning {self.model.name} for {self.goal}", facts, notes=self.notes),
+            Table("Measured", rows, header, [drift, tail]),
+        ]
+        left = [(label_of(config), reason) for config, reason in self.untried]
+        return tables + ([Table("Not measured", left, ("Candidate", "Why"))] if left else [])
+
+    @property
+    def _heading(self) -> str:
+        return "The fastest configuration"
+
+    def _blocks(self) -> list[Block]:
+        code = [Fold("Plain code", [Code(self.code())])] if self.winner else []
+        machine = machine_tables(self.winner or self.runs[0])
+        first, *rest = self._tables()
+        return [first, Plot(self.plot), Fold("The candidates", rest), *code, *machine]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each candidate that was measured."""
+        agreements: list[Any] = [found and found.value for found, _ in self.outcomes]
+        outcomes = [outcome for _, outcome in self.outcomes]
+        return self.runs.to_frame().assign(agreement=agreements, outcome=outcomes)
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the candidates.
+
+        Args:
+            kind: `tradeoff` (the default), `fps` or `distribution`. With `approximate=True`, the
+                default is `agreement` against FPS.
+            ax: Matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
+        if self.approximation and kind in (None, "agreement"):
+            return _plot_curve(self.approximation, self.best, ax)
+        timed = any(run.latency_ms.p50 for run in self.runs)
+        ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+        if self.winner and timed and kind in (None, "tradeoff"):
+            place = 1 + [run.config for run in self.runs].index(self.best)
+            title = f"Number {place} was chosen. Points differ by the machine's drift too"
+            ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
+        return ax
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write the runs for `load_run`, and the answer for `report`.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+
+        Returns:
+            Its path.
+        """
+        return answer.save(self, self.runs, path, overwrite)
+
+
+def label_of(config: Config) -> str:
+    words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
+    parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()]
+    parts += [
+        "×".join(str(n) for n in dims if n > 3) for name, dims in config.shape or () if not name
+    ]
+    return cell(
+        parts + [f"stride {config.stride}"] * bool(config.stride) + ["adaptive"] * config.adaptive
+    )
+
+
+def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes":
+    """One line for each precision and size, along which the stride grows."""
+    from perfkit.plots import style
+
+    title = "Each point is a stride; the ring marks the one chosen"
+    ax = style.axes(ax, title, "frames a second (estimated)", "agreement in the search (%)", 4.6)
+    lines: dict[Config, list[Point]] = {}
+    for point in found.curve:
+        lines.setdefault(point.config.replace(stride=None), []).append(point)
+    variants = list(dict.fromkeys(config.replace(adaptive=False) for config in lines))
+    handles: list[Any] = []
+    for config, points in lines.items():
+        color = style.COLORS[variants.index(config.replace(adaptive=False)) % len(style.COLORS)]
+        x, y = [p.fps for p in points], [100 * p.agreement for p in points]
+        handles += ax.plot(x, y, "o-" if config.adaptive else "s:", color=color, ms=4)
+        for point, at, up in zip(points, x, y, strict=True):
+            text = f"{label_of(point.config)}\n{point.inferred:.0%} inferred, {up:.1f}% agreement"
+            style.hover(ax, text, (at, at), (up, up))
+            if point.config == best:
+                ax.scatter(at, up, 220, "none", edgecolors=style.INK, linewidths=1.5, zorder=4)
+    ax.set(xlim=(0, None), ylim=(max(ax.get_ylim()[0], 70), 100.8))
+    style.legend(
+        ax,
+        handles,
+        [
+            label_of(config.replace(hint=None, streams=None, requests=None, threads=None))
+            or "as it is"
+            for config in lines
+        ],
+        3,
+    )
+    return ax

@@ -1,1 +1,0 @@
-"""The same model or function, measured in several Python environments."""

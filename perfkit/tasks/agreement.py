@@ -1,0 +1,226 @@
+"""How far two sets of predictions, or of raw outputs, agree."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfkit.engine.detectors import ssd_rows
+from perfkit.engine.predictions import (
+    MIN_IOU,
+    VISIBLE,
+    Detections,
+    Prediction,
+    ids_by_name,
+    iou,
+    mask_of,
+    pair_up,
+)
+from perfkit.engine.predictor import is_ssd
+from perfkit.engine.task import Task
+from perfkit.engine.tensors import Array
+from perfkit.engine.whole_image import Classes, Embedding, SuperResolution
+
+TOLERANCE = 0.05
+POSE_SLACK = 0.1  # The mean distance between two poses that count as one, over the box's diagonal.
+_GRID = 64
+
+
+SURE_MARGIN = 2.0  # A classifier is sure if its top class scores this many times the next.
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How closely predictions follow a reference. With no ground truth, it is not accuracy.
+
+    `value` is a share from 0 to 1, or decibels for pictures. It is `None` if there was nothing to
+    compare. `strict` forgives nothing: it is top-1 for classes, and for boxes has no slack at the
+    score threshold. `text` is how to show it, if not as one percentage. `lost` is the share of the
+    reference's boxes that are gone.
+    """
+
+    value: float | None
+    measure: str
+    frames: int
+    strict: float | None = None
+    text: str = ""
+    lost: float | None = None
+
+    def __str__(self) -> str:
+        return self.text or ("nothing to compare" if self.value is None else f"{self.value:.1%}")
+
+
+@dataclass(frozen=True, eq=False)
+class RawOutputs(Prediction):
+    """One frame's outputs, for a model whose results have no measure of agreement of their own."""
+
+    arrays: Sequence[Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Vector(Prediction):
+    """An embedding, as it is compared with another."""
+
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Picture(Prediction):
+    """An enlarged picture, as it is compared with another."""
+
+    bgr: Array
+
+
+def comparable(task: Task, result: Any) -> Prediction | None:
+    """A task's result in a form that has a measure of agreement, if there is one."""
+    if isinstance(task, Embedding):
+        return Vector(result)
+    if isinstance(task, SuperResolution):
+        return Picture(result)
+    return result if isinstance(result, Prediction) else None
+
+
+def numbered_as(result: Prediction, labels: Sequence[str]) -> Prediction:
+    """The result with the class ids of another model, which has these names."""
+    if not isinstance(result, Detections | Classes):
+        return result
+    return dataclasses.replace(result, class_ids=np.array(ids_by_name(result.labels, labels)))
+
+
+def agreement(
+    found: Sequence[Prediction], expected: Sequence[Prediction], threshold: float
+) -> Agreement:
+    """Compare predictions frame by frame. `threshold` is the task's lowest score to keep."""
+    pairs: Any = list(zip(found, expected, strict=True))
+    match expected[0]:
+        case Detections():
+            return _of_boxes(pairs, threshold)
+        case Classes():
+            return _of_classes(pairs)
+        case Vector():
+            return _of_vectors(pairs)
+        case Picture():
+            return _of_pictures(pairs)
+    return _of_raw_outputs(pairs)
+
+
+def _of_boxes(pairs: Sequence[tuple[Detections, Detections]], threshold: float) -> Agreement:
+    """The share of either side's boxes that the other side has too."""
+    counts = np.zeros((2, 3), int)
+    for found, expected in pairs:
+        if len(found) or len(expected):
+            overlap = overlaps(found, expected)
+            counts[0] += _matched(overlap, found.scores, expected.scores, threshold)
+            counts[1] += _matched(overlap.T, expected.scores, found.scores, threshold)
+    matched, strict, total = counts.sum(axis=0).tolist()
+    if not total:
+        return Agreement(None, "matched boxes", len(pairs), text="no boxes to compare")
+    text = f"{strict / total:.1%} of boxes ({matched / total:.1%} with slack at the threshold)"
+    lost = float(1 - counts[1, 1] / counts[1, 2]) if counts[1, 2] else None
+    return Agreement(matched / total, "matched boxes", len(pairs), strict / total, text, lost)
+
+
+def _matched(overlap: Array, ours: Array, theirs: Array, threshold: float) -> tuple[int, int, int]:
+    """Of our boxes that pass the threshold: those with any partner, with a sure one, and all."""
+    sure = overlap[ours >= threshold]
+    return len(pair_up(sure)), len(pair_up(sure * (theirs >= threshold))), len(sure)
+
+
+def overlaps(found: Detections, other: Detections) -> Array:
+    """The IoU of each box with each of another's, or 0 for another class, pose or outline."""
+    overlap = iou(found.xyxy, other.xyxy) * (found.class_ids[:, None] == other.class_ids)
+    for name in found._extras.keys() & other._extras.keys() - {"track_ids"}:
+        ours, theirs = getattr(found, name), getattr(other, name)
+        alike = _same_pose if name == "keypoints" else _same_outline
+        for row, column in np.argwhere(overlap >= MIN_IOU):
+            overlap[row, column] *= alike(ours[row], theirs[column], other.xyxy[column])
+    return overlap
+
+
+def _same_pose(found: Array, expected: Array, box: Array) -> bool:
+    if found.shape != expected.shape:
+        return False
+    distances = np.hypot(*(found - expected)[expected[:, 2] >= VISIBLE, :2].T)
+    return not len(distances) or distances.mean() <= POSE_SLACK * np.hypot(*(box[2:] - box[:2]))
+
+
+def _same_outline(found: Array, expected: Array, box: Array) -> bool:
+    """Whether two polygons share at least half of their area."""
+    zoom = _GRID / np.maximum(box[2:] - box[:2], 1e-6)
+    a, b = (mask_of((each - box[:2]) * zoom, _GRID, _GRID) for each in (found, expected))
+    return bool(2 * (a & b).sum() >= (a | b).sum())
+
+
+def _of_classes(pairs: Sequence[tuple[Classes, Classes]]) -> Agreement:
+    """Where the reference is sure, the top class must match. Elsewhere, a close rival will do.
+
+    The lower of the two shares counts, so many unclear frames cannot hide a few wrong ones.
+    """
+    same, close, margins = [], [], []
+    for found, expected in pairs:
+        rivals = expected.class_ids[expected.scores * SURE_MARGIN > expected.scores[0]]
+        same.append(found.class_ids[0] == expected.class_ids[0])
+        close.append(same[-1] or found.class_ids[0] in rivals)
+        margins.append(expected.scores[0] / max(expected.scores[1:].max(initial=0), 1e-9))
+    # Footage without a clear class still has its surest frames.
+    sure = np.array(margins) >= min(SURE_MARGIN, np.quantile(margins, 0.75))
+    value = min(np.mean(close), np.array(same)[sure].mean())
+    text = f"top-1 {np.mean(same):.1%} ({value:.1%} apart from near-ties)"
+    return Agreement(float(value), "the top class", len(pairs), float(np.mean(same)), text)
+
+
+def _of_vectors(pairs: Sequence[tuple[Vector, Vector]]) -> Agreement:
+    def unit(vector: Vector) -> Array:
+        return vector.values / max(float(np.linalg.norm(vector.values)), 1e-9)
+
+    lowest = min(float(unit(a) @ unit(b)) for a, b in pairs)
+    return Agreement(lowest, "the lowest cosine similarity", len(pairs), text=f"{lowest:.3f}")
+
+
+def _of_pictures(pairs: Sequence[tuple[Picture, Picture]]) -> Agreement:
+    error = np.mean([np.mean((a.bgr.astype(np.float32) - b.bgr) ** 2) for a, b in pairs])
+    psnr = min(99.0, 10 * math.log10(255**2 / max(error, 1e-9)))
+    return Agreement(psnr, "PSNR", len(pairs), text=f"{psnr:.1f} dB")
+
+
+def _of_raw_outputs(pairs: Sequence[tuple[RawOutputs, RawOutputs]]) -> Agreement:
+    close = sum(difference(a.arrays, b.arrays) <= TOLERANCE for a, b in pairs)
+    return Agreement(close / len(pairs), f"outputs within {TOLERANCE:.0%}", len(pairs))
+
+
+def difference(found: Sequence[Array], expected: Sequence[Array], whole: bool = False) -> float:
+    """The largest distance between two frames' outputs, as a share of the expected length.
+
+    Of a ranked list of boxes only the best scores count, unless it is to be compared `whole`.
+    """
+    worst, values = 0.0, _flat if whole else _comparable
+    for a, b in zip(map(values, found), map(values, expected), strict=True):
+        if a.shape != b.shape:
+            return np.inf
+        worst = max(worst, float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-6))
+    return worst
+
+
+def rms(outputs: Sequence[Array]) -> tuple[float, ...]:
+    return tuple(
+        float(np.sqrt(np.mean(_comparable(out) ** 2))) if out.size else 0.0 for out in outputs
+    )
+
+
+def _flat(output: Array) -> Array:
+    values = ssd_rows(output) if is_ssd(output) else output
+    return np.nan_to_num(values.astype(np.float32)).astype(float).ravel()
+
+
+def _comparable(output: Array) -> Array:
+    # In a ranked list of boxes, rounding swaps near-ties. The best scores stay put.
+    if is_ssd(output):
+        scores = ssd_rows(output)[:, 2]
+    elif output.ndim == 3 and output.shape[2] == 6:
+        scores = output[0, :, 4]
+    else:
+        return _flat(output)
+    return np.sort(np.concatenate([np.nan_to_num(scores), np.zeros(20)]))[-20:]
