@@ -13,7 +13,7 @@ import harness
 import numpy as np
 
 import perfkit as pk
-from perfkit.engine.predictions import match_boxes
+from perfkit.engine.predictions import iou, pair_up
 
 
 def boxes(path):
@@ -37,7 +37,9 @@ def measure(options, folder, clip, model, settings):
 
     fps = harness.interleave({"program": program, "perfkit": own}, options.rounds)
     pairs = list(zip(boxes(ours), boxes(theirs), strict=True))
-    share = 2 * sum(match_boxes(*pair) for pair in pairs) / sum(len(a) + len(b) for a, b in pairs)
+    share = (
+        2 * sum(len(pair_up(iou(*pair))) for pair in pairs) / sum(len(a) + len(b) for a, b in pairs)
+    )
     harness.ratio(f"{Path(model).stem} {settings or ''}", fps["program"], fps["perfkit"], 0.8)
     print(f"  {share:.1%} of the boxes match on its last launch: {harness.verdict(share >= 0.97)}")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import harness
 
 import perfkit as pk
-from perfkit.pipeline.threads import ThreadGroup
+from perfkit.engine.threads import ThreadGroup
 
 spent, marks = {}, []
 start_thread = ThreadGroup.start

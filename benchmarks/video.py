@@ -15,7 +15,7 @@ import numpy as np
 
 import perfkit as pk
 from perfkit.engine.encoder import FAST
-from perfkit.engine.predictions import match_boxes
+from perfkit.engine.predictions import iou, pair_up
 from perfkit.machine import cpu
 
 TARGETS = {"the tutorial's way": 1.8, "FFmpeg": 1.15, "the limit": 0.9}
@@ -81,7 +81,9 @@ class Ways:
         """The share of all boxes that have a partner on the same frame."""
         pairs = list(zip(self.boxes["perfkit"], self.boxes[way], strict=True))
         assert len(pairs) == self.options.frames
-        matched = sum(match_boxes(np.reshape(a, (-1, 4)), np.reshape(b, (-1, 4))) for a, b in pairs)
+        matched = sum(
+            len(pair_up(iou(np.reshape(a, (-1, 4)), np.reshape(b, (-1, 4))))) for a, b in pairs
+        )
         return 2 * matched / sum(len(a) + len(b) for a, b in pairs)
 
 

@@ -18,8 +18,6 @@ from .folder.run_folder import run_folder as run_folder
 from .footage import SAMPLE_VIDEO as SAMPLE_VIDEO
 from .models.load import load_model as load_model
 from .models.model import Model as Model
-from .pipeline.run import run_video as run_video
-from .pipeline.run import stream as stream
 from .program.export import export as export
 from .reporting.html_report import report as report
 from .results.formats.logs import import_log as import_log
@@ -31,6 +29,8 @@ from .results.trace import load_trace as load_trace
 from .runtimes import devices as devices
 from .tasks.base import Task as Task
 from .video.preview import preview as preview
+from .video.run_video import run_video as run_video
+from .video.run_video import stream as stream
 from .widgets.chooser import choose as choose
 from .widgets.explorer import explore as explore
 

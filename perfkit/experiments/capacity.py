@@ -19,6 +19,7 @@ from perfkit.engine import storage
 from perfkit.engine.decoder import Decoder
 from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.engine.frame import Frame
+from perfkit.engine.pipeline import MAX_SOURCES
 from perfkit.engine.sources import STILLS_RATE, Source
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tables import Block, Plot, Table, Tabular, number, plural
@@ -26,8 +27,6 @@ from perfkit.footage import SAMPLE_VIDEO
 from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_with_config
-from perfkit.pipeline.reader_group import MAX_SOURCES
-from perfkit.pipeline.run import run_video
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import answer, metrics
 from perfkit.results.contention import BUSY, handicap
@@ -35,6 +34,7 @@ from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_table
 from perfkit.results.runs import Runs
 from perfkit.settings import Settings, lists_settings
+from perfkit.video.run_video import run_video
 from perfkit.worker import Worker, status_of
 
 if TYPE_CHECKING:

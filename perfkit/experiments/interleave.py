@@ -21,11 +21,11 @@ from perfkit.bench.compiled import Compiled
 from perfkit.bench.workload import Workload
 from perfkit.engine.errors import PerfkitError
 from perfkit.machine.cpu import CpuTimes
-from perfkit.pipeline.run import run_video
 from perfkit.progress import Listener, Progress, ignore_progress
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
+from perfkit.video.run_video import run_video
 from perfkit.worker import Worker, status_of
 
 MIN_ROUNDS, ROUND_S = 4, 0.1

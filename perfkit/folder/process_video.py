@@ -12,7 +12,7 @@ from perfkit.cluster.file_transfer import FilesMissing
 from perfkit.engine.errors import PerfkitError
 from perfkit.folder.checkpoint import SUFFIXES, Item
 from perfkit.models.model import Model
-from perfkit.pipeline.run import run_video
+from perfkit.video.run_video import run_video
 from perfkit.worker import Worker
 
 # The figures, with `files`: each output's bytes, or its place among the drafts. Or the error.

@@ -17,11 +17,11 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.predictor import split
+from perfkit.engine.skipping import ADAPTIVE_STRIDE
 from perfkit.footage import frames_from, sample_frame
 from perfkit.models import inputs, recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
-from perfkit.pipeline.stride import ADAPTIVE_STRIDE
 from perfkit.program import source
 from perfkit.runtimes.openvino import RUNTIME
 from perfkit.settings import Settings, lists_settings

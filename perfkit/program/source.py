@@ -14,8 +14,8 @@ from perfkit.engine.predictions import ids_by_name
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array
 from perfkit.models.model import Model
-from perfkit.pipeline.inference import MAX_SPARES
 from perfkit.results.run import Run
+from perfkit.video.launch import MAX_SPARES
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),

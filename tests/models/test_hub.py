@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import perfkit as pk
+from perfkit.footage import sample_frame
 from perfkit.models import hub
 from tests.conftest import USERS_ENVIRONMENT
 from tests.makers import cli
@@ -103,7 +104,7 @@ def test_real_models_follow_transformers_own_pipeline(name, need, monkeypatch):
 
     monkeypatch.setenv("PERFKIT_OFFLINE", USERS_ENVIRONMENT.get("PERFKIT_OFFLINE", "0"))
     model = pk.load_model(name)
-    picture = Image.fromarray(next(pk.video.source.Source(pk.SAMPLE_VIDEO).frames()).to_rgb())
+    picture = Image.fromarray(sample_frame().to_rgb())
     found = model(picture, precision="f32", cache=False)
     steps = {"resnet": "ConvNext", "dinov2": "Bit"}[model.name.partition("-")[0]]
     inputs = getattr(transformers, f"{steps}ImageProcessorPil").from_pretrained(name)(

@@ -12,6 +12,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.models import ir, recorded
+from perfkit.tasks.base import guessed
 from tests import makers
 
 GREY = np.full((40, 40, 3), 204, np.uint8)
@@ -165,7 +166,7 @@ def test_labels_that_are_there_are_read(tmp_path):
     assert pk.load_model(graph, labels=file).task.labels == ("a", "b", "c")
     (tmp_path / "model_proc.json").write_text(json.dumps(proc))
     ov.save_model(graph, path := tmp_path / "other" / "vehicle-detection-2024-v2.xml")
-    assert not pk.load_model(path).task.labels and "scale" in pk.load_model(path)guessed(.task)
+    assert not pk.load_model(path).task.labels and "scale" in guessed(pk.load_model(path).task)
     paddle = noting(makers.channel_means(), "framework", character="text\ntitle\nfigure")
     assert pk.load_model(paddle).task.labels == ("text", "title", "figure")
 

@@ -9,7 +9,7 @@ import pytest
 import perfkit as pk
 from perfkit.engine import tracking
 from perfkit.experiments.tune import clips
-from perfkit.pipeline import levers
+from perfkit.video import levers
 from tests import makers
 
 EMPTY = makers.square((0, 0, 0, 0))

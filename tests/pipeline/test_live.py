@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.engine import reader
 from perfkit.engine.decoder import name_of
 from perfkit.engine.errors import without_passwords
 from perfkit.engine.frame import Frame
-from perfkit.pipeline import reader
-from perfkit.pipeline.frame_queue import FrameQueue, Job
-from perfkit.pipeline.reader import Arrivals
-from perfkit.pipeline.threads import ThreadGroup
+from perfkit.engine.lane import FrameQueue, Job
+from perfkit.engine.reader import Arrivals
+from perfkit.engine.threads import ThreadGroup
 from tests import makers
 
 

@@ -28,7 +28,7 @@ def plain_loop(path, frames, threshold=0.5):
 
 def is_the_pipelines(callback):
     """The session's check has a callback of its own."""
-    return callback.__module__ == "perfkit.pipeline.inference"
+    return callback.__module__ == "perfkit.video.launch"
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, ModelError
 from perfkit.engine.storage import PathLike
 from perfkit.experiments.diagnose.checks import CHECKS, check_cause
-from perfkit.experiments.diagnose.diagnosis import SLOW_LINE, Diagnosis, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import Diagnosis
+from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.script.diagnose import diagnose_script
 from perfkit.experiments.diagnose.script.launch import Script, script_of
 from perfkit.experiments.diagnose.subjects import (

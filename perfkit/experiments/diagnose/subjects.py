@@ -15,7 +15,7 @@ from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose import microbench
-from perfkit.experiments.diagnose.diagnosis import Finding, unchecked
+from perfkit.experiments.diagnose.finding import Finding, unchecked
 from perfkit.experiments.diagnose.microbench import Pause, Probe
 from perfkit.experiments.interleave import SessionPool, for_seconds
 from perfkit.models.model import Model

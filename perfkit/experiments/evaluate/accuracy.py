@@ -15,6 +15,7 @@ from perfkit.config import Config, check_count, without_video_settings
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, PerfkitWarning, VideoError, warn
 from perfkit.engine.frame import Frame
+from perfkit.engine.pipeline import ReaderGroup
 from perfkit.engine.sources import read_image
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import BuiltIn
@@ -26,12 +27,11 @@ from perfkit.ipython import stoppable
 from perfkit.models import trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
-from perfkit.pipeline.reader_group import ReaderGroup
-from perfkit.pipeline.run import running
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import registry
 from perfkit.tasks.base import guessed, other_scalings
+from perfkit.video.run_video import running
 
 NMS_IOU = 0.65  # mAP allows more overlap than a picture would want.
 SCORED_SETTINGS = ("classes", "region")  # Of those of a video, the ones that images obey.

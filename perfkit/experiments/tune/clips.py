@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from perfkit.config import Config
+from perfkit.engine import skipping
 from perfkit.engine.frame import Frame
+from perfkit.engine.lane import Job
 from perfkit.engine.predictions import Detections, Prediction, pair_up
+from perfkit.engine.skipping import Interpolate, Predict
 from perfkit.engine.sources import Source
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tracking import Tracker
 from perfkit.models.model import Model
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.run import stream
-from perfkit.pipeline.stride import Interpolate, Predict
 from perfkit.tasks.agreement import Agreement, agreement, comparable, overlaps
-from perfkit.video import motion
+from perfkit.video.run_video import stream
 
 REACH = 6000  # Frames further in than this would take too long to get to.
 SHIFTS = (0.5, 1, 0.25, 0.75)  # How far an empty stretch moves, of the way to the next.
@@ -78,7 +78,7 @@ def record(model: Model, config: Config, stretches: Sequence[Stretch], lenient: 
             dataclasses.replace(result.frame, planes=(blank,)),
             comparable(task, result.value),
         )
-        thumbnail = motion.thumbnail(result.frame, config.region)
+        thumbnail = skipping.thumbnail(result.frame, config.region)
         records[result.source].append(Seen(frame, thumbnail, value, result.inferred))
     return records
 

@@ -2,7 +2,7 @@
 
 from perfkit.engine.errors import ConfigError, did_you_mean
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
-from perfkit.experiments.diagnose.diagnosis import SLOW_LINE
+from perfkit.experiments.diagnose.finding import SLOW_LINE
 
 CHECKS = {
     check.cause: check

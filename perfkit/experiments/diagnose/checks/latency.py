@@ -10,7 +10,7 @@ from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose import microbench
-from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
 from perfkit.experiments.diagnose.microbench import GAPS_S, Pause, Probe
 from perfkit.experiments.diagnose.subjects import (
     Check,

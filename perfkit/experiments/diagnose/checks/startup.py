@@ -11,7 +11,7 @@ import numpy as np
 from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
-from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, passed, unchecked
+from perfkit.experiments.diagnose.finding import MIN_COST, Finding, passed, unchecked
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
     Check,

@@ -13,7 +13,7 @@ from perfkit.bench.benchmark import measure
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.tables import number
-from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
 from perfkit.experiments.diagnose.subjects import (
     Check,
     LogSubject,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from perfkit.engine.tables import number, shortened
 from perfkit.experiments.diagnose.checks.system import FALLBACK
-from perfkit.experiments.diagnose.diagnosis import MIN_COST, SLOW_LINE, Finding
+from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
 from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, Attribution
 from perfkit.experiments.diagnose.script.parts import (
     AROUND_MODEL,

@@ -7,13 +7,14 @@ from typing import Self
 
 from perfkit.bench.loops import Clock
 from perfkit.config import check_count, check_seconds
-from perfkit.engine import decoder
-from perfkit.engine.errors import ConfigError, warn
-from perfkit.engine.sources import SourceLike, is_several, refuse_a_model
 from perfkit.machine import cpu
-from perfkit.pipeline.frame_queue import FrameQueue, Job
-from perfkit.pipeline.reader import Shared, SourceReader
-from perfkit.pipeline.threads import ThreadGroup
+
+from . import decoder
+from .errors import ConfigError, warn
+from .lane import FrameQueue, Job
+from .reader import Shared, SourceReader
+from .sources import SourceLike, is_several, refuse_a_model
+from .threads import ThreadGroup
 
 DECODE_AHEAD = 4
 MAX_SOURCES = 512

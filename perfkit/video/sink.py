@@ -9,16 +9,16 @@ import numpy as np
 
 from perfkit.bench.loops import Clock
 from perfkit.engine.canvas import PALETTE, Canvas
+from perfkit.engine.lane import Job
 from perfkit.engine.predictions import Detections, Prediction
+from perfkit.engine.reader import SourceReader
 from perfkit.engine.tables import number
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.inference import Engine
-from perfkit.pipeline.reader import SourceReader
-from perfkit.pipeline.writers import Writers
+from perfkit.engine.writers import Writers
 from perfkit.results.samples import MAX_RAW, Recorder, Samples
 from perfkit.results.video_record import SourceRecord, VideoRecord
 from perfkit.tasks.base import guessed
 from perfkit.video import preview
+from perfkit.video.launch import Engine
 
 CAPTION_EVERY_S = 0.5
 REGION_COLOR = (170, 170, 170)

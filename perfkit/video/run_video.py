@@ -10,9 +10,12 @@ from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.config import Config, check_count, check_number
 from perfkit.engine.errors import VideoError
+from perfkit.engine.lane import Result
+from perfkit.engine.pipeline import ReaderGroup
 from perfkit.engine.sources import SourceLike
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tensors import MAX_SIDE
+from perfkit.engine.writers import Writers
 from perfkit.footage import SAMPLE_VIDEO
 from perfkit.ipython import stoppable
 from perfkit.machine.cpu import CpuTimes
@@ -20,16 +23,13 @@ from perfkit.machine.monitor import Monitor
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, config_of, load_with_config
 from perfkit.models.model import Model
-from perfkit.pipeline.frame_queue import Result
-from perfkit.pipeline.inference import Engine
-from perfkit.pipeline.reader_group import ReaderGroup
-from perfkit.pipeline.sink import Sink
-from perfkit.pipeline.writers import Writers
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
 from perfkit.settings import Settings, lists_settings
+from perfkit.video.launch import Engine
+from perfkit.video.sink import Sink
 
 PROGRESS_EVERY_S = 0.25
 

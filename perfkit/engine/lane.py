@@ -6,10 +6,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfkit.engine.frame import Frame
-from perfkit.engine.task import View
-from perfkit.engine.tensors import Array
-from perfkit.pipeline.threads import Stopped, ThreadGroup
+from .frame import Frame
+from .task import View
+from .tensors import Array
+from .threads import Stopped, ThreadGroup
 
 
 @dataclass

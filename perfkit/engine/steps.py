@@ -4,9 +4,10 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from perfkit.engine.tracking import Tracker
-from perfkit.pipeline.frame_queue import Job
 from perfkit.tasks.registry import boxes_of
+
+from .lane import Job
+from .tracking import Tracker
 
 TRAIL_POINTS = 30
 

@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from perfkit.bench.loops import Clock
-from perfkit.engine import decoder
-from perfkit.engine.decoder import STALL_S
-from perfkit.engine.errors import PerfkitError, VideoError, short_message, warn, without_passwords
-from perfkit.engine.frame import Frame
-from perfkit.engine.sources import Source, SourceLike
-from perfkit.pipeline.frame_queue import FrameQueue, Job
-from perfkit.pipeline.threads import Stopped, ThreadGroup
 from perfkit.results.video_record import Gap
+
+from . import decoder
+from .decoder import STALL_S
+from .errors import PerfkitError, VideoError, short_message, warn, without_passwords
+from .frame import Frame
+from .lane import FrameQueue, Job
+from .sources import Source, SourceLike
+from .threads import Stopped, ThreadGroup
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
 FREEZE_S = 1.0  # A silence this much longer than three frame times is a gap.

@@ -4,13 +4,13 @@ import queue
 from collections.abc import Iterable, Iterator
 
 from perfkit.config import Config
+from perfkit.engine import steps
 from perfkit.engine.detectors import Detection
+from perfkit.engine.lane import Job
+from perfkit.engine.pipeline import ReaderGroup
+from perfkit.engine.reader import SourceReader
+from perfkit.engine.skipping import ADAPTIVE_STRIDE, Interpolate, Predict, Stride
 from perfkit.engine.task import Task
-from perfkit.pipeline import stages
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.reader import SourceReader
-from perfkit.pipeline.reader_group import ReaderGroup
-from perfkit.pipeline.stride import ADAPTIVE_STRIDE, Interpolate, Predict, Stride
 
 HELD_BYTES = 48 * 2**20  # Of frames that wait for a later one's result, unless one stride is more.
 HELD_STRIDES = 6
@@ -35,22 +35,22 @@ class Levers:
 
     @property
     def tracks(self) -> int | None:
-        tracking = [s for own in self._stages for s in own if isinstance(s, stages.Track)]
+        tracking = [s for own in self._stages for s in own if isinstance(s, steps.Track)]
         return sum(stage.tracker.count for stage in tracking) if tracking else None
 
     def applied(self, jobs: Iterable[Job]) -> Iterator[Job]:
         for job in jobs:
-            yield from stages.through(self._stages[job.source], job)
+            yield from steps.through(self._stages[job.source], job)
 
-    def _of(self, reader: SourceReader) -> list[stages.Stage]:
-        config, own = self._config, list[stages.Stage]()
+    def _of(self, reader: SourceReader) -> list[steps.Stage]:
+        config, own = self._config, list[steps.Stage]()
         if config.classes:
-            own.append(stages.Classes(config.classes))
+            own.append(steps.Classes(config.classes))
         if config._skips_frames:
             own.append(self._stride(reader))
         if self._fades:
-            own.append(stages.Threshold(self._threshold))
-        return own + [stages.Track()] * config.track
+            own.append(steps.Threshold(self._threshold))
+        return own + [steps.Track()] * config.track
 
     def _stride(self, reader: SourceReader) -> Stride:
         first = reader.first or self._readers.lead.first

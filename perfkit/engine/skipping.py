@@ -4,25 +4,34 @@
 """
 
 import dataclasses
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 
 from perfkit.config import Config
-from perfkit.engine import tracking
-from perfkit.engine.frame import Box
-from perfkit.engine.predictions import Detections, Prediction
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.stages import Stage
-from perfkit.video import motion
+
+from . import tracking
+from .frame import Box, Frame
+from .lane import Job
+from .predictions import Detections, Prediction
+from .steps import Stage
+from .tensors import Array
 
 ADAPTIVE_STRIDE = 8  # If none is given.
 MAX_STILL_STRIDES = 4  # A picture that does not move is still inferred this often.
 # Motion that turned out to be no object is looked at again only after this many frames.
 PROBE_EVERY = 4
+
+SIZE = (128, 72)
+LEVELS = 20  # A smaller change of brightness is noise.
+MIN_PIXELS = 4  # Of a thumbnail. Fewer that change are noise too.
+CUT_SHARE = 0.4  # Of a thumbnail's pixels, from one frame to the next.
+MARGIN = 0.25  # Of a box's size. Shadows and limbs reach this far beyond it.
 
 
 class Stride(Stage):
@@ -38,7 +47,7 @@ class Stride(Stage):
 
     def _look_at(self, job: Job) -> None:
         if self._adaptive and job.thumbnail is None:
-            job.thumbnail = motion.thumbnail(job.frame, self._region)
+            job.thumbnail = thumbnail(job.frame, self._region)
 
     def _is_steady(self, a: Any, b: Any) -> bool:
         if isinstance(a, Detections) and isinstance(b, Detections):
@@ -78,7 +87,7 @@ class Interpolate(Stride):
                 each.inferred = False
             job.skipped, still = skipped, still + 1
             if seen is not None and still < MAX_STILL_STRIDES:
-                job.inferred = any(motion.has_moved(seen, j.thumbnail) for j in (job, *skipped))
+                job.inferred = any(has_moved(seen, j.thumbnail) for j in (job, *skipped))
             if job.inferred:
                 seen, still = job.thumbnail, 0
             yield job
@@ -136,14 +145,14 @@ class Interpolate(Stride):
     def _doubt(self, jobs: list[Job], whole: bool) -> int | None:
         """The place of the frame to infer next, if the two ends do not explain those between."""
         a, b, thumbnails = jobs[0].value, jobs[-1].value, [job.thumbnail for job in jobs]
-        if cut := motion.cut_in(thumbnails):
+        if cut := cut_in(thumbnails):
             return min(cut, len(jobs) - 2)
         if not self._is_steady(a, b):
             return len(jobs) // 2
         if not whole and len(jobs) <= PROBE_EVERY + 2:
             return None
         boxes = tracking.swept(a, b) if isinstance(a, Detections) else np.empty((0, 4))
-        return motion.passing_in(thumbnails, motion.outside(boxes, self._area))
+        return passing_in(thumbnails, outside(boxes, self._area))
 
 
 class Predict(Stride):
@@ -160,7 +169,7 @@ class Predict(Stride):
         self._tracker = tracking.Tracker()
         self._latest: Any = None
         # These two are what `choose` knows of the results, which it may read a little late.
-        self._unsteady, self._boxless = False, motion.outside(np.empty((0, 4)), area)
+        self._unsteady, self._boxless = False, outside(np.empty((0, 4)), area)
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         for job in jobs:
@@ -176,10 +185,10 @@ class Predict(Stride):
         since, seen = job.frame.index - self._chosen[0], self._chosen[1]
         if not self._adaptive:
             return since >= self.stride
-        if not motion.has_moved(seen, job.thumbnail):
+        if not has_moved(seen, job.thumbnail):
             self._had_motion &= since < 2
             return since >= MAX_STILL_STRIDES * self.stride
-        is_new = motion.has_moved(seen, job.thumbnail, self._boxless)
+        is_new = has_moved(seen, job.thumbnail, self._boxless)
         begins, self._had_motion = (
             is_new and not self._had_motion,
             is_new or (self._had_motion and since < PROBE_EVERY),
@@ -208,5 +217,47 @@ class Predict(Stride):
             self._tracker.update(job.value, time)
             if self._adaptive:
                 ahead = self._tracker.expected(time + self.stride * float(job.frame.duration))
-                self._boxless = motion.outside(np.vstack([job.value.xyxy, ahead]), self._area)
+                self._boxless = outside(np.vstack([job.value.xyxy, ahead]), self._area)
         return (job,)
+
+
+def thumbnail(frame: Frame, region: Box | None) -> Array:
+    plane = frame._cut(frame.planes[0], frame._area(region)) if region else frame.planes[0]
+    small = cv2.resize(plane, SIZE)
+    return small if small.ndim == 2 else cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
+
+
+def changed(a: Array, b: Array) -> Array:
+    return cv2.absdiff(a, b) > LEVELS
+
+
+def has_moved(a: Array, b: Array, where: Array | bool = True) -> bool:
+    return int(np.count_nonzero(changed(a, b) & where)) >= MIN_PIXELS
+
+
+def cut_in(thumbnails: Sequence[Array]) -> int | None:
+    """The place of the first frame after a cut, if there is one."""
+    if changed(thumbnails[0], thumbnails[-1]).mean() < CUT_SHARE:
+        return None
+    steps = [changed(a, b).mean() for a, b in itertools.pairwise(thumbnails)]
+    return 1 + int(np.argmax(steps)) if max(steps) >= CUT_SHARE else None
+
+
+def passing_in(thumbnails: Sequence[Array], where: Array) -> int | None:
+    """The place of the frame that shows most of something that neither end shows, if any does."""
+    first, *inner, last = thumbnails
+    counts = [
+        np.count_nonzero(changed(each, first) & changed(each, last) & where) for each in inner
+    ]
+    return 1 + int(np.argmax(counts)) if max(counts) >= MIN_PIXELS else None
+
+
+def outside(boxes: Array, area: Box) -> Array:
+    """Which pixels of the thumbnail of this area lie in none of these boxes."""
+    free = np.ones(SIZE[::-1], bool)
+    margins = MARGIN * (boxes[:, 2:] - boxes[:, :2])
+    corners = np.stack([boxes[:, :2] - margins, boxes[:, 2:] + margins], axis=1)
+    corners = (corners - area[:2]) / np.subtract(area[2:], area[:2]) * SIZE
+    for (x0, y0), (x1, y1) in corners.clip(0).astype(int).tolist():
+        free[y0 : y1 + 1, x0 : x1 + 1] = False
+    return free

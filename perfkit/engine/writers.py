@@ -12,12 +12,13 @@ import av
 import numpy as np
 import psutil
 
-from perfkit.engine import encoder, storage
-from perfkit.engine.canvas import Canvas
-from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.machine import cpu
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.reader_group import ReaderGroup
+
+from . import encoder, storage
+from .canvas import Canvas
+from .errors import ConfigError, FileError, short_message, warn
+from .lane import Job
+from .pipeline import ReaderGroup
 
 Key = int | str  # A source's video, or "detections".
 

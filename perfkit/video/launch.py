@@ -16,18 +16,18 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, DeviceError, warn
 from perfkit.engine.frame import Box, Frame
+from perfkit.engine.lane import Job
+from perfkit.engine.pipeline import ReaderGroup
 from perfkit.engine.predictor import NAN_WARNING, has_nan, split
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array
+from perfkit.engine.threads import POLL_S
 from perfkit.footage import frames_from
 from perfkit.models import trial
 from perfkit.models.model import Model
-from perfkit.pipeline import levers
-from perfkit.pipeline.frame_queue import Job
-from perfkit.pipeline.reader_group import ReaderGroup
-from perfkit.pipeline.threads import POLL_S
 from perfkit.progress import Listener, Progress, ignore_progress
 from perfkit.tasks import registry
+from perfkit.video import levers
 
 LIVE_BATCH_WAIT_MS = 20
 MAX_SPARES = 4

@@ -1,1 +1,0 @@
-"""Video through a model: decode, prepare, infer, read the outputs, draw and encode."""
