@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,12 +10,66 @@ from perfkit.engine.tensors import Array
 
 # A figure has settled when its 95% interval lies within this share of it.
 SETTLED_WITHIN = 0.05
+# Two speeds are the same when the interval of their ratio lies within this of 1.
+SAME_WITHIN = 0.05
 
 # Two-sided 95% points of Student's t, by degrees of freedom from 1.
 _T95 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 _BINS_PER_E = 100
 
 Interval = tuple[float, float]
+
+
+class Ratio(NamedTuple):
+    """One speed over another, with its 95% interval. Every "is B faster?" is answered here."""
+
+    value: float
+    interval: Interval | None = None
+
+    def outcome(self, worth: float = 1) -> Literal["confirmed", "refuted", "inconclusive"]:
+        """Whether there is a gain, where one under the factor `worth` does not count.
+
+        It is confirmed if it is that large and its interval is above 1, and refuted if its interval
+        is below `worth`. Without an interval it is neither.
+        """
+        low, high = self.interval or (0, math.inf)
+        if low > 1 and self.value >= worth:
+            return "confirmed"
+        return "refuted" if high < worth else "inconclusive"
+
+    def surely_gains(self, worth: float = 1) -> bool:
+        return self.outcome(worth) == "confirmed"
+
+    @property
+    def verdict(self) -> str:
+        """`same`, `faster`, `slower` or `inconclusive`."""
+        low, high = self.interval or (0, math.inf)
+        if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
+            return "same"
+        return {"confirmed": "faster", "refuted": "slower"}.get(self.outcome(), "inconclusive")
+
+    @property
+    def margin(self) -> float:
+        """Half the interval's width, as a logarithm. Without an interval it is infinite."""
+        return math.log(self.interval[1] / self.value) if self.interval else math.inf
+
+    @classmethod
+    def with_margins(cls, value: float, *margins: float) -> "Ratio":
+        """Independent uncertainties, as logarithms, add in quadrature."""
+        factor = math.exp(math.hypot(*margins))
+        return cls(value, (value / factor, value * factor))
+
+    def widened(self, down: float = 1, up: float = 1) -> "Ratio":
+        """With the ends of its interval moved outwards by these factors."""
+        bounds = self.interval and (self.interval[0] / down, self.interval[1] * up)
+        return Ratio(self.value, bounds)
+
+    def times(self, what: str = "") -> str:
+        """In a sentence: `1.20× the FPS (95% interval 1.10 to 1.31)`."""
+        words = f"{self.value:.2f}× {what}".rstrip()
+        if not self.interval:
+            return words
+        return f"{words} (95% interval {self.interval[0]:.2f} to {self.interval[1]:.2f})"
 
 
 def percentile(values: Array, q: float, weights: Array | None = None) -> float | None:
@@ -41,11 +96,20 @@ def geometric_mean(values: Sequence[float]) -> float:
     return float(np.exp(np.mean(np.log(values))))
 
 
-def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, Interval | None]:
+def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> Ratio:
     """Ours over theirs, with a 95% interval, from rates that were measured in the same rounds."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
     centre = geometric_mean(ratios)
-    return centre, interval(centre, ratios)
+    return Ratio(centre, interval(centre, ratios))
+
+
+def unpaired_ratio(
+    ours: float, our_bounds: Interval | None, theirs: float, their_bounds: Interval | None
+) -> Ratio:
+    """Ours over theirs. Its interval is clear of 1 only if their two intervals do not overlap."""
+    if not our_bounds or not their_bounds:
+        return Ratio(ours / theirs)
+    return Ratio(ours / theirs, (our_bounds[0] / their_bounds[1], our_bounds[1] / their_bounds[0]))
 
 
 def settled(centre: float, bounds: Interval | None) -> bool:

@@ -1,9 +1,9 @@
-"""Tables that read well in a terminal, a notebook and a page, and the other blocks of a page."""
+"""Tables that read well in a terminal, a notebook and a page."""
 
 import html
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,73 +134,11 @@ class Table:
         return f'<div class="tex2jax_ignore mathjax_ignore">{readable(content)}</div>'
 
 
-@dataclass(frozen=True)
-class Plot:
-    """A plot on a page. `draw` takes matplotlib axes as `ax`, and returns them."""
-
-    draw: Callable[..., Any]
-
-
-@dataclass(frozen=True)
-class Hotspot:
-    """A part of a picture, in percent of its size, and what hovering over it shows."""
-
-    text: str
-    left: float
-    top: float
-    width: float
-    height: float
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A plot that has been drawn."""
-
-    title: str
-    svg: str
-    hotspots: Sequence[Hotspot] = ()
-
-
-@dataclass(frozen=True)
-class Code:
-    text: str
-
-
-@dataclass(frozen=True)
-class Video:
-    path: str
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Blocks that open on a click."""
-
-    summary: str
-    blocks: Sequence["Block"]
-
-
-Block = Table | Plot | Picture | Code | Video | Fold
-
-
 class Tabular:
     """Gives a result its terminal and notebook forms from one list of tables."""
 
     def _tables(self) -> list[Table]:
         raise NotImplementedError
-
-    @property
-    def _heading(self) -> str:
-        """The heading of its section in a report."""
-        return type(self).__name__
-
-    @property
-    def _verdict(self) -> str:
-        """Its answer in one sentence, for the top of a report."""
-        return getattr(self, "verdict", "")
-
-    def _blocks(self) -> list[Block]:
-        """The body of that section."""
-        return [*self._tables()]
 
     def __repr__(self) -> str:
         return "\n\n".join(table.to_text() for table in self._tables() if not table.folded)

@@ -8,7 +8,6 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -21,15 +20,15 @@ from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.engine.frame import Frame
 from perfkit.engine.pipeline import MAX_SOURCES
 from perfkit.engine.sources import STILLS_RATE, Source
-from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Block, Plot, Table, Tabular, number, plural
+from perfkit.engine.tables import Table, number, plural
 from perfkit.footage import SAMPLE_VIDEO
 from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.progress import Listener, Progress, progress_listener
-from perfkit.results import answer, metrics
-from perfkit.results.contention import BUSY, handicap
+from perfkit.results import metrics
+from perfkit.results.contention import BUSY, contention_margin
+from perfkit.results.page import Plot, Saveable, UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_table
 from perfkit.results.runs import Runs
@@ -66,7 +65,7 @@ class Trial:
 
 
 @dataclass(frozen=True, repr=False)
-class Capacity(Tabular):
+class Capacity(Saveable):
     """How many cameras fit, as `capacity` returns it.
 
     Attributes:
@@ -93,6 +92,9 @@ class Capacity(Tabular):
     status: str = "ok"
     asked: int | None = None
 
+    _heading = "How many cameras"
+    _if_stopped = "Stopped early, so the answer was not tried a second time."
+
     @property
     def fits(self) -> bool | None:
         """Whether the cameras that were asked about fit. It is `None` if that was not settled."""
@@ -117,7 +119,7 @@ class Capacity(Tabular):
             return ""
         if (taken := min(run.contention.others or 0 for run in failed if run.contention)) >= BUSY:
             return f"other programs took {taken:.0%} of the cores"
-        factor, evidence = handicap(failed, [t.run for t in self.trials if t.passed])
+        factor, evidence = contention_margin(failed, [t.run for t in self.trials if t.passed])
         return evidence if factor > 1.3 else ""
 
     @property
@@ -179,9 +181,8 @@ class Capacity(Tabular):
             notes.append(
                 f"While {self.cameras + 1} failed, {self.busy}. Try again on a quiet machine."
             )
-        if self.status != "ok":
-            notes.append("Stopped early, so the answer was not tried a second time.")
-        elif not self.cameras:
+        notes += self._stop_notes
+        if self.status == "ok" and not self.cameras:
             latency = number(self.trials[0].run.latency_ms.p50, "ms")
             notes.append(
                 f"An inference takes {latency}. Try a lower fps, the LATENCY hint, or tune."
@@ -190,12 +191,8 @@ class Capacity(Tabular):
         machine = [machine_table(t.run, folded=True, settings=False) for t in self.trials[:1]]
         return [Table(title, rows, header, notes), *machine]
 
-    @property
-    def _heading(self) -> str:
-        return "How many cameras"
-
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), *([Plot(self.plot)] if self.trials else [])]
+    def _plots(self) -> list[Plot]:
+        return [Plot(self.plot)] if self.trials else []
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the age of results, and the drops, against the number of cameras.
@@ -207,18 +204,6 @@ class Capacity(Tabular):
             The axes.
         """
         return _plot(self, ax)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write the runs for `load_run`, and the answer for `report`.
-
-        Args:
-            path: The file to write.
-            overwrite: Replace an existing file.
-
-        Returns:
-            Its path.
-        """
-        return answer.save(self, self.runs, path, overwrite)
 
 
 def _share(value: float | None) -> str | None:
@@ -355,12 +340,10 @@ def capacity(
                 trials.append(Trial.of(run, limit_ms, share))
             return trials[-1].passed
 
-        status = "interrupted"
-        with contextlib.suppress(KeyboardInterrupt):
+        with UntilCtrlC() as work:
             search(passes, most, wanted or 1)
-            status = "ok"
     return Capacity(
-        loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), status, wanted
+        loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), work.status, wanted
     )
 
 

@@ -1,6 +1,5 @@
 """`compare`: of runs that exist, or of things to measure now."""
 
-import contextlib
 import dataclasses
 import numbers
 import os
@@ -26,6 +25,7 @@ from perfkit.models.files import SUFFIXES
 from perfkit.models.load import ModelLike, is_function, load_for_model_only
 from perfkit.progress import Listener, progress_listener
 from perfkit.results.formats.logs import is_record, open_record
+from perfkit.results.page import UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.settings import Settings, lists_settings
@@ -118,14 +118,14 @@ def compare(
                 dataset = over_shared_classes(dataset, [each.model for each in workloads])
             measures = [pool.model_only(workload) for workload in workloads]
         outcome = for_seconds(measures, seconds, on_progress)
-        runs, status = outcome.paired(), "interrupted"
+        runs = outcome.paired()
         checked = Agreement(
             None,
             "",
             0,
             text="it was stopped first" if workloads else "a callable's result is its own",
         )
-        with contextlib.suppress(KeyboardInterrupt):
+        with UntilCtrlC() as work:
             outcome.check()
             for index, workload in enumerate(workloads):
                 layers = pool.call(time_layers, workload)
@@ -135,8 +135,7 @@ def compare(
                     runs[index], profile=layers, quality=scored and scored._quality, notes=(*notes,)
                 )
             checked = _agreement(pool, *workloads) if workloads else checked
-            status = "ok"
-    return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=status)
+    return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=work.status)
 
 
 def _runs(side: Any) -> list[Run] | None:

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perfkit import stats
-from perfkit.engine.tables import Block, Plot, Table, Tabular, cell, interval_note, number
+from perfkit.engine.tables import Table, cell, number
 from perfkit.results import metrics
-from perfkit.results.chart import Chart
-from perfkit.results.contention import handicap
+from perfkit.results.contention import contention_margin
+from perfkit.results.page import Chart, Reportable
 from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Run
 from perfkit.results.run_diff import Difference, differences
-from perfkit.results.run_tables import is_paced, machine_tables
+from perfkit.results.run_tables import is_paced
+from perfkit.stats import Ratio
 from perfkit.tasks.agreement import Agreement
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SAME_WITHIN = 0.05
 # Rounds show the drift of the machine, but not the luck of one compile's place in memory.
 COMPILE_NOISE = 0.02
 MAX_LAYERS = 10
@@ -33,7 +33,7 @@ LayerChange = tuple[Layer | None, Layer | None]
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Tabular):
+class Comparison(Reportable):
     """B against A, as `compare` returns it.
 
     Attributes:
@@ -62,13 +62,12 @@ class Comparison(Tabular):
     status: str = "ok"
     unchecked: str = "they were not looked at"  # Why there is no agreement.
 
+    _if_stopped = "Stopped early. The verdict covers the rounds that had finished."
+
     @property
     def verdict(self) -> str:
         """`same` (within ±5%), `faster`, `slower` or `inconclusive`."""
-        low, high = self.interval or (0, math.inf)
-        if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
-            return "same"
-        return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+        return Ratio(self.ratio, self.interval).verdict
 
     @property
     def differences(self) -> list[Difference]:
@@ -97,13 +96,12 @@ class Comparison(Tabular):
 
     @property
     def _speed(self) -> str:
-        span = interval_note(self.interval)
         words = {"same": "B is the same as A", "inconclusive": "Inconclusive"}
         start = words.get(self.verdict, f"B is {self.verdict} than A")
         if self.busier and self.verdict == "inconclusive":
             seen = f"B gave {self.ratio:.2f}× the FPS"
             return f"{start}: the machine was busier for {self.busier}. {seen}"
-        return f"{start}: {self.ratio:.2f}× {self._measure}{span}{self._catch}"
+        return f"{start}: {Ratio(self.ratio, self.interval).times(self._measure)}{self._catch}"
 
     @property
     def _catch(self) -> str:
@@ -147,10 +145,7 @@ class Comparison(Tabular):
         sides = [metrics.values(runs[0], metrics.SPEED) for runs in (self.a, self.b)]
         rows = list(zip(metrics.headings(metrics.SPEED), *sides, strict=True))
         rows[0] = (rows[0][0], mean_fps(self.a), mean_fps(self.b))  # Over all of a side's runs.
-        notes = [self.method]
-        if self.status != "ok":
-            notes.append("Stopped early. The verdict covers the rounds that had finished.")
-        notes += [self.results]
+        notes = [self.method, *self._stop_notes, self.results]
         facts = [(what, *values) for what, values in self.differences]
         nothing = [] if facts else ["Nothing that was recorded."]
         tables = [
@@ -170,8 +165,8 @@ class Comparison(Tabular):
     def _verdict(self) -> str:
         return self.headline
 
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), Plot(self.plot), *machine_tables(self.a[0], self.b[0])]
+    def _measured_by(self) -> list[Run]:
+        return [self.a[0], self.b[0]]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the FPS of each round, or of each run.
@@ -198,54 +193,51 @@ def judge(
     a: Sequence[Run], b: Sequence[Run], noise: float, agreement: Agreement | None = None
 ) -> Comparison:
     """Compare by the soundest method that the runs allow."""
-    ratio = mean_fps(b) / mean_fps(a)
-    ours, theirs = b[0].round_rates, a[0].round_rates
-    together = a[0].series and a[0].series == b[0].series and len(a) == len(b) == 1
-    bounds: stats.Interval | None
-    if any(map(is_paced, (*a, *b))):
-        bounds = None
-        method = "A live or paced run's FPS is set by its source. Compare runs on a file instead."
-    elif together and len(ours) == len(theirs) > 1:
-        ratio, bounds = stats.paired_ratio(ours, theirs)
-        bounds = _around(ratio, _reach(ratio, bounds), math.log1p(COMPILE_NOISE))
-        method = f"The two were interleaved, in {len(ours)} shuffled rounds."
-    elif min(len(a), len(b)) >= 3:
-        sides = [[run.fps or 0.0 for run in runs] for runs in (a, b)]
-        bounds = _around(ratio, *(_reach(1, stats.interval(1, rates)) for rates in sides))
-        method = f"From {len(a)} runs of A and {len(b)} of B, whose spread stands for the drift."
-    elif all(run.fps_interval for run in (*a, *b)):
-        own = [
-            statistics.fmean(_reach(r.fps or 1, r.fps_interval) for r in runs) for runs in (a, b)
-        ]
-        bounds = _around(ratio, *own, math.log1p(noise))
-        method = (
-            f"The two were measured at different times, so {noise:.0%} is allowed for the "
-            "machine's drift. To see less, compare the models now, or give three runs a side."
-        )
-    else:
-        bounds, method = None, "A side has too few samples, or none, so there is no interval."
+    together = bool(a[0].series) and a[0].series == b[0].series and len(a) == len(b) == 1
+    ratio, method = _speed_ratio(a, b, noise, together)
     busier = None
-    if bounds and not together:
-        (down, for_a), (up, for_b) = handicap(a, b), handicap(b, a)
-        bounds = bounds[0] / down, bounds[1] * up
-        for side, evidence, lost in (("A", for_a, ratio > 1), ("B", for_b, ratio < 1)):
+    if ratio.interval and not together:
+        (down, for_a), (up, for_b) = contention_margin(a, b), contention_margin(b, a)
+        ratio = ratio.widened(down, up)
+        for side, evidence, lost in (("A", for_a, ratio.value > 1), ("B", for_b, ratio.value < 1)):
             if evidence:
                 method += f" For {side}, {evidence}; the interval allows for that."
                 busier = side if lost else busier
-    result = Comparison(tuple(a), tuple(b), ratio, bounds, method, agreement, busier)
+    result = Comparison(tuple(a), tuple(b), ratio.value, ratio.interval, method, agreement, busier)
     if agreement and not agreement.frames and agreement.value is None:
         return dataclasses.replace(result, agreement=None, unchecked=agreement.text)
     return result
 
 
-def _reach(centre: float, bounds: stats.Interval | None) -> float:
-    return math.log(bounds[1] / centre) if bounds else 0.0
-
-
-def _around(ratio: float, *reaches: float) -> stats.Interval:
-    """Independent uncertainties, as logarithms, add in quadrature."""
-    factor = math.exp(math.hypot(*reaches))
-    return ratio / factor, ratio * factor
+def _speed_ratio(
+    a: Sequence[Run], b: Sequence[Run], noise: float, together: bool
+) -> tuple[Ratio, str]:
+    """B's FPS over A's, and the method in words."""
+    value = mean_fps(b) / mean_fps(a)
+    ours, theirs = b[0].round_rates, a[0].round_rates
+    if any(map(is_paced, (*a, *b))):
+        method = "A live or paced run's FPS is set by its source. Compare runs on a file instead."
+        return Ratio(value), method
+    if together and len(ours) == len(theirs) > 1:
+        paired = stats.paired_ratio(ours, theirs)
+        ratio = Ratio.with_margins(paired.value, paired.margin, math.log1p(COMPILE_NOISE))
+        return ratio, f"The two were interleaved, in {len(ours)} shuffled rounds."
+    if min(len(a), len(b)) >= 3:
+        sides = [[run.fps or 0.0 for run in runs] for runs in (a, b)]
+        margins = [Ratio(1, stats.interval(1, rates)).margin for rates in sides]
+        method = f"From {len(a)} runs of A and {len(b)} of B, whose spread stands for the drift."
+        return Ratio.with_margins(value, *margins), method
+    if all(run.fps_interval for run in (*a, *b)):
+        margins = [
+            statistics.fmean(Ratio(run.fps or 1, run.fps_interval).margin for run in runs)
+            for runs in (a, b)
+        ]
+        method = (
+            f"The two were measured at different times, so {noise:.0%} is allowed for the "
+            "machine's drift. To see less, compare the models now, or give three runs a side."
+        )
+        return Ratio.with_margins(value, *margins, math.log1p(noise)), method
+    return Ratio(value), "A side has too few samples, or none, so there is no interval."
 
 
 def _layer_changes(before: Profile, after: Profile) -> list[LayerChange]:

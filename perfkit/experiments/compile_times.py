@@ -11,13 +11,13 @@ from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_count, check_seconds
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import Block, Plot, Table, Tabular, number
+from perfkit.engine.tables import Table, number
 from perfkit.ipython import stoppable
 from perfkit.models.load import ModelLike, load_for_model_only
 from perfkit.results import metrics
 from perfkit.results.metrics import METRICS
+from perfkit.results.page import Reportable, UntilCtrlC
 from perfkit.results.run import Run
-from perfkit.results.run_tables import machine_tables
 from perfkit.settings import Settings, lists_settings
 from perfkit.worker import Worker
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Launches(Tabular):
+class Launches(Reportable):
     """Cold and cached launches, as `compile_times` returns them.
 
     Attributes:
@@ -41,6 +41,8 @@ class Launches(Tabular):
     cold: tuple[Run, ...]
     cached: tuple[Run, ...]
     status: str = "ok"
+
+    _heading = "The compile cache"
 
     @property
     def speedup(self) -> float:
@@ -69,14 +71,10 @@ class Launches(Tabular):
         if not figures["cached"]["from_cache"]:
             verdict = "The runtime did not report a cache hit, so both rows are cold compiles."
         title = f"{first.name} on {', '.join(first.execution_devices)}: cold against cached"
-        return [Table(title, rows, header, [verdict, *first.notes])]
+        return [Table(title, rows, header, [verdict, *first.notes, *self._stop_notes])]
 
-    @property
-    def _heading(self) -> str:
-        return "The compile cache"
-
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), Plot(self.plot), *machine_tables(self.cold[0])]
+    def _measured_by(self) -> tuple[Run, ...]:
+        return self.cold[:1]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the time to the first result, step by step.
@@ -125,21 +123,22 @@ def compile_times(
     loaded, asked = load_for_model_only(model, config, settings)
     if asked.cache is not True:
         raise ConfigError("compile_times uses a temporary cache of its own. Leave cache out.")
-    workload, runs = Workload.of(loaded, asked), []
-    try:
+    workload = Workload.of(loaded, asked)
+
+    def launch(cache: str) -> Run:
+        cached = workload.with_config(asked.replace(cache=cache))
+        with Worker() as worker:
+            return worker.call(measure, cached, first_only=True, verify=False, timeout=timeout)
+
+    pairs = []
+    with UntilCtrlC() as work:
         for _ in range(rounds):
             with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
-                arguments = (measure, workload.with_config(asked.replace(cache=folder)))
-                for _ in ("cold", "cached"):
-                    with Worker() as worker:
-                        runs.append(
-                            worker.call(*arguments, first_only=True, verify=False, timeout=timeout)
-                        )
-    except KeyboardInterrupt:
-        if len(runs) < 2:
-            raise
-        return Launches(tuple(runs[:-1:2]), tuple(runs[1::2]), "interrupted")
-    return Launches(tuple(runs[::2]), tuple(runs[1::2]))
+                pairs.append((launch(folder), launch(folder)))
+    if not pairs:
+        raise KeyboardInterrupt
+    cold, cached = zip(*pairs, strict=True)
+    return Launches(cold, cached, work.status)
 
 
 def _plot(result: Launches, ax: "Axes | None") -> "Axes":

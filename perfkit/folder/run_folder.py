@@ -25,7 +25,7 @@ from perfkit.engine.errors import (
     warn,
 )
 from perfkit.engine.sources import VIDEO_SUFFIXES, videos_in
-from perfkit.engine.tables import Table, Tabular, number
+from perfkit.engine.tables import Table, number
 from perfkit.engine.tensors import MAX_SIDE
 from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
@@ -36,6 +36,7 @@ from perfkit.models.inputs import frame_size
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
+from perfkit.results.page import Reportable
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks.registry import KINDS
 
@@ -81,7 +82,7 @@ class FileResult:
 
 
 @dataclass(frozen=True, repr=False)
-class FolderRun(Tabular):
+class FolderRun(Reportable):
     """A folder of videos, as `run_folder` returns it.
 
     Attributes:
@@ -101,6 +102,9 @@ class FolderRun(Tabular):
     files: tuple[FileResult, ...]
     seconds: float
     status: str = "ok"
+
+    _heading = "A folder of videos"
+    _if_stopped = "Stopped early. Run it again to go on."
 
     @property
     def frames(self) -> int:
@@ -139,16 +143,11 @@ class FolderRun(Tabular):
                 f"{self.frames:,} frames in {number(self.seconds, 's')}: {number(self.fps)} FPS in "
                 "all, with compiling and sending."
             )
-        if self.status != "ok":
-            notes.append("Stopped early. Run it again to go on.")
+        notes += self._stop_notes
         header = ("Video", "Status", "Frames", "FPS", "Machine")
         if len(rows) <= MAX_SHOWN:
             return [Table(title, rows, header, notes)]
         return [Table(title, notes=notes), Table("Every video", rows, header, folded=True)]
-
-    @property
-    def _heading(self) -> str:
-        return "A folder of videos"
 
 
 def _said(file: FileResult) -> str:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from perfkit.engine.tables import cell, number
 from perfkit.plots import style
-from perfkit.results.chart import Chart
+from perfkit.results.page import Chart
 
 MAX_HOVERS = 100
 

@@ -14,7 +14,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import Hotspot, Picture, readable
+from perfkit.engine.tables import readable
+from perfkit.results.page import Hotspot, Picture
 
 INK, GRID = "#1f2430", "#e4e6eb"
 WIDTH = 7.5

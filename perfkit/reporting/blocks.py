@@ -13,9 +13,9 @@ from pygments.formatters import HtmlFormatter
 
 from perfkit.engine.encoder import CONTAINERS
 from perfkit.engine.errors import FileError, VideoError, short_message
-from perfkit.engine.tables import Block, Code, Fold, Hotspot, Picture, Plot, Table, Video, readable
+from perfkit.engine.tables import Table, readable
 from perfkit.paths import read_text, relative_url
-from perfkit.results.answer import drawn
+from perfkit.results.page import Block, Code, Fold, Hotspot, Picture, Plot, Video, drawn
 from perfkit.video.preview import preview_of
 
 # Hovering is pure CSS, since a page runs no script.

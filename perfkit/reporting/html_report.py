@@ -11,11 +11,12 @@ from markupsafe import Markup
 import perfkit
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import Block, Fold, Tabular, Video
+from perfkit.engine.tables import Tabular
 from perfkit.redact import scrub
 from perfkit.reporting import blocks
-from perfkit.results import answer
 from perfkit.results.formats.logs import open_record
+from perfkit.results.formats.run_json import load_answer
+from perfkit.results.page import Answer, Block, Fold, Reportable, Video
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 
@@ -110,13 +111,15 @@ def _loaded(item: Any) -> Any:
             return storage.absolute(item)
         record = open_record(item)
         saved = isinstance(record, Runs) and all(run.origin == "perfkit" for run in record)
-        return (answer.load(item) if saved else None) or record
+        return (load_answer(item) if saved else None) or record
     if not isinstance(item, Tabular):
         raise ConfigError(
             f"A {type(item).__name__} cannot go in a report. Expected a perfkit result, or the "
             "path of a saved run or a notebook."
         )
-    return item
+    if isinstance(item, Reportable):
+        return item
+    return Answer(type(item).__name__, "", item._tables())  # Such as a model or a prediction.
 
 
 def _videos(inside: Iterable[Block]) -> Iterator[Video]:

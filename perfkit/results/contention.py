@@ -63,7 +63,7 @@ class Contention:
         return _WARNING if self.busy and self.seconds >= WARNS_AFTER_S else ""
 
 
-def handicap(runs: Sequence["Run"], against: Sequence["Run"]) -> tuple[float, str]:
+def contention_margin(runs: Sequence["Run"], against: Sequence["Run"]) -> tuple[float, str]:
     """The most FPS that the machine may have cost `runs` and not the others, with the evidence.
 
     The first is a factor from 1 up. Threads that wait for one another lose far more than the share
@@ -90,7 +90,7 @@ def handicap(runs: Sequence["Run"], against: Sequence["Run"]) -> tuple[float, st
 
 
 def _machine_of(run: "Run") -> list[object]:
-    """What must be the same for the reference workload to be. A slower machine is no handicap."""
+    """What must be the same for the reference workload to be. A slower machine gets no margin."""
     facts = ("system", "python", "cores", "physical_cores", "memory_bytes", "power")
     return [
         run.machine,

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from perfkit.engine.tables import Block, Plot, Table, Tabular, number
-from perfkit.results.chart import Chart
+from perfkit.engine.tables import Table, number
+from perfkit.results.page import Chart, Plot, Reportable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ class Layer:
 
 
 @dataclass(frozen=True, repr=False)
-class Profile(Tabular):
+class Profile(Reportable):
     """The layers of a model in the order that they ran, as `profile` returns them.
 
     Attributes:
@@ -84,8 +84,8 @@ class Profile(Tabular):
             Table("Every layer, in order", rows(list(self.layers)), header, folded=True),
         ]
 
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), *([Plot(self.plot)] if self.total_ms else [])]
+    def _plots(self) -> list[Plot]:
+        return [Plot(self.plot)] if self.total_ms else []
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas table with one row for each layer."""

@@ -4,17 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
 from perfkit.config import Config
-from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Block, Fold, Plot, Table, Tabular, Video, number
+from perfkit.engine.tables import Table, number
 from perfkit.machine.readings import SENSORS, Readings
 from perfkit.results import run_tables
 from perfkit.results.contention import Contention
+from perfkit.results.page import Block, Fold, Plot, Saveable, Video
 from perfkit.results.profile import Profile
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
@@ -109,7 +108,7 @@ class Quality:
 
 
 @dataclass(frozen=True, repr=False)
-class Run(Tabular):
+class Run(Saveable):
     """One measurement of a model, a callable or a video. It is immutable.
 
     Attributes:
@@ -395,15 +394,16 @@ class Run(Tabular):
         scope = " end to end" if self.video else ""
         return f"{number(self.fps)} FPS{scope}" if self.fps else self.error or self.status
 
-    def _blocks(self) -> list[Block]:
-        players = [Video(out) for out in self.video.outs[:MAX_PLAYERS]] if self.video else []
+    def _plots(self) -> list[Plot]:
         latency = "monitor" if self.readings else "latency"
         kinds = ("stages", "timeline", latency) if self.video else (latency, "distribution")
         steady = any(samples.count for samples in self.rounds)
         plots = [Plot(partial(self.plot, kind)) for kind in kinds if steady]
-        plots += [Plot(self.profile.plot)] if self.profile and not self.fps else []
-        first, *rest = self._tables()
-        return [*players, first, *plots[:1], Fold("Details", [*rest, *plots[1:]])]
+        return [*plots, Plot(self.profile.plot)] if self.profile and not self.fps else plots
+
+    def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
+        players = [Video(out) for out in self.video.outs[:MAX_PLAYERS]] if self.video else []
+        return [*players, tables[0], *plots[:1], Fold("Details", [*tables[1:], *plots[1:]])]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each raw sample, warm-up included and marked."""
@@ -422,17 +422,3 @@ class Run(Tabular):
         from perfkit import plots
 
         return plots.draw_run(self, kind, ax)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write versioned JSON that `load_run` reads back equal.
-
-        Args:
-            path: The file to write.
-            overwrite: Replace an existing file.
-
-        Returns:
-            Its path.
-        """
-        from perfkit.results.formats import run_json
-
-        return run_json.save(self, path, overwrite)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from perfkit.results.runs import Runs
     from perfkit.results.samples import Percentiles
 
+STOPPED = "Stopped early; the figures cover what had finished."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
 
 MUCH_SHRUNK = 4  # Times.
@@ -317,7 +318,7 @@ def _notes(run: "Run") -> list[str]:
     if run.contention and run.contention.warning:
         notes.append(run.contention.warning)
     if run.status == "interrupted":
-        notes.append("Stopped early; the figures cover what had finished.")
+        notes.append(STOPPED)
     elif run.load:
         if fell_behind(run):
             notes.append(_BEHIND)

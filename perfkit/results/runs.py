@@ -10,20 +10,10 @@ from perfkit.config import FIELDS
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import (
-    Block,
-    Fold,
-    Plot,
-    Table,
-    Tabular,
-    Video,
-    cell,
-    number,
-    numbered,
-    spreadsheet_text,
-)
+from perfkit.engine.tables import Table, cell, number, numbered, spreadsheet_text
 from perfkit.results import run_tables
-from perfkit.results.contention import handicap
+from perfkit.results.contention import contention_margin
+from perfkit.results.page import Block, Fold, Plot, Saveable, Video
 from perfkit.results.run import Run
 
 if TYPE_CHECKING:
@@ -33,7 +23,7 @@ if TYPE_CHECKING:
 MAX_DETAILED = 12  # In a report, later runs get no plots of their own.
 
 
-class Runs(Tabular, Sequence[Run]):
+class Runs(Saveable, Sequence[Run]):
     """An immutable sequence of runs that shows as one table.
 
     Args:
@@ -44,6 +34,8 @@ class Runs(Tabular, Sequence[Run]):
         >>> runs.labels
         ['batch 1', 'batch 2']
     """
+
+    _heading = "Side by side"
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self._runs = tuple(runs)
@@ -111,20 +103,15 @@ class Runs(Tabular, Sequence[Run]):
                 f"{ranked[0][1]}: {number(ranked[0][0])} FPS" if ranked else "Nothing was measured"
             )
         (top, first, a), (next_best, second, b) = ranked[:2]
-        clear = a.fps_interval and b.fps_interval and a.fps_interval[0] > b.fps_interval[1]
-        if a.series and a.series == b.series and len(a.round_rates) == len(b.round_rates):
-            # Round for round, the drift that widens both intervals cancels out.
-            bounds = stats.paired_ratio(a.round_rates, b.round_rates)[1]
-            clear = clear or (bounds is not None and bounds[0] > 1)
-        elif clear and not (a.series and a.series == b.series):
-            factor, _ = handicap([b], [a])
-            if (
-                a.fps_interval
-                and b.fps_interval
-                and a.fps_interval[0] <= factor * b.fps_interval[1]
-            ):
+        lead = stats.unpaired_ratio(top, a.fps_interval, next_best, b.fps_interval)
+        if not a.series or a.series != b.series:
+            factor, _ = contention_margin([b], [a])
+            if lead.surely_gains() and not lead.widened(down=factor).surely_gains():
                 return f"Inconclusive: the machine was busier for “{second}” than for “{first}”"
-        if clear:
+        elif len(a.round_rates) == len(b.round_rates) and not lead.surely_gains():
+            # Round for round, the drift that widens both intervals cancels out.
+            lead = stats.paired_ratio(a.round_rates, b.round_rates)
+        if lead.surely_gains():
             return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”"
         return f"Too close to call: “{first}” and “{second}”"
 
@@ -162,26 +149,22 @@ class Runs(Tabular, Sequence[Run]):
         machine = [run_tables.machine_table(r, True, False) for r in reversed(measured.values())]
         return [run_tables.runs_table(self), *machine]
 
-    @property
-    def _heading(self) -> str:
-        return "Side by side"
-
-    def _blocks(self) -> list[Block]:
-        blocks: list[Block] = [*self._tables()]
-        if any(run.quality for run in self):
-            blocks.append(Plot(partial(self.plot, "accuracy")))
+    def _plots(self) -> list[Plot]:
+        kinds = ["accuracy"] if any(run.quality for run in self) else []
         if any(run.fps for run in self):
-            blocks.append(Plot(partial(self.plot, "fps")))
-        if len(timed := [run for run in self if run.latency_ms.p50]) > 1:
-            kind = "load" if all(run.load for run in timed) else "tradeoff"
-            blocks.append(Plot(partial(self.plot, kind)))
+            kinds.append("fps")
+        timed = [run for run in self if run.latency_ms.p50]
+        if len(timed) > 1:
+            kinds.append("load" if all(run.load for run in timed) else "tradeoff")
+        return [Plot(partial(self.plot, kind)) for kind in kinds]
+
+    def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
+        blocks: list[Block] = [*tables, *plots]
         for index, (label, run) in enumerate(zip(self.labels, self, strict=True)):
             details = run._blocks()
             if index >= MAX_DETAILED:
-                details = [
-                    *(block for block in details if isinstance(block, Video)),
-                    *run._tables(),
-                ]
+                players = [block for block in details if isinstance(block, Video)]
+                details = [*players, *run._tables()]
             blocks.append(Fold(f"Run {index + 1}: {label}", details))
         return blocks
 
@@ -216,20 +199,6 @@ class Runs(Tabular, Sequence[Run]):
         from perfkit import plots
 
         return plots.draw_runs(self, kind, ax)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write versioned JSON that `load_run` reads back equal.
-
-        Args:
-            path: The file to write.
-            overwrite: Replace an existing file.
-
-        Returns:
-            Its path.
-        """
-        from perfkit.results.formats import run_json
-
-        return run_json.save(self, path, overwrite)
 
 
 def _beats(a: Run, b: Run) -> bool:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from perfkit.config import check_count
 from perfkit.engine.errors import ConfigError, warn
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Block, Plot, Table, Tabular
+from perfkit.engine.tables import Table
 from perfkit.machine import cpu
 from perfkit.machine.readings import Readings
 from perfkit.results.formats import trace_files
+from perfkit.results.page import Plot, Reportable
 from perfkit.results.trace_stats import Flow, Span
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class _Current(threading.local):
     frame: int | None = None
 
 
-class Trace(Tabular):
+class Trace(Reportable):
     """A timer for the stages of your own loop, from any number of threads.
 
     Args:
@@ -132,8 +133,8 @@ class Trace(Tabular):
             )
         ]
 
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), *(Plot(partial(self.plot, k)) for k in ("graph", "timeline"))]
+    def _plots(self) -> list[Plot]:
+        return [Plot(partial(self.plot, kind)) for kind in ("graph", "timeline")]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each span."""

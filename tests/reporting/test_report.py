@@ -137,3 +137,9 @@ def test_a_results_tables_pass_any_jupyterlabs_export(spotter):
         assert "&lt;" not in nbconvert_clean_html(result._repr_html_())
     kept = clean_html(f'<h1>a</h1><p>b</p>{HOSTILE}<a href="data:text/html,x" onclick="x">c</a>')
     assert "<h1>a</h1><p>b</p>" in kept and not re.search("script|onclick|data:", kept)
+
+
+def test_a_prediction_goes_in_a_report_as_its_table(tmp_path):
+    found = pk.Detections([[1, 2, 3, 4]], [0.5], [0], ["otter"])
+    page = pk.report(found, tmp_path / "page.html").read_text("utf-8")
+    assert "<h2>Detections</h2>" in page and "otter" in page

@@ -143,3 +143,18 @@ def test_an_unusable_cache_folder_is_still_known_from_an_earlier_file(tmp_path):
     saved["run"]["obtained"]["cache_miss"] = "its folder cannot be used (Permission denied)"
     (tmp_path / "run.json").write_text(json.dumps(saved))
     assert pk.load_run(tmp_path / "run.json").obtained.cache_unusable
+
+
+@pytest.mark.parametrize(
+    ("ratio", "outcome", "verdict"),
+    [
+        (stats.Ratio(1.3, (1.1, 1.5)), "confirmed", "faster"),
+        (stats.Ratio(1.03, (1.01, 1.06)), "inconclusive", "faster"),
+        (stats.Ratio(1.02, (1.01, 1.03)), "refuted", "same"),
+        (stats.Ratio(0.8, (0.7, 0.9)), "refuted", "slower"),
+        (stats.Ratio(1.3, (0.9, 1.9)), "inconclusive", "inconclusive"),
+        (stats.Ratio(9.0), "inconclusive", "inconclusive"),
+    ],
+)
+def test_a_gain_counts_only_if_it_is_sure_and_large_enough(ratio, outcome, verdict):
+    assert (ratio.outcome(worth=1.05), ratio.verdict) == (outcome, verdict)

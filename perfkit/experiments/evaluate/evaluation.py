@@ -14,12 +14,11 @@ from perfkit.engine.canvas import PALETTE, Canvas
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.frame import Frame
 from perfkit.engine.predictions import Detections, iou, pair_up
-from perfkit.engine.tables import Block, Fold, Plot, Table, Tabular, number, plural, shortened
+from perfkit.engine.tables import Table, number, plural, shortened
 from perfkit.engine.whole_image import Classes
 from perfkit.redact import scrub
-from perfkit.results.chart import Chart
+from perfkit.results.page import Block, Chart, Fold, Plot, Reportable
 from perfkit.results.run import Quality, Run
-from perfkit.results.run_tables import machine_tables
 from perfkit.stats import Interval
 from perfkit.tasks.agreement import overlaps
 from perfkit.video import preview
@@ -99,7 +98,7 @@ def _draw(right: Detections, missed: Detections, false: Detections, canvas: Canv
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation(Tabular):
+class Evaluation(Reportable):
     """A model's accuracy, as `evaluate` returns it. Figures run from 0 to 1.
 
     Attributes:
@@ -221,12 +220,15 @@ class Evaluation(Tabular):
         worst = [(each.file, each.text) for each in self.mistakes]
         return tables + [Table("The worst mistakes", worst)] * bool(worst)
 
-    def _blocks(self) -> list[Block]:
-        first, *rest = self._tables()
-        plots = [
-            Plot(partial(self.plot, kind)) for kind in ("mistakes", "classes")[not self.mistakes :]
-        ]
-        return [first, *plots, Fold("Details", rest), *machine_tables(self.run)]
+    def _plots(self) -> list[Plot]:
+        kinds = ["mistakes", "classes"] if self.mistakes else ["classes"]
+        return [Plot(partial(self.plot, kind)) for kind in kinds]
+
+    def _measured_by(self) -> list[Run | None]:
+        return [self.run]
+
+    def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
+        return [tables[0], *plots, Fold("Details", tables[1:])]
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the result.

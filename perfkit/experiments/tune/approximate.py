@@ -12,7 +12,6 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitError
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import interval_note
 from perfkit.experiments.interleave import SessionPool, for_rounds
 from perfkit.experiments.tune import clips
 from perfkit.experiments.tune.clips import Record, Stretch
@@ -90,9 +89,9 @@ class Approximator:
         steps = self._steps(best)
         rounds = self._timed(steps, curve)
         rates = [[run.fps or 0.0 for run in runs] for runs in rounds]
-        ratio, bounds = stats.paired_ratio(rates[-1], rates[0])
+        ratio = stats.paired_ratio(rates[-1], rates[0])
         gains = [
-            stats.paired_ratio(after, before)[0] for before, after in itertools.pairwise(rates)
+            stats.paired_ratio(after, before).value for before, after in itertools.pairwise(rates)
         ]
         details = Approximation(
             tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
@@ -108,11 +107,11 @@ class Approximator:
         outcomes[-1] = agreement, "the winner" if passes else "too far from f32"
         return dataclasses.replace(
             tuned,
-            verdict=self._verdict(best, ratio, bounds, agreement, details, passes),
+            verdict=self._verdict(best, ratio, agreement, details, passes),
             best=best,
             model=evaluator.saved(best),
-            speedup=ratio,
-            interval=bounds,
+            speedup=ratio.value,
+            interval=ratio.interval,
             agreement=agreement,
             status="ok" if passes else "failed",
             runs=Runs([*(tuned.runs[place] for place in kept), *runs]),
@@ -285,20 +284,22 @@ class Approximator:
         return for_rounds([partial(turn, config) for config in steps.values()], ROUNDS)
 
     def _verdict(
-        self, best: Config, ratio: float, bounds: stats.Interval | None, agreement: Agreement,
-        details: Approximation, passes: bool,
-    ) -> str:  # fmt: skip
+        self,
+        best: Config,
+        ratio: stats.Ratio,
+        agreement: Agreement,
+        details: Approximation,
+        passes: bool,
+    ) -> str:
         agrees = f"Agreement with f32 on every frame: {strict(agreement) or 0:.1%}"
         if not passes:
             return (
                 f"Nothing kept {self._least:.0%} agreement, not even “{label_of(best)}”. {agrees}."
             )
         missed = f", and {len(details.missed)} of {details.objects} objects were missed altogether"
-        gain = (
-            f"“{label_of(best)}” gave {ratio:.2f}× the FPS of the plain hint{interval_note(bounds)}"
-        )
+        gain = f"“{label_of(best)}” gave {ratio.times('the FPS of the plain hint')}"
         if not best._skips_frames:
-            gain = gain if ratio >= WORTH_IT else f"Keep “{label_of(best)}”"
+            gain = gain if ratio.value >= WORTH_IT else f"Keep “{label_of(best)}”"
             gain = f"This footage allows no skipping at {self._least:.0%} agreement. {gain}"
         return f"{gain}. {agrees}{missed * bool(details.objects)}."
 

@@ -112,7 +112,8 @@ class Race:
         def merit(trial: Trial) -> tuple[bool, float]:
             if limited and not self.within_limit(trial):
                 return False, -trial.tail_ms
-            return True, stats.geometric_mean(trial.scores) * WORTH_IT ** (trial is alive[0])
+            head_start = WORTH_IT if trial is alive[0] else 1
+            return True, stats.geometric_mean(trial.scores) * head_start
 
         return sorted(alive, key=merit, reverse=True)
 
@@ -120,18 +121,22 @@ class Race:
         leader, *others = self._ranked(alive, limited)
         kept = [leader]
         for trial in others:
-            ratio, bounds = stats.paired_ratio(trial.scores, leader.scores)
+            ratio = stats.paired_ratio(trial.scores, leader.scores)
             count = len(trial.scores)
             # The simplest stays unless it is surely worse; the rest must have hope of a gain.
             bar = 1 / WORTH_IT if trial is alive[0] else WORTH_IT
+            if count <= len(HOPELESS):
+                hopeless = ratio.value < HOPELESS[count - 1]
+            else:
+                hopeless = ratio.outcome(bar) == "refuted"
             if limited and not self.within_limit(trial):
                 trial.outcome = f"over the limit, at {number(trial.tail_ms, 'ms')}"
                 # One slow sample among few may be the machine's fault.
                 assert self._limit_ms
                 if count >= 3 or np.median(trial.latencies_ms) > self._limit_ms:
                     continue
-            elif ratio < HOPELESS[count - 1] if count < 3 else bounds and bounds[1] < bar:
-                trial.outcome = f"{ratio:.2f}× the leader in {plural(count, 'round')}"
+            elif hopeless:
+                trial.outcome = f"{ratio.value:.2f}× the leader in {plural(count, 'round')}"
                 continue
             else:
                 trial.outcome = "close behind"

@@ -102,7 +102,7 @@ class Search:
         self.race = Race(self._measure, goal, limit_ms)
         self.default = self.winner = self.race.enter(space.default)
         self.trials = [self.default]
-        self.final: tuple[Trial, float, stats.Interval | None] | None = None
+        self.final: stats.Ratio | None = None  # The leader over the default, measured afresh.
         self.leader: Trial | None = None  # The best of the search, before the final.
         self.notes: list[str] = []
         self.interrupted = self.by_accuracy = False
@@ -252,12 +252,10 @@ class Search:
         if len(pair[0].scores) >= 2 and all(trial.eligible for trial in pair):
             for trial, again in zip((leader, self.default), pair, strict=True):
                 trial.run, trial.latencies_ms = again.run, again.latencies_ms
-            self.final = leader, *stats.paired_ratio(pair[0].scores, pair[1].scores)
-        _, ratio, bounds = self.final or (None, 1.0, None)
-        surely = bounds is not None and bounds[0] > 1 and ratio >= WORTH_IT
+            self.final = stats.paired_ratio(pair[0].scores, pair[1].scores)
         if not self.default.eligible:
             self.winner = leader
         elif not self.race.within_limit(self.default):
             self.winner = min(self.default, leader, key=lambda trial: trial.tail_ms)
-        elif surely and self.race.within_limit(leader):
+        elif self.final and self.final.surely_gains(WORTH_IT) and self.race.within_limit(leader):
             self.winner = leader

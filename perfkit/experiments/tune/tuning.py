@@ -11,13 +11,13 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError, warn
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Block, Code, Fold, Plot, Table, Tabular, cell
+from perfkit.engine.tables import Table, cell
 from perfkit.experiments.tune.search import SEARCHED
 from perfkit.models.model import Model
 from perfkit.program.export import export
-from perfkit.results import answer, metrics
+from perfkit.results import metrics
+from perfkit.results.page import Block, Code, Fold, Plot, Saveable
 from perfkit.results.run import Run
-from perfkit.results.run_tables import machine_tables
 from perfkit.results.runs import Runs
 from perfkit.tasks.agreement import Agreement
 
@@ -61,7 +61,7 @@ class Approximation:
 
 
 @dataclass(frozen=True, repr=False)
-class Tuning(Tabular):
+class Tuning(Saveable):
     """The fastest configuration, as `tune` returns it.
 
     Attributes:
@@ -100,6 +100,8 @@ class Tuning(Tabular):
     notes: tuple[str, ...]
     tails_ms: tuple[float, ...] = ()  # One for each of `runs`: what `max_latency_ms` limits.
     approximation: Approximation | None = None
+
+    _heading = "The fastest configuration"
 
     @property
     def winner(self) -> Run | None:
@@ -193,15 +195,12 @@ class Tuning(Tabular):
         left = [(label_of(config), reason) for config, reason in self.untried]
         return tables + ([Table("Not measured", left, ("Candidate", "Why"))] if left else [])
 
-    @property
-    def _heading(self) -> str:
-        return "The fastest configuration"
+    def _measured_by(self) -> list[Run]:
+        return [self.winner or self.runs[0]]
 
-    def _blocks(self) -> list[Block]:
+    def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
         code = [Fold("Plain code", [Code(self.code())])] if self.winner else []
-        machine = machine_tables(self.winner or self.runs[0])
-        first, *rest = self._tables()
-        return [first, Plot(self.plot), Fold("The candidates", rest), *code, *machine]
+        return [tables[0], *plots, Fold("The candidates", tables[1:]), *code]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each candidate that was measured."""
@@ -229,18 +228,6 @@ class Tuning(Tabular):
             title = f"Number {place} was chosen. Points differ by the machine's drift too"
             ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
         return ax
-
-    def save(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write the runs for `load_run`, and the answer for `report`.
-
-        Args:
-            path: The file to write.
-            overwrite: Replace an existing file.
-
-        Returns:
-            Its path.
-        """
-        return answer.save(self, self.runs, path, overwrite)
 
 
 def label_of(config: Config) -> str:

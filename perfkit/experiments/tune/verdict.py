@@ -4,17 +4,18 @@ import dataclasses
 from collections.abc import Mapping
 
 from perfkit.config import Config
-from perfkit.engine.tables import interval_note, number
+from perfkit.engine.tables import number
 from perfkit.experiments.tune.search import Search
 from perfkit.experiments.tune.tuning import Tuning, label_of
 from perfkit.models.model import Model
 from perfkit.results.runs import Runs
+from perfkit.stats import Ratio
 
 
 def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tuning:
     """What a finished search has to say."""
     winner, default = search.winner, search.default
-    _, ratio, bounds = search.final if search.final and winner is not default else (0, 1.0, None)
+    gain = search.final if search.final and winner is not default else Ratio(1.0)
     if default.eligible:
         default.outcome = "the default"
     counts = winner.eligible and search.race.within_limit(winner)
@@ -44,8 +45,8 @@ def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tun
         verdict=_verdict(search),
         best=winner.config if winner.eligible else reference,
         model=model,
-        speedup=ratio,
-        interval=bounds,
+        speedup=gain.value,
+        interval=gain.interval,
         agreement=winner.agreement if winner.eligible else None,
         runs=Runs(dataclasses.replace(t.run, config=t.config) for t in measured if t.run),
         outcomes=tuple((trial.agreement, trial.outcome) for trial in measured),
@@ -88,12 +89,12 @@ def _verdict(search: Search) -> str:
 
 
 def _final(search: Search) -> str:
-    if not search.final:
+    if not search.final or not search.leader:
         return ""
-    leader, ratio, bounds = search.final
-    gain = "as quick as" if search.goal == "latency" else "the FPS of"
-    span = interval_note(bounds)
-    return f"“{label_of(leader.config)}” gave {ratio:.2f}× {gain} the plain hint{span}"
+    gain = search.final.times(
+        "as quick as the plain hint" if search.goal == "latency" else "the FPS of the plain hint"
+    )
+    return f"“{label_of(search.leader.config)}” gave {gain}"
 
 
 def _why_the_default(search: Search) -> str:
@@ -112,7 +113,7 @@ def _why_the_default(search: Search) -> str:
                 f"Keep the default for now: {name} led, at about {ratio:.2f}×, but the budget "
                 "ended before that could be confirmed. Raise the budget."
             )
-        if search.final[1] >= 1.1:
+        if search.final.value >= 1.1:
             return (
                 f"Keep the default for now: the final was inconclusive. {_final(search)}. Raise "
                 "the budget, or close other programs."

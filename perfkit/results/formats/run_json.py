@@ -13,6 +13,7 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError
 from perfkit.engine.tables import size
 from perfkit.paths import MAX_TEXT_BYTES, read_text
+from perfkit.results.page import Answer
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 
@@ -33,8 +34,12 @@ class _Facts(msgspec.Struct):
     memory_bytes: float | None = None
 
 
-def save(result: Run | Runs, path: storage.PathLike, overwrite: bool, **more: Any) -> Path:
-    text = dumps(result, **more)
+def save(result: Any, path: storage.PathLike, overwrite: bool) -> Path:
+    """Write a run, some runs, or an experiment's runs with its answer beside them."""
+    if isinstance(result, Run | Runs):
+        text = dumps(result)
+    else:
+        text = dumps(result.runs, answer=Answer.of(result).to_dict())
     if len(text) > MAX_TEXT_BYTES:
         raise FileError(
             f"These runs take {size(len(text))}, more than load_run opens. Save them one by one."
@@ -85,6 +90,15 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         return run_from(document["run"])
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError, ConfigError) as error:
         raise FileError(f"{path} is a damaged run ({error}). Save it again.") from error
+
+
+def load_answer(path: storage.PathLike) -> Answer | None:
+    """The answer in a file of saved runs, if it has one."""
+    try:
+        data = json.loads(read_text(path, "saved run")).get("answer")
+        return Answer.from_dict(data) if data else None
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise FileError(f"The answer in {path} is damaged ({error}). Save it again.") from error
 
 
 def run_from(fields: dict[str, Any]) -> Run:
