@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, MissingPackage, PerfkitError
-from perfkit.engine.tables import Block, Plot, Table, Tabular, interval_note, numbered
+from perfkit.engine.tables import Table, interval_note, numbered
 from perfkit.experiments import venvs
 from perfkit.experiments.compare import NOISE
 from perfkit.experiments.comparison import Comparison, judge
@@ -20,6 +20,8 @@ from perfkit.experiments.venvs import Environment, ProbeClient, Spec, job_for
 from perfkit.ipython import stoppable
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
+from perfkit.results.page import Block, Plot
+from perfkit.results.page import Reportable as Tabular
 from perfkit.results.run import Run
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from perfkit.engine.errors import DeviceError
-from perfkit.engine.tables import Block, Fold, Table, Tabular
+from perfkit.engine.tables import Table
+from perfkit.results.page import Block, Fold
+from perfkit.results.page import Reportable as Tabular
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
-from perfkit.results.answer import Answer
+from perfkit.results.page import Answer
 from perfkit.results.run import Run
 from perfkit.worker import Worker
 

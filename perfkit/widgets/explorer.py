@@ -24,8 +24,8 @@ from perfkit.models.model import Model
 from perfkit.paths import relative_url
 from perfkit.progress import Progress
 from perfkit.reporting import html_report
-from perfkit.results.answer import Answer
 from perfkit.results.formats import run_json
+from perfkit.results.page import Answer
 from perfkit.results.run import Run
 from perfkit.results.run_tables import nothing_found
 from perfkit.results.runs import Runs

@@ -11,13 +11,13 @@ import ipywidgets as w
 
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
-from perfkit.engine.tables import Block, Code, Plot, Table, cell, shortened
+from perfkit.engine.tables import Table, cell, shortened
 from perfkit.plots import runs as plots
 from perfkit.plots.style import PlotFigure
 from perfkit.reporting.blocks import to_html
 from perfkit.results import metrics
-from perfkit.results.answer import Answer
 from perfkit.results.metrics import METRICS
+from perfkit.results.page import Answer, Block, Code, Plot
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs
 from perfkit.widgets import controls

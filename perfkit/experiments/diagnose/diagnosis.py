@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import Block, Table, Tabular, plural
+from perfkit.engine.tables import Table, plural
 from perfkit.experiments.diagnose.checks import check_cause
 from perfkit.experiments.diagnose.finding import Finding, unchecked
+from perfkit.results.page import Block
+from perfkit.results.page import Reportable as Tabular
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_tables
 

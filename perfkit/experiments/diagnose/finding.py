@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import Block, Plot, Table, Tabular, interval_note
-from perfkit.results.chart import Chart
+from perfkit.engine.tables import Table, interval_note
+from perfkit.results.page import Block, Chart, Plot
+from perfkit.results.page import Reportable as Tabular
 from perfkit.results.run import Run
 
 if TYPE_CHECKING:

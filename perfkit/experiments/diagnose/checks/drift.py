@@ -20,7 +20,7 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.machine.readings import SENSORS, Readings
-from perfkit.results.chart import Chart
+from perfkit.results.page import Chart
 from perfkit.results.run import Run
 from perfkit.results.trace_stats import INFER, Flow
 

@@ -19,7 +19,7 @@ from perfkit.experiments.diagnose.subjects import (
     ModelSubject,
     TraceSubject,
 )
-from perfkit.results.chart import Chart
+from perfkit.results.page import Chart
 
 SLOWER = 1 / (1 - MIN_COST)
 MIN_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.

@@ -21,7 +21,7 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.machine.readings import Readings
-from perfkit.results.chart import Chart
+from perfkit.results.page import Chart
 from perfkit.results.run import Run
 
 JOB_FRAMES = 100  # What is paid once is counted as a share of a job this long.

@@ -22,7 +22,7 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.experiments.interleave import for_rounds
-from perfkit.results.chart import Chart
+from perfkit.results.page import Chart
 from perfkit.results.run import Run
 from perfkit.results.trace_stats import UNTRACED, Flow
 from perfkit.video.preview import shrink

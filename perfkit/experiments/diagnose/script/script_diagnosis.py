@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from perfkit.engine.tables import Block, Code, Plot, Table, number, readable
+from perfkit.engine.tables import Table, number, readable
 from perfkit.experiments.diagnose.diagnosis import Diagnosis
 from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
 from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.parts import places_of
 from perfkit.experiments.diagnose.script.recording import Place
-from perfkit.results.chart import Chart
+from perfkit.results.page import Block, Chart, Code, Plot
 from perfkit.results.run import Run
 
 if TYPE_CHECKING:
