@@ -1,4 +1,9 @@
-"""The settings of one run."""
+"""The settings of one run, and the checks of their values.
+
+A setting is declared once, as a field of `Config`. Its check, its line in `help()`, its option on
+the command line and its control in the explorer follow from that. A type checker runs no code, so
+it also needs the setting's line in `ConfigKeywords`.
+"""
 
 import dataclasses
 import itertools
@@ -6,12 +11,13 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack, cast
+from functools import partial
+from typing import Any, Generic, Literal, Never, TypedDict, TypeVar, Unpack, cast
 
 from perfkit.engine.errors import ConfigError, did_you_mean, warn
-from perfkit.settings import ConfigSettings, lists_settings
+from perfkit.engine.storage import PathLike
 
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
 HINTS = ("latency", "throughput", "cumulative_throughput")
@@ -31,161 +37,9 @@ _SPELLINGS = {
     "cv2": "opencv",
     "pytorch": "torch",
 }
-LEVERS = ("stride", "adaptive", "track", "classes", "region")  # They change a video's results.
-VIDEO_FIELDS = ("hwaccel", *LEVERS)  # They do nothing to the model alone.
-_LIMITS = {
-    "batch": 2**31 - 1,
-    "streams": 1024,
-    "threads": 4096,
-    "requests": 4096,
-    "stride": 100_000,
-}
 
 # Input names with their dimensions. The name is empty for "the only input".
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
-
-
-@dataclass(frozen=True)
-class Config:
-    """The settings of one run. A field left at `None` is chosen for you.
-
-    Args:
-        runtime: `openvino`, `onnxruntime`, `opencv` or `torch`.
-        device: Such as `CPU`, `GPU.1` or `AUTO`.
-        hint: `latency`, `throughput` or `cumulative_throughput`.
-        precision: `f32`, `bf16`, `f16` or `int8`.
-        shape: Such as `(1, 3, 416, 416)`, or a dict of shapes by input name.
-        batch: The number of frames in one inference.
-        streams: How many inferences the device works on at once.
-        threads: The number of CPU threads for inference.
-        requests: How many inferences are kept in flight.
-        cache: The compile cache: `True`, `False` or a folder.
-        properties: The runtime's own settings, by name.
-        hwaccel: Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.
-        stride: Infer every Nth frame of a video, and fill in the others.
-        adaptive: Infer more frames where the scene changes, and fewer where nothing moves.
-        track: Give each object an id that follows it from frame to frame.
-        classes: Keep only these classes, by name or id.
-        region: Look only at this part of the frame: `(x0, y0, x1, y1)` in its pixels.
-
-    Example:
-        >>> config = pk.Config(device="cpu", precision="FP32")
-        >>> config.replace(batch=4)
-        Config(device='CPU', precision='f32', batch=4)
-    """
-
-    runtime: str = "openvino"
-    device: str | None = None
-    hint: str | None = None
-    precision: str | None = None
-    shape: Any = None
-    batch: int | None = None
-    streams: int | None = None
-    threads: int | None = None
-    requests: int | None = None
-    cache: Any = True
-    properties: Any = ()
-    hwaccel: bool | str = False
-    stride: int | None = None
-    adaptive: bool = False
-    track: bool = False
-    classes: Any = None
-    region: Any = None
-
-    def __post_init__(self) -> None:
-        clean = {
-            "runtime": _choice("runtime", self.runtime or RUNTIMES[0], RUNTIMES),
-            "device": _device(self.device),
-            "hint": _choice("hint", self.hint, HINTS),
-            "precision": _choice("precision", self.precision, PRECISIONS),
-            "shape": parse_shapes(self.shape),
-            "cache": _cache(self.cache),
-            "properties": _properties(self.properties),
-            "hwaccel": self.hwaccel.lower()
-            if isinstance(self.hwaccel, str)
-            else bool(self.hwaccel),
-            "adaptive": _flag("adaptive", self.adaptive),
-            "track": _flag("track", self.track),
-            "classes": _classes(self.classes),
-            "region": _region(self.region),
-            **{
-                name: check_count(name, getattr(self, name), most) for name, most in _LIMITS.items()
-            },
-        }
-        for name, value in clean.items():
-            object.__setattr__(self, name, value)
-
-    @lists_settings
-    def replace(self, **settings: Unpack[ConfigSettings]) -> "Config":
-        """Change some settings.
-
-        Args:
-            **settings: The new values.
-
-        Returns:
-            A new `Config`.
-        """
-        for name in settings:
-            if name not in FIELDS:
-                raise ConfigError(
-                    f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
-                    f"The settings are {', '.join(FIELDS)}. For other arguments, see help()."
-                )
-        return dataclasses.replace(self, **cast(dict[str, Any], settings))
-
-    @property
-    def _skips_frames(self) -> bool:
-        return (self.stride or 1) > 1 or (self.adaptive and not self.stride)
-
-    def _without_levers(self) -> "Config":
-        return dataclasses.replace(
-            self, stride=None, adaptive=False, track=False, classes=None, region=None
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON form, which `Config(**...)` and `--config` read."""
-        shape = self.shape and {name: list(dims) for name, dims in self.shape}
-        listed = {k: v for k, v in dataclasses.asdict(self).items() if v or k not in VIDEO_FIELDS}
-        return {**listed, "shape": shape, "properties": dict(self.properties)}
-
-    def changed(self) -> dict[str, Any]:
-        """The settings that differ from the defaults."""
-        default = Config().to_dict()
-        return {name: value for name, value in self.to_dict().items() if value != default.get(name)}
-
-    def __repr__(self) -> str:
-        return f"Config({', '.join(f'{k}={v!r}' for k, v in self.changed().items())})"
-
-
-FIELDS = tuple(field.name for field in dataclasses.fields(Config))
-
-
-def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]) -> Config:
-    """Combine a `config=` argument with keywords, which win."""
-    if isinstance(config, Mapping):
-        config = Config().replace(**config)
-    if not isinstance(config, Config | None):
-        best = ", such as its .best" if hasattr(config, "best") else ""
-        raise ConfigError(f"config is a {type(config).__name__}; expected a Config or dict{best}.")
-    return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
-
-
-def without_video_settings(
-    config: Config, keywords: Mapping[str, Any], subject: str, but: Iterable[str] = ()
-) -> Config:
-    """The config for a call that runs no video, other than `but` the settings that it obeys.
-
-    One that was given as a keyword is refused. One that came in a whole config, such as a tuning's
-    best, is left out with a warning.
-    """
-    unused = [name for name in VIDEO_FIELDS if getattr(config, name) and name not in but]
-    if named := [name for name in unused if keywords.get(name)]:
-        raise ConfigError(
-            f"{' and '.join(named)} cannot apply to {subject}. Leave that out, or use run_video."
-        )
-    if unused:
-        warn(f"The config's {' and '.join(unused)} cannot apply to {subject}, and is left out.")
-    return dataclasses.replace(config, **{name: getattr(Config, name) for name in unused})
 
 
 def check_count(name: str, value: Any, most: float = math.inf) -> int | None:
@@ -239,20 +93,6 @@ def parse_shapes(value: Any) -> Shapes | None:
     return tuple(sorted(shapes.items()))
 
 
-def values_of(name: str, value: Any) -> list[Any]:
-    """A setting's values, whether it was given one or several."""
-    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
-        return [value]
-    values = list(itertools.islice(value, MAX_CONFIGS + 1))
-    if not values:
-        raise ConfigError(f"{name} is empty, which leaves nothing to measure. Give a value.")
-    if name == "shape":  # One shape is itself a list: of sizes, or of differently named inputs.
-        named = {c.partition("=")[0] for c in values if isinstance(c, str) and "=" in c}
-        if isinstance(values[0], numbers.Number) or len(named) == len(values):
-            return [values]
-    return values
-
-
 def _dimensions(dims: Any) -> tuple[int, ...]:
     parts = re.split(r"\s*[,x×]\s*|\s+", dims.strip("[]() ")) if isinstance(dims, str) else dims
     sizes = tuple(int(str(part)) for part in parts)
@@ -271,11 +111,11 @@ def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str | None:
     return word
 
 
-def _device(value: Any) -> str | None:
+def _device(name: str, value: Any) -> str | None:
     if value is None:
         return None
     if not isinstance(value, str) or not value.strip():
-        raise ConfigError(f"device is {value!r}; expected a name such as CPU, GPU.1 or AUTO.")
+        raise ConfigError(f"{name} is {value!r}; expected a name such as CPU, GPU.1 or AUTO.")
     return "".join(value.split()).upper()
 
 
@@ -285,23 +125,19 @@ def _flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def _classes(value: Any) -> tuple[str | int, ...] | None:
+def _classes(name: str, value: Any) -> tuple[str | int, ...] | None:
     if value is None:
         return None
-    items = (
-        value.split(",")
-        if isinstance(value, str)
-        else value
-        if isinstance(value, Iterable)
-        else [value]
-    )
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, Iterable):
+        items = [items]
     words = [str(item).strip() for item in items]
     if not words or not all(words) or isinstance(value, bool | float):
-        raise ConfigError(f"classes is {value!r}; expected names or ids, such as person,car.")
+        raise ConfigError(f"{name} is {value!r}; expected names or ids, such as person,car.")
     return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
-def _region(value: Any) -> tuple[int, ...] | None:
+def _region(name: str, value: Any) -> tuple[int, ...] | None:
     if value is None:
         return None
     try:
@@ -311,33 +147,294 @@ def _region(value: Any) -> tuple[int, ...] | None:
             raise ValueError(corners)
     except (TypeError, ValueError, OverflowError) as error:
         raise ConfigError(
-            f"region is {value!r}; expected its corners in pixels as x0,y0,x1,y1, such as "
+            f"{name} is {value!r}; expected its corners in pixels as x0,y0,x1,y1, such as "
             "100,50,740,410."
         ) from error
     return corners
 
 
-def _cache(value: Any) -> bool | str:
+def _cache(name: str, value: Any) -> bool | str:
     if isinstance(value, bool):
         return value
     if isinstance(value, str | os.PathLike) and os.fspath(value):
         return os.fsdecode(value)
-    raise ConfigError(f"cache is {value!r}; expected True, False or a folder.")
+    raise ConfigError(f"{name} is {value!r}; expected True, False or a folder.")
 
 
-def _properties(value: Any) -> tuple[tuple[str, str | int | float | bool], ...]:
+def _properties(name: str, value: Any) -> tuple[tuple[str, str | int | float | bool], ...]:
     try:
         pairs = dict(value or ())
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"properties is {value!r}; expected a dict by name.") from error
-    for name, setting in pairs.items():
-        if (
-            not isinstance(name, str)
-            or not isinstance(setting, str | int | float)
-            or setting != setting
-        ):
+        raise ConfigError(f"{name} is {value!r}; expected a dict by name.") from error
+    for key, setting in pairs.items():
+        is_nan = isinstance(setting, float) and math.isnan(setting)
+        if not isinstance(key, str) or not isinstance(setting, str | int | float) or is_nan:
             raise ConfigError(
-                f"Property {name!r} is {setting!r}; expected a name with text, a number or a "
+                f"Property {key!r} is {setting!r}; expected a name with text, a number or a "
                 "boolean, such as {'ENABLE_CPU_PINNING': False}."
             )
     return tuple(sorted(pairs.items()))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What `Config`, `help()`, the command line and the explorer know of one setting.
+
+    Attributes:
+        help: What it means, with values in backticks.
+        check: Takes its name and a value, and gives the value to keep or raises `ConfigError`.
+        kind: How it is typed. A `list` is an option that may be repeated.
+        group: What obeys it. `results` is for the settings that change a video's results.
+        option: Arguments for `click.option`, and its `flag`, where the command line differs.
+        menu: If the explorer has a menu for it, the values to offer where the device lists none.
+        placeholder: What the explorer's empty text box shows.
+    """
+
+    help: str
+    check: Callable[[str, Any], Any] = lambda _, value: value
+    kind: type = str
+    group: Literal["runtime", "decoder", "results", "task"] = "runtime"
+    option: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    menu: tuple[int, ...] | None = None
+    placeholder: str = ""
+
+
+def _setting(*args: Any, default: object = None, **keywords: Any) -> Any:
+    """A field of `Config`, from the arguments of `Setting`."""
+    return dataclasses.field(default=default, metadata={"setting": Setting(*args, **keywords)})
+
+
+Words = TypeVar("Words")
+Counts = TypeVar("Counts")
+Others = TypeVar("Others")
+
+
+class ConfigKeywords(TypedDict, Generic[Words, Counts, Others], total=False):
+    """The fields of `Config` as keywords. Its parameters are the lists that a sweep also takes."""
+
+    runtime: str | Words | None
+    device: str | Words | None
+    hint: str | Words | None
+    precision: str | Words | None
+    shape: Any
+    batch: int | Counts | None
+    streams: int | Counts | None
+    threads: int | Counts | None
+    requests: int | Counts | None
+    cache: bool | PathLike | Others | None
+    properties: Mapping[str, str | int | float | bool] | Others | None
+    hwaccel: bool | str | None
+    stride: int | None
+    adaptive: bool | None
+    track: bool | None
+    classes: str | int | Sequence[str | int] | None
+    region: str | Sequence[int] | None
+
+
+class ConfigSettings(ConfigKeywords[Never, Never, Never]):
+    """One value for each field of `Config`."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings of one run. A field left at `None` is chosen for you.
+
+    Example:
+        >>> config = pk.Config(device="cpu", precision="FP32")
+        >>> config.replace(batch=4)
+        Config(device='CPU', precision='f32', batch=4)
+    """
+
+    runtime: str = _setting(
+        "`openvino` (the default), `onnxruntime`, `opencv` or `torch`.",
+        lambda name, value: _choice(name, value or RUNTIMES[0], RUNTIMES),
+        default=RUNTIMES[0],
+    )
+    device: str | None = _setting(
+        "Such as `CPU`, `GPU.1` or `AUTO:GPU,CPU`. By default a GPU, or else the CPU.", _device
+    )
+    hint: str | None = _setting(
+        "`latency`, `throughput` or `cumulative_throughput`.",
+        partial(_choice, choices=HINTS),
+        menu=(),
+    )
+    precision: str | None = _setting(
+        "`f32`, `bf16`, `f16` or `int8`. By default the device's own.",
+        partial(_choice, choices=PRECISIONS),
+        menu=(),
+    )
+    shape: Any = _setting(
+        "Such as `(1, 3, 416, 416)`, or a dict of shapes by input name.",
+        lambda _, value: parse_shapes(value),
+        kind=list,
+        option={"help": "Such as 1,3,416,416, or name=1,128 once for each input."},
+        placeholder="the model's",
+    )
+    batch: int | None = _setting(
+        "The number of frames in one inference.",
+        partial(check_count, most=2**31 - 1),
+        kind=int,
+        menu=(2, 4, 8, 16, 32),
+    )
+    streams: int | None = _setting(
+        "How many inferences the device works on at once; not cameras.",
+        partial(check_count, most=1024),
+        kind=int,
+        menu=(),
+    )
+    threads: int | None = _setting(
+        "The number of CPU threads for inference.",
+        partial(check_count, most=4096),
+        kind=int,
+        menu=(),
+    )
+    requests: int | None = _setting(
+        "How many inferences are kept in flight.",
+        partial(check_count, most=4096),
+        kind=int,
+        menu=(1, 2, 3, 4, 6, 8, 12, 16, 32),
+    )
+    cache: Any = _setting(
+        "The compile cache: `True` (the default), `False` or a folder.",
+        _cache,
+        default=True,
+        kind=bool,
+        option={"help": "Reuse compiles. Default: yes."},
+    )
+    properties: Any = _setting(
+        "The runtime's own settings, by name.",
+        _properties,
+        default=(),
+        kind=list,
+        option={"flag": "--property", "metavar": "NAME=VALUE"},
+    )
+    hwaccel: bool | str = _setting(
+        "Decode video in hardware: `True`, or a kind such as `cuda` or `d3d11va`.",
+        lambda _, value: value.lower() if isinstance(value, str) else bool(value),
+        default=False,
+        group="decoder",
+        option={"metavar": "KIND", "help": "Decode in hardware: auto, or such as cuda."},
+    )
+    stride: int | None = _setting(
+        "Infer every Nth frame of a video, and fill in the others.",
+        partial(check_count, most=100_000),
+        kind=int,
+        group="results",
+    )
+    adaptive: bool = _setting(
+        "Infer more frames where the scene changes, and fewer where nothing moves.",
+        _flag,
+        default=False,
+        kind=bool,
+        group="results",
+    )
+    track: bool = _setting(
+        "Give each object an id that follows it from frame to frame.",
+        _flag,
+        default=False,
+        kind=bool,
+        group="results",
+    )
+    classes: Any = _setting(
+        "Keep only these classes, by name or id, such as `person,car`.",
+        _classes,
+        kind=list,
+        group="results",
+        placeholder="all",
+    )
+    region: Any = _setting(
+        "Look only at this part of the frame: `(x0, y0, x1, y1)` in its pixels.",
+        _region,
+        group="results",
+        option={"metavar": "X0,Y0,X1,Y1"},
+        placeholder="x0,y0,x1,y1",
+    )
+
+    def __post_init__(self) -> None:
+        for name, setting in FIELDS.items():
+            object.__setattr__(self, name, setting.check(name, getattr(self, name)))
+
+    def replace(self, **settings: Unpack[ConfigSettings]) -> "Config":
+        """Change some settings.
+
+        Args:
+            **settings: The new values.
+
+        Returns:
+            A new `Config`.
+        """
+        for name in settings:
+            if name not in FIELDS:
+                raise ConfigError(
+                    f"There is no setting {name!r}.{did_you_mean(name, FIELDS)} "
+                    f"The settings are {', '.join(FIELDS)}. For other arguments, see help()."
+                )
+        return dataclasses.replace(self, **cast(dict[str, Any], settings))
+
+    @property
+    def _skips_frames(self) -> bool:
+        return (self.stride or 1) > 1 or (self.adaptive and not self.stride)
+
+    def _without_levers(self) -> "Config":
+        return self.replace(**{name: getattr(Config, name) for name in LEVERS})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, which `Config(**...)` and `--config` read."""
+        shape = self.shape and {name: list(dims) for name, dims in self.shape}
+        listed = {k: v for k, v in dataclasses.asdict(self).items() if v or k not in VIDEO_FIELDS}
+        return {**listed, "shape": shape, "properties": dict(self.properties)}
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from the defaults."""
+        default = Config().to_dict()
+        return {name: value for name, value in self.to_dict().items() if value != default.get(name)}
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{k}={v!r}' for k, v in self.changed().items())})"
+
+
+FIELDS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Config)}
+LEVERS = tuple(name for name, setting in FIELDS.items() if setting.group == "results")
+VIDEO_FIELDS = tuple(name for name, setting in FIELDS.items() if setting.group != "runtime")
+
+
+def merge(config: Config | Mapping[str, Any] | None, settings: Mapping[str, Any]) -> Config:
+    """Combine a `config=` argument with keywords, which win."""
+    if isinstance(config, Mapping):
+        config = Config().replace(**config)
+    if not isinstance(config, Config | None):
+        best = ", such as its .best" if hasattr(config, "best") else ""
+        raise ConfigError(f"config is a {type(config).__name__}; expected a Config or dict{best}.")
+    return (config or Config()).replace(**{k: v for k, v in settings.items() if v is not None})
+
+
+def without_video_settings(
+    config: Config, keywords: Mapping[str, Any], subject: str, but: Iterable[str] = ()
+) -> Config:
+    """The config for a call that runs no video, other than `but` the settings that it obeys.
+
+    One that was given as a keyword is refused. One that came in a whole config, such as a tuning's
+    best, is left out with a warning.
+    """
+    unused = [name for name in VIDEO_FIELDS if getattr(config, name) and name not in but]
+    if named := [name for name in unused if keywords.get(name)]:
+        raise ConfigError(
+            f"{' and '.join(named)} cannot apply to {subject}. Leave that out, or use run_video."
+        )
+    if unused:
+        warn(f"The config's {' and '.join(unused)} cannot apply to {subject}, and is left out.")
+    return dataclasses.replace(config, **{name: getattr(Config, name) for name in unused})
+
+
+def values_of(name: str, value: Any) -> list[Any]:
+    """A setting's values, whether it was given one or several."""
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+        return [value]
+    values = list(itertools.islice(value, MAX_CONFIGS + 1))
+    if not values:
+        raise ConfigError(f"{name} is empty, which leaves nothing to measure. Give a value.")
+    if name == "shape":  # One shape is itself a list: of sizes, or of differently named inputs.
+        named = {c.partition("=")[0] for c in values if isinstance(c, str) and "=" in c}
+        if isinstance(values[0], numbers.Number) or len(named) == len(values):
+            return [values]
+    return values

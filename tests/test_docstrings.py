@@ -12,6 +12,7 @@ import pytest
 
 import perfkit as pk
 from perfkit import settings
+from perfkit.cli import commands
 from perfkit.config import FIELDS
 from perfkit.models.load import TASK_KEYWORDS
 from tests import makers
@@ -54,8 +55,13 @@ def test_its_arguments_and_result_are_described(name):
 
 def test_the_typed_settings_are_the_real_ones():
     real = {*FIELDS, *TASK_KEYWORDS}
-    assert set(settings.Settings.__annotations__) == set(settings.HELP) == real
+    assert set(settings.Settings.__annotations__) == set(settings.KEYWORDS) == real
     assert set(settings.GridSettings.__annotations__) == real
+
+
+def test_each_setting_is_an_option_with_help():
+    options = {option.name: option for option in commands.commands["video"].params}
+    assert all(options[name].help for name in settings.KEYWORDS)
 
 
 def test_help_and_completion_show_the_settings():

@@ -11,7 +11,7 @@ import pytest
 import perfkit as pk
 from perfkit.config import FIELDS, VIDEO_FIELDS
 from perfkit.runtimes.openvino.runtime import OpenVINO
-from perfkit.settings import HELP, keywords_of
+from perfkit.settings import KEYWORDS, keywords_of
 from perfkit.worker import Worker
 from tests import makers
 
@@ -91,7 +91,7 @@ def stop_at_compiling(monkeypatch):
 
 
 def test_the_tables_here_are_whole():
-    assert list(VALUES) == list(HELP)
+    assert list(VALUES) == list(KEYWORDS)
     takers = {name for name in pk.__all__ if "device" in keywords_of(getattr(pk, name))}
     assert takers - {name.split()[0] for name in CALLS} == {"versions"}  # Its own tests hold it.
 

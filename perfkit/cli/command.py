@@ -11,10 +11,11 @@ from typing import Any, cast
 import click
 
 import perfkit as pk
-from perfkit.config import HINTS, PRECISIONS, RUNTIMES, Config
+from perfkit.config import FIELDS, VIDEO_FIELDS, Config
 from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.ipython import was_interrupted
 from perfkit.paths import read_text
+from perfkit.settings import KEYWORDS
 
 Decorator = Callable[[Any], Any]
 
@@ -31,50 +32,32 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def options_for(*names: str, multiple: bool = False) -> Decorator:
+    """The options of these settings. With `multiple`, each that takes a value may be repeated."""
+    return together(*(_option_for(name, multiple) for name in names))
+
+
+def _option_for(name: str, multiple: bool) -> Decorator:
+    setting, word = KEYWORDS[name], name.replace("_", "-")
+    details: dict[str, Any] = {"help": setting.help.replace("`", ""), **setting.option}
+    if setting.kind is bool:
+        return click.option(f"--{word}/--no-{word}", default=None, **details)
+    flag = details.pop("flag", f"--{word}")
+    if setting.kind is list:
+        return click.option(flag, name, multiple=True, **details)
+    return click.option(flag, name, type=setting.kind, multiple=multiple, **details)
+
+
 def config_options(multiple: bool = False) -> Decorator:
-    def option(name: str, kind: type, text: str) -> Decorator:
-        return click.option(f"--{name}", type=kind, multiple=multiple, help=text)
-
     return together(
-        option("runtime", str, f"{', '.join(RUNTIMES)}. Default: openvino."),
-        option("device", str, "Such as CPU, GPU.1 or AUTO:GPU,CPU. Default: a GPU, else the CPU."),
-        option("hint", str, f"{', '.join(HINTS)}."),
-        option("precision", str, f"{', '.join(PRECISIONS)}. Default: the device's own."),
-        option("batch", int, "Frames in each inference."),
-        option("streams", int, "Shares of the device that work side by side; not cameras."),
-        option("threads", int, "CPU threads for inference."),
-        option("requests", int, "Inferences in flight."),
-        shape_option,
-        click.option("--cache/--no-cache", default=None, help="Reuse compiles. Default: yes."),
-        click.option(
-            "--property", "properties", multiple=True, metavar="NAME=VALUE",
-            help="A raw property of the runtime.",
-        ),
+        options_for(*(name for name in FIELDS if name not in VIDEO_FIELDS), multiple=multiple),
         click.option("--config", metavar="FILE", help="A Config as JSON. Other options win."),
-    )  # fmt: skip
+    )
 
 
-shape_option = click.option(
-    "--shape", multiple=True, help="Such as 1,3,416,416, or name=1,128 once for each input."
-)
-task_options = together(
-    click.option("--task", help="Such as ssd, yolov8 or classification. Default: guessed."),
-    click.option("--color", help="The order that the model expects: rgb, bgr or gray."),
-    click.option("--mean", help="Subtracted from 0-255 pixels: one number, or three."),
-    click.option("--scale", help="Pixels are then divided by it: 255 gives 0-1."),
-    click.option("--resize", help="stretch, letterbox, letterbox-top-left or crop."),
-    click.option("--labels", help="A file of class names, or coco-80, coco-91 or imagenet."),
-)
-video_options = together(
-    click.option("--hwaccel", metavar="KIND", help="Decode in hardware: auto, or such as cuda."),
-    click.option("--stride", type=int, help="Infer every Nth frame, and fill in the others."),
-    click.option(
-        "--adaptive/--no-adaptive", default=None, help="Infer more where the scene changes."
-    ),
-    click.option("--track/--no-track", default=None, help="Give each object an id and a trail."),
-    click.option("--classes", multiple=True, help="Keep only these, such as person,car."),
-    click.option("--region", metavar="X0,Y0,X1,Y1", help="Look only at this part of the frame."),
-)
+video_options = options_for(*VIDEO_FIELDS)
+# Only the commands that keep boxes take a threshold.
+task_options = options_for(*(name for name in KEYWORDS if name not in (*FIELDS, "threshold")))
 data_option = click.option("--data", help="Labelled images, for accuracy. As for evaluate.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")

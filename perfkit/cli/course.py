@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import perfkit as pk
-from perfkit.cli.command import json_option, overwrite_option, show, stdout_kept_clean
+from perfkit.cli.command import json_option, options_for, overwrite_option, show, stdout_kept_clean
 from perfkit.ipython import was_interrupted
 from perfkit.paths import PACKAGE, bundled
 
@@ -81,7 +81,7 @@ def _course(chosen: str | None) -> tuple[Path, str]:
 @click.option("--out", metavar="DIR", help="Default: a new folder, perfkit-demo.")
 @click.option("--video", help="Your own video. Default: the sample clip.")
 @click.option("--model", help="Your own model. Default: a small person detector.")
-@click.option("--device", help="Default: a GPU, else the CPU.")
+@options_for("device")
 @click.option("--seconds", type=float, help="How long to measure each hint.")
 @click.option("--max-frames", type=int, help="Take only this many frames.")
 @overwrite_option

@@ -15,6 +15,7 @@ from perfkit.cli.command import (
     if_none_measured,
     json_option,
     keywords_from,
+    options_for,
     overwrite_option,
     report_option,
     result_options,
@@ -39,7 +40,7 @@ from perfkit.engine.errors import PerfkitError
 @click.option(
     "--annotate/--no-annotate", default=None, help="End to end, write a video. Default: yes."
 )
-@click.option("--threshold", type=float, help="The lowest score to keep.")
+@options_for("threshold")
 @video_options
 @data_option
 @click.option("--max-drop", type=float, help="With --data: of mAP or top-1. Default: 0.01.")
@@ -212,7 +213,7 @@ def evaluate(model: str, data: str, **given: Any) -> int:
 @config_options()
 @video_options
 @task_options
-@click.option("--threshold", type=float, help="The lowest score to keep.")
+@options_for("threshold")
 @overwrite_option
 @json_option
 def export(model: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:

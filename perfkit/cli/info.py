@@ -10,9 +10,9 @@ from perfkit.cli.command import (
     if_none_measured,
     json_option,
     keywords_from,
+    options_for,
     overwrite_option,
     result_options,
-    shape_option,
     show,
     stdout_kept_clean,
     task_options,
@@ -36,8 +36,7 @@ def devices(everything: bool, runtime: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("model", required=False)
-@shape_option
-@click.option("--batch", type=int, help="Frames in each inference.")
+@options_for("shape", "batch")
 @task_options
 @json_option
 def models(model: str | None, as_json: bool, **given: Any) -> None:
@@ -66,8 +65,7 @@ def _own_task(model: Any) -> str:
 @click.argument("model")
 @click.option("--out", required=True, metavar="FILE", help="Such as model.xml.")
 @click.option("--fp16/--no-fp16", default=True, help="Halve the weights. Default: yes.")
-@shape_option
-@click.option("--batch", type=int, help="Frames in each inference.")
+@options_for("shape", "batch")
 @task_options
 @overwrite_option
 @json_option

@@ -16,6 +16,7 @@ from perfkit.cli.command import (
     if_none_measured,
     keywords_from,
     monitor_option,
+    options_for,
     report_option,
     result_options,
     scheduler_option,
@@ -101,7 +102,7 @@ def sweep(model: str, more: tuple[str, ...], **given: Any) -> int:
 @click.option("--out", metavar="FILE", help="The annotated video, such as out.mp4.")
 @click.option("--out-height", type=int, help="Scale the annotated video to this height.")
 @click.option("--detections", metavar="FILE", help="One line of JSON for each frame.")
-@click.option("--threshold", type=float, help="The lowest score to keep.")
+@options_for("threshold")
 @click.option(
     "--live/--no-live", default=None, help="Keep only the newest frame. Default: for cameras."
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit.config import Config
+from perfkit.config import FIELDS, HINTS, LEVERS, Config
 from perfkit.engine import storage
 from perfkit.engine.errors import installed
 from perfkit.runtimes.device import Devices
@@ -18,7 +18,7 @@ _MODES = [
     ("video, and save it", "save"),
 ]
 DEFAULT = ""  # A menu whose value is `None` goes blank.
-_ANYWHERE = {"requests": (1, 2, 3, 4, 6, 8, 12, 16, 32), "batch": (2, 4, 8, 16, 32)}
+_MENUS = {name: setting.menu for name, setting in FIELDS.items() if setting.menu is not None}
 
 
 class SettingsForm:
@@ -28,10 +28,7 @@ class SettingsForm:
         self._choices: dict[tuple[str, str], Mapping[str, Sequence[Any]]] = {
             (each.runtime, each.name): each.choices for each in devices._supported
         }
-        several = {
-            "hint": ("latency", "throughput", "cumulative_throughput"),
-            "cache": (True, False),
-        }
+        several = {"hint": HINTS, "cache": (True, False)}
         self._choices["openvino", "AUTO"] = several
         device = controls.starting_device(device)
         self._choices.setdefault(("openvino", device), several)
@@ -43,24 +40,15 @@ class SettingsForm:
         self.device = w.Dropdown(
             options=labels, value=("openvino", device), **controls.labelled("Device")
         )
-        self.settings = {
-            name: w.Dropdown(**controls.labelled(name.title()))
-            for name in ("hint", "precision", "streams", "threads", "requests", "batch")
-        }
+        self.settings = {name: w.Dropdown(**controls.labelled(name.title())) for name in _MENUS}
         self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
-        self.levers = {
-            "stride": w.BoundedIntText(1, min=1, max=1000, **controls.labelled("Stride")),
-            "adaptive": w.Checkbox(False, **controls.labelled("Adaptive")),
-            "track": w.Checkbox(False, **controls.labelled("Track")),
-            "classes": w.Text(placeholder="all", **controls.labelled("Classes")),
-            "region": w.Text(placeholder="x0,y0,x1,y1", **controls.labelled("Region")),
-            "shape": w.Text(placeholder="the model's", **controls.labelled("Input shape")),
-        }
+        self.for_video = {name: _control(name) for name in (*LEVERS, "shape")}
+        self.for_video["shape"].description = "Input shape"
         self.approximate = w.Checkbox(False, **controls.labelled("Tune may skip"))
         self.approximate.tooltip = (
             "Let Tune search the input's size, the stride and adaptivity too."
         )
-        self._lever_row = controls.row(*self.levers.values(), self.approximate)
+        self._video_row = controls.row(*self.for_video.values(), self.approximate)
         seconds = controls.default_seconds()
         self.seconds = w.BoundedFloatText(
             seconds, min=0.01, max=3600, **controls.labelled("Seconds")
@@ -81,13 +69,13 @@ class SettingsForm:
                 controls.row(
                     self.device, *self.settings.values(), self.seconds, self.frames, self.cache
                 ),
-                self._lever_row,
+                self._video_row,
             ],
             layout=w.Layout(max_width="720px"),
         )
 
     def _offer(self, _: Any = None) -> None:
-        choices = {**_ANYWHERE, **self._choices[self.device.value]}
+        choices = {**_MENUS, **self._choices[self.device.value]}
         for name, menu in self.settings.items():
             values = [v for v in choices.get(name, ()) if v != "int8" or installed("nncf")]
             options = [(str(v).upper() if name == "hint" else str(v), v) for v in values]
@@ -100,7 +88,7 @@ class SettingsForm:
         could = not self.cache.disabled
         self.cache.disabled = True not in choices.get("cache", ())
         self.cache.value = not self.cache.disabled and (self.cache.value or not could)
-        for control in (self.frames, self._lever_row):
+        for control in (self.frames, self._video_row):
             controls.show(control, self.mode.value != "model")
 
     def apply(self, config: Config) -> None:
@@ -117,13 +105,10 @@ class SettingsForm:
             if value or name != "hint":
                 menu.value = value
         self.cache.value = bool(config.cache) and not self.cache.disabled
+        for name in LEVERS:
+            _set(self.for_video[name], getattr(config, name))
         shape = config.shape[0][1] if config.shape and len(config.shape) == 1 else None
-        values = {"stride": config.stride or 1, "adaptive": config.adaptive, "track": config.track}
-        lists = {"classes": config.classes, "region": config.region, "shape": shape}
-        for name, value in (
-            values | {k: ",".join(map(str, v or ())) for k, v in lists.items()}
-        ).items():
-            self.levers[name].value = value
+        _set(self.for_video["shape"], shape)
 
     def order(self) -> Order:
         runtime, device = self.device.value
@@ -131,8 +116,7 @@ class SettingsForm:
             name: menu.value or None for name, menu in self.settings.items()
         }
         if self.mode.value != "model":
-            settings |= {name: control.value or None for name, control in self.levers.items()}
-            settings["stride"] = None if settings["stride"] == 1 else settings["stride"]
+            settings |= {name: _value_of(control) for name, control in self.for_video.items()}
         config = Config(runtime, device, cache=self.cache.value, **settings)
         lengths = self.seconds.value, self.frames.value
         return Order(
@@ -143,3 +127,30 @@ class SettingsForm:
             *lengths,
             approximate=self.approximate.value and self.mode.value != "model",
         )
+
+
+def _control(name: str) -> Any:
+    setting, label = FIELDS[name], controls.labelled(name.title())
+    if setting.kind is bool:
+        return w.Checkbox(False, **label)
+    if setting.kind is int:
+        return w.BoundedIntText(1, min=1, max=1000, **label)
+    return w.Text(placeholder=setting.placeholder, **label)
+
+
+def _set(control: Any, value: Any) -> None:
+    if isinstance(control, w.Checkbox):
+        control.value = value
+    elif isinstance(control, w.BoundedIntText):
+        control.value = value or 1
+    elif isinstance(value, tuple):
+        control.value = ",".join(map(str, value))
+    else:
+        control.value = str(value or "")
+
+
+def _value_of(control: Any) -> Any:
+    """`None` for a control that is as it started."""
+    if isinstance(control, w.BoundedIntText) and control.value == 1:
+        return None
+    return control.value or None
