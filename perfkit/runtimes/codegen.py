@@ -1,22 +1,27 @@
-"""What the programs that `Runtime.code` writes have in common."""
+"""The programs of `Runtime.code`, which repeat a run without perfkit.
 
+An adapter gives the lines that set its runtime up. The imports, the inputs and the timing are here.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 
 from perfkit.models.model import Model
 from perfkit.results.run import Run
 
-_POOLED = """\
+_PROGRAM = """\
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+{imports}from pathlib import Path
 
 import numpy as np
-{imports}
-
-# One entry for each input, already scaled as the model expects. Put your own data here.
-inputs = [{inputs}]
 {setup}
 
+
+# One entry for each input, {kind}. Put your own data here.
+inputs = [{inputs}]
+{timing}"""
+
+_THREAD_POOL = """
 
 def work(_):
     infer = make_stream()
@@ -31,6 +36,51 @@ with ThreadPoolExecutor({streams}) as pool:
     print(f"{{sum(pool.map(work, range({streams}))):.1f}} FPS")
 """
 
+_ASYNC_QUEUE = """\
+results = {{}}
+
+
+def keep(request, index):  # Requests finish in any order, and their tensors are reused.
+    results[index] = [tensor.data.copy() for tensor in request.output_tensors]
+
+
+queue = ov.AsyncInferQueue(compiled, {requests})
+queue.set_callback(keep)
+for count in ({requests}, {count}):  # The first pass is warm-up.
+    start = time.perf_counter()
+    for index in range(count):
+        queue.start_async(inputs, index % {requests})
+    queue.wait_all()
+print(f"{{{frames} / (time.perf_counter() - start):.1f}} FPS")
+"""
+
+
+def pooled(model: Model, run: Run, setup: Sequence[str]) -> str:
+    """A program for a pool of threads. `setup` imports the runtime, and defines `make_stream`."""
+    streams = run.obtained.streams or 1
+    count = _calls(run, streams)
+    return _PROGRAM.format(
+        imports="from concurrent.futures import ThreadPoolExecutor\n",
+        setup="\n".join(setup).replace("def make_stream", "\n\ndef make_stream"),
+        kind="already scaled as the model expects",
+        inputs=", ".join(f"np.ones({list(p.dims)}, {p.numpy_type!r})" for p in model.inputs),
+        timing=_THREAD_POOL.format(count=count, frames=count * run.obtained.batch, streams=streams),
+    )
+
+
+def queued(run: Run, setup: Sequence[str]) -> str:
+    """A program for OpenVINO's queue of requests. `setup` imports `ov`, and defines `compiled`."""
+    requests, batch = run.obtained.requests, run.obtained.batch
+    count = requests * _calls(run, requests)
+    frames = "count" if batch == 1 else f"{batch} * count"
+    return _PROGRAM.format(
+        imports="",
+        setup="\n".join(setup),
+        kind="as the compiled model takes it",
+        inputs="np.ones(port.shape, port.element_type.to_dtype()) for port in compiled.inputs",
+        timing=_ASYNC_QUEUE.format(requests=requests, count=count, frames=frames),
+    )
+
 
 def path(model: Model) -> str:
     """An expression for the model's file. Code gets shared; the user's name need not be."""
@@ -44,20 +94,6 @@ def threads(run: Run) -> int:
     return (run.obtained.threads or 0) // (run.obtained.streams or 1)
 
 
-def calls(run: Run, lanes: int) -> int:
+def _calls(run: Run, lanes: int) -> int:
     """How many calls on each lane take about two seconds."""
     return max(2, round(2 * (run.model_fps or 0) / run.obtained.batch / lanes))
-
-
-def pooled(model: Model, run: Run, lines: list[str]) -> str:
-    """A program for a thread pool. `lines` is an import, then code that defines `make_stream`."""
-    streams = run.obtained.streams or 1
-    count = calls(run, streams)
-    return _POOLED.format(
-        imports=lines[0],
-        inputs=", ".join(f"np.ones({list(p.dims)}, {p.numpy_type!r})" for p in model.inputs),
-        setup="\n".join(lines[1:]).replace("def make_stream", "\n\ndef make_stream"),
-        count=count,
-        frames=count * run.obtained.batch,
-        streams=streams,
-    )

@@ -8,6 +8,8 @@ import threading
 
 import numpy as np
 import onnx
+import openvino as ov
+import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
@@ -92,6 +94,18 @@ def test_it_reports_what_it_got_and_its_code_runs(subject, tmp_path):
     assert run.profile.layers and pk.load_run(run.save(tmp_path / "a.json")) == run
     code = entry(model, run, None).code
     assert b"FPS" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_openvinos_code_scales_pixels_as_the_task_says(dtype, monkeypatch):
+    image = makers.image((1, 3, 16, 16), dtype)
+    model = pk.load_model(ov.Model([ops.convert(image, np.float32)], [image]), task=TASK)
+    code = entry(model, pk.benchmark(model, device="CPU", max_frames=2), None).code
+    monkeypatch.setitem(sys.modules, "perfkit", None)
+    program = {}
+    exec(code.partition("queue = ")[0], program)
+    (found,) = program["compiled"](np.full((1, 16, 16, 3), (50, 100, 200), np.uint8)).values()
+    assert found[0, :, 0, 0].tolist() == [20, 40, 85]
 
 
 def test_outputs_are_copies_and_the_three_steps_make_an_inference(subject):

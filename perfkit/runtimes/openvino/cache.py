@@ -228,3 +228,16 @@ def _gap(found: Tensors | None, expected: Tensors | None, exact: bool) -> float:
     if found is None or expected is None:
         return 0.0 if found is expected else np.inf
     return max(difference(found, expected, whole) for whole in {False, exact})
+
+
+def cache_lines(check: CheckOutcome | None) -> list[str]:
+    """Lines that turn a program's cache on, if it has given the outputs of a fresh compile."""
+    if check == "failed":
+        return ["# Do not set CACHE_DIR: from OpenVINO's cache, this model gives other outputs."]
+    if check != "passed":
+        return []
+    return [
+        "# With this build, the cached model was checked against a fresh compile.",
+        f"if ov.get_version() == {ov.get_version()!r}:",
+        "    settings['CACHE_DIR'] = 'model_cache'  # Empty it when the weights change.",
+    ]

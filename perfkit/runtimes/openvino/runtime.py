@@ -1,22 +1,25 @@
 """The OpenVINO runtime: from a model and a config to a compiled model."""
 
+import pprint
 from collections.abc import Sequence
 from typing import Any
 
 import openvino as ov
 from openvino.preprocess import PrePostProcessor
 
+from perfkit import artifacts
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, DeviceError, short_message, warn
 from perfkit.engine.tensors import PixelInput
 from perfkit.models import ir
 from perfkit.models.model import Model
 from perfkit.results.run import Run
+from perfkit.runtimes import codegen
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Devices
-from perfkit.runtimes.openvino import codegen, devices, preprocess, shares
+from perfkit.runtimes.openvino import devices, preprocess, shares
 from perfkit.runtimes.openvino.batching import BatchingSession, auto_batch_of
-from perfkit.runtimes.openvino.cache import CacheEntry
+from perfkit.runtimes.openvino.cache import CacheEntry, cache_lines
 from perfkit.runtimes.openvino.devices import Target
 from perfkit.runtimes.openvino.session import OpenVINOSession
 
@@ -129,9 +132,25 @@ class OpenVINO(Runtime):
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
         target = _candidates(run.config.replace(device=run.obtained.device))[0]
-        return codegen.program(
-            model, pixels, run, _properties(run.config, target), _by_rows_suits(target)
-        )
+        model = model._as_file()
+        if "restated" in model._metadata:  # The file itself would run into a fault of OpenVINO's.
+            key, save = (model.hash, model.inputs), model.save
+            folder = artifacts.cached(
+                "restated", key, lambda to: save(to / "model.xml", fp16=False)
+            )
+            model = model._stored_at(folder / "model.xml")
+        lines = ["import openvino as ov", "", "core = ov.Core()"]
+        lines.append(f"model = core.read_model({codegen.path(model)})")
+        if ir.ports(ir.read(model.path).inputs, "input") != model.inputs:
+            shapes = {index: list(port.dims) for index, port in enumerate(model.inputs)}
+            lines.append(f"model.reshape({shapes})")
+        if pixels:
+            lines += preprocess.source(model, pixels, _by_rows_suits(target))
+        settings = pprint.pformat(_properties(run.config, target), width=80, sort_dicts=False)
+        lines += ["", "settings = " + settings.replace("\n", "\n" + " " * len("settings = "))]
+        lines += cache_lines(run.obtained.cache_check)
+        lines.append(f"compiled = core.compile_model(model, {run.obtained.device!r}, settings)")
+        return codegen.queued(run, lines)
 
 
 def _candidates(config: Config) -> list[Target]:
