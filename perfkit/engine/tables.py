@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _WIDTH = 100
+_NOTE = textwrap.TextWrapper(_WIDTH, "  * ", "    ", break_long_words=False, break_on_hyphens=False)
 _LEFT = ' style="text-align:left"'
 
 
@@ -27,7 +28,8 @@ def plural(count: int, noun: str) -> str:
 
 def some_of(names: Sequence[str], most: int = 8) -> str:
     """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" * (len(names) > most))
+    first = ", ".join(names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def interval_note(bounds: tuple[float, float] | None) -> str:
@@ -102,10 +104,7 @@ class Table:
             last = textwrap.wrap(row[-1], max(40, _WIDTH - len(lead)), break_long_words=False)
             lines.append((lead + ("\n" + " " * len(lead)).join(last)).rstrip())
         for note in self.notes:
-            lines += textwrap.wrap(
-                note, _WIDTH, initial_indent="  * ", subsequent_indent="    ",
-                break_long_words=False, break_on_hyphens=False,
-            )  # fmt: skip
+            lines += _NOTE.wrap(note)
         return readable("\n".join(lines))
 
     def to_html(self, plain: bool = False) -> str:

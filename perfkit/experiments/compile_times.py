@@ -85,7 +85,26 @@ class Launches(Reportable):
         Returns:
             The axes.
         """
-        return _plot(self, ax)
+        from perfkit.plots import style
+
+        figures = self.summary()
+        steps = np.array(
+            [[f["read_s"], f["compile_s"], f["first_inference_ms"] / 1e3] for f in figures.values()]
+        )
+        cold, cached = totals = steps.sum(axis=1)
+        title = (
+            f"The first result came after {number(cold, 's')} cold, {number(cached, 's')} cached"
+        )
+        ax = style.axes(ax, title, "seconds", height=2.3)
+        starts = steps.cumsum(axis=1) - steps
+        bars: list[Any] = [
+            ax.barh([0, 1], steps[:, i], 0.62, starts[:, i], color=color, edgecolor="white")
+            for i, color in enumerate((style.SKY, style.ORANGE, style.BLUE))
+        ]
+        style.rows(ax, list(figures))
+        ax.set_xlim(0, 1.05 * totals.max())
+        style.legend(ax, bars, ["read", "compile", "first inference"])
+        return ax
 
 
 @stoppable
@@ -139,25 +158,3 @@ def compile_times(
         raise KeyboardInterrupt
     cold, cached = zip(*pairs, strict=True)
     return Launches(cold, cached, work.status)
-
-
-def _plot(result: Launches, ax: "Axes | None") -> "Axes":
-    """The time to a first result, with an empty and a filled cache."""
-    from perfkit.plots import style
-
-    figures = result.summary()
-    steps = np.array(
-        [[f["read_s"], f["compile_s"], f["first_inference_ms"] / 1e3] for f in figures.values()]
-    )
-    cold, cached = totals = steps.sum(axis=1)
-    title = f"The first result came after {number(cold, 's')} cold, {number(cached, 's')} cached"
-    ax = style.axes(ax, title, "seconds", height=2.3)
-    starts = steps.cumsum(axis=1) - steps
-    bars: list[Any] = [
-        ax.barh([0, 1], steps[:, i], 0.62, starts[:, i], color=color, edgecolor="white")
-        for i, color in enumerate((style.SKY, style.ORANGE, style.BLUE))
-    ]
-    style.rows(ax, list(figures))
-    ax.set_xlim(0, 1.05 * totals.max())
-    style.legend(ax, bars, ["read", "compile", "first inference"])
-    return ax

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from perfkit.plots import style
 from perfkit.results.run import Load, Run
 from perfkit.results.run_tables import description
 from perfkit.results.runs import Runs
+from perfkit.stats import Interval
 
 MAX_IN_LEGEND = 8  # More runs are known by their numbers in the table.
 MAX_LABEL = 30  # For each part of a label.
+
+Points = Mapping[int, tuple[float, float]]  # By a run's index.
 
 
 def _labels(runs: Runs) -> list[str]:
@@ -27,13 +30,14 @@ def _labels(runs: Runs) -> list[str]:
 def fps(runs: Runs, ax: Axes | None) -> Axes:
     """FPS bars with their 95% intervals."""
     labels, title = _labels(runs), runs.verdict
-    for index, label in enumerate(runs.labels) if len(title) > 100 else ():
-        title = title.replace(f"“{label}”", f"run {index + 1}")
+    if len(title) > 100:
+        for index, label in enumerate(runs.labels):
+            title = title.replace(f"“{label}”", f"run {index + 1}")
     row_height = 0.36 if max(map(len, labels)) > 40 or len(runs) < 8 else 0.24
     ax = style.axes(
         ax, title, "frames a second, with 95% intervals", height=1.4 + row_height * len(runs)
     )
-    reach = 0.0
+    longest = 0.0
     for row, run in enumerate(runs):
         value = run.fps or 0.0
         low, high = run.fps_interval or (value, value)
@@ -45,9 +49,9 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
         text = number(value) + (" end to end" if run.video else "") if value else run.status
         style.beside(ax, text, high, row)
         style.hover(ax, description(runs, row), (0, high), (row - 0.4, row + 0.4))
-        reach = max(reach, high)
+        longest = max(longest, high)
     style.rows(ax, labels)
-    ax.set_xlim(0, reach * (1.32 if any(run.video for run in runs) else 1.15))
+    ax.set_xlim(0, longest * (1.32 if any(run.video for run in runs) else 1.15))
     return ax
 
 
@@ -61,29 +65,18 @@ def tradeoff(runs: Runs, ax: Axes | None, ticked: Collection[int] = ()) -> Axes:
     if not points:
         raise ConfigError("No run has enough samples for a median latency. Measure for longer.")
     title = "Up and to the left is better; stars mark the best trade-offs"
-    few, best = len(points) <= MAX_IN_LEGEND, runs.best_tradeoffs
-    height = 3.6 + 0.14 * len(points) if few else 4.4
+    height = 3.6 + 0.14 * len(points) if len(points) <= MAX_IN_LEGEND else 4.4
     ax = style.axes(ax, title, "median latency (ms)", "frames a second", height=height)
-    handles: list[Any] = []
-    for (index, (x, y)), color in zip(points.items(), itertools.cycle(style.COLORS)):
-        low, high = runs[index].fps_interval or (y, y)
-        ax.errorbar(x, y, [[y - low], [high - y]], color=color, linewidth=1, alpha=0.5)
-        marker, area = ("*", 190) if best[index] else ("o", 42)
-        handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
+    handles = _scatter(ax, runs, points, [run.fps_interval for run in runs])
+    for index, (x, y) in points.items():
         if index in ticked:
             ax.scatter(x, y, 300, "none", edgecolors=style.INK, zorder=4, gid=f"ticked-{index + 1}")
-        style.hover(ax, description(runs, index), (x, x), (y, y))
     latencies = [x for x, _ in points.values()]
     if max(latencies) > 12 * min(latencies):
         style.logarithmic(ax, "x")
     else:
         ax.set_xlim(0, 1.15 * max(latencies))
-    ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
-    style.number_points(ax, {str(index + 1): point for index, point in points.items()})
-    if few:
-        names = [label for index, label in enumerate(_labels(runs)) if index in points]
-        style.legend(ax, handles, names, 2 if max(map(len, names)) > 20 else 3)
-    return ax
+    return _name_points(ax, runs, points, handles, 3)
 
 
 def accuracy(runs: Runs, ax: Axes | None) -> Axes:
@@ -99,21 +92,34 @@ def accuracy(runs: Runs, ax: Axes | None) -> Axes:
     ax = style.axes(ax, title, "frames a second", measure, height=3.6 + 0.14 * min(len(rated), 8))
     front = np.array(sorted(point for index, point in points.items() if best[index]))
     ax.plot(*front.T, color=style.MUTED, linewidth=1)
-    handles: list[Any] = []
+    intervals = [run.quality.interval if run.quality else None for run in runs]
+    handles = _scatter(ax, runs, points, intervals)
+    ax.set_xlim(0, 1.15 * front[-1, 0])
+    return _name_points(ax, runs, points, handles, 2)
+
+
+def _scatter(
+    ax: Axes, runs: Runs, points: Points, intervals: Sequence[Interval | None]
+) -> list[Any]:
+    """Each run's point, with the interval of its height. A star is one of the best trade-offs."""
+    handles, best = [], runs.best_tradeoffs
     for (index, (x, y)), color in zip(points.items(), itertools.cycle(style.COLORS)):
-        low, high = rated[index][1].interval or (y, y)
-        ax.errorbar(
-            x, y, [[max(0, y - low)], [max(0, high - y)]], color=color, linewidth=1, alpha=0.5
-        )
+        low, high = intervals[index] or (y, y)
+        errors = [[max(0, y - low)], [max(0, high - y)]]
+        ax.errorbar(x, y, errors, color=color, linewidth=1, alpha=0.5)
         marker, area = ("*", 190) if best[index] else ("o", 42)
         handles.append(ax.scatter(x, y, area, color, marker=marker, zorder=3))
         style.hover(ax, description(runs, index), (x, x), (y, y))
-    ax.set(xlim=(0, 1.15 * front[-1, 0]), ylim=(0, 1.08 * ax.get_ylim()[1]))
+    return handles
+
+
+def _name_points(ax: Axes, runs: Runs, points: Points, handles: list[Any], columns: int) -> Axes:
+    """Number the points, and list a few in a legend. Long names get only two columns."""
+    ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
     style.number_points(ax, {str(index + 1): point for index, point in points.items()})
     if len(points) <= MAX_IN_LEGEND:
-        style.legend(
-            ax, handles, [label for i, label in enumerate(_labels(runs)) if i in points], 2
-        )
+        names = [label for index, label in enumerate(_labels(runs)) if index in points]
+        style.legend(ax, handles, names, 2 if max(map(len, names)) > 20 else columns)
     return ax
 
 
@@ -165,6 +171,7 @@ def latency_by_load(runs: Runs, ax: Axes | None) -> Axes:
         raise ConfigError("None of these runs was paced. Measure with rate=, in frames a second.")
     paced = [run for curve in curves.values() for _, run in curve]
     tail = next((q for q in ("p99", "p90") if all(getattr(r.latency_ms, q) for r in paced)), None)
+    lines = {"p50": "o-", tail: "^--"} if tail else {"p50": "o-"}
     title = "Latency counted from when a frame was due"
     ax = style.axes(ax, title, "frames offered a second", "latency (ms)", height=3.9)
     names = Runs(dataclasses.replace(curve[0][1], load=None) for curve in curves.values()).labels
@@ -174,8 +181,8 @@ def latency_by_load(runs: Runs, ax: Axes | None) -> Axes:
         curve.sort(key=lambda pair: pair[0].rate)
         alike = len({other[:3] for other in curves}) == 1
         label = key[3] if alike else f"{name.rpartition(' #')[0] or name}, {key[3]}"
-        for figure, line in (("p50", "o-"), (tail, "^--"))[: 2 if tail else 1]:
-            values = [getattr(run.latency_ms, figure or "") for _, run in curve]
+        for figure, line in lines.items():
+            values = [getattr(run.latency_ms, figure) for _, run in curve]
             handles += ax.plot([load.rate for load, _ in curve], values, line, color=color, ms=5)
             labels.append(f"{label}, {figure}")
             for (load, run), y in zip(curve, values, strict=True):

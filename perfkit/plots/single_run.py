@@ -1,6 +1,7 @@
-"""Plots of a single run."""
+"""Plots of a single run, or of a trace."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from perfkit.engine.tables import number
 from perfkit.machine.readings import SENSORS
 from perfkit.plots import style
 from perfkit.results.run import Run
+from perfkit.results.run_tables import stage_samples
+from perfkit.results.trace_stats import Flow
 
 MAX_POINTS = 20_000
+PER_ROW, MAX_ROWS = 4, 24  # Of a trace's stages.
 
 
 def latency(run: Run, ax: Axes | None) -> Axes:
@@ -29,7 +33,7 @@ def latency(run: Run, ax: Axes | None) -> Axes:
     x = np.concatenate([(samples.start_ns + offset) / 1e9 for samples, offset in parts])
     y = np.concatenate([samples.durations_ms for samples in run.rounds])
     warm = np.concatenate([np.arange(len(s.lane)) < s.warmup for s in run.rounds])
-    # Thinning keeps the slowest of each stretch as well, so that no spike is lost.
+    # Thinning keeps the slowest of each group as well, so that no spike is lost.
     step = -(-len(y) // MAX_POINTS)
     whole = y[: len(y) // step * step].reshape(-1, step)
     shown = np.zeros(len(y), bool)
@@ -46,36 +50,54 @@ def latency(run: Run, ax: Axes | None) -> Axes:
         style.logarithmic(ax, "y")
     else:
         ax.set_ylim(0, 1.08 * y.max() or 1)
-    for handle in handles[: 2 * warmed]:
-        handle.remove()
     labels = ["first inference", "warm-up", "steady", "median"][: len(handles)]
-    style.legend(ax, handles[2 * warmed :], labels[2 * warmed :])
+    if warmed:
+        for handle in handles[:2]:
+            handle.remove()
+        handles, labels = handles[2:], labels[2:]
+    style.legend(ax, handles, labels)
     return ax
 
 
 def timeline(run: Run, ax: Axes | None) -> Axes:
-    """A short stretch of steady state: one row for each request, and for each stage of a video."""
+    """A short part of steady state: one row for each request, and for each stage of a video."""
     infer = run.rounds[0]
     start = min(infer.warmup + (len(infer.lane) - infer.warmup) // 3, len(infer.lane) - 1)
     count = min(64, max(8, 4 * run.obtained.requests * (run.obtained.batch if run.video else 1)))
     chosen = slice(start, start + count)
     t0, t1 = infer.start_ns[start], infer.end_ns[chosen].max()
-    lanes = []
-    for name, samples in (run.video.stages_by_frame() if run.video else {"infer": infer}).items():
+    rows = []
+    for name, samples in stage_samples(run).items():
         inside = (samples.end_ns > t0) & (samples.start_ns < t1)
+        starts, lengths = (samples.start_ns - t0) / 1e6, samples.durations_ms
         for lane in np.unique(samples.lane)[:16]:
             label = f"{name} {lane}" if samples.lane.any() else name
             label = f"request {lane}" if name == "infer" else label
-            lanes.append((label, samples, np.flatnonzero(inside & (samples.lane == lane))))
+            indices = np.flatnonzero(inside & (samples.lane == lane))
+            rows.append((label, [(index, starts[index], lengths[index]) for index in indices]))
     overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
     busy = overlap.clip(0).sum() / max(t1 - t0, 1) / (run.obtained.batch if run.video else 1)
     title = f"On average, {busy:.1f} of {run.obtained.requests} request(s) were in flight"
-    across = "milliseconds (a colour follows one frame)" if run.video else "milliseconds"
-    ax = style.axes(ax, title, across, height=1.3 + 0.3 * len(lanes))
-    for row, (_, samples, indices) in enumerate(lanes):
-        starts, lengths = (samples.start_ns - t0) / 1e6, samples.durations_ms
-        style.spans(ax, row, [(i, starts[i], lengths[i]) for i in indices], max(t1 - t0, 1) / 1e6)
-    style.rows(ax, [label for label, _, _ in lanes])
+    return _timeline(ax, title, rows, max(t1 - t0, 1) / 1e6, by_frame=bool(run.video))
+
+
+def _timeline(
+    ax: Axes | None,
+    title: str,
+    rows: Sequence[tuple[str, Sequence[tuple[Any, float, float]]]],
+    length_ms: float,
+    by_frame: bool = True,
+) -> Axes:
+    """Each row has a label, and the number, the start and the length of some spans."""
+    across = "milliseconds (a colour follows one frame)" if by_frame else "milliseconds"
+    ax = style.axes(ax, title, across, height=1.3 + 0.3 * len(rows))
+    for row, (_, spans) in enumerate(rows):
+        for index, start, length in spans:
+            # At least a hairline, so that the shortest stages can be seen at all.
+            width, color = max(length, length_ms / 250), style.COLORS[index % len(style.COLORS)]
+            ax.barh(row, width, 0.72, start, color=color, edgecolor="white", linewidth=0.4)
+    ax.set_xlim(0, length_ms)
+    style.rows(ax, [label for label, _ in rows])
     return ax
 
 
@@ -130,3 +152,58 @@ def monitor(run: Run, ax: Axes | None) -> Axes:
         panel.set_ylim(0, 1.7 * max(max(readings.known(sensor)) for sensor in sensors))
         panel.legend(loc="upper left", ncols=3, frameon=False, fontsize=8, labelcolor=style.INK)
     return ax
+
+
+def graph(flow: Flow, ax: Axes | None) -> Axes:
+    """The stages in order, each with the rate that it could do, and the queue before it."""
+    stages = flow.stages[:MAX_ROWS]
+    busiest = max(stages, key=lambda stage: stage.busy)
+    title = f"{number(flow.fps)} FPS; {busiest.name} is the busiest stage, at {busiest.busy:.0%}"
+    rows = -(-len(stages) // PER_ROW)
+    ax = style.axes(ax, title, "", height=0.6 + 1.25 * rows)
+    ax.set(xlim=(-0.55, PER_ROW - 0.6), ylim=(rows - 0.5, -0.5))
+    ax.set_axis_off()
+    for index, stage in enumerate(stages):
+        y, x = divmod(index, PER_ROW)
+        color = style.ORANGE if stage is busiest else style.BLUE
+        words = (
+            f"{style.plain(stage.name, 14)}\nalone: {number(stage.rate)} FPS\nbusy {stage.busy:.0%}"
+        )
+        box = {"boxstyle": "round,pad=0.5", "facecolor": f"{color}22", "edgecolor": color}
+        ax.text(x, y, words, ha="center", va="center", fontsize=8.5, color=style.INK, bbox=box)
+        if index:
+            arrow = {"arrowstyle": "->", "color": style.INK}
+            ax.annotate("", (x - 0.38, y), (x - 0.62 if x else x - 0.54, y), arrowprops=arrow)
+            waiting = f"queue\n{stage.queue:.1f}"
+            ax.text(
+                x - 0.5, y - 0.06, waiting, ha="center", va="bottom", fontsize=7.5, color=style.INK
+            )
+    return ax
+
+
+def flow_timeline(flow: Flow, ax: Axes | None) -> Axes:
+    """A few frames from the middle, with a row for each thing that can run at the same time."""
+    lanes = flow.lanes()
+    pace = flow.times[next(iter(flow.models or flow.times))]
+    count = min(64, max(8, 4 * (max(lanes) + 1)))
+    first = max(0, min(len(pace) // 3, len(pace) - count))
+    t0 = pace[first, 0] if first else 0.0
+    t1 = max(pace[first : first + count, 1].max(), t0 + 1e-9)
+    shown = [
+        (str(name), lane, frame, start - flow.origin - t0, end - start)
+        for (frame, name, start, end), lane in zip(flow.spans, lanes, strict=True)
+        if end - flow.origin > t0 and start - flow.origin < t1
+    ][:2000]
+    order = list(flow.times)
+    rows = sorted({span[:2] for span in shown}, key=lambda row: (order.index(row[0]), row[1]))
+    rows = rows[:MAX_ROWS]
+    title = f"{number(flow.fps)} FPS"
+    if flow.models:
+        title += f"; an inference was in flight {flow.inference.busy:.0%} of the time"
+    several = {name for name, lane in rows if lane}
+    labelled = []
+    for name, lane in rows:
+        spans = [span[2:] for span in shown if span[:2] == (name, lane)]
+        label = f"{name} {lane + 1}" if name in several else name
+        labelled.append((label, [(hash(frame), 1e3 * at, 1e3 * s) for frame, at, s in spans]))
+    return _timeline(ax, title, labelled, 1e3 * (t1 - t0))

@@ -17,7 +17,7 @@ from perfkit.engine.errors import ConfigError
 from perfkit.engine.tables import readable
 from perfkit.results.page import Hotspot, Picture
 
-INK, GRID = "#1f2430", "#e4e6eb"
+INK, MUTED, GRID = "#1f2430", "#8a909c", "#e4e6eb"
 WIDTH = 7.5
 CARD: dict[str, Any] = {"layout": "constrained", "facecolor": "white"}
 MIN_HOTSPOT_PIXELS = 14
@@ -26,9 +26,10 @@ _IN_THE_DARK = {"#ffffff": "#15181e", INK: "#e3e6ec", GRID: "#363b46", "#0072b2"
 _DARK_STYLE = "<style>@media (prefers-color-scheme: dark) {{ svg {{ fill: #e3e6ec }} {} }}</style>"
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PINK, SKY = (
-    *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"),
-)
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+BLUE, ORANGE, GREEN, RED, PINK, SKY = COLORS
+# On a patch of its own, so that no line strikes through it.
+LABEL: dict[str, Any] = {"color": INK, "size": 9, "bbox": {"fc": "white", "ec": "none", "pad": 1}}
 
 
 class PlotFigure(Figure):
@@ -79,17 +80,10 @@ class PlotFigure(Figure):
             return buffer.getvalue()
 
 
-# On a patch of its own, so that no line strikes through it.
-LABEL: dict[str, Any] = {"color": INK, "size": 9, "bbox": {"fc": "white", "ec": "none", "pad": 1}}
-COLORS = (BLUE, ORANGE, GREEN, RED, PINK, SKY)
-MUTED = "#8a909c"
-
-
 def plain(text: str, width: int = 80, lines: int = 3) -> str:
     """Users' text as it is: matplotlib would typeset what stands between dollar signs."""
-    return textwrap.fill(readable(text), width, max_lines=lines, placeholder="…").replace(
-        "$", r"\$"
-    )
+    wrapped = textwrap.fill(readable(text), width, max_lines=lines, placeholder="…")
+    return wrapped.replace("$", r"\$")
 
 
 def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) -> Axes:
@@ -101,7 +95,8 @@ def axes(ax: Axes | None, title: str, x: str, y: str = "", height: float = 3.3) 
         ax = pyplot.figure(FigureClass=PlotFigure, figsize=(WIDTH, height), **CARD).add_subplot()
     elif ours and isinstance(ax.figure, Figure):
         ax.figure.set_figheight(height)
-    if engine := ax.figure.get_layout_engine() if ours else None:
+    engine = ax.figure.get_layout_engine()
+    if ours and engine:
         engine.set(w_pad=0.14, h_pad=0.12)  # type: ignore[call-arg]
     return style(ax, title, x, y)
 
@@ -151,25 +146,17 @@ def number_points(ax: Axes, points: Mapping[str, tuple[float, float]]) -> None:
     spots = {name: ax.transData.transform(point) * scale for name, point in points.items()}
     taken = list(spots.values())
     around = [(1, 0.4), (-1, 0.4), (1, -0.6), (-1, -0.6), (0, 1), (0, -1)]
-    offsets = [np.multiply(way, reach) for reach in (15, 28, 42, 56) for way in around]
+    offsets = [np.multiply(way, distance) for distance in (15, 28, 42, 56) for way in around]
     for name, spot in spots.items():
         free = (o for o in offsets if (abs(spot + o - taken) > (12, 8)).any(axis=1).all())
         offset = next(free, offsets[0])
         taken.append(spot + offset)
         line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5}
+        arrow = line if abs(offset).max() > 15 else None
+        centred: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
         ax.annotate(
-            name, points[name], tuple(offset), textcoords="offset points", ha="center", va="center",
-            arrowprops=line if abs(offset).max() > 15 else None, zorder=5, **LABEL,
-        )  # fmt: skip
-
-
-def spans(ax: Axes, row: int, items: Sequence[tuple[Any, float, float]], reach: float) -> None:
-    """One row of a timeline, from each item's number, start and length."""
-    for number, start, length in items:
-        # At least a hairline, so that the shortest stages can be seen at all.
-        width, color = max(length, reach / 250), COLORS[number % len(COLORS)]
-        ax.barh(row, width, 0.72, start, color=color, edgecolor="white", linewidth=0.4)
-    ax.set_xlim(0, reach)
+            name, points[name], tuple(offset), arrowprops=arrow, zorder=5, **centred, **LABEL
+        )
 
 
 def logarithmic(ax: Axes, axis: str) -> None:

@@ -116,8 +116,7 @@ def render(path: Path, folder: Path) -> tuple[str | None, str]:
     except Exception as error:  # nbformat reports damage as whatever Python happened to raise.
         raise FileError(
             f"{path.name} is not a readable notebook ({short_message(error)}). "
-            "Open it in JupyterLab "
-            "and save it again."
+            "Open it in JupyterLab and save it again."
         ) from error
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     heading = re.search(r"^# (.+)", prose, re.MULTILINE)

@@ -10,7 +10,7 @@ import nh3
 from perfkit import artifacts
 from perfkit.paths import home
 
-COPY = "perfkit_copy"  # In an output's metadata: the name of the still copy that it shows.
+COPY = "perfkit_copy"  # In an output's metadata: the name of the snapshot that it shows.
 _ATTRIBUTES = {
     **nh3.ALLOWED_ATTRIBUTES,
     "*": {"class", "id", "title", "style"},
@@ -19,12 +19,12 @@ _ATTRIBUTES = {
 
 
 def copy_file(name: str) -> Path:
-    """Where a kernel keeps the latest MIME bundle of a widget's still copy."""
+    """Where a kernel keeps the latest MIME bundle of a widget's snapshot."""
     return home() / "notebooks" / "copies" / f"{artifacts.digest(name)}.json"
 
 
 def refresh_copies(model: dict[str, Any], **_: Any) -> None:
-    """Before a notebook is saved, bring its still copies up to date.
+    """Before a notebook is saved, bring its snapshots up to date.
 
     The kernel updates them in the page, but a page that was reloaded no longer hears of that.
     """

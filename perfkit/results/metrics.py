@@ -1,10 +1,16 @@
-"""`Metric`: a figure that a table can show of a run. A table is a list of their keys."""
+"""The facts of a run, and which of them each table, the summary and a comparison show.
 
+A `Metric` says how to read one. To show a new one, add it to `METRICS`, and its key to a list.
+"""
+
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from perfkit.engine.tables import cell, number
+from perfkit.config import LEVERS
+from perfkit.engine.tables import cell, number, size
+from perfkit.machine.readings import SENSORS
 
 if TYPE_CHECKING:
     from perfkit.results.run import Run
@@ -24,13 +30,30 @@ class Metric:
         return f"{self.name} {self.unit}".rstrip()
 
 
+def obtained(run: "Run") -> dict[str, Any]:
+    """The settings that the runtime gave. One that another tool's log does not tell is `None`."""
+    settings = dataclasses.asdict(run.obtained)
+    if run.origin != "perfkit":
+        settings |= {name: None for name in ("batch", "requests") if name not in run.reported}
+    return settings
+
+
+def environment(run: "Run") -> dict[str, Any]:
+    """The facts of its machine, with the memory in words."""
+    facts = dict(run.environment)
+    if isinstance(facts.get("memory_bytes"), int):
+        facts["memory"] = size(facts.pop("memory_bytes"))
+    return facts
+
+
 def _obtained(name: str) -> Callable[["Run"], Any]:
-    return lambda run: getattr(run.obtained, name) if run.rounds or run.fps else None
+    return lambda run: obtained(run)[name] if run.rounds or run.fps else None
 
 
 def _batch(run: "Run") -> int | None:
     """The frames in one inference, those that the device joined by itself included."""
-    return run.obtained.batch * (run.obtained.auto_batch or 1) if run.rounds or run.fps else None
+    batch = _obtained("batch")(run)
+    return batch and batch * (run.obtained.auto_batch or 1)
 
 
 def _by_device(name: str) -> Callable[["Run"], Any]:
@@ -49,6 +72,22 @@ def _hardware(run: "Run") -> str | None:
     return cell(list(run.environment.get("devices", {}).values())) or None
 
 
+def _inferred(run: "Run") -> str | None:
+    return f"{run.inferred / run.frames:.0%}" if run.video else None
+
+
+def _listed(name: str) -> Callable[["Run"], Any]:
+    return lambda run: getattr(run.config, name) and cell(getattr(run.config, name))
+
+
+def _runtime(run: "Run") -> str:
+    return "tensorrt" if run.origin == "trtexec" else run.config.runtime
+
+
+def _cache(run: "Run") -> bool | None:
+    return bool(run.config.cache) if run.origin == "perfkit" else None
+
+
 METRICS = {
     metric.key: metric
     for metric in (
@@ -61,14 +100,10 @@ METRICS = {
         Metric("p99", "p99", "ms", lambda run: run.latency_ms.p99),
         Metric("age_p99", "Age p99", "ms", lambda run: run.age_ms and run.age_ms.p99),
         Metric("dropped", "Dropped", "", lambda run: run.dropped if run.video else None),
-        Metric(
-            "inferred", "Inferred", "", lambda run: run.video and f"{run.inferred / run.frames:.0%}"
-        ),
+        Metric("inferred", "Inferred", "", _inferred),
         Metric("track", "Tracked", "", lambda run: run.video and run.config.track),
-        Metric(
-            "classes", "Classes", "", lambda run: run.config.classes and cell(run.config.classes)
-        ),
-        Metric("region", "Region", "", lambda run: run.config.region and cell(run.config.region)),
+        Metric("classes", "Classes", "", _listed("classes")),
+        Metric("region", "Region", "", _listed("region")),
         Metric("read_s", "Read", "s", lambda run: run.read_s),
         Metric("compile_s", "Compile", "s", lambda run: run.compile_s),
         Metric("first_inference_ms", "First inference", "ms", lambda run: run.first_inference_ms),
@@ -79,8 +114,8 @@ METRICS = {
         Metric("requests", "Requests", "", _obtained("requests")),
         Metric("batch", "Batch", "", _batch),
         Metric("threads", "Threads", "", _obtained("threads")),
-        Metric("runtime", "Runtime", "", lambda run: run.config.runtime),
-        Metric("cache", "Cache", "", lambda run: bool(run.config.cache)),
+        Metric("runtime", "Runtime", "", _runtime),
+        Metric("cache", "Cache", "", _cache),
         Metric("inputs", "Input", "", lambda run: cell(run.obtained.inputs) or None),
         Metric("video", "Video", "", lambda run: run.video and run.video.name),
         Metric("saved", "Saved", "", lambda run: run.video and "encode" in run.video.stages),
@@ -90,16 +125,46 @@ METRICS = {
 }
 
 SPEED = ("fps", "p50")  # In the tables of tune, compare, versions and capacity.
-RUNS = ("fps", "interval", "p50", "p99", "device", "precision", "streams", "requests")
-LIVE_RUNS = ("dropped", "age_p99")
-CLUSTER_RUNS = ("machine", "hardware")
-EXPLORER = (*SPEED, "p99")  # It adds those of the settings that differ.
-SETTINGS = (
-    *("model", "scope", "video", "saved", "runtime", "device", "hint", "precision", "streams"),
-    *("threads", "requests", "batch", "cache", "inputs", "machine"),
-    *("inferred", "track", "classes", "region"),
-)
 LAUNCH = ("read_s", "compile_s", "first_inference_ms")
+EXPLORER = (*SPEED, "p99")  # It adds those of the settings that differ.
+HOVER = ("quality", "fps", "interval", "p50", "p99")  # The settings follow.
+SETTINGS = (
+    "model",
+    "scope",
+    "video",
+    "saved",
+    "runtime",
+    "device",
+    "hint",
+    "precision",
+    "streams",
+    "threads",
+    "requests",
+    "batch",
+    "cache",
+    "inputs",
+    "machine",
+    "inferred",
+    "track",
+    "classes",
+    "region",
+)
+
+
+def side_by_side(runs: Sequence["Run"]) -> list[str]:
+    """The keys of a table of these runs."""
+    keys = ["fps", "interval", "p50", "p99", "device", "precision", "streams", "requests"]
+    if any(run.quality for run in runs):
+        keys.insert(0, "quality")
+    if any(run.video and run.video.live for run in runs):
+        keys += ["dropped", "age_p99"]
+    if any(run.video and run.config._skips_frames for run in runs):
+        keys.append("inferred")
+    if any(run.obtained.auto_batch for run in runs):
+        keys.append("batch")
+    if any(run.machine for run in runs):
+        keys += ["machine", "hardware"]
+    return keys
 
 
 def headings(keys: Sequence[str]) -> list[str]:
@@ -110,17 +175,96 @@ def values(run: "Run", keys: Sequence[str]) -> list[Any]:
     return [METRICS[key].read(run) for key in keys]
 
 
+def by_key(run: "Run", keys: Sequence[str]) -> dict[str, Any]:
+    return {key: METRICS[key].read(run) for key in keys}
+
+
 def differing(runs: Sequence["Run"]) -> list[str]:
     """The keys of the settings in which these runs differ."""
     seen = {key: {METRICS[key].read(run) for run in runs} for key in SETTINGS}
-    for key in (
-        "video",
-        "saved",
-        "inputs",
-        "inferred",
-        "track",
-    ):  # The scope and the batch say that already.
+    # The scope and the batch say that already.
+    for key in ("video", "saved", "inputs", "inferred", "track"):
         seen[key].discard(None)
     if len(seen["batch"]) == len(seen["inputs"]):
         seen["inputs"].clear()
     return [key for key, found in seen.items() if len(found) > 1]
+
+
+def conditions(run: "Run") -> dict[str, Any]:
+    """All that may explain a change of speed, under the names that a comparison gives it."""
+    machine = environment(run)
+    machine.pop("time", None)
+    facts = {f"{name} version": v for name, v in machine.pop("versions", {}).items()}
+    facts |= {f"{name} driver": v for name, v in machine.pop("drivers", {}).items()}
+    hardware = list(machine.pop("devices", {}).values())
+    settings = {name: value for name, value in obtained(run).items() if "cache" not in name}
+    del settings["by_device"]
+    facts |= {
+        **machine,
+        "hardware": hardware or None,
+        "model": run.name,
+        "model hash": run.model_hash and run.model_hash[:12],
+        "measured by": run.origin,
+        "runtime": _runtime(run),
+        "properties": dict(run.config.properties) or None,
+        **settings,
+        "measured": f"{run.video.name}, end to end" if run.video else "the model alone",
+        "load": run.load and str(run.load),
+        "live": bool(run.video and run.video.live),
+        "saves the video": METRICS["saved"].read(run),
+        **{name: getattr(run.config, name) or None for name in LEVERS},
+        "compile cache": _cache(run),
+        "machine": run.machine,
+    }
+    return {name.replace("_", " "): value for name, value in facts.items()}
+
+
+def summary(run: "Run") -> dict[str, Any]:
+    """A run's figures as plain data. The keys are released, so only add to them."""
+    facts = {
+        "name": run.name,
+        "status": run.status,
+        "error": run.error,
+        "fps": run.fps,
+        "fps_interval": run.fps_interval,
+        "model_fps": run.model_fps,
+        "stable": run.stable,
+        "frames": run.frames,
+        "latency_ms": dataclasses.asdict(run.latency_ms),
+        **by_key(run, LAUNCH),
+        "warmup_s": run.warmup_s,
+        **obtained(run),
+        "notes": run.notes,
+        "runtime": _runtime(run),
+    }
+    if run.origin != "perfkit":
+        facts |= {"origin": run.origin, "reported": dict(run.reported)}
+        facts |= {"frames": run.frames or None, "stable": None, "fell_back": None}
+    if run.load:
+        facts |= vars(run.load)
+    if run.machine:
+        facts["machine"] = run.machine
+    if run.contention:
+        facts["contention"] = dataclasses.asdict(run.contention)
+    if run.quality:
+        facts |= {"quality": run.quality.value, "quality_measure": run.quality.measure}
+    if run.profile:
+        facts["layers"] = [dataclasses.asdict(layer) for layer in run.profile.layers]
+    if run.readings:
+        facts["sensors"] = {name: run.readings.mean(name) for name in SENSORS}
+    if run.video and run.age_ms:
+        facts |= {
+            "inferred": run.inferred,
+            "tracks": run.tracks,
+            "dropped": run.dropped,
+            "received": run.frames + run.dropped,
+            "sources": [dataclasses.asdict(source) for source in run.sources],
+            "age_ms": dataclasses.asdict(run.age_ms),
+            "stages": dict(run.stages),
+            "found": dict(run.video.found),
+            "guessed": run.video.guessed,
+            "decoder": run.video.sources[0].decoder,
+            "video": next(iter(run.video.outs), None),
+            "detections": run.video.detections,
+        }
+    return facts

@@ -37,9 +37,9 @@ class Chart:
         return cls("bars", title, unit, "", {"": (list(values), list(values.values()))}, highlight)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        from perfkit.plots.chart import chart
+        from perfkit import plots
 
-        return chart(self, ax)
+        return plots.draw_chart(self, ax)
 
 
 @dataclass(frozen=True)

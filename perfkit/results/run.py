@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.engine.tables import Table, number
-from perfkit.machine.readings import SENSORS, Readings
-from perfkit.results import run_tables
+from perfkit.machine.readings import Readings
+from perfkit.results import metrics, run_tables
 from perfkit.results.contention import Contention
 from perfkit.results.page import Block, Fold, Plot, Saveable, Video
 from perfkit.results.profile import Profile
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
+from perfkit.results.trace_stats import Span
 from perfkit.results.video_record import SourceFigures, VideoRecord
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Obtained:
     requests: int = 1
     batch: int = 1
     from_cache: bool | None = None
-    cache_miss: str | None = None  # Why it did not come from the cache.
+    cache_miss: str | None = None
     fell_back: bool = False
     emulated: bool = False  # The device has no instructions for this precision.
     inputs: tuple[str, ...] = ()
@@ -174,14 +175,11 @@ class Run(Saveable):
             return self.video.wall_s
         if self.load:  # The last frame's share of the timetable counts, however soon it finished.
             slot_s = self.obtained.batch / self.load.rate
-            return sum(
-                max(
-                    each.wall_s,
-                    float(each.start_ns[-1] - each.start_ns[each.warmup]) / 1e9 + slot_s,
-                )
-                for each in self.rounds
-                if len(each.lane) > each.warmup
-            )
+            total = 0.0
+            for each in self.rounds:
+                if len(due_ns := each.start_ns[each.warmup :]):
+                    total += max(each.wall_s, float(due_ns[-1] - due_ns[0]) / 1e9 + slot_s)
+            return total
         return sum(each.wall_s for each in self.rounds) or self.reported.get("seconds", 0.0)
 
     @property
@@ -302,26 +300,14 @@ class Run(Saveable):
     @property
     def trace(self) -> Trace:
         """Each frame's stages. Other than for a video, there is only the stage `infer`."""
-        stages = (
-            self.video.stages_by_frame()
-            if self.video
-            else dict(zip(["infer"], self.rounds, strict=False))
-        )
         places = self.video.inferred_at if self.video else ()
-        return of_spans(
-            [
-                (
-                    places[frame] if len(samples.lane) == len(places) < self.frames else frame,
-                    name,
-                    start / 1e9,
-                    end / 1e9,
-                )
-                for name, samples in stages.items()
-                for frame, (start, end) in enumerate(
-                    zip(samples.start_ns.tolist(), samples.end_ns.tolist(), strict=True)
-                )
-            ]
-        )
+        spans: list[Span] = []
+        for name, samples in run_tables.stage_samples(self).items():
+            count = len(samples.lane)
+            frames = places if count == len(places) < self.frames else range(count)
+            times = zip(frames, samples.start_ns.tolist(), samples.end_ns.tolist(), strict=True)
+            spans += [(frame, name, start / 1e9, end / 1e9) for frame, start, end in times]
+        return of_spans(spans)
 
     def _joined(self, later: "Run") -> "Run":
         """This run with a later one's rounds added. Of two video runs, the later is kept."""
@@ -334,53 +320,7 @@ class Run(Saveable):
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
-        summary = {
-            "name": self.name,
-            "status": self.status,
-            "error": self.error,
-            "fps": self.fps,
-            "fps_interval": self.fps_interval,
-            "model_fps": self.model_fps,
-            "stable": self.stable,
-            "frames": self.frames,
-            "latency_ms": dataclasses.asdict(self.latency_ms),
-            "read_s": self.read_s,
-            "compile_s": self.compile_s,
-            "first_inference_ms": self.first_inference_ms,
-            "warmup_s": self.warmup_s,
-            **dataclasses.asdict(self.obtained),
-            "notes": self.notes,
-        }
-        summary["runtime"] = "tensorrt" if self.origin == "trtexec" else self.config.runtime
-        if self.origin != "perfkit":
-            summary |= {name: None for name in ("batch", "requests") if name not in self.reported}
-            summary |= {"origin": self.origin, "reported": dict(self.reported)}
-            summary |= {"frames": self.frames or None, "stable": None, "fell_back": None}
-        summary |= vars(self.load) if self.load else {}
-        summary |= {"machine": self.machine} if self.machine else {}
-        summary |= {"contention": dict(vars(self.contention))} if self.contention else {}
-        if self.quality:
-            summary |= {"quality": self.quality.value, "quality_measure": self.quality.measure}
-        if self.profile:
-            summary["layers"] = [dataclasses.asdict(layer) for layer in self.profile.layers]
-        if self.readings:
-            summary["sensors"] = {name: self.readings.mean(name) for name in SENSORS}
-        if self.video and self.age_ms:
-            summary |= {
-                "inferred": self.inferred,
-                "tracks": self.tracks,
-                "dropped": self.dropped,
-                "received": self.frames + self.dropped,
-                "sources": [dataclasses.asdict(source) for source in self.sources],
-                "age_ms": dataclasses.asdict(self.age_ms),
-                "stages": dict(self.stages),
-                "found": dict(self.video.found),
-                "guessed": self.video.guessed,
-                "decoder": self.video.sources[0].decoder,
-                "video": next(iter(self.video.outs), None),
-                "detections": self.video.detections,
-            }
-        return summary
+        return metrics.summary(self)
 
     def _tables(self) -> list[Table]:
         return run_tables.run_tables(self)

@@ -1,13 +1,13 @@
 """Runs as tables and data frames."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from perfkit.config import Config
-from perfkit.engine.tables import Table, cell, number, shortened, size
+from perfkit.engine.tables import Table, cell, number, shortened
 from perfkit.results import metrics
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from perfkit.results.run import DevicePart, Run
     from perfkit.results.runs import Runs
-    from perfkit.results.samples import Percentiles
+    from perfkit.results.samples import Percentiles, Samples
 
 STOPPED = "Stopped early; the figures cover what had finished."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
@@ -34,9 +34,8 @@ def run_tables(run: "Run") -> list[Table]:
     rows: list[tuple[str, Any]] = [(f"{_fps_name(run)} FPS", fps)]
     if video and run.model_fps:
         rows.append(("Model-only FPS", f"{number(run.model_fps)}  (rough: timed briefly, after)"))
-    rows.append(
-        (f"Latency of a {'batch' if got.batch > 1 else 'request'}", _ms(run.latency_ms, run))
-    )
+    unit = "batch" if got.batch > 1 else "request"
+    rows.append((f"Latency of a {unit}", _ms(run.latency_ms, run)))
     if video and run.age_ms:
         rows.append(("Age of a result", _ms(run.age_ms, run)))
     measured = f"{run.frames:,} frames in {number(run.seconds, 's')}"
@@ -44,9 +43,8 @@ def run_tables(run: "Run") -> list[Table]:
         measured += f", the start of about {sum(s.declared or 0 for s in video.sources):,}"
     rows.append(("Measured", run.frames and measured))
     if video and run.config._skips_frames:
-        rows.append(
-            ("Inferred", f"{run.inferred:,} of those frames ({run.inferred / run.frames:.0%})")
-        )
+        share = metrics.METRICS["inferred"].read(run)
+        rows.append(("Inferred", f"{run.inferred:,} of those frames ({share})"))
     if video and video.tracks is not None:
         rows.append(("Distinct objects", f"{video.tracks:,}"))
     if video and video.live:
@@ -65,11 +63,13 @@ def run_tables(run: "Run") -> list[Table]:
     rows.append(("Before steady state", _startup(run)))
     if video:
         found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
-        decoders = run.config.hwaccel and cell([*{source.decoder: 0 for source in video.sources}])
+        decoders = run.config.hwaccel and cell(
+            list(dict.fromkeys(s.decoder for s in video.sources))
+        )
         rows += [("Input", cell(got.inputs)), ("Task", video.task)]
         rows += [("Guessed, not recorded", cell(video.guessed))]
         rows += [("Decoded", decoders), ("Found, over all frames", found)]
-    title = f"{run.name} on {video.name}" if video else run.name
+    title = run._heading
     if video and len(video.sources) == 1:
         title += f", {video.sources[0].width}×{video.sources[0].height}"
     tables = [Table(title, [row for row in rows if row[1]], notes=_notes(run))]
@@ -86,22 +86,18 @@ def run_tables(run: "Run") -> list[Table]:
 
 def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Table:
     """What it takes to repeat a run."""
-    facts = dict(run.environment)
-    if isinstance(facts.get("memory_bytes"), int):
-        facts["memory"] = size(facts.pop("memory_bytes"))
-    facts = {key: "not available" if value is None else value for key, value in facts.items()}
+    facts = {k: "not available" if v is None else v for k, v in metrics.environment(run).items()}
     facts["cpu_quota"] = run.environment.get("cpu_quota") or "none"
-    rows = [("command", command(run)), ("model hash", run.model_hash)]
-    rows += [("inputs", cell(run.obtained.inputs))]
-    if run.contention:
+    rows: list[tuple[str, Any]] = []
+    if settings:
+        rows += [("command", command(run)), ("model hash", run.model_hash)]
+        rows.append(("inputs", cell(run.obtained.inputs)))
+    if settings and run.contention:
         others = run.contention.others
-        rows.append(
-            ("other programs", "not available" if others is None else f"{others:.0%} of the cores")
-        )
+        taken = "not available" if others is None else f"{others:.0%} of the cores"
+        rows.append(("other programs", taken))
         rows.append(("reference workload", number(run.contention.reference_ms, "ms")))
-    rows = (rows if settings else []) + [
-        (key.replace("_", " "), value) for key, value in facts.items()
-    ]
+    rows += [(key.replace("_", " "), value) for key, value in facts.items()]
     title = "Machine, versions and settings" if settings else "Machine and versions"
     title += f": {run.machine}" if run.machine else ""
     return Table(title, [row for row in rows if row[1]], folded=folded)
@@ -137,34 +133,23 @@ def options_of(config: Config) -> list[str]:
                 words += ["--shape", f"{port}={','.join(map(str, dims))}".lstrip("=")]
         elif name == "properties":
             for key, setting in value.items():
-                text = ("NO", "YES")[setting] if isinstance(setting, bool) else setting
-                words += ["--property", f"{key}={text}"]
+                if isinstance(setting, bool):
+                    setting = "YES" if setting else "NO"
+                words += ["--property", f"{key}={setting}"]
         elif name == "hwaccel":
             words += ["--hwaccel", "auto" if value is True else value]
         elif name in ("adaptive", "track"):
             words.append(f"--{name}")
         elif name != "cache":
-            words += [
-                f"--{name}",
-                ",".join(map(str, value)) if isinstance(value, tuple) else str(value),
-            ]
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+            words += [f"--{name}", text]
         elif not value:
             words.append("--no-cache")
     return words
 
 
 def runs_table(runs: "Runs") -> Table:
-    keys = [*metrics.RUNS]
-    if any(run.quality for run in runs):
-        keys.insert(0, "quality")
-    if any(run.video and run.video.live for run in runs):
-        keys += metrics.LIVE_RUNS
-    if any(run.video and run.config._skips_frames for run in runs):
-        keys.append("inferred")
-    if any(run.obtained.auto_batch for run in runs):
-        keys.append("batch")
-    if any(run.machine for run in runs):
-        keys += metrics.CLUSTER_RUNS
+    keys = metrics.side_by_side(runs)
     labelled = list(zip(runs.labels, runs, strict=True))
     rows = [[n + 1, label, *metrics.values(run, keys)] for n, (label, run) in enumerate(labelled)]
     notes = [(note, label) for label, run in labelled for note in _notes(run)]
@@ -174,9 +159,11 @@ def runs_table(runs: "Runs") -> Table:
         merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
     names = ", ".join(dict.fromkeys(run.name for run in runs))
     kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
-    detail = "end-to-end FPS for videos, else model-only" if len(kinds) > 1 else ""
-    detail = "FPS" if detail and "paced" in kinds else detail
-    title = f"{names}: {detail or ''.join(kinds) + ' FPS'}" if kinds else names
+    if len(kinds) < 2:
+        what = f"{''.join(kinds)} FPS"
+    else:
+        what = "FPS" if "paced" in kinds else "end-to-end FPS for videos, else model-only"
+    title = f"{names}: {what}" if kinds else names
     return Table(title, rows, ["#", "Run", *metrics.headings(keys)], merged)
 
 
@@ -188,8 +175,7 @@ def description(runs: "Runs", index: int) -> str:
         words = [f"{name}: {shortened(cell(v), 40)}" for name, v in facts if v is not None]
         return [" · ".join(words[start : start + 2]) for start in range(0, len(words), 2)]
 
-    figures = listed(("quality", "fps", "interval", "p50", "p99"))
-    return "\n".join([f"Run {index + 1}", *figures, *listed(metrics.SETTINGS)])
+    return "\n".join([f"Run {index + 1}", *listed(metrics.HOVER), *listed(metrics.SETTINGS)])
 
 
 def nothing_found(run: "Run") -> str | None:
@@ -208,6 +194,13 @@ def nothing_found(run: "Run") -> str | None:
     else:
         seen = f"{run.frames:,} frames. Try"
     return f"Nothing was found in {seen} a lower threshold, and check the task's settings."
+
+
+def stage_samples(run: "Run") -> Mapping[str, "Samples"]:
+    """Each stage's spans. Other than for a video, there is only the first round's `infer`."""
+    if run.video:
+        return run.video.stages_by_frame()
+    return {"infer": run.rounds[0]} if run.rounds else {}
 
 
 def samples_frame(run: "Run") -> "pd.DataFrame":
@@ -241,30 +234,19 @@ def runs_frame(runs: "Runs") -> "pd.DataFrame":
         row = {"label": label, **run.summary()}
         row["fps_low"], row["fps_high"] = row.pop("fps_interval") or (None, None)
         row |= {f"{name}_ms": value for name, value in row.pop("latency_ms").items()}
-        if (
-            not run.rounds and not run.fps
-        ):  # Nothing was obtained, so the row is known by what it asked for.
+        if not run.rounds and not run.fps:  # It is known only by what it asked for.
             row |= {key: value for key, value in run.config.to_dict().items() if key in row}
-        rows.append(
-            {
-                k: cell(v) if isinstance(v, tuple) else v
-                for k, v in row.items()
-                if type(v) not in (dict, list)
-            }
-        )
+        flat = {key: value for key, value in row.items() if type(value) not in (dict, list)}
+        rows.append({key: cell(v) if isinstance(v, tuple) else v for key, v in flat.items()})
     return pd.DataFrame(rows)
-
-
-def kind(run: "Run") -> tuple[str | None, str | None]:
-    """Runs of one kind do the same work, so that the faster can stand in for the slower."""
-    return run.name, run.video.name if run.video else None
 
 
 def _fps_name(run: "Run") -> str:
     if run.load:
         return "Paced"
-    alone = run.model_hash or run.origin != "perfkit"
-    return "End-to-end" if run.video else "Model-only" if alone else "Callable"
+    if run.video:
+        return "End-to-end"
+    return "Model-only" if run.model_hash or run.origin != "perfkit" else "Callable"
 
 
 def _ms(spread: "Percentiles", run: "Run") -> str:
@@ -282,24 +264,19 @@ def _ran_on(run: "Run") -> str:
 
 
 def _settings(run: "Run") -> str:
-    got = run.obtained
-    counts = {name: getattr(got, name) for name in ("streams", "threads", "requests", "batch")}
-    if run.origin != "perfkit":
-        counts |= {name: None for name in ("requests", "batch") if name not in run.reported}
-    words = [
-        run.config.runtime != "openvino" and run.config.runtime,
-        got.hint and got.hint.upper(),
-        got.precision,
-    ]
-    counts["automatic batch"] = got.auto_batch
-    return cell([*filter(None, words), *(f"{k} {v}" for k, v in counts.items() if v)])
+    got = metrics.obtained(run)
+    counts = {name: got[name] for name in ("streams", "threads", "requests", "batch")}
+    counts["automatic batch"] = got["auto_batch"]
+    runtime = None if run.config.runtime == "openvino" else run.config.runtime
+    words = [runtime, got["hint"] and got["hint"].upper(), got["precision"]]
+    words += [f"{name} {count}" for name, count in counts.items() if count]
+    return ", ".join(filter(None, words))
 
 
 def _part(part: "DevicePart") -> str:
+    streams = f"streams {part.streams}" if part.streams else None
     share = None if part.share is None else f"{part.share:.0%} of the inferences"
-    return cell(
-        [*filter(None, [part.precision, part.streams and f"streams {part.streams}", share])]
-    )
+    return ", ".join(filter(None, [part.precision, streams, share]))
 
 
 def _startup(run: "Run") -> str:

@@ -1,6 +1,7 @@
 """Several runs, side by side."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -11,10 +12,11 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tables import Table, cell, number, numbered, spreadsheet_text
-from perfkit.results import run_tables
+from perfkit.results import metrics, run_tables
 from perfkit.results.contention import contention_margin
 from perfkit.results.page import Block, Fold, Plot, Saveable, Video
 from perfkit.results.run import Run
+from perfkit.results.run_tables import is_paced
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,49 +61,42 @@ class Runs(Saveable, Sequence[Run]):
     @property
     def labels(self) -> list[str]:
         """A short, unique name for each run, made of what sets it apart from the others."""
-        asked: list[dict[str, Any]] = [
-            {"machine": run.machine, "name": run.name, "video": run.video and run.video.name}
-            | {**run.config.to_dict(), "load": run.load}
-            | {"saved": run.video and "encode" in run.video.stages}
-            for run in self
+        facts = ("machine", "model", "video", "saved")
+        asked = [
+            {**metrics.by_key(run, facts), **run.config.to_dict(), "load": run.load} for run in self
         ]
-        keys = ("machine", "name", "video", *FIELDS, "load", "saved")
+        keys = ("machine", "model", "video", *FIELDS, "load", "saved")
         varied = [key for key in keys if len({repr(row.get(key)) for row in asked}) > 1]
         if len({row["saved"] for row in asked} - {None}) < 2 and "saved" in varied:
             varied.remove("saved")
-        bare = ("machine", "name", "video", "runtime", "device", "hint", "precision", "load")
-        labels = [
-            ", ".join(
-                cell(row[key]) if key in bare else f"{key} {cell(row[key])}"
-                for key in varied
-                if row.get(key) not in (None, {})
+        bare = ("machine", "model", "video", "runtime", "device", "hint", "precision", "load")
+        if not varied:
+            return numbered([run.name for run in self])
+        labels = []
+        for row in asked:
+            given = [key for key in varied if row.get(key) not in (None, {})]
+            words = [cell(row[key]) if key in bare else f"{key} {cell(row[key])}" for key in given]
+            labels.append(
+                ", ".join(words) or ("the model alone" if "video" in varied else "default")
             )
-            or ("the model alone" if "video" in varied else "default" if varied else row["name"])
-            for row in asked
-        ]
         return numbered(labels)
 
     @property
     def verdict(self) -> str:
         """Which run has the most FPS, if it is surely ahead of the next one."""
-        paced = [run for run in self if run.fps and run_tables.is_paced(run)]
+        paced = [run for run in self if run.fps and is_paced(run)]
         if paced and sum(bool(run.fps) for run in self) - len(paced) < 2:
             kept = sum(
                 not (run_tables.fell_behind(run) if run.load else run.dropped) for run in paced
             )
             return f"{kept} of {len(paced)} live or paced run(s) kept up with every frame"
-        ranked = sorted(
-            (
-                (run.fps, label, run)
-                for label, run in zip(self.labels, self, strict=True)
-                if run.fps and not run_tables.is_paced(run)
-            ),
-            key=lambda row: -row[0],
-        )
-        if len(ranked) < 2:
-            return (
-                f"{ranked[0][1]}: {number(ranked[0][0])} FPS" if ranked else "Nothing was measured"
-            )
+        rows = zip(self.labels, self, strict=True)
+        ranked = [(run.fps, label, run) for label, run in rows if run.fps and not is_paced(run)]
+        ranked.sort(key=lambda row: -row[0])
+        if not ranked:
+            return "Nothing was measured"
+        if len(ranked) == 1:
+            return f"{ranked[0][1]}: {number(ranked[0][0])} FPS"
         (top, first, a), (next_best, second, b) = ranked[:2]
         lead = stats.unpaired_ratio(top, a.fps_interval, next_best, b.fps_interval)
         if not a.series or a.series != b.series:
@@ -123,22 +118,8 @@ class Runs(Saveable, Sequence[Run]):
         the same measure over the same classes.
         """
         if any(run.fps and run.quality for run in self):
-            return [
-                bool(run.fps and run.quality) and not any(_beats(other, run) for other in self)
-                for run in self
-            ]
-        points = [
-            (
-                0 if run_tables.is_paced(run) else run.fps or 0,
-                run.latency_ms.p50 or 0,
-                run_tables.kind(run),
-            )
-            for run in self
-        ]
-        return [
-            bool(fps and ms) and not any(f > fps and 0 < m < ms and k == kind for f, m, k in points)
-            for fps, ms, kind in points
-        ]
+            return _unbeaten([_by_quality(run) for run in self], operator.ge)
+        return _unbeaten([_by_latency(run) for run in self], operator.lt)
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
@@ -201,8 +182,26 @@ class Runs(Saveable, Sequence[Run]):
         return plots.draw_runs(self, kind, ax)
 
 
-def _beats(a: Run, b: Run) -> bool:
-    if not (a.fps and b.fps and a.quality and b.quality):
-        return False
-    alike = (a.quality.measure, a.quality.scope) == (b.quality.measure, b.quality.scope)
-    return alike and a.fps > b.fps and a.quality.value >= b.quality.value
+# A run's FPS, the figure that it is traded against, and what a rival must have in common with it.
+_Tradeoff = tuple[float, float, object]
+
+
+def _by_quality(run: Run) -> _Tradeoff | None:
+    if not run.fps or not run.quality:
+        return None
+    return run.fps, run.quality.value, (run.quality.measure, run.quality.scope)
+
+
+def _by_latency(run: Run) -> _Tradeoff | None:
+    """Runs of one model and video do the same work, so the faster can stand in for the slower."""
+    if not run.fps or not run.latency_ms.p50 or is_paced(run):
+        return None
+    return run.fps, run.latency_ms.p50, (run.name, run.video and run.video.name)
+
+
+def _unbeaten(points: list[_Tradeoff | None], beats: Callable[[float, float], bool]) -> list[bool]:
+    def is_beaten(fps: float, figure: float, kind: object) -> bool:
+        rivals = (other for other in points if other and other[2] == kind)
+        return any(its_fps > fps and beats(its_figure, figure) for its_fps, its_figure, _ in rivals)
+
+    return [point is not None and not is_beaten(*point) for point in points]

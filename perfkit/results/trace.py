@@ -100,13 +100,16 @@ class Trace(Reportable):
         """
         if not end >= start:
             raise ConfigError(f"The stage {name} starts at {start} and ends at {end}, before that.")
-        if frame is None and (frame := self._current.frame) is None:
+        if frame is None:
+            frame = self._current.frame
+        if frame is None:
             frame = next(self._calls.get(name) or self._calls.setdefault(name, itertools.count()))
         self._spans.append((frame, name, start, end))
 
     def _read_the_machine(self) -> None:
         """Between frames, now and then: so that a diagnosis can tell the loop from the machine."""
-        if (before := self._cpu) and time.perf_counter() - before.wall > READ_EVERY_S:
+        before = self._cpu
+        if before and time.perf_counter() - before.wall > READ_EVERY_S:
             self._cpu = now = cpu.CpuTimes.now()
             values = now.shares_since(before) | {"reference_ms": cpu.reference_ms()}
             self._machine.append((now.wall, values))
@@ -127,11 +130,8 @@ class Trace(Reportable):
         if not self._spans:
             return [Table("An empty trace")]
         full = len(self._spans) == self._spans.maxlen
-        return [
-            self.flow.table(
-                [f"Only the latest {len(self._spans):,} spans are kept."] if full else []
-            )
-        ]
+        notes = [f"Only the latest {len(self._spans):,} spans are kept."] if full else []
+        return [self.flow.table(notes)]
 
     def _plots(self) -> list[Plot]:
         return [Plot(partial(self.plot, kind)) for kind in ("graph", "timeline")]

@@ -63,7 +63,7 @@ class Flow:
         # A loop ends with a read that finds no frame, which is not one more frame done.
         *_, last = self._by_frame.values()
         unfinished = len(self._by_frame) > 1 and len(last) == 1 and len(rows) > 1
-        self.frames = len(self._by_frame) - unfinished
+        self.frames = len(self._by_frame) - 1 if unfinished else len(self._by_frame)
 
     @property
     def fps(self) -> float | None:
@@ -82,10 +82,13 @@ class Flow:
     @property
     def inference(self) -> Stage:
         """The figures of all the models' stages together."""
-        active = float(np.diff(self._edges)[self._inferring].sum())
         mean_ms = sum(stage.mean_ms for stage in self.stages if stage.name in self.models)
-        rate = self.frames / active if active else None
-        return Stage(INFER, mean_ms, active / (self.wall_s or 1.0), rate, 0.0)
+        return self._stage(INFER, mean_ms, self._inferring, 0.0)
+
+    def _stage(self, name: str, mean_ms: float, active: Array, waited_s: float) -> Stage:
+        active_s, wall_s = float(np.diff(self._edges)[active].sum()), self.wall_s or 1.0
+        rate = self.frames / active_s if active_s else None
+        return Stage(name, mean_ms, active_s / wall_s, rate, waited_s / wall_s)
 
     @property
     def notes(self) -> list[str]:
@@ -121,7 +124,7 @@ class Flow:
         return np.unique(np.concatenate([times.ravel() for times in self.times.values()]))
 
     def _running(self, times: Array) -> Array:
-        """How many of the spans are running, in each stretch between two edges."""
+        """How many of the spans are running, between each two edges."""
         starts, ends = (np.searchsorted(np.sort(t), self._edges[:-1], "right") for t in times.T)
         return starts - ends
 
@@ -141,7 +144,7 @@ class Flow:
         return inside
 
     def active(self, name: str) -> Array:
-        """Whether the stage itself, and not one nested in it, works in each stretch."""
+        """Whether the stage itself, and not one nested in it, works between each two edges."""
         nested = np.array(self._inside.get(name, ())).reshape(-1, 2)
         return self._running(self.times[name]) > self._running(nested)
 
@@ -154,13 +157,11 @@ class Flow:
             for _, name, start, end in spans:
                 waited[str(name)] += max(0.0, start - reached)
                 reached = max(reached, end)
-        stages, wall = [], self.wall_s or 1.0
+        stages = []
         for name, times in self.times.items():
             own = np.diff(times).sum() - sum(b - a for a, b in self._inside.get(name, ()))
-            active = float(np.diff(self._edges)[self.active(name)].sum())
-            rate = self.frames / active if active else None
             mean_ms = 1e3 * float(own) / self.frames
-            stages.append(Stage(name, mean_ms, active / wall, rate, waited[name] / wall))
+            stages.append(self._stage(name, mean_ms, self.active(name), waited[name]))
         return stages
 
     def idle_blame(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import perfkit as pk
+from perfkit.results.run_tables import description
 from tests import makers
 from tests.makers import PROPERTY
 
@@ -169,3 +170,12 @@ def test_a_spoilt_log_is_read_or_refused_and_nothing_else(tmp_path_factory, text
         assert "a.log" in str(error)
     else:
         assert repr(found) and json.dumps(found.summary(), allow_nan=False)
+
+
+def test_what_a_log_does_not_tell_is_not_shown_as_a_setting(tmp_path):
+    (tmp_path / "run.log").write_text(EXPLICIT)
+    run = pk.import_log(tmp_path / "run.log")
+    hover = description(pk.Runs([run]), 0)
+    assert "Runtime: tensorrt" in hover and "Batch: 4" in hover
+    assert "Requests" not in hover and "Cache" not in hover
+    assert dict(pk.compare(run, makers.run_of([1] * 9)).differences)["requests"] == (None, 1)

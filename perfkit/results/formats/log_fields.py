@@ -4,6 +4,7 @@ import math
 import re
 
 NUMBER = r"(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)"
+NO_RESULT = "The log has no result. It was cut short, or the run was killed."
 
 
 def word(text: str, *patterns: str) -> str | None:
@@ -15,9 +16,12 @@ def word(text: str, *patterns: str) -> str | None:
 def number(text: str, *patterns: str) -> float | None:
     """As `word`, where `#` in a pattern stands for the number."""
     found = word(text, *(pattern.replace("#", NUMBER) for pattern in patterns))
-    if found is not None and not math.isfinite(value := float(found.replace(",", "."))):
+    if found is None:
+        return None
+    value = float(found.replace(",", "."))
+    if not math.isfinite(value):
         raise ValueError(f"{found[:20]} is no usable number")
-    return None if found is None else value
+    return value
 
 
 def milliseconds(text: str, *patterns: str) -> float | None:

@@ -46,19 +46,11 @@ def import_log(path: storage.PathLike) -> Run | Runs:
             return benchmark_app.from_report(text, name)
         lines = (line[:_LONGEST_LINE] for line in _ESCAPES.sub("", text).splitlines())
         text = "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
-        runs = [
-            reader.read(part, name)
-            for part in _parts(text)
-            if (reader := next((r for r in _READERS if r.MARK.search(part)), None))
-        ]
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        OverflowError,
-        ZeroDivisionError,
-        RecursionError,
-    ) as error:
+        runs = []
+        for part in _parts(text):
+            if reader := next((each for each in _READERS if each.MARK.search(part)), None):
+                runs.append(reader.read(part, name))
+    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
         raise FileError(f"{path} is a damaged log ({error}). Copy it again, whole.") from error
     if not runs:
         raise FileError(

@@ -3,7 +3,7 @@
 import re
 
 from perfkit.config import Config
-from perfkit.results.formats.log_fields import known, number
+from perfkit.results.formats.log_fields import NO_RESULT, known, number
 from perfkit.results.run import Run
 
 START = re.compile(r"Session creation time cost:")
@@ -31,7 +31,7 @@ def read(text: str, name: str) -> Run:
         Config("onnxruntime"),
         compile_s=number(text, r"Session creation time cost: ?# s"),
         status="ok" if fps else "error",
-        error=None if fps else "The log has no result. It was cut short, or the run was killed.",
+        error=None if fps else NO_RESULT,
         notes=(
             "The log does not tell the batch or the device, so the figure is inferences a second.",
         ),

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from perfkit.config import Config
-from perfkit.results.formats.log_fields import count, known, number, word
+from perfkit.results.formats.log_fields import NO_RESULT, count, known, number, word
 from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Obtained, Run
 from perfkit.results.samples import Samples
@@ -71,9 +71,8 @@ def read(text: str, name: str) -> Run:
         re.findall(r"--(fp16|int8|bf16)", text)
     )
     precision = next((p for p in ("int8", "bf16", "fp16", "fp32") if p in flags.lower()), "")
-    if re.search(
-        r"--loadEngine|Load engine: [^\s\[]", text
-    ):  # It prints its default, not the engine's.
+    # With an engine that was loaded, it prints its default precision and not the engine's.
+    if re.search(r"--loadEngine|Load engine: [^\s\[]", text):
         precision = ""
         notes.append(
             "The engine was loaded, so its precision is not known. The build's log has it."
@@ -83,10 +82,8 @@ def read(text: str, name: str) -> Run:
         notes.append(_NO_COPIES)
     profile, error = _profile(text), None if fps else _failure(text)
     if refused := word(text, r"\[E\] (.*(?:enqueue|execut|Cuda Runtime).*)"):
-        fps, error = (
-            None,
-            f"Its inferences failed, so any figure that it printed is void: {refused}",
-        )
+        fps = None
+        error = f"Its inferences failed, so any figure that it printed is void: {refused}"
     elif profile and not fps:
         error, notes = None, [_LAYERS_ONLY]
     reported = known(
@@ -159,7 +156,7 @@ def _failure(text: str) -> str:
         return f"trtexec failed: {said.rstrip('.')}."
     if "&&&& PASSED" in text:
         return "trtexec built the engine, and timed nothing. Run it without --skipInference."
-    return "The log has no result. It was cut short, or the run was killed."
+    return NO_RESULT
 
 
 def from_times(text: str, name: str) -> Run:
@@ -174,10 +171,10 @@ def from_times(text: str, name: str) -> Run:
 
     start, end = column("startH2dMs", "startInMs"), column("endD2hMs", "endOutMs")
     order = np.argsort(start, kind="stable")
-    spans = ((times[order] - start.min()) * 1e6 for times in (start, end))
+    start_ns, end_ns = (((times[order] - start.min()) * 1e6).round() for times in (start, end))
     # Older versions export their 200 ms of warm-up too, and newer ones start after it.
     warmup = int((column("startComputeMs") < 200).sum())
-    samples = Samples(*(s.round() for s in spans), 0 * order, warmup if warmup < len(rows) else 0)  # type: ignore[call-arg]
+    samples = Samples(start_ns, end_ns, np.zeros_like(order), warmup if warmup < len(rows) else 0)
     enqueue = column("endEnqMs") - column("startEnqMs") if "endEnqMs" in rows[0] else None
     parts = {
         "copy_in": ("h2dMs", "inMs"),
