@@ -62,7 +62,7 @@ def uv_environment() -> "dict[str, str]":
 
 def install(extra: str) -> None:
     """Install perfkit with an extra, unless that was done here for the same requirements."""
-    recipe = b"".join((ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml"))
+    recipe = (ROOT / "pyproject.toml").read_bytes()
     wanted = hashlib.sha256(recipe + os.fsencode(ROOT)).hexdigest()
     stamp = VENV / f"perfkit-{extra}.stamp"
     if stamp.exists() and stamp.read_text() == wanted:

@@ -98,7 +98,7 @@ def locked(root: Path, key: object) -> Iterator[Path]:
 def is_whole(folder: Path) -> bool:
     """Whether the folder holds exactly what it held when it was sealed."""
     try:
-        sealed, found = json.loads((folder / _MANIFEST).read_text()), _files(folder)
+        sealed, found = json.loads((folder / _MANIFEST).read_text("utf-8")), _files(folder)
         return sealed.keys() == found.keys() and all(
             found[name].st_size == size
             and (found[name].st_mtime_ns == written or _checksum(folder / name) == checksum)
@@ -117,7 +117,7 @@ def seal(folder: Path) -> None:
         name: (found.st_size, found.st_mtime_ns, _checksum(folder / name))
         for name, found in _files(folder).items()
     }
-    (folder / _MANIFEST).write_text(json.dumps(sealed))
+    (folder / _MANIFEST).write_text(json.dumps(sealed), "utf-8")
 
 
 def trim_beside(folder: Path) -> None:

@@ -1,14 +1,13 @@
 """What perfkit adds to a notebook's kernel."""
 
 import functools
-import importlib
 import inspect
 import os
 import re
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from perfkit import settings
@@ -46,12 +45,13 @@ def current_cell() -> tuple[str, str] | None:
     return (path, cell) if path and cell else None
 
 
-def install() -> None:
+def install(diagnose: Callable[[str, str], object]) -> None:
+    """Add completion, the cell magic `diagnose`, short warnings, and a Stop that stops."""
     if running := shell():
         from IPython.core.completer import context_matcher
 
         running.Completer.custom_matchers.append(context_matcher()(_complete_settings))
-        running.register_magic_function(_diagnose, "cell", "diagnose")
+        running.register_magic_function(diagnose, "cell", "diagnose")
     if in_notebook():
         running.events.register("post_run_cell", _stop_queued_cells)
         usual = warnings.formatwarning
@@ -61,15 +61,6 @@ def install() -> None:
             return f"Warning: {message}\n" if own else usual(message, category, *where)
 
         warnings.formatwarning = short  # type: ignore[assignment]
-
-
-def _diagnose(line: str, cell: str) -> object:
-    """Run the cell as a script, in a process of its own, and name its slow lines.
-
-    %%diagnose [--seconds N] [--python PATH] [-- ARGS]
-    """
-    scripts = importlib.import_module("perfkit.experiments.diagnose.script.diagnose")
-    return scripts.diagnose_cell(line, cell)
 
 
 def was_interrupted(result: object) -> bool:

@@ -28,20 +28,8 @@ def bundled(name: str) -> Path:
 
 def read_text(path: PathLike, what: str) -> str:
     """Read text in any encoding, with any line ending. `what` names the file in messages."""
-    file = absolute(path)
-    try:
-        with file.open("rb") as opened:  # A pipe or a device tells no size.
-            data = b"" if file.stat().st_size > MAX_TEXT_BYTES else opened.read(MAX_TEXT_BYTES + 1)
-        if (count := max(file.stat().st_size, len(data))) > MAX_TEXT_BYTES:
-            raise FileError(
-                f"The {what} {path} is {size(count)} or more; the limit is "
-                f"{size(MAX_TEXT_BYTES)}. Check that it is the right file."
-            )
-    except OSError as error:
-        raise FileError(
-            f"Cannot read the {what} {path}: {short_message(error)}. Check the path."
-        ) from error
-    # The detector names nothing for text that is full of control codes, such as a coloured log.
+    data = _read_bytes(path, what)
+    # The detector names nothing for ASCII that is full of control codes, such as a coloured log.
     encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES)["encoding"] or "utf-8"
     not_text = f"The {what} {path} is not text. Check the path, or save it as UTF-8."
     try:
@@ -53,6 +41,26 @@ def read_text(path: PathLike, what: str) -> str:
     if not encoding.lower().startswith(("utf", "ascii")):
         warn(f"The {what} {path} was read as {encoding}. If it looks wrong, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def _read_bytes(path: PathLike, what: str) -> bytes:
+    file = absolute(path)
+    try:
+        count = file.stat().st_size
+        if count <= MAX_TEXT_BYTES:
+            with file.open("rb") as opened:
+                data = opened.read(MAX_TEXT_BYTES + 1)
+            count = len(data)  # A pipe or a device tells no size.
+    except OSError as error:
+        raise FileError(
+            f"Cannot read the {what} {path}: {short_message(error)}. Check the path."
+        ) from error
+    if count > MAX_TEXT_BYTES:
+        raise FileError(
+            f"The {what} {path} is {size(count)} or more; the limit is {size(MAX_TEXT_BYTES)}. "
+            "Check that it is the right file."
+        )
+    return data
 
 
 def relative_url(target: Path, folder: Path, quoted: bool = False) -> str:

@@ -8,7 +8,7 @@ import pytest
 import perfkit as pk
 from perfkit.engine import storage, tables
 from perfkit.machine import cpu
-from perfkit.paths import MAX_TEXT_BYTES
+from perfkit.paths import MAX_TEXT_BYTES, read_text
 
 
 def python(code, **env):
@@ -65,6 +65,14 @@ def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):
         draft.write_text("half")
         raise OSError(28, "No space left on device")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "\x1b[32m[ INFO ]\x1b[0m 25 FPS\n", '<?xml version="1.0" encoding="utf-16"?><a/>']
+)
+def test_utf_8_that_misleads_a_detector_is_read(text, tmp_path):
+    (tmp_path / "file").write_bytes(text.encode())
+    assert read_text(tmp_path / "file", "file") == text
 
 
 def test_oversized_text_is_refused_unread(tmp_path):

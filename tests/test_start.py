@@ -9,8 +9,7 @@ import start
 
 @pytest.fixture
 def launcher(tmp_path, monkeypatch):
-    for name in ("requirements.txt", "pyproject.toml"):
-        (tmp_path / name).write_text("")
+    (tmp_path / "pyproject.toml").write_text("")
     (tmp_path / ".venv").mkdir()
     calls = []
     monkeypatch.chdir(tmp_path)
@@ -26,7 +25,7 @@ def test_installs_once_and_again_when_requirements_change(launcher, tmp_path):
     assert start.main([]) == ["perfkit", "lab"]
     assert start.main(["bench", "a b"]) == ["perfkit", "bench", "a b"]
     assert launcher() == ["course]"]
-    (tmp_path / "requirements.txt").write_text("numpy")
+    (tmp_path / "pyproject.toml").write_text("numpy")
     assert start.main(["test", "-q"]) == ["pytest", "--numprocesses=2", "--dist=worksteal", "-q"]
     assert launcher() == ["course]", "course]", "dev]"]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-import perfkit
+from perfkit._version import __version__
 from perfkit.engine.errors import PerfkitError
 from perfkit.paths import home
 from perfkit.worker import Worker
@@ -24,7 +24,7 @@ _stopped: set[str] = set()
 
 
 def version() -> str:
-    return perfkit.__version__
+    return __version__
 
 
 def call(job: str, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import perfkit
+from perfkit._version import __version__
 from perfkit.cluster import agent, file_transfer
 from perfkit.cluster.file_transfer import CHUNK_BYTES, FileBundle, FilesMissing
 from perfkit.engine.errors import ConfigError, PerfkitError, require, short_message
@@ -93,9 +93,9 @@ class Cluster:
         return answer
 
     def _check(self, address: str) -> None:
-        if (theirs := self._on(address, agent.version)) != perfkit.__version__:
+        if (theirs := self._on(address, agent.version)) != __version__:
             raise ClusterError(
-                f"The worker {address} has perfkit {theirs}; expected {perfkit.__version__}. "
+                f"The worker {address} has perfkit {theirs}; expected {__version__}. "
                 f"{_SAME_EVERYWHERE}"
             )
         self._checked.add(address)

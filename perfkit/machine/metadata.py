@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-import perfkit
+from perfkit._version import __version__
 from perfkit.machine import cpu
 
 _PACKAGES = (
@@ -29,7 +29,7 @@ _PACKAGES = (
 
 @cache
 def _versions() -> dict[str, str]:
-    versions = {"perfkit": perfkit.__version__}
+    versions = {"perfkit": __version__}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

@@ -121,7 +121,7 @@ class CacheEntry:
         if shutil.disk_usage(folder.parent).free < 3 * size_bytes + 2**25:
             raise OSError("the disk is nearly full")
         folder.mkdir()
-        (folder / _KEY).write_text(json.dumps(parts))
+        (folder / _KEY).write_text(json.dumps(parts), "utf-8")
 
     def _read_check(self, folder: Path) -> None:
         saved = (folder / _CHECK).read_text() if (folder / _CHECK).exists() else None
@@ -151,7 +151,7 @@ def _why_absent(folder: Path, parts: Mapping[str, str]) -> str:
     changes = []
     for file in folder.parent.glob(f"perfkit-*/{_KEY}"):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            if (other := json.loads(file.read_text()))[""] == parts[""]:
+            if (other := json.loads(file.read_text("utf-8")))[""] == parts[""]:
                 changes.append([part for part in parts if other[part] != parts[part]])
     if changed := min(changes, key=len, default=None):
         return f"{' and '.join(changed)} changed since it was last compiled"
