@@ -45,9 +45,7 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The folder that holds the artifact for `key`. If it is not whole, `make` fills it first."""
     with _made(home() / "models" / kind, key, make, is_whole) as folder:
         seal(folder)
-        _trim(
-            [path for path in folder.parent.iterdir() if path.suffix != ".lock"], folder, IN_USE_S
-        )
+        trim(folder)
     return folder
 
 
@@ -65,6 +63,7 @@ def environment(key: object, make: Callable[[Path], object]) -> Path:
     root = home() / "environments"
     with _made(root, key, make, lambda folder: (folder / _MANIFEST).exists()) as folder:
         (folder / _MANIFEST).touch()
+        trim(folder)
     return folder
 
 
@@ -120,8 +119,13 @@ def seal(folder: Path) -> None:
     (folder / _MANIFEST).write_text(json.dumps(sealed), "utf-8")
 
 
+def trim(folder: Path) -> None:
+    """Make room beside this entry, in a folder that is all perfkit's. What may be in use stays."""
+    _trim([path for path in folder.parent.iterdir() if path.suffix != ".lock"], folder, IN_USE_S)
+
+
 def trim_beside(folder: Path) -> None:
-    """Trim the entries beside this one. The user's own files there are left alone."""
+    """As `trim`, in a folder that the user may have chosen. Their own files are left alone."""
     _trim([path for path in folder.parent.iterdir() if _ENTRY.fullmatch(path.name)], folder, 0)
 
 
@@ -143,7 +147,7 @@ def _trim(entries: list[Path], keep: Path, in_use_s: float) -> None:
     used: dict[Path, tuple[float, int]] = {}
     for entry in entries:
         with contextlib.suppress(OSError):  # Another process may be removing it.
-            files = [file.stat() for file in (entry.rglob("*") if entry.is_dir() else [entry])]
+            files = [file.lstat() for file in (entry.rglob("*") if entry.is_dir() else [entry])]
             used[entry] = max((f.st_mtime for f in files), default=0), sum(f.st_size for f in files)
     total = 0
     for entry in sorted(used, key=used.__getitem__, reverse=True):

@@ -1,5 +1,6 @@
 """Sending models and inputs to other machines, where they are kept under a content hash."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from perfkit import artifacts
 from perfkit.engine import decoder, storage
 from perfkit.engine.errors import FileError, PerfkitError
 from perfkit.models import files
@@ -15,6 +17,7 @@ from perfkit.models.model import Model
 from perfkit.paths import home
 
 CHUNK_BYTES = 32 * 2**20
+_ORDER = ".order"  # The names that the files first came under. Its time is that of the last use.
 
 
 class FilesMissing(PerfkitError):
@@ -44,7 +47,7 @@ class FileBundle:
     def is_here(self) -> bool:
         """The same content under other names is not fetched again."""
         paths = self.paths_in(self.folder)
-        order = self.folder / ".order"
+        order = self.folder / _ORDER
         if not all(path.is_file() for path in paths) and order.is_file():
             earlier = FileBundle(self.hash, tuple(order.read_text(encoding="utf-8").split("\n")))
             for source, path in zip(earlier.paths_in(self.folder), paths, strict=False):
@@ -56,6 +59,8 @@ class FileBundle:
     def paths(self) -> list[Path]:
         if not self.is_here():
             raise FilesMissing(f"{self.names[0]} has not reached this machine.")
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / _ORDER)
         return self.paths_in(self.folder)
 
     def receive(self, delivery: str, index: int, data: bytes) -> None:
@@ -78,9 +83,10 @@ class FileBundle:
             for draft, path in zip(drafts, self.paths_in(self.folder), strict=True):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 storage.commit(draft, path)
-            storage.write_text(self.folder / ".order", "\n".join(self.names), overwrite=True)
+            storage.write_text(self.folder / _ORDER, "\n".join(self.names), overwrite=True)
         finally:
             shutil.rmtree(drafts[0].parent, ignore_errors=True)
+        artifacts.trim(self.folder)
 
     def _draft(self, delivery: str, index: int) -> Path:
         return self.folder / f".arriving-{delivery}" / str(index)
