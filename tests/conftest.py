@@ -10,12 +10,13 @@ import filelock
 import openvino as ov
 import pytest
 
+from perfkit.engine.errors import installed
 from perfkit.models import catalog
 from perfkit.paths import home
 from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
 
-FIXTURES = Path(__file__).parents[2] / "shared" / "fixtures"
+SHARED = Path(__file__).parents[2] / "shared"
 USERS_HOME, USERS_ENVIRONMENT = home(), dict(os.environ)
 
 os.environ["MPLBACKEND"] = "agg"
@@ -51,29 +52,29 @@ def downloaded():
 def catalog_home(downloaded, home, monkeypatch):
     """The user's own home, so that the default models are downloaded only once."""
     monkeypatch.setenv("PERFKIT_HOME", str(USERS_HOME))
-    if shelf := USERS_ENVIRONMENT.get("PERFKIT_MODELS") or (
-        FIXTURES.is_dir() and FIXTURES / "models"
-    ):
+    shelf = USERS_ENVIRONMENT.get("PERFKIT_MODELS")
+    if not shelf and (SHARED / "fixtures").is_dir():
+        shelf = SHARED / "fixtures" / "models"
+    if shelf:
         monkeypatch.setenv("PERFKIT_MODELS", str(shelf))
 
 
 @pytest.fixture
-def fixtures():
-    if not FIXTURES.is_dir():
-        pytest.skip("needs other people's models and videos, which are not in the repository")
-    return FIXTURES
+def shared():
+    """A file of other people's, beside the checkout. If CI has that folder, it must be whole."""
+
+    def path_of(name):
+        if not (SHARED / name).exists():
+            must = os.environ.get("CI") and SHARED.is_dir()
+            (pytest.fail if must else pytest.skip)(f"needs {name}, which is not in the repository")
+        return SHARED / name
+
+    return path_of
 
 
 @pytest.fixture
-def shared():
-    """A file of other people's that lies beside the fixtures."""
-
-    def path_of(name):
-        if not (FIXTURES.parent / name).exists():
-            pytest.skip(f"needs {name}, which is not in the repository")
-        return FIXTURES.parent / name
-
-    return path_of
+def fixtures(shared):
+    return shared("fixtures")
 
 
 @pytest.fixture
@@ -119,7 +120,7 @@ def server():
 
 @pytest.fixture
 def need():
-    """Skip where a system package is missing, except in CI, which installs them all."""
+    """Skip where a package is missing, except in CI, which installs them all."""
 
     def check(present, what):
         if not present:
@@ -141,7 +142,9 @@ def browser(need):
 def cluster_of(tmp_path, need):
     """Start a worker on each of these hosts. Gives the cluster and a client."""
     need(sys.platform == "linux", "several loopback addresses")
-    distributed = pytest.importorskip("distributed")
+    need(installed("distributed"), "the fleet extra")
+    import distributed
+
     with contextlib.ExitStack() as stack:
 
         def start(*hosts):

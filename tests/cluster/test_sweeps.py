@@ -13,6 +13,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.cluster import client as clusters
+from perfkit.engine.errors import installed
 from perfkit.experiments import sweep as rounds
 from scripts.loopback_cluster import LoopbackCluster
 from tests import makers
@@ -127,7 +128,7 @@ def test_what_is_wrong_with_a_cluster_is_named(cluster_of, spotter, tmp_path, mo
 
 
 def test_the_command_works_over_tls_as_the_manual_sets_it_up(spotter, tmp_path, need, monkeypatch):
-    pytest.importorskip("distributed")
+    need(installed("distributed"), "the fleet extra")
     key, cert = tmp_path / "key.pem", tmp_path / "cert.pem"
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet"]
     subprocess.run([*make, "-keyout", key, "-out", cert], check=True, capture_output=True)
