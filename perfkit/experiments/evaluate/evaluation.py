@@ -27,10 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-MISTAKES_SHOWN, HEIGHT = 6, 300
+CLASSES_SHOWN, MISTAKES_SHOWN, HEIGHT = 12, 6, 300
 RIGHT, MISSED, FALSE = PALETTE[2], PALETTE[1], PALETTE[6]
-
-SHOWN = 12
 
 
 @dataclass(frozen=True, order=True)
@@ -44,14 +42,10 @@ class Mistake:
 
 
 class Gallery:
-    """Keeps the worst few, and draws only those."""
+    """Keeps the worst few `mistakes`, the worst first, and draws only those."""
 
     def __init__(self) -> None:
-        self._worst: list[Mistake] = []
-
-    @property
-    def mistakes(self) -> tuple[Mistake, ...]:
-        return tuple(sorted(self._worst, reverse=True))
+        self.mistakes: tuple[Mistake, ...] = ()
 
     def add_classes(self, frame: Frame, truth: str, found: Classes) -> None:
         """A wrong top class. The surer the model was, the worse."""
@@ -65,30 +59,24 @@ class Gallery:
         """Missed and false boxes. The more of the picture they cover, the worse."""
         pairs = pair_up(overlaps(found, truth))
         right = np.isin(np.arange(len(found)), list(pairs))
-        in_crowd = (
-            iou(found.xyxy, crowds.xyxy) * (found.class_ids[:, None] == crowds.class_ids)
-        ).any(axis=1)
-        missed, false = (
-            truth[~np.isin(np.arange(len(truth)), list(pairs.values()))],
-            found[~right & ~in_crowd],
-        )
+        same_class = found.class_ids[:, None] == crowds.class_ids
+        in_crowd = ((iou(found.xyxy, crowds.xyxy) > 0) & same_class).any(axis=1)
+        missed = truth[~np.isin(np.arange(len(truth)), list(pairs.values()))]
+        false = found[~right & ~in_crowd]
         wrong = np.vstack([missed.xyxy, false.xyxy])
-        sides = np.sqrt(
-            np.abs((wrong[:, 2:] - wrong[:, :2]).prod(axis=1)) / (frame.width * frame.height)
-        )
+        areas = np.abs((wrong[:, 2:] - wrong[:, :2]).prod(axis=1))
+        sides = np.sqrt(areas / (frame.width * frame.height))
         text = f"{len(missed)} missed, {len(false)} false, {len(pairs)} right"
         self._add(float(sides.sum()), frame, text, partial(_draw, found[right], missed, false))
 
     def _add(self, badness: float, frame: Frame, text: str, draw: Callable[[Canvas], None]) -> None:
-        if badness <= (self._worst[0].badness if len(self._worst) == MISTAKES_SHOWN else 0):
+        if badness <= (self.mistakes[-1].badness if len(self.mistakes) == MISTAKES_SHOWN else 0):
             return
         canvas = Canvas(frame, HEIGHT)
         canvas.show(frame)
         draw(canvas)
         mistake = Mistake(badness, frame.file or "", text, preview.jpeg(canvas.to_frame().to_bgr()))
-        (heapq.heappushpop if len(self._worst) == MISTAKES_SHOWN else heapq.heappush)(
-            self._worst, mistake
-        )
+        self.mistakes = tuple(heapq.nlargest(MISTAKES_SHOWN, [*self.mistakes, mistake]))
 
 
 def _draw(right: Detections, missed: Detections, false: Detections, canvas: Canvas) -> None:
@@ -161,23 +149,19 @@ class Evaluation(Reportable):
 
     @property
     def _verdict(self) -> str:
-        left = (
-            f", over {len(self.classes)} of its {len(self.classes) + len(self.unmatched)} classes"
-        )
-        where = f"{plural(self.images, 'image')} of {self.data}"
-        return f"{self._quality} on {where}{left * bool(self.unmatched)}"
+        verdict = f"{self._quality} on {plural(self.images, 'image')} of {self.data}"
+        if not self.unmatched:
+            return verdict
+        scored = len(self.classes)
+        return f"{verdict}, over {scored} of its {scored + len(self.unmatched)} classes"
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""
         keys = ("top1", "top5") if self.map is None else ("map", "map50")
+        plain = ["model", "data", "status", *keys, "interval", "fps", "images", "unmatched"]
+        plain += ["folder", "left_out", "matched", "guessed"]
         return {
-            "model": self.model,
-            "data": self.data,
-            "status": self.status,
-            **{
-                key: getattr(self, key) for key in (*keys, "interval", "fps", "images", "unmatched")
-            },
-            **{key: getattr(self, key) for key in ("folder", "left_out", "matched", "guessed")},
+            **{key: getattr(self, key) for key in plain},
             "classes": {
                 k: dict(zip((*keys, "count"), v, strict=True)) for k, v in self.classes.items()
             },
@@ -189,9 +173,8 @@ class Evaluation(Reportable):
         """A pandas table with one row for each class."""
         import pandas as pd
 
-        return pd.DataFrame.from_dict(self.summary()["classes"], orient="index").rename_axis(
-            "class"
-        )
+        classes = self.summary()["classes"]
+        return pd.DataFrame.from_dict(classes, orient="index").rename_axis("class")
 
     def _tables(self) -> list[Table]:
         span = self.interval and "{:.3f} to {:.3f}".format(*self.interval)
@@ -209,16 +192,16 @@ class Evaluation(Reportable):
         ranked = sorted(self.classes.items(), key=lambda item: -item[1][2])
         rows = [(name, f"{a:.3f}", f"{b:.3f}", count) for name, (a, b, count) in ranked]
         header = ("Class", *self._names, "Images" if self.map is None else "Objects")
-        title = (
-            "By class" if len(rows) <= SHOWN else f"The {SHOWN} commonest of {len(rows)} classes"
-        )
-        tables = [
-            Table(f"{self.model}: {self._verdict}", facts, notes=self.notes),
-            Table(title, rows[:SHOWN], header),
-        ]
-        tables += [Table("Every class", rows, header, folded=True)] * (len(rows) > SHOWN)
-        worst = [(each.file, each.text) for each in self.mistakes]
-        return tables + [Table("The worst mistakes", worst)] * bool(worst)
+        tables = [Table(f"{self.model}: {self._verdict}", facts, notes=self.notes)]
+        if len(rows) <= CLASSES_SHOWN:
+            tables.append(Table("By class", rows, header))
+        else:
+            title = f"The {CLASSES_SHOWN} commonest of {len(rows)} classes"
+            tables.append(Table(title, rows[:CLASSES_SHOWN], header))
+            tables.append(Table("Every class", rows, header, folded=True))
+        if worst := [(each.file, each.text) for each in self.mistakes]:
+            tables.append(Table("The worst mistakes", worst))
+        return tables
 
     def _plots(self) -> list[Plot]:
         kinds = ["mistakes", "classes"] if self.mistakes else ["classes"]
@@ -244,7 +227,7 @@ class Evaluation(Reportable):
             raise ConfigError(f"There is no plot {kind!r} here; expected mistakes or classes.")
         if kind != "classes" and self.mistakes:
             return _gallery(self, ax)
-        common = sorted(self.classes.items(), key=lambda item: -item[1][2])[:SHOWN]
+        common = sorted(self.classes.items(), key=lambda item: -item[1][2])[:CLASSES_SHOWN]
         bars = {name: figures[0] for name, figures in sorted(common, key=lambda item: -item[1][0])}
         return Chart.bars(f"{self._quality}; the commonest classes", self._names[0], bars).plot(ax)
 

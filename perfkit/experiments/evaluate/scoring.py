@@ -64,10 +64,10 @@ class TopK:
     def scores(self) -> Scores:
         first, five, count = np.sum(list(self._tallies.values()), axis=0).tolist()
         centre = (first + Z_95**2 / 2) / (count + Z_95**2)
-        reach = Z_95 * math.sqrt(first * (1 - first / count) + Z_95**2 / 4) / (count + Z_95**2)
+        margin = Z_95 * math.sqrt(first * (1 - first / count) + Z_95**2 / 4) / (count + Z_95**2)
         tallies = ((key, each.tolist()) for key, each in self._tallies.items())
         by_class = {key: (a / n, b / n, n) for key, (a, b, n) in tallies}
-        bounds = max(0.0, centre - reach), min(1.0, centre + reach)
+        bounds = max(0.0, centre - margin), min(1.0, centre + margin)
         return Scores(first / count, five / count, bounds, by_class)
 
 
@@ -93,8 +93,9 @@ class MeanAP:
             new = [
                 np.asarray(entry[key], np.float32 if key == "dtScores" else bool) for key in _KEPT
             ]
-            old = self._matches.get(key := (int(entry["category_id"]), group))
-            self._matches[key] = (
+            place = int(entry["category_id"]), group
+            old = self._matches.get(place)
+            self._matches[place] = (
                 [np.hstack(pair) for pair in zip(old, new, strict=True)] if old else new
             )
 
@@ -106,8 +107,8 @@ class MeanAP:
             # A class that a group takes with it keeps its figure, so that only images vary.
             each = (self._precisions(classes, group) for group in range(GROUPS))
             without = [np.where(some < 0, by_threshold, some).mean() for some in each]
-            reach = T_95 * math.sqrt((GROUPS - 1) * np.var(without))
-            bounds = max(0.0, main - reach), min(1.0, main + reach)
+            margin = T_95 * math.sqrt((GROUPS - 1) * np.var(without))
+            bounds = max(0.0, main - margin), min(1.0, main + margin)
         by_class = {
             key: (float(own.mean()), float(own[0]), self.objects[key])
             for key, own in zip(classes, by_threshold.T, strict=True)
@@ -198,9 +199,9 @@ class Scorer:
             if len(found.class_ids) and found.class_ids[0] != self._table[keys[0]]:
                 self._gallery.add_classes(frame, self._dataset.names[keys[0]], found)
         else:
-            return self._passed_over.append(sample.path.name)
+            self._passed_over.append(sample.path.name)
+            return
         self._scored.append((sample.path.name, len(keys)))
-        return None
 
     def _add_boxes(self, sample: Sample, frame: Frame, found: Detections) -> None:
         assert sample.xyxy is not None and sample.crowds is not None
@@ -223,9 +224,8 @@ class Scorer:
                 f"{MAX_DETECTIONS} an image, so their figures may be lower."
             )
         self._lowest_score = found.scores.min(initial=self._lowest_score)
-        found = found[
-            np.argsort(-found.scores, kind="stable")[: max(MAX_DETECTIONS, 2 * len(keys))]
-        ]
+        ranked = np.argsort(-found.scores, kind="stable")
+        found = found[ranked[: max(MAX_DETECTIONS, 2 * len(keys))]]
         own = np.array([self._first_of(each) for each in found.class_ids.tolist()])
         found = Detections(found.xyxy, found.scores, own, found.labels)
         sure = found.filter(min_score=self._task.threshold)

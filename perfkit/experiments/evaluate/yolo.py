@@ -42,10 +42,9 @@ def read(path: Path) -> Dataset:
     images: list[Path] = []
     absent, notes, whole_folders = [], [], True
     for entry in document[key] if isinstance(document[key], list) else [document[key]]:
-        if not (found := _resolved(entry, bases)):
-            raise FileError(
-                f"{key} is {entry}, which is not in {bases[0]}. Mend it in {path.name}."
-            )
+        found = _resolved(entry, bases)
+        if not found:
+            raise FileError(f"{key} is {entry}, which is not in {bases[0]}. Fix it in {path.name}.")
         if split_of(*PureWindowsPath(entry).parts[-2:]) not in (None, split_of(*found.parts[-2:])):
             notes.append(f"{key} is {entry}, which is not there, so {found} was taken for it.")
         if found.is_dir():
@@ -53,9 +52,10 @@ def read(path: Path) -> Dataset:
             continue
         whole_folders = False
         for line in filter(None, map(str.strip, read_text(found, "list").splitlines())):
-            image = _resolved(line, [found.parent, path.parent])
-            images += [image] if image else []
-            absent += [] if image else [PureWindowsPath(line).name]
+            if image := _resolved(line, [found.parent, path.parent]):
+                images.append(image)
+            else:
+                absent.append(PureWindowsPath(line).name)
     trained_on = [document[each] for each in splits if splits[each] == "train"]
     if document[key] in trained_on:
         notes.append(TRAINING_NOTE)
@@ -116,7 +116,8 @@ def _labelled(
     if bare := [image.name for image, file in files.items() if not file]:
         count = plural(len(bare), "image")
         notes.append(f"{count} with no label file counted as empty: {some_of(bare, 3)}.")
-    if whole_folders and (strays := found.others(set(files.values()))):
+    strays = found.others(set(files.values())) if whole_folders else []
+    if strays:
         notes.append(f"Label files with no image were left out: {some_of(strays, 3)}.")
     return Dataset(name, dict(enumerate(names)), samples, (*notes, *unusable), True, left_out)
 
@@ -177,6 +178,6 @@ def _row(words: list[str], classes: int, only_a_box: bool) -> list[float]:
         x, y, width, height = values[:4]
         return [x - width / 2, y - height / 2, x + width / 2, y + height / 2, class_id, 0]
     points = np.reshape(values[: len(values) // 2 * 2], (-1, 2))
-    return (
-        [*points.min(axis=0), *points.max(axis=0), class_id, 0] if np.isfinite(points).all() else []
-    )
+    if not np.isfinite(points).all():
+        return []
+    return [*points.min(axis=0), *points.max(axis=0), class_id, 0]
