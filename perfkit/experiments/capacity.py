@@ -21,6 +21,7 @@ from perfkit.engine.frame import Frame
 from perfkit.engine.pipeline import MAX_SOURCES
 from perfkit.engine.sources import STILLS_RATE, Source
 from perfkit.engine.tables import Table, number, plural
+from perfkit.experiments.interleave import TIMEOUT_S
 from perfkit.footage import SAMPLE_VIDEO
 from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from perfkit.experiments.tune.tuning import Tuning
-
-TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,8 @@ class Capacity(Saveable):
         failed = [t.run for t in self.trials if t.cameras == self.cameras + 1 and not t.passed]
         if not failed or not all(run.contention for run in failed):
             return ""
-        if (taken := min(run.contention.others or 0 for run in failed if run.contention)) >= BUSY:
+        taken = min(run.contention.others or 0 for run in failed if run.contention)
+        if taken >= BUSY:
             return f"other programs took {taken:.0%} of the cores"
         factor, evidence = contention_margin(failed, [t.run for t in self.trials if t.passed])
         return evidence if factor > 1.3 else ""
@@ -130,11 +130,9 @@ class Capacity(Saveable):
             return f"Inconclusive, since the machine was busy: {least} {each}"
         if self.fits is not None:
             asked = f"{plural(self.asked or 0, 'camera')} {each}"
-            return (
-                f"Yes, it keeps up with {asked}"
-                if self.fits
-                else f"No, it keeps up with {count} of {asked}"
-            )
+            if self.fits:
+                return f"Yes, it keeps up with {asked}"
+            return f"No, it keeps up with {count} of {asked}"
         if not count:
             return f"Not even one camera {each}" if self.trials else "Nothing was tried"
         open_ended = self.status != "ok" or count == self.max_cameras
@@ -157,16 +155,12 @@ class Capacity(Saveable):
         }
 
     def _tables(self) -> list[Table]:
-        rows = [
-            (
-                t.cameras,
-                *metrics.values(t.run, metrics.SPEED),
-                t.age_ms,
-                _share(t.drop_rate),
-                t.passed,
+        rows = []
+        for trial in self.trials:
+            speed = metrics.values(trial.run, metrics.SPEED)
+            rows.append(
+                (trial.cameras, *speed, trial.age_ms, _share(trial.drop_rate), trial.passed)
             )
-            for t in self.trials
-        ]
         header = ("Cameras", *metrics.headings(metrics.SPEED), "Age p99 ms", "Dropped", "Passed")
         notes = [
             f"A trial passes with a p99 age within {self.max_age_ms:g} ms (the oldest, if it had "
@@ -203,48 +197,51 @@ class Capacity(Saveable):
         Returns:
             The axes.
         """
-        return _plot(self, ax)
+        from matplotlib.ticker import MaxNLocator
+
+        from perfkit.plots import style
+
+        measured = (trial for trial in self.trials if trial.age_ms is not None)
+        trials = sorted(measured, key=lambda trial: trial.cameras)
+        if not trials:
+            raise ConfigError("No trial had finished, so there is nothing to plot.")
+        ax = style.axes(ax, self.verdict, "", "p99 age (ms)", height=4.6)
+        (below,) = style.panels_under(ax, ["dropped (%)"], "cameras", share=1.4)
+        counts = np.array([trial.cameras for trial in trials])
+        passed = np.array([trial.passed for trial in trials])
+        panels = (
+            (ax, np.array([trial.age_ms for trial in trials]), self.max_age_ms),
+            (
+                below,
+                100 * np.array([trial.drop_rate for trial in trials]),
+                100 * self.max_drop_rate,
+            ),
+        )
+        for panel, values, limit in panels:
+            panel.plot(counts, values, color=style.MUTED, linewidth=1)
+            points: dict[str, Any] = {"zorder": 3, "clip_on": False}
+            handles: list[Any] = [
+                panel.scatter(counts[passed], values[passed], 36, style.BLUE, **points),
+                panel.scatter(
+                    counts[~passed], values[~passed], 50, style.RED, marker="X", **points
+                ),
+                panel.axhline(limit, color=style.INK, linewidth=1, linestyle="--"),
+            ]
+            for trial, y in zip(trials, values, strict=True):
+                text = (
+                    f"{plural(trial.cameras, 'camera')}: {'passed' if trial.passed else 'failed'}\n"
+                    f"Age p99: {number(trial.age_ms, 'ms')}\nDropped: {_share(trial.drop_rate)}"
+                )
+                style.hover(panel, text, (trial.cameras, trial.cameras), (y, y))
+            panel.set_ylim(0, 1.15 * max(values.max(), limit) or 1)
+        below.set_xlim(0, counts.max() * 1.04 + 0.1)
+        below.xaxis.set_major_locator(MaxNLocator(integer=True))
+        style.legend(below, handles, ["passed", "failed", "the limit"])
+        return ax
 
 
 def _share(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
-
-
-def _plot(result: Capacity, ax: "Axes | None") -> "Axes":
-    from matplotlib.ticker import MaxNLocator
-
-    from perfkit.plots import style
-
-    measured = (trial for trial in result.trials if trial.age_ms is not None)
-    if not (trials := sorted(measured, key=lambda trial: trial.cameras)):
-        raise ConfigError("No trial had finished, so there is nothing to plot.")
-    ax = style.axes(ax, result.verdict, "", "p99 age (ms)", height=4.6)
-    (below,) = style.panels_under(ax, ["dropped (%)"], "cameras", share=1.4)
-    counts = np.array([trial.cameras for trial in trials])
-    passed = np.array([trial.passed for trial in trials])
-    panels = (
-        (ax, np.array([trial.age_ms for trial in trials]), result.max_age_ms),
-        (below, 100 * np.array([trial.drop_rate for trial in trials]), 100 * result.max_drop_rate),
-    )
-    for panel, values, limit in panels:
-        panel.plot(counts, values, color=style.MUTED, linewidth=1)
-        points: dict[str, Any] = {"zorder": 3, "clip_on": False}
-        handles: list[Any] = [
-            panel.scatter(counts[passed], values[passed], 36, style.BLUE, **points),
-            panel.scatter(counts[~passed], values[~passed], 50, style.RED, marker="X", **points),
-            panel.axhline(limit, color=style.INK, linewidth=1, linestyle="--"),
-        ]
-        for trial, y in zip(trials, values, strict=True):
-            text = (
-                f"{plural(trial.cameras, 'camera')}: {'passed' if trial.passed else 'failed'}\n"
-                f"Age p99: {number(trial.age_ms, 'ms')}\nDropped: {_share(trial.drop_rate)}"
-            )
-            style.hover(panel, text, (trial.cameras, trial.cameras), (y, y))
-        panel.set_ylim(0, 1.15 * max(values.max(), limit) or 1)
-    below.set_xlim(0, counts.max() * 1.04 + 0.1)
-    below.xaxis.set_major_locator(MaxNLocator(integer=True))
-    style.legend(below, handles, ["passed", "failed", "the limit"])
-    return ax
 
 
 @stoppable
@@ -293,16 +290,15 @@ def capacity(
     """
     check_number("fps", fps, "of frames a second ")
     check_number("batch_wait_ms", batch_wait_ms, zero=True)
-    limit_ms, length = (
-        check_number("max_age_ms", max_age_ms) or 200,
-        check_seconds("seconds", seconds) or 5,
-    )
+    limit_ms = check_number("max_age_ms", max_age_ms) or 200
+    length = check_seconds("seconds", seconds) or 5
     wanted = check_count("cameras", cameras, MAX_SOURCES)
     most = wanted or check_count("max_cameras", max_cameras, MAX_SOURCES) or 128
     if hasattr(model, "best"):
         tuned: Any = model
         model, config = tuned.model, config or tuned.best
-    if (share := check_number("max_drop_rate", max_drop_rate, zero=True) or 0.0) >= 1:
+    share = check_number("max_drop_rate", max_drop_rate, zero=True) or 0.0
+    if share >= 1:
         raise ConfigError(
             f"max_drop_rate is {max_drop_rate}; expected a share, such as 0.01 for 1%."
         )
@@ -316,21 +312,20 @@ def capacity(
     loaded, asked = load_with_config(model, config, settings)
     x0, y0, x1, y1 = first._area(asked.region)
     size = x1 - x0, y1 - y0
+    options: dict[str, Any] = {"config": asked, "batch_wait_ms": batch_wait_ms}
+    options |= {"live": True, "model_only": False, "timeout": TIMEOUT_S + length}
     trials: list[Trial] = []
     with Worker() as worker, progress_listener(progress) as on_progress:
         loaded = Workload.for_video(loaded, asked, video, size, on_progress).model
 
         def passes(count: int) -> bool:
             on_progress(Progress(f"Trying {plural(count, 'camera')}", len(trials)))
-            dice, frames = random.Random(count), max(2, math.ceil(length * rate))
+            rng, frames = random.Random(count), max(2, math.ceil(length * rate))
             # How much is inferred then depends on the scene, so each camera shows another part.
-            starts = [(place + 0.5) / count * asked.adaptive for place in range(count)]
-            replays = [Replay(source.name, video, rate, frames, dice.random(), at) for at in starts]
+            starts = [(place + 0.5) / count if asked.adaptive else 0.0 for place in range(count)]
+            replays = [Replay(source.name, video, rate, frames, rng.random(), at) for at in starts]
             try:
-                run = worker.call(
-                    run_video, replays, loaded, config=asked, live=True, model_only=False,
-                    batch_wait_ms=batch_wait_ms, timeout=TIMEOUT_S + length,
-                )  # fmt: skip
+                run = worker.call(run_video, replays, loaded, **options)
             except PerfkitError as error:  # Such as running out of memory.
                 if not trials:
                     raise

@@ -19,7 +19,13 @@ from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, accuracy
 from perfkit.experiments.evaluate.dataset import matching, over_shared_classes
 from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import SessionPool, for_seconds, rounds_of_callable
-from perfkit.experiments.output_check import how_they_agree, predict_on
+from perfkit.experiments.output_check import (
+    how_they_agree,
+    not_compared,
+    output_shapes,
+    predict_on,
+    rated,
+)
 from perfkit.ipython import stoppable
 from perfkit.models.files import SUFFIXES
 from perfkit.models.load import ModelLike, is_function, load_for_model_only
@@ -82,9 +88,10 @@ def compare(
     if not isinstance(noise, numbers.Real) or not 0 <= noise <= 10:
         raise ConfigError(f"noise is {noise!r}; expected a share, such as 0.1 for 10%.")
     seconds = check_seconds("seconds", seconds) or 12
+    configured = any(value is not None for value in (model, inputs, data, *settings.values()))
     before, after = (script_of(side, args, python) for side in (a, b))
     if before and after:
-        if any(value is not None for value in (model, inputs, data, *settings.values())):
+        if configured:
             raise ConfigError("Scripts have their own settings. Pass their arguments as args.")
         with progress_listener(progress) as on_progress:
             return compare_scripts(before, after, seconds, on_progress)
@@ -94,7 +101,7 @@ def compare(
         )
     sides = [_runs(side) for side in (a, b)]
     if sides[0] and sides[1]:
-        if any(value is not None for value in (model, inputs, data, *settings.values())):
+        if configured:
             raise ConfigError("These runs are measured already, so no model or setting applies.")
         return judge(sides[0], sides[1], noise, _why_not(sides[0][0], sides[1][0]))
     if any(sides) or is_function(a) != is_function(b):
@@ -119,21 +126,16 @@ def compare(
             measures = [pool.model_only(workload) for workload in workloads]
         outcome = for_seconds(measures, seconds, on_progress)
         runs = outcome.paired()
-        checked = Agreement(
-            None,
-            "",
-            0,
-            text="it was stopped first" if workloads else "a callable's result is its own",
-        )
+        why = "it was stopped first" if workloads else "a callable's result is its own"
+        checked = not_compared(why)
         with UntilCtrlC() as work:
             outcome.check()
             for index, workload in enumerate(workloads):
-                layers = pool.call(time_layers, workload)
-                scored = dataset and pool.call(accuracy, workload.model, workload.config, dataset)
-                notes = dict.fromkeys([*runs[index].notes, *(scored.notes if scored else ())])
-                runs[index] = dataclasses.replace(
-                    runs[index], profile=layers, quality=scored and scored._quality, notes=(*notes,)
-                )
+                run = dataclasses.replace(runs[index], profile=pool.call(time_layers, workload))
+                if dataset:
+                    scored = pool.call(accuracy, workload.model, workload.config, dataset)
+                    run = rated(run, scored._quality, scored.notes)
+                runs[index] = run
             checked = _agreement(pool, *workloads) if workloads else checked
     return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=work.status)
 
@@ -149,9 +151,10 @@ def _runs(side: Any) -> list[Run] | None:
             side = side if isinstance(side, Run | Runs) else [side]
     if isinstance(side, str) or not isinstance(side, Run | Sequence):
         return None
-    runs = [side] if isinstance(side, Run) else [
-        run for item in side for run in _runs(item) or Runs([item])
-    ]  # fmt: skip
+    if isinstance(side, Run):
+        runs = [side]
+    else:  # `Runs` refuses an item that is no run, and says so.
+        runs = [run for item in side for run in _runs(item) or Runs([item])]
     if not runs or not all(run.fps for run in runs):
         reason = next((run.error or run.status for run in runs if not run.fps), "it is empty")
         raise ConfigError(f"A side has no FPS to compare: {reason}")
@@ -184,13 +187,9 @@ def _agreement(pool: SessionPool, a: Workload, b: Workload) -> Agreement:
     """Whether B gives A's predictions."""
     takes = [[port.dims[1:] for port in each.model.inputs] for each in (a, b)]
     if takes[0] != takes[1] and not (a.model.task and b.model.task):
-        return Agreement(
-            None, "", 0, text="their inputs differ, and perfkit knows no task for them"
-        )
+        return not_compared("their inputs differ, and perfkit knows no task for them")
     if takes[0] == takes[1] and a.model.task and not b.model._recorded.keys() & {"mean", "scale"}:
-        same_ends = [port.dims[1:] for port in a.model.outputs] == [
-            p.dims[1:] for p in b.model.outputs
-        ]
+        same_ends = output_shapes(a.model) == output_shapes(b.model)
         if same_ends and not b.model._task and not b.model._task_settings:  # A bare copy of A.
             b = dataclasses.replace(b, model=b.model.with_task(a.model.task))
     try:
@@ -205,5 +204,6 @@ def _why_not(a: Run, b: Run) -> Agreement:
     why = "saved runs do not hold them"
     if a.video and b.video and a.frames == b.frames and a.video.name == b.video.name:
         counts = [sum(video.found.values()) for video in (a.video, b.video)]
-        why += ", but A found {:,} objects in all and B {:,}".format(*counts) * any(counts)
-    return Agreement(None, "", 0, text=why)
+        if any(counts):
+            why += f", but A found {counts[0]:,} objects in all and B {counts[1]:,}"
+    return not_compared(why)

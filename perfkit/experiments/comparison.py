@@ -77,11 +77,9 @@ class Comparison(Reportable):
     def layers(self) -> list[LayerChange]:
         """Each layer in A and in B, the biggest change of time first. Both need a profile."""
         before, after = self.a[0].profile, self.b[0].profile
-        return (
-            _layer_changes(before, after)
-            if before and after and before.total_ms and after.total_ms
-            else []
-        )
+        if before and after and before.total_ms and after.total_ms:
+            return _layer_changes(before, after)
+        return []
 
     @property
     def headline(self) -> str:
@@ -154,10 +152,8 @@ class Comparison(Reportable):
         ]
         if changes := self.layers[:MAX_LAYERS]:
             lines = [(_name(a, b), a and a.ms, b and b.ms, _change(a, b)) for a, b in changes]
-            header, noise = (
-                ("Layer", "A ms", "B ms", "Also"),
-                self.verdict not in ("faster", "slower"),
-            )
+            header = ("Layer", "A ms", "B ms", "Also")
+            noise = self.verdict not in ("faster", "slower")
             tables.append(Table("Layers that changed most", lines, header, folded=noise))
         return tables
 

@@ -29,7 +29,7 @@ from perfkit.video.run_video import run_video
 from perfkit.worker import Worker, status_of
 
 MIN_ROUNDS, ROUND_S = 4, 0.1
-DICE = random.Random()  # Its own, so that a user's seed neither fixes the order nor is used up.
+RNG = random.Random()  # Its own, so that a user's seed neither fixes the order nor is used up.
 
 MAX_OPEN = 8
 TIMEOUT_S = 600
@@ -122,7 +122,7 @@ def interleave(
     alive, done = list(candidates), 0
     try:
         while alive := list(select([each for each in alive if not each.error], done)):
-            for place, candidate in enumerate(DICE.sample(alive, len(alive))):
+            for place, candidate in enumerate(RNG.sample(alive, len(alive))):
                 on_progress(done + place / len(alive))
                 candidate.measure_round()
                 if candidate.error and not drop_failed:
@@ -140,7 +140,7 @@ def for_seconds(
 ) -> Outcome:
     """Interleave for about `seconds` in all. Each measure is given the length of a round."""
     round_s = min(ROUND_S, seconds / len(measures) / (2 * MIN_ROUNDS))
-    candidates = [Candidate(functools.partial(measure, round_s)) for measure in measures]
+    candidates = [Candidate(partial(measure, round_s)) for measure in measures]
 
     def spent_s() -> float:
         return sum(each.spent_s for each in candidates)
@@ -189,11 +189,10 @@ class SessionPool:
     def end_to_end(self, workload: Workload, frames: int, **keywords: Any) -> Run:
         """Take the start of the footage through the pipeline. Its annotated copy is not kept."""
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
-            run = self.call(
-                run_video, workload.footage, workload.model, config=workload.config,
-                out=Path(folder, "out.mp4") if self._annotate else None, max_frames=frames,
-                model_only=False, live=False, **keywords,
-            )  # fmt: skip
+            out = Path(folder, "out.mp4") if self._annotate else None
+            keywords |= {"config": workload.config, "out": out, "max_frames": frames}
+            keywords |= {"model_only": False, "live": False}
+            run = self.call(run_video, workload.footage, workload.model, **keywords)
         source = dataclasses.replace(run.video.sources[0], out=None)
         return dataclasses.replace(run, video=dataclasses.replace(run.video, sources=(source,)))
 

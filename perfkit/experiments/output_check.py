@@ -19,6 +19,7 @@ from perfkit.engine.whole_image import Classes
 from perfkit.footage import SAMPLE_VIDEO
 from perfkit.models import inputs
 from perfkit.models.model import Model
+from perfkit.results.run import Quality, Run
 from perfkit.tasks.agreement import Agreement, agreement, numbered_as
 
 
@@ -50,27 +51,18 @@ def how_they_agree(
 ) -> Agreement:
     """The agreement of two models' predictions. If there is no measure, its text says why."""
     task, theirs = model.task, reference.task
-    shapes = [[port.dims[1:] for port in each.outputs] for each in (model, reference)]
     by_name = isinstance(expected[0], Detections | Classes)
     if type(found[0]) is not type(expected[0]):
-        return Agreement(None, "", 0, text="the two models do different tasks")
-    if not by_name and shapes[0] != shapes[1]:
-        return Agreement(
-            None, "", 0, text="their outputs have different shapes, and are not boxes or classes"
-        )
-    if (
-        by_name
-        and task
-        and theirs
-        and task.labels
-        and theirs.labels
-        and task.labels != theirs.labels
-    ):
-        if max(ids_by_name(task.labels, theirs.labels)) < 0:
-            return Agreement(None, "", 0, text="the two models have no class name in common")
+        return not_compared("the two models do different tasks")
+    if not by_name and output_shapes(model) != output_shapes(reference):
+        return not_compared("their outputs have different shapes, and are not boxes or classes")
+    ours, names = (each.labels if each else () for each in (task, theirs))
+    if by_name and ours and names and ours != names:
+        if max(ids_by_name(ours, names)) < 0:
+            return not_compared("the two models have no class name in common")
         # A name may stand for two ids, so the reference is numbered by name as well.
         found, expected = (
-            [numbered_as(each, theirs.labels) for each in side] for side in (found, expected)
+            [numbered_as(each, names) for each in side] for side in (found, expected)
         )
     if task and theirs and task.threshold != theirs.threshold:
         shift = theirs.threshold - task.threshold  # Each model's own threshold counts.
@@ -79,6 +71,27 @@ def how_they_agree(
             for p in found
         ]
     return agreement(found, expected, theirs.threshold if theirs else 0)
+
+
+def strictly(found: Agreement) -> float | None:
+    """Its figure with no slack at the threshold."""
+    return found.value if found.strict is None else found.strict
+
+
+def not_compared(why: str) -> Agreement:
+    return Agreement(None, "", 0, text=why)
+
+
+def output_shapes(model: Model) -> list[tuple[int, ...]]:
+    """Without the batch."""
+    return [port.dims[1:] for port in model.outputs]
+
+
+def rated(run: Run, quality: Quality | None, notes: Sequence[str]) -> Run:
+    """The run with its accuracy or agreement, and the notes on that."""
+    return dataclasses.replace(
+        run, quality=quality, notes=tuple(dict.fromkeys([*run.notes, *notes]))
+    )
 
 
 def _outputs(

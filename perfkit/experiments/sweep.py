@@ -32,7 +32,7 @@ from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, accuracy
 from perfkit.experiments.evaluate.dataset import Dataset, over_shared_classes
 from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import Candidate, interleave
-from perfkit.experiments.output_check import how_they_agree, predict_on
+from perfkit.experiments.output_check import how_they_agree, predict_on, rated, strictly
 from perfkit.ipython import stoppable
 from perfkit.models.inputs import Inputs, is_footage
 from perfkit.models.load import MODEL_ONLY, ModelLike, is_function, load_with_config
@@ -87,7 +87,8 @@ def _measure_rows(plan: Plan, call: Call, on_progress: Listener) -> list[Run]:
 
         rows.append(Run(model.name, config, load=load))
         models.append(model)
-        candidates.append(candidate := Candidate(one_round))
+        candidate = Candidate(one_round)
+        candidates.append(candidate)
         return candidate
 
     def select(alive: list[Candidate], done: int) -> list[Candidate]:
@@ -135,32 +136,31 @@ def _with_quality(runs: list[Run], models: list[Model], plan: Plan, call: Call) 
     largest = max(workloads, key=size, default=0)
     predictions = functools.cache(lambda index: call(predict_on, workloads[index], CHECKED_FRAMES))
 
-    def rated(index: int) -> tuple[Quality | None, list[str]]:
+    def quality_of(index: int) -> tuple[Quality | None, Sequence[str]]:
         model, config = workloads[index].model, workloads[index].config
         if dataset:
             scored = call(accuracy, model, config, dataset)
-            return scored._quality, [note for note in scored.notes if note not in runs[index].notes]
+            return scored._quality, scored.notes
         found = how_they_agree(
             predictions(index), predictions(largest), model, workloads[largest].model
         )
-        if found.value is None:
+        value = strictly(found)
+        if value is None:
             return None, [f"Its results were not compared: {found}."]
         where = name_of(workloads[index].footage or "the sample clip")
         note = (
             f"Agreement is with run {largest + 1}, by {found.measure}, on {found.frames} "
             f"frames of {where}. It is not accuracy."
         )
-        return Quality("agreement", found.value if found.strict is None else found.strict), [note]
+        return Quality("agreement", value), [note]
 
     runs = list(runs)
     for index in workloads:
         try:
-            quality, notes = rated(index)
+            quality, notes = quality_of(index)
         except PerfkitError as error:
             quality, notes = None, [f"Its results could not be checked: {error}"]
-        runs[index] = dataclasses.replace(
-            runs[index], quality=quality, notes=(*runs[index].notes, *notes)
-        )
+        runs[index] = rated(runs[index], quality, notes)
     return runs
 
 
@@ -224,10 +224,10 @@ def sweep(
     rest = dict(settings)
     varied = {name: rest.pop(name) for name in FIELDS if name in rest and name not in LEVERS}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
-    levers = {name: rest.pop(name) for name in LEVERS if name in rest}
+    of_results = {name: rest.pop(name) for name in LEVERS if name in rest}
     obeyed = () if data is None else SCORED_SETTINGS
     rows = [
-        (without_video_settings(merge(each, levers), settings, MODEL_ONLY, obeyed), load)
+        (without_video_settings(merge(each, of_results), settings, MODEL_ONLY, obeyed), load)
         for each, load in rows
     ]
     if data is not None and client is not None:
@@ -240,9 +240,11 @@ def sweep(
             dataclasses.replace(m, name=f"{m.path.parent.name}/{m.path.name}") for m in loaded
         ]
     differ = len(loaded) > 1 or len({config.shape for config, _ in rows}) > 1
-    rated = bool(dataset) or (differ and client is None and (inputs is None or is_footage(inputs)))
+    with_quality = bool(dataset) or (
+        differ and client is None and (inputs is None or is_footage(inputs))
+    )
     every = [(each, *row) for each in loaded for row in rows]
-    plan = Plan(every, inputs, seconds, rounds, timeout, rated, dataset)
+    plan = Plan(every, inputs, seconds, rounds, timeout, with_quality, dataset)
     with progress_listener(progress) as on_progress:
         if client is not None:
             job = partial(_measure_rows, plan)

@@ -2,7 +2,6 @@ import dataclasses
 import json
 import os
 import threading
-import time
 
 import pytest
 
@@ -10,6 +9,7 @@ import perfkit as pk
 from perfkit.experiments import capacity
 from perfkit.experiments.capacity import Capacity, Trial
 from perfkit.results.contention import Contention
+from perfkit.worker import Worker
 from tests import makers
 
 RUN = makers.run_of([1])
@@ -48,16 +48,24 @@ def test_one_lucky_pass_is_not_the_answer():
     assert found.cameras == 11 and [t.cameras for t in found.trials if t.passed].count(11) == 2
 
 
-def test_a_slow_task_sets_the_limit(clip, tmp_path):
-    class Slow(pk.Task):  # At most 20 frames a second, whatever the machine.
-        def decode(self, outputs, view):
-            time.sleep(0.05)
+def test_a_slow_task_sets_the_limit(clip, tmp_path, monkeypatch):
+    def call(self, run_video, replays, model, *, config, live, **_):
+        """Three seconds by a made clock, on which a frame takes 50 ms and the rest are dropped."""
+        assert live and {replay.fps for replay in replays} == {8}
+        run = run_video(replays, model, config=config, live=False, model_only=False)
+        in_time = 3000 // 50 // len(replays)
+        sources = [
+            dataclasses.replace(source, live=True, frames=min(source.frames, in_time))
+            for source in run.video.sources
+        ]
+        age = makers.run_of([50] * 24).rounds[0]
+        video = dataclasses.replace(run.video, sources=tuple(sources), wall_s=3, age=age)
+        return dataclasses.replace(run, video=video, contention=None)
 
-    found = pk.capacity(
-        makers.channel_means(), clip, task=Slow(), fps=8, max_age_ms=5000, seconds=3
-    )
+    monkeypatch.setattr(Worker, "call", call)
+    found = pk.capacity(makers.channel_means(), clip, task=makers.Raw(), fps=8, seconds=3)
     # One camera takes 40% of the task's time, and three would take 120%.
-    assert found.cameras in (1, 2) and not found.trials[0].run.video.sources[0].error
+    assert found.cameras == 2 and not found.trials[0].run.video.sources[0].error
     assert all(trial.drop_rate > 0.05 for trial in found.trials if trial.cameras > 2)
     for trial in found.trials:  # 24 frames each, from a clip of 20.
         assert [source.received for source in trial.run.sources] == [24] * trial.cameras

@@ -13,8 +13,9 @@ from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitError
 from perfkit.engine.storage import PathLike
 from perfkit.experiments.interleave import SessionPool, for_rounds
+from perfkit.experiments.output_check import strictly
 from perfkit.experiments.tune import clips
-from perfkit.experiments.tune.clips import Record, Stretch
+from perfkit.experiments.tune.clips import Clip, Record
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.racing import WORTH_IT
 from perfkit.experiments.tune.tuning import Approximation, Point, Tuning, label_of
@@ -34,12 +35,12 @@ ENOUGH_FRAMES = 480  # Fewer often miss the objects of a quiet scene.
 ROUNDS, MAX_TIMED_FRAMES = 4, 1500
 
 
-def strict(agreement: Agreement) -> float | None:
-    return agreement.value if agreement.strict is None else agreement.strict
+def _every_frame(config: Config, track: bool = False) -> Config:
+    return config.replace(stride=None, adaptive=False, track=track)
 
 
 class Approximator:
-    """Goes on from a tuning of every frame. It searches on some stretches, and checks on others."""
+    """Goes on from a tuning of every frame. It searches on some clips, and checks on others."""
 
     def __init__(
         self,
@@ -54,10 +55,8 @@ class Approximator:
         self._model, self._video, self._default, self._least = model, video, default, least
         self._budget, self._pool, self._on_progress = budget, pool, on_progress
         self._threshold = model.require_task().threshold
-        self._every_frame = default.replace(stride=None, adaptive=False, track=False)
-        self._default_fps = (
-            pool.model_only(Workload.of(model, self._every_frame, video))(0.2).fps or 1
-        )
+        baseline = Workload.of(model, _every_frame(default), video)
+        self._default_fps = pool.model_only(baseline)(0.2).fps or 1
         affordable = budget * self._default_fps
         parts = clips.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
         on_progress(Progress("Inferring every frame in f32"))
@@ -66,7 +65,7 @@ class Approximator:
         parts, reference = clips.with_objects(
             parts, partial(self._record, model, exact), self._threshold
         )
-        halves = clips.dealt(reference, self._threshold)
+        halves = clips.halves(reference, self._threshold)
         self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
         self._references = [[reference[place] for place in half] for half in halves]
 
@@ -75,14 +74,9 @@ class Approximator:
     ) -> Tuning:
         began, self._evaluator = time.perf_counter(), evaluator
         unseen = self._references[1]
-        if (
-            unseen[0][0].value is None
-            or strict(clips.compared(unseen, unseen, self._threshold)) is None
-        ):
-            return _noted(
-                tuned,
-                "No skipping was tried: f32 finds too little to compare in the stretches tried.",
-            )
+        if unseen[0][0].value is None or self._agreement(unseen, unseen) is None:
+            note = "No skipping was tried: f32 finds too little to compare in the clips tried."
+            return dataclasses.replace(tuned, verdict=f"{tuned.verdict} {note}")
         curve, best, delivered = self._search(tuned.best, size_is_held, f32_allowed)
         agreement = clips.compared(delivered, unseen, self._threshold)
         lost, objects = clips.missed(delivered, unseen, self.held_out, self._threshold)
@@ -94,50 +88,49 @@ class Approximator:
             stats.paired_ratio(after, before).value for before, after in itertools.pairwise(rates)
         ]
         details = Approximation(
-            tuple(curve), tuple(zip(list(steps)[1:], gains, strict=True)), tuple(lost), objects,
-            clips.inferred_share(delivered), self._as_a_camera(best, unseen),
-        )  # fmt: skip
-        passes = (strict(agreement) or 0) >= self._least
-        runs = [
-            dataclasses.replace(each[-1], config=c)
-            for each, c in zip(rounds, steps.values(), strict=True)
+            curve=tuple(curve),
+            levers=tuple(zip(list(steps)[1:], gains, strict=True)),
+            missed=tuple(lost),
+            objects=objects,
+            inferred=clips.inferred_share(delivered),
+            as_a_camera=self._as_a_camera(best, unseen),
+        )
+        passes = (strictly(agreement) or 0) >= self._least
+        earlier = zip(tuned.runs, tuned.outcomes, tuned.tails_ms, strict=True)
+        rows = [
+            (run, (found, outcome.replace("the winner", "the best on every frame")), tail_ms)
+            for run, (found, outcome), tail_ms in earlier
+            if run.config not in steps.values()
         ]
-        kept = [place for place, run in enumerate(tuned.runs) if run.config not in steps.values()]
-        outcomes: list[tuple[Agreement | None, str]] = [(None, f"a step: {n}") for n in steps]
-        outcomes[-1] = agreement, "the winner" if passes else "too far from f32"
+        for (name, config), (*_, last) in zip(steps.items(), rounds, strict=True):
+            outcome: tuple[Agreement | None, str] = None, f"a step: {name}"
+            if name == list(steps)[-1]:
+                outcome = agreement, "the winner" if passes else "too far from f32"
+            slowest_ms = float(last.rounds[0].durations_ms.max())
+            rows.append((dataclasses.replace(last, config=config), outcome, slowest_ms))
+        runs, outcomes, tails_ms = zip(*rows, strict=True)
+        model = evaluator.saved(best)
         return dataclasses.replace(
             tuned,
             verdict=self._verdict(best, ratio, agreement, details, passes),
             best=best,
-            model=evaluator.saved(best),
+            model=model,
             speedup=ratio.value,
             interval=ratio.interval,
             agreement=agreement,
             status="ok" if passes else "failed",
-            runs=Runs([*(tuned.runs[place] for place in kept), *runs]),
-            outcomes=(
-                *(
-                    (
-                        tuned.outcomes[p][0],
-                        tuned.outcomes[p][1].replace("the winner", "the best on every frame"),
-                    )
-                    for p in kept
-                ),
-                *outcomes,
-            ),
-            tails_ms=(
-                *(tuned.tails_ms[p] for p in kept),
-                *(float(r.rounds[0].durations_ms.max()) for r in runs),
-            ),
+            runs=Runs(runs),
+            outcomes=outcomes,
+            tails_ms=tails_ms,
             seconds={**tuned.seconds, "trying strides and sizes": time.perf_counter() - began},
-            notes=(*evaluator.saved(best).notes, self._method(agreement, details)),
+            notes=(*model.notes, self._method(agreement, details)),
             approximation=details,
         )
 
     def _search(
         self, winner: Config, size_is_held: bool, f32_allowed: bool
     ) -> tuple[list[Point], Config, Record]:
-        """Every policy that was scored, the one chosen, and its results on the other stretches."""
+        """Every policy that was scored, the one chosen, and its results on the other clips."""
         expected, unseen = self._references
         base = winner.replace(stride=self._default.stride, adaptive=self._default.adaptive)
         tiers = [[base.precision, self._default.precision]]
@@ -149,12 +142,15 @@ class Approximator:
             points = self._curve(dict(self._variants(families, expected, size_is_held)), expected)
             curve += points
             best, delivered = self._checked(points, families[0], unseen)
-            if (strict(clips.compared(delivered, unseen, self._threshold)) or 0) >= self._least:
+            if (self._agreement(delivered, unseen) or 0) >= self._least:
                 break
         return curve, best, delivered
 
+    def _agreement(self, found: Record, expected: Record) -> float | None:
+        return strictly(clips.compared(found, expected, self._threshold))
+
     def _record(
-        self, model: Model, config: Config, parts: list[Stretch], lenient: bool = True
+        self, model: Model, config: Config, parts: list[Clip], lenient: bool = True
     ) -> Record:
         return self._pool.call(clips.record, model, config, parts, lenient)
 
@@ -163,15 +159,13 @@ class Approximator:
     ) -> Iterator[tuple[Config, Record]]:
         """Each precision at each size, down to the first that is too far from f32."""
         for family in dict.fromkeys(families):
-            family = family.replace(stride=None, adaptive=False, track=False)
+            family = _every_frame(family)
             with contextlib.suppress(PerfkitError):  # It cannot be run at that size.
                 for config in [family, *([] if size_is_held else self._smaller(family))]:
                     self._on_progress(Progress(f"Inferring every frame: {label_of(config)}"))
                     found = self._record(self._evaluator.model(config), config, self.searched)
                     yield config, found
-                    if (
-                        strict(clips.compared(found, expected, self._threshold)) or 0
-                    ) < self._least:
+                    if (self._agreement(found, expected) or 0) < self._least:
                         break
 
     def _smaller(self, config: Config) -> Iterator[Config]:
@@ -193,7 +187,7 @@ class Approximator:
     def _policies(self, config: Config) -> list[Config]:
         held, longest = self._default, max(2, self.searched[0].length // 3)
         strides = [held.stride] if held.stride else [None, *(n for n in STRIDES if n <= longest)]
-        ways = (True,) if held.adaptive else (False,) if self._model._stateful else (False, True)
+        ways = [held.adaptive] if held.adaptive or self._model._stateful else [False, True]
         pairs = ((n, way) for n in strides for way in ways if n or not way)
         return [config.replace(stride=n, adaptive=way, track=held.track) for n, way in pairs]
 
@@ -214,14 +208,14 @@ class Approximator:
             for config in self._policies(variant):
                 kept = clips.replayed(record, config, self._threshold)
                 share = clips.inferred_share(kept)
-                agreement = strict(clips.compared(kept, expected, self._threshold)) or 0.0
+                agreement = self._agreement(kept, expected) or 0.0
                 points.append(Point(config, 1 / (frame_s + share * cost), agreement, share))
         return points
 
     def _checked(
         self, curve: list[Point], fallback: Config, unseen: Record
     ) -> tuple[Config, Record]:
-        """The fastest candidate that holds on the other stretches, as a new process runs it."""
+        """The fastest candidate that holds on the other clips, as a new process runs it."""
         bar, checks = 1 - HEADROOM * (1 - self._least), 0
         # On a near-tie, the one that looks for what it may have missed.
         ranked = sorted(curve, key=lambda p: -p.fps * (1.1 if p.config.adaptive else 1))
@@ -234,7 +228,7 @@ class Approximator:
             )
             if saves and point.agreement >= bar and checks < MAX_CHECKS:
                 checks, found = checks + 1, self._delivered(point.config)
-                value = strict(clips.compared(found, unseen, self._threshold)) or 0
+                value = self._agreement(found, unseen) or 0
                 if value >= self._least:
                     return point.config, found
                 bar = min(point.agreement + (self._least - value), (1 + point.agreement) / 2)
@@ -242,7 +236,7 @@ class Approximator:
         return last, self._delivered(last)
 
     def _delivered(self, config: Config) -> Record:
-        self._on_progress(Progress(f"Checking {label_of(config)} on other stretches"))
+        self._on_progress(Progress(f"Checking {label_of(config)} on other clips"))
         self._pool.restart()
         return self._record(self._evaluator.saved(config), config, self.held_out, lenient=False)
 
@@ -250,16 +244,16 @@ class Approximator:
         """The agreement where boxes are predicted, and not interpolated."""
         if not best._skips_frames:
             return None
-        every = best.replace(stride=None, adaptive=False, track=False)
+        every = _every_frame(best)
         record = self._record(self._evaluator.saved(best), every, self.held_out)
         kept = clips.replayed(record, best, self._threshold, live=True)
-        return strict(clips.compared(kept, unseen, self._threshold))
+        return self._agreement(kept, unseen)
 
     def _steps(self, best: Config) -> dict[str, Config]:
-        """From the default to the winner, a lever at a time."""
-        every = best.replace(stride=None, adaptive=False)
+        """From the default to the winner, a setting at a time."""
+        every = _every_frame(best, best.track)
         steps = {
-            "the default": self._every_frame.replace(track=best.track),
+            "the default": _every_frame(self._default, best.track),
             "precision and streams": every.replace(shape=self._default.shape),
             "input size": every,
             "stride": best.replace(adaptive=False),
@@ -269,7 +263,7 @@ class Approximator:
         return {name: config for name, config in steps.items() if first_names[config] == name}
 
     def _timed(self, steps: dict[str, Config], curve: list[Point]) -> list[list[Run]]:
-        self._on_progress(Progress("Timing each lever"))
+        self._on_progress(Progress("Timing each step"))
         rates = {point.config: point.fps for point in curve}
         turn_s = self._budget / 3 / ROUNDS / len(steps)
 
@@ -291,33 +285,26 @@ class Approximator:
         details: Approximation,
         passes: bool,
     ) -> str:
-        agrees = f"Agreement with f32 on every frame: {strict(agreement) or 0:.1%}"
+        agrees = f"Agreement with f32 on every frame: {strictly(agreement) or 0:.1%}"
         if not passes:
             return (
                 f"Nothing kept {self._least:.0%} agreement, not even “{label_of(best)}”. {agrees}."
             )
-        missed = f", and {len(details.missed)} of {details.objects} objects were missed altogether"
+        if details.objects:
+            missed = f"{len(details.missed)} of {details.objects} objects"
+            agrees += f", and {missed} were missed altogether"
         gain = f"“{label_of(best)}” gave {ratio.times('the FPS of the plain hint')}"
         if not best._skips_frames:
             gain = gain if ratio.value >= WORTH_IT else f"Keep “{label_of(best)}”"
             gain = f"This footage allows no skipping at {self._least:.0%} agreement. {gain}"
-        return f"{gain}. {agrees}{missed * bool(details.objects)}."
+        return f"{gain}. {agrees}."
 
     def _method(self, agreement: Agreement, details: Approximation) -> str:
-        camera = (
-            ""
-            if details.as_a_camera is None
-            else (
-                f" From a camera, which cannot look ahead, it would be about "
-                f"{details.as_a_camera:.1%}."
-            )
-        )
-        return (
+        note = (
             f"Agreement is strict, by {agreement.measure}, on {agreement.frames} frames in "
-            f"unbroken "
-            f"stretches that the search did not use. It is not accuracy.{camera}"
+            "unbroken clips that the search did not use. It is not accuracy."
         )
-
-
-def _noted(tuned: Tuning, note: str) -> Tuning:
-    return dataclasses.replace(tuned, verdict=f"{tuned.verdict} {note}")
+        if details.as_a_camera is None:
+            return note
+        share = f"{details.as_a_camera:.1%}"
+        return f"{note} From a camera, which cannot look ahead, it would be about {share}."

@@ -1,4 +1,4 @@
-"""Unbroken stretches of a video, the model's results on them, and what a stride would keep."""
+"""Unbroken clips of a video, the model's results on them, and what a stride would keep."""
 
 import contextlib
 import dataclasses
@@ -23,13 +23,13 @@ from perfkit.models.model import Model
 from perfkit.tasks.agreement import Agreement, agreement, comparable, overlaps
 from perfkit.video.run_video import stream
 
-REACH = 6000  # Frames further in than this would take too long to get to.
-SHIFTS = (0.5, 1, 0.25, 0.75)  # How far an empty stretch moves, of the way to the next.
+MAX_FRAMES = 6000  # Frames further in than this would take too long to get to.
+SHIFTS = (0.5, 1, 0.25, 0.75)  # How far an empty clip moves, of the way to the next.
 MIN_SIGHTINGS = 3  # Fewer frames of a box are a flicker, and not an object.
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Clip:
     """Some consecutive frames of a video, as a source."""
 
     video: PathLike
@@ -44,13 +44,16 @@ class Stretch:
             yield from itertools.islice(source.frames(), self.start, self.start + self.length)
 
 
-def plan(video: PathLike, affordable: int) -> list[Stretch]:
-    """An even number of stretches from all over the video, of that many frames in all."""
+Stretch = Clip  # As the pipeline's tests still call it.
+
+
+def plan(video: PathLike, affordable: int) -> list[Clip]:
+    """An even number of clips from all over the video, of that many frames in all."""
     with contextlib.closing(Source(video, threads=2)) as source:
-        total = sum(1 for _ in source.frames(REACH))  # A file's own count may be false.
+        total = sum(1 for _ in source.frames(MAX_FRAMES))  # A file's own count may be false.
     count = 2 * int(np.clip(min(total, affordable) // 120, 1, 5))
     length = max(1, min(total, max(affordable, 96)) // count)
-    return [Stretch(video, place * total // count, length) for place in range(count)]
+    return [Clip(video, place * total // count, length) for place in range(count)]
 
 
 @dataclass(frozen=True)
@@ -63,15 +66,15 @@ class Seen:
     inferred: bool
 
 
-Record = list[list[Seen]]  # For each stretch.
+Record = list[list[Seen]]  # For each clip.
 
 
-def record(model: Model, config: Config, stretches: Sequence[Stretch], lenient: bool) -> Record:
-    """Run the real pipeline on each stretch."""
+def record(model: Model, config: Config, clips: Sequence[Clip], lenient: bool) -> Record:
+    """Run the real pipeline on each clip."""
     task = model.fixed(config).require_task()
-    records: Record = [[] for _ in stretches]
+    records: Record = [[] for _ in clips]
     for result in stream(
-        list(stretches), model, task=task._lenient() if lenient else task, config=config, live=False
+        list(clips), model, task=task._lenient() if lenient else task, config=config, live=False
     ):
         blank: Any = _Blank((result.frame.height, result.frame.width))
         frame, value = (
@@ -84,9 +87,9 @@ def record(model: Model, config: Config, stretches: Sequence[Stretch], lenient: 
 
 
 def with_objects(
-    parts: list[Stretch], infer: Callable[[list[Stretch]], Record], threshold: float
-) -> tuple[list[Stretch], Record]:
-    """The stretches with their results. Empty ones move on, until two have something to find."""
+    parts: list[Clip], infer: Callable[[list[Clip]], Record], threshold: float
+) -> tuple[list[Clip], Record]:
+    """The clips with their results. Empty ones move on, until two have something to find."""
     chosen, found = list(parts), infer(parts)
     room = parts[1].start - parts[0].length
     for shift in dict.fromkeys(int(share * room) for share in SHIFTS if share * room >= 1):
@@ -109,8 +112,8 @@ def _boxes(seen: list[Seen], threshold: float) -> int:
     return sum(int((each.scores >= threshold).sum()) for each in found)
 
 
-def dealt(reference: Record, threshold: float) -> tuple[list[int], list[int]]:
-    """The places of the stretches to search on and to check on. Each gets its share of objects."""
+def halves(reference: Record, threshold: float) -> tuple[list[int], list[int]]:
+    """The places of the clips to search on and to check on. Each gets its share of objects."""
     ranked = sorted(range(len(reference)), key=lambda place: -_boxes(reference[place], threshold))
     return sorted(ranked[::2]), sorted(ranked[1::2])
 
@@ -162,11 +165,11 @@ def compared(found: Record, expected: Record, threshold: float) -> Agreement:
 
 
 def missed(
-    found: Record, expected: Record, stretches: Sequence[Stretch], threshold: float
+    found: Record, expected: Record, clips: Sequence[Clip], threshold: float
 ) -> tuple[list[str], int]:
     """The reference's objects that have a partner on none of their frames, and how many it has."""
     lost, total = [], 0
-    for ours, theirs, stretch in zip(found, expected, stretches, strict=True):
+    for ours, theirs, clip in zip(found, expected, clips, strict=True):
         tracker, sightings = Tracker(), Counter[int]()
         first: dict[int, str] = {}
         matched: set[int] = set()
@@ -180,7 +183,7 @@ def missed(
                 ids[row] for row in pair_up(overlaps(boxes, mine.value.filter(min_score=threshold)))
             )
             for track, label in zip(ids, boxes.labels, strict=True):
-                first.setdefault(track, f"{label} at frame {stretch.start + reference.frame.index}")
+                first.setdefault(track, f"{label} at frame {clip.start + reference.frame.index}")
         objects = [track for track, count in sightings.items() if count >= MIN_SIGHTINGS]
         lost += [f"{first[t]}, for {sightings[t]} frames" for t in objects if t not in matched]
         total += len(objects)

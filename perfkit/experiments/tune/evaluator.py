@@ -1,19 +1,18 @@
 """The real work behind a search: quantising, checking predictions, and measuring."""
 
-import hashlib
 import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from perfkit import __version__, artifacts
 from perfkit.bench import quantize, session_check
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.engine.errors import ConfigError
+from perfkit.engine.errors import ConfigError, FileError, warn
 from perfkit.engine.predictions import Prediction
 from perfkit.engine.predictor import split
 from perfkit.experiments.evaluate.accuracy import accuracy
@@ -27,6 +26,13 @@ from perfkit.paths import home
 from perfkit.progress import Listener, Progress
 from perfkit.results.run import Quality, Run
 from perfkit.tasks.agreement import Agreement, agreement
+
+# Below `models`. Only this folder is trimmed: what lies beside it is named in somebody's files.
+RECENT = "tuned/recent"
+TRIMMED = (
+    "The model lies in perfkit's cache, where newer ones may displace it. To keep it, use --out "
+    "(model.save). Plain code, a report and a saved tuning name a copy that stays."
+)
 
 
 class Evaluator:
@@ -54,7 +60,6 @@ class Evaluator:
         self._expected: list[Prediction] = []
         self._frames = 0
         self._model_only: dict[Config, Callable[[float], Run]] = {}
-        self._saved: set[Path] = set()
         self.quantising_s = self.checking_s = 0.0
 
     def model(self, config: Config) -> Model:
@@ -103,7 +108,7 @@ class Evaluator:
                 # Or else the accuracy would be that of the settings that it fell back to.
                 frames = self._dataset.frames(session_check.OWN_FRAMES)
                 self._pool.call(session_check.require, model.fixed(config), config, frames)
-                return _kept(self._accuracy(model, config), self._f32)
+                return _as_agreement(self._accuracy(model, config), self._f32)
             found = self._pool.call(predict, model, config, self._held_out)
             threshold = model.task.threshold if model.task else 0
             return agreement(found, self._expected, threshold)
@@ -141,20 +146,44 @@ class Evaluator:
     def saved(self, config: Config) -> Model:
         """The winner's model, in a file that carries its task."""
         model = self.model(config)
-        if model is self._model:
-            return model
-        key = hashlib.sha256(repr((model.hash, model.task and vars(model.task))).encode())
-        path = home() / "models" / "tuned" / key.hexdigest()[:12] / f"{model.name}-int8.xml"
-        if path not in self._saved:
-            self._saved.add(model.save(path, fp16=False, overwrite=True))
-        return model._stored_at(path)
+        return model if model is self._model else stored(model)
 
 
-def _kept(found: Evaluation, f32: Quality) -> Agreement:
+def stored(model: Model) -> Model:
+    """A quantised model in the store of recent ones. Any that it displaces is named."""
+    name, root = f"{model.name}-int8.xml", home() / "models" / RECENT
+    key = __version__, name, model.hash, model._recorded, model.task and vars(model.task)
+    before = sorted(root.glob("*/*.xml"))
+    folder = artifacts.cached(RECENT, key, lambda new: model.save(new / name, fp16=False))
+    for file in before:
+        if not file.exists():
+            warn(f"To make room, the tuned model {file} was removed. If it is in use, tune again.")
+    return model._stored_at(folder / name)
+
+
+def may_be_trimmed(model: Model) -> bool:
+    return model.path.is_relative_to(home() / "models" / RECENT)
+
+
+def kept(model: Model) -> Model:
+    """The model at a path that may be written into a file, since it is never trimmed."""
+    if not may_be_trimmed(model):
+        return model
+    path = home() / "models" / "tuned" / model.path.parent.name / model.path.name
+    if not path.exists():
+        if not model.path.exists():
+            raise FileError(
+                f"The tuned model {model.path} has made room for newer ones. Tune again."
+            )
+        model.save(path, fp16=False, overwrite=True)
+    return model._stored_at(path)
+
+
+def _as_agreement(found: Evaluation, f32: Quality) -> Agreement:
     """Accuracy as an agreement: one minus what was lost against f32."""
     if not f32.value:
         return Agreement(None, f32.measure, found.images, text=f"f32 has {f32}")
-    kept = min(1.0, 1 - (f32.value - found._quality.value))
+    left = min(1.0, 1 - (f32.value - found._quality.value))
     return Agreement(
-        kept, f32.measure, found.images, text=f"{found._quality} (f32: {f32.value:.3f})"
+        left, f32.measure, found.images, text=f"{found._quality} (f32: {f32.value:.3f})"
     )

@@ -154,8 +154,10 @@ def _without_twins(trials: list[Trial]) -> list[Trial]:
         # Where the runtime tells nothing of its streams, the hint may be all that differs.
         hint = None if got.streams else got.hint
         got = dataclasses.replace(got, from_cache=None, cache_miss=None, hint=hint)
-        if got in seen and len(trial.run.rounds) == 1:
+        unreported = [value for name, value in vars(trial.config).items() if not hasattr(got, name)]
+        identity = got, *unreported
+        if identity in seen and len(trial.run.rounds) == 1:
             trial.rule_out("compiles to the same as another")
             trial.run = trial.agreement = None
-        seen.add(got)
+        seen.add(identity)
     return [trial for trial in trials if trial.eligible]

@@ -13,7 +13,10 @@ from perfkit.progress import Listener, Progress
 from perfkit.results.run import Run
 from perfkit.runtimes.device import Device, Devices
 
-SEARCHED = ("device", "precision", "hint", "streams", "threads", "requests", "batch")
+# How one device shares out the work. To search another setting of that kind, list it here, and
+# give the values to try in `Space.layouts`.
+LAYOUT = ("hint", "streams", "threads", "requests")
+SEARCHED = ("device", "precision", *LAYOUT, "batch")
 BATCHES = (2, 4, 8)
 
 FINAL_ROUNDS = 5  # With fewer, the interval is too wide to confirm even a large gain.
@@ -69,7 +72,7 @@ class Space:
             counts = sorted({self._cores // 4, self._cores // 2, self._cores * 3 // 4} - {0})
             changes += [{"threads": count} for count in counts]
         changes = [change for change in changes if not change.keys() & self._allowed.keys()]
-        for name in ("hint", "streams", "threads", "requests"):
+        for name in LAYOUT:
             changes += [{name: value} for value in self._allowed.get(name, ())]
         return _others(family, changes)
 
@@ -207,11 +210,8 @@ class Search:
     def _enter(self, configs: Iterable[Config], family: Trial | None = None) -> list[Trial]:
         """New trials. Within a family, settings change the speed and not the answers."""
         known = {trial.config for trial in self.trials}
-        new = [
-            self.race.enter(c, agreement=family and family.agreement)
-            for c in configs
-            if c not in known
-        ]
+        agreement = family.agreement if family else None
+        new = [self.race.enter(each, agreement=agreement) for each in configs if each not in known]
         self.trials += new
         return new
 

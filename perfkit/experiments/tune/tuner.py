@@ -17,11 +17,10 @@ from perfkit.experiments.evaluate.dataset import matching
 from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import SessionPool
 from perfkit.experiments.tune.approximate import Approximator
-from perfkit.experiments.tune.clips import Stretch
+from perfkit.experiments.tune.clips import Clip
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.search import SEARCHED, Search, Space
-from perfkit.experiments.tune.tuning import Tuning
-from perfkit.experiments.tune.verdict import result_of
+from perfkit.experiments.tune.tuning import Tuning, result_of
 from perfkit.footage import SAMPLE_VIDEO, frames_from, sample_frame
 from perfkit.ipython import stoppable
 from perfkit.machine import cpu
@@ -91,7 +90,8 @@ def tune(
     check_number("max_latency_ms", max_latency_ms)
     if (check_number("max_drop", max_drop, zero=True) or 0) >= 1:
         raise ConfigError(f"max_drop is {max_drop}; expected a share, such as 0.01 for one point.")
-    if max_drop is not None if data is None else min_agreement is not None:
+    unused = max_drop if data is None else min_agreement
+    if unused is not None:
         raise ConfigError("With data, give max_drop. Without data, give min_agreement.")
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
@@ -102,11 +102,12 @@ def tune(
     if goal != "end-to-end":
         obeyed = () if data is None else SCORED_SETTINGS
         base = without_video_settings(base, rest, f"the goal {goal}", but=obeyed)
-    allowed = {
-        name: [getattr(base.replace(**{name: value}), name) for value in values_of(name, values)]
-        for name in SEARCHED
-        if (values := getattr(base, name) if given[name] is None else given[name]) is not None
-    }
+    allowed: dict[str, list[Any]] = {}
+    for name in SEARCHED:
+        values = base.changed().get(name) if given[name] is None else given[name]
+        if values is not None:
+            configs = (base.replace(**{name: value}) for value in values_of(name, values))
+            allowed[name] = [getattr(each, name) for each in configs]
     pictures = len(loaded.inputs) == 1 and len(loaded.inputs[0].dims) == 4
     footage = video or (SAMPLE_VIDEO if pictures else None)
     size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
@@ -127,10 +128,8 @@ def tune(
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = calibration = None
     if data is not None:
-        dataset, threshold = (
-            read_dataset(data, loaded.task),
-            1 - (MAX_DROP if max_drop is None else max_drop),
-        )
+        dataset = read_dataset(data, loaded.task)
+        threshold = 1 - (MAX_DROP if max_drop is None else max_drop)
         matching(loaded.require_task(), dataset)
         if not video:
             calibration, dataset = calibration_of(dataset)
@@ -173,9 +172,9 @@ def tune(
             return dataclasses.replace(result, status="interrupted")
 
 
-def _some_of(stretch: Stretch) -> list[Frame]:
-    """Enough frames of a stretch to calibrate and check INT8 on."""
-    return list(itertools.islice(stretch, 0, None, max(1, len(stretch) // 16)))
+def _some_of(clip: Clip) -> list[Frame]:
+    """Enough frames of a clip to calibrate and check INT8 on."""
+    return list(itertools.islice(clip, 0, None, max(1, len(clip) // 16)))
 
 
 def _threshold(given: Any, usual: float) -> float:

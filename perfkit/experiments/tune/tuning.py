@@ -1,4 +1,4 @@
-"""`Tuning`: what `tune` returns."""
+"""`Tuning`: what `tune` returns, with its verdict in words."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfkit import stats
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError, warn
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Table, cell
-from perfkit.experiments.tune.search import SEARCHED
+from perfkit.engine.tables import Table, cell, number
+from perfkit.experiments.tune import evaluator
+from perfkit.experiments.tune.racing import Trial
+from perfkit.experiments.tune.search import LAYOUT, SEARCHED, Search
 from perfkit.models.model import Model
 from perfkit.program.export import export
 from perfkit.results import metrics
 from perfkit.results.page import Block, Code, Fold, Plot, Saveable
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
+from perfkit.stats import Interval, Ratio
 from perfkit.tasks.agreement import Agreement
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ class Approximation:
     """What `approximate=True` found, beside the winner."""
 
     curve: tuple[Point, ...]
-    levers: tuple[tuple[str, float], ...]  # Each one's FPS over that of the step before.
+    levers: tuple[tuple[str, float], ...]  # Each step's FPS over that of the step before.
     missed: tuple[str, ...]
     objects: int
     inferred: float
@@ -90,7 +92,7 @@ class Tuning(Saveable):
     best: Config
     model: Model
     speedup: float
-    interval: stats.Interval | None
+    interval: Interval | None
     agreement: Agreement | None
     runs: Runs
     outcomes: tuple[tuple[Agreement | None, str], ...]  # One for each of `runs`.
@@ -110,10 +112,10 @@ class Tuning(Saveable):
         return next(runs, None)
 
     def code(self) -> str:
-        """A program that runs the winner with OpenVINO alone."""
-        if not (run := self.winner):
+        """A program that runs the winner with OpenVINO alone. Its model is never trimmed."""
+        if not self.winner:
             raise PerfkitError(f"There is no winner to write code for. {self.verdict}")
-        return Workload.of(self.model, self.best).code(run)
+        return Workload.of(evaluator.kept(self.model), self.best).code(self.winner)
 
     def export(self, out: PathLike, overwrite: bool = False) -> Path:
         """Write the winner as a program that needs no perfkit, as `export` does.
@@ -170,12 +172,8 @@ class Tuning(Saveable):
             facts.append(("Agreement with f32", self.agreement or "it is f32"))
         if found := self.approximation:
             facts.append(("Inferred", f"{found.inferred:.0%} of the frames"))
-            facts.append(
-                (
-                    "Each lever gave",
-                    cell([f"{name} {gain:.2f}×" for name, gain in found.levers]) or None,
-                )
-            )
+            gains = [f"{name} {gain:.2f}×" for name, gain in found.levers]
+            facts.append(("Each step gave", cell(gains) or None))
             facts.append(("Missed altogether", "; ".join(found.missed[:8]) or "nothing"))
         facts.append(("Time", spent))
         rows = [
@@ -188,8 +186,11 @@ class Tuning(Saveable):
         header = ("#", "Candidate", *speed, "Tail ms", "Agreement", "Outcome")
         tail = "The tail is the p99 latency, or the slowest call where there were under 100."
         drift = "Rows were measured at different times. Only the outcomes compare like with like."
+        notes = [*self.notes, *self._stop_notes]
+        if evaluator.may_be_trimmed(self.model):
+            notes.append(evaluator.TRIMMED)
         tables = [
-            Table(f"Tuning {self.model.name} for {self.goal}", facts, notes=self.notes),
+            Table(f"Tuning {self.model.name} for {self.goal}", facts, notes=notes),
             Table("Measured", rows, header, [drift, tail]),
         ]
         left = [(label_of(config), reason) for config, reason in self.untried]
@@ -233,12 +234,13 @@ class Tuning(Saveable):
 def label_of(config: Config) -> str:
     words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
     parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()]
-    parts += [
-        "×".join(str(n) for n in dims if n > 3) for name, dims in config.shape or () if not name
-    ]
-    return cell(
-        parts + [f"stride {config.stride}"] * bool(config.stride) + ["adaptive"] * config.adaptive
-    )
+    sizes = [dims for name, dims in config.shape or () if not name]
+    parts += ["×".join(str(side) for side in dims if side > 3) for dims in sizes]
+    if config.stride:
+        parts.append(f"stride {config.stride}")
+    if config.adaptive:
+        parts.append("adaptive")
+    return cell(parts)
 
 
 def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes":
@@ -262,14 +264,118 @@ def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes"
             if point.config == best:
                 ax.scatter(at, up, 220, "none", edgecolors=style.INK, linewidths=1.5, zorder=4)
     ax.set(xlim=(0, None), ylim=(max(ax.get_ylim()[0], 70), 100.8))
-    style.legend(
-        ax,
-        handles,
-        [
-            label_of(config.replace(hint=None, streams=None, requests=None, threads=None))
-            or "as it is"
-            for config in lines
-        ],
-        3,
-    )
+    names = [label_of(config.replace(**dict.fromkeys(LAYOUT))) or "as it is" for config in lines]
+    style.legend(ax, handles, names, 3)
     return ax
+
+
+def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tuning:
+    """What a finished search has to say."""
+    winner, default = search.winner, search.default
+    gain = search.final if search.final and winner is not default else Ratio(1.0)
+    if default.eligible:
+        default.outcome = "the default"
+    counts = winner.eligible and search.race.within_limit(winner)
+    if counts:
+        winner.outcome = "the default, kept" if winner is default else "the winner"
+    status = "ok" if counts else "failed"
+    reference = Config(winner.config.runtime, "CPU", precision="f32", shape=winner.config.shape)
+    measured = [trial for trial in search.trials if trial.run]
+    notes = [*search.notes, *model.notes]
+    checked = next((t.agreement for t in search.trials if t.agreement), None)
+    if checked and search.by_accuracy:
+        notes.append(
+            f"Candidates were judged by {checked.measure} on {checked.frames} labelled images that "
+            f"were not used to calibrate. It could fall {1 - search.threshold:.3g} below f32's."
+        )
+    elif checked:
+        least = f"{search.threshold:.0%}" if search.threshold <= 1 else f"{search.threshold} dB"
+        notes.append(
+            f"Agreement is by {checked.measure}, against f32, on {checked.frames} inputs that "
+            f"were not used to calibrate; {least} was required"
+            f"{'' if checked.strict is None else ' of the figure in brackets'}. "
+            "It is not accuracy."
+        )
+    return Tuning(
+        goal=search.goal,
+        verdict=_verdict(search),
+        best=winner.config if winner.eligible else reference,
+        model=model,
+        speedup=gain.value,
+        interval=gain.interval,
+        agreement=winner.agreement if winner.eligible else None,
+        runs=Runs(dataclasses.replace(t.run, config=t.config) for t in measured if t.run),
+        outcomes=tuple((trial.agreement, trial.outcome) for trial in measured),
+        untried=tuple((t.config, _why_untried(t, search)) for t in search.trials if not t.run),
+        seconds=seconds,
+        status="interrupted" if search.interrupted else status,
+        tails_ms=tuple(trial.tail_ms for trial in measured),
+        notes=tuple(notes),
+    )
+
+
+def _why_untried(trial: Trial, search: Search) -> str:
+    if not trial.outcome:
+        return "stopped first" if search.interrupted else "no time left in the budget"
+    return f"{trial.outcome}: {trial.agreement}" if trial.agreement else trial.outcome
+
+
+def _verdict(search: Search) -> str:
+    winner, default, limit = search.winner, search.default, search.limit_ms
+    if not winner.eligible:
+        return f"No candidate counts, not even the default: it {default.outcome.rstrip('.')}."
+    if limit and not search.race.within_limit(winner):
+        return (
+            f"Nothing stayed under {limit:g} ms. “{label_of(winner.config)}” came to "
+            f"{number(winner.tail_ms, 'ms')}; try a smaller model or shape."
+        )
+    if winner is default:
+        return _why_the_default(search)
+    measured = _final(search) or f"“{label_of(winner.config)}” led, but its speed was not confirmed"
+    if winner.agreement and winner.agreement.value is not None:
+        measured += (
+            f". {'Accuracy' if search.by_accuracy else 'Agreement with f32'}: {winner.agreement}"
+        )
+    if not default.eligible:
+        return f"The default {default.outcome.rstrip('.')}. {measured}."
+    if limit and not search.race.within_limit(default):
+        return f"The default is over {limit:g} ms. Under that limit, {measured}."
+    return f"{measured}."
+
+
+def _final(search: Search) -> str:
+    if not search.final or not search.leader:
+        return ""
+    gain = search.final.times(
+        "as quick as the plain hint" if search.goal == "latency" else "the FPS of the plain hint"
+    )
+    return f"“{label_of(search.leader.config)}” gave {gain}"
+
+
+def _why_the_default(search: Search) -> str:
+    leader, default = search.leader, search.default
+    if search.interrupted:
+        return "Keep the default for now: the search was stopped before anything was confirmed."
+    if leader and leader is not default:
+        name = f"“{label_of(leader.config)}”"
+        if not leader.eligible:
+            return f"Keep the default: {name} led, but it {leader.outcome.rstrip('.')}."
+        if not search.race.within_limit(leader):
+            return f"Keep the default: {name} led, but came to {number(leader.tail_ms, 'ms')}."
+        if not search.final:
+            ratio = leader.score / default.score
+            return (
+                f"Keep the default for now: {name} led, at about {ratio:.2f}×, but the budget "
+                "ended before that could be confirmed. Raise the budget."
+            )
+        if search.final.value >= 1.1:
+            return (
+                f"Keep the default for now: the final was inconclusive. {_final(search)}. Raise "
+                "the budget, or close other programs."
+            )
+    if left := sum(not trial.run and not trial.outcome for trial in search.trials):
+        return (
+            f"Keep the default for now: the budget ended with {left} of {len(search.trials)} "
+            "candidates not measured. Raise the budget."
+        )
+    return f"Keep the default: nothing was surely better. {_final(search)}".rstrip(". ") + "."

@@ -10,7 +10,7 @@ from perfkit.experiments.tune.approximate import Approximator
 from tests import makers
 
 
-def test_the_winner_is_checked_on_other_stretches_and_can_be_repeated(spotter, tmp_path):
+def test_the_winner_is_checked_on_other_clips_and_can_be_repeated(spotter, tmp_path):
     video = makers.write_video(
         tmp_path / "v.mp4", [makers.square((i, 16, i + 32, 48)) for i in range(90)]
     )
@@ -47,7 +47,7 @@ def test_footage_that_jumps_allows_no_skipping_and_capacity_takes_the_result(spo
 def test_an_object_that_no_inferred_frame_shows_is_named(spotter, tmp_path):
     empty = [makers.square((0, 0, 0, 0))]
     part = [
-        clips.Stretch(
+        clips.Clip(
             makers.write_video(tmp_path / "v.mp4", empty * 2 + makers.moving(4) + empty * 3), 0, 9
         )
     ]
@@ -56,7 +56,7 @@ def test_an_object_that_no_inferred_frame_shows_is_named(spotter, tmp_path):
     assert clips.missed(thinned, every, part, 0.5) == (["1 at frame 2, for 4 frames"], 1)
 
 
-def test_the_search_looks_further_where_its_first_stretches_are_empty(spotter, tmp_path):
+def test_the_search_looks_further_where_its_first_clips_are_empty(spotter, tmp_path):
     half = [makers.square((0, 0, 0, 0))] * 600
     half += [makers.square((i % 90, 16, i % 90 + 32, 48)) for i in range(400)]
     video = makers.write_video(tmp_path / "v.mp4", half * 2)

@@ -7,10 +7,11 @@ import pytest
 
 import perfkit as pk
 from perfkit.engine.errors import DeviceError, ModelError
-from perfkit.experiments.interleave import DICE
+from perfkit.experiments.interleave import RNG
+from perfkit.experiments.tune import search
 from perfkit.experiments.tune.racing import Race
 from perfkit.experiments.tune.search import Search, Space
-from perfkit.experiments.tune.verdict import result_of
+from perfkit.experiments.tune.tuning import result_of
 from perfkit.results.contention import Contention
 from perfkit.results.run import Obtained
 from perfkit.runtimes.device import Device, Devices
@@ -26,7 +27,7 @@ class Bench:
 
     def __init__(self, fps, agreement=1.0, noise=0.05, seed=0):
         self.fps, self.value, self.noise = fps, agreement, noise
-        self.dice, self.turns, self.fresh = random.Random(seed), [], False
+        self.rng, self.turns, self.fresh = random.Random(seed), [], False
         self.broken_when_delivered = ()
 
     def measure(self, config):
@@ -36,7 +37,7 @@ class Bench:
             config.device or "CPU", (config.device or "CPU",), config.hint,
             config.precision or "f32", streams, config.threads or 8, config.requests or streams,
         )  # fmt: skip
-        fps = self.fps(config) * self.dice.lognormvariate(0, self.noise)
+        fps = self.fps(config) * self.rng.lognormvariate(0, self.noise)
         run = makers.run_of([1000 / fps] * 20)
         # With several requests in flight, each takes that much longer.
         spans = run.rounds[0]
@@ -63,12 +64,12 @@ class Bench:
 
 
 def tune(bench, goal="throughput", limit=None, budget=60, devices=(CPU,), **allowed):
-    DICE.seed(0)  # The order of the turns decides which gets which noise.
+    RNG.seed(0)  # The order of the turns decides which gets which noise.
     space = Space(pk.Config(), allowed, Devices(devices, ()), goal, 8)
-    search = Search(space, bench, goal, limit, budget, 0.95, lambda _: None)
-    search.run()
+    found = Search(space, bench, goal, limit, budget, 0.95, lambda _: None)
+    found.run()
     model = pk.load_model(makers.channel_means())
-    return result_of(search, model, {"measuring": search.race.spent_s})
+    return result_of(found, model, {"measuring": found.race.spent_s})
 
 
 def hilly(config):
@@ -161,6 +162,7 @@ def test_ctrl_c_keeps_what_was_measured():
     bench = Bench(fps)
     result = tune(bench)
     assert result.status == "interrupted" and len(result.runs) > 2 and result.speedup == 1
+    assert "Stopped early" in repr(result)
 
 
 def test_a_winner_that_is_wrong_in_a_new_process_is_not_recommended():
@@ -201,3 +203,9 @@ def test_f32_is_tried_whatever_the_budget_if_the_devices_own_precision_disagrees
 
     result = tune(Bf16(lambda _: 100), budget=0.3)
     assert (result.status, result.best.precision) == ("ok", "f32")
+
+
+def test_an_axis_that_the_runtime_does_not_report_is_still_raced(monkeypatch):
+    monkeypatch.setattr(search, "LAYOUT", (*search.LAYOUT, "hwaccel"))
+    result = tune(Bench(lambda config: 200 if config.hwaccel else 100), hwaccel=[False, True])
+    assert result.best.hwaccel

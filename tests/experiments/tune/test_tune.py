@@ -1,8 +1,11 @@
 """INT8, agreement and the tuner, with the real NNCF and OpenVINO."""
 
+import dataclasses
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openvino as ov
@@ -10,9 +13,12 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
+from perfkit import artifacts
 from perfkit.engine import errors
 from perfkit.engine.predictions import iou, pair_up
 from perfkit.engine.whole_image import Classes
+from perfkit.experiments.tune import evaluator, racing
+from perfkit.experiments.tune.tuning import Tuning
 from perfkit.models import inputs
 from perfkit.tasks.agreement import Picture, RawOutputs, agreement
 from tests import makers
@@ -86,7 +92,8 @@ def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, cl
 
 
 @pytest.mark.parametrize("goal", ["latency", "end-to-end"])
-def test_the_other_goals_run(classifier, clip, goal):
+def test_the_other_goals_run(classifier, clip, goal, monkeypatch):
+    monkeypatch.setattr(racing, "time_spent", lambda _: 0.25)  # The budget's clock.
     result = pk.tune(classifier, clip, goal, budget=6, precision="f32", progress=False)
     assert all(bool(run.video) == (goal == "end-to-end") for run in result.runs)
     assert len(result.to_frame()) == len(result.runs) > 1 and result.plot().get_title("left")
@@ -185,3 +192,32 @@ def test_two_thousand_boxes_are_matched_in_one_pass_over_the_overlaps():
             pytest.fail("Searching the whole table for each pair is cubic.")
 
     assert len(pair_up(iou(boxes.view(Counting), boxes[::-1] + 1))) == 2000
+
+
+def test_tuned_models_are_trimmed_aloud_and_never_from_under_a_saved_tuning(
+    classifier, home, tmp_path, monkeypatch
+):
+    def tuning(name):
+        model = evaluator.stored(dataclasses.replace(pk.load_model(classifier), name=name))
+        rows = {"runs": pk.Runs([run]), "outcomes": ((None, "the winner"),), "tails_ms": (1.0,)}
+        rest = {"untried": (), "seconds": {}, "status": "ok", "notes": ()}
+        return Tuning("latency", "", run.config, model, 1, None, None, **rows, **rest)
+
+    run = pk.benchmark(classifier, max_frames=3, cache=False)
+    of_an_older_release = pk.load_model(classifier).save(home / "models/tuned/0123456789ab/m.xml")
+    monkeypatch.setattr(artifacts, "MAX_BYTES", 1)
+    saved, returned = tuning("saved"), tuning("returned")
+    text = saved.save(tmp_path / "tuning.json").read_text().replace("\\\\", "/")
+    named = Path(re.search(r"""[^'"]+/saved-int8\.xml""", text)[0])
+    assert saved.model.path.exists()  # It was used within the hour.
+    assert "To keep it, use --out" in " ".join(repr(returned).split())
+
+    monkeypatch.setattr(artifacts, "IN_USE_S", -60)
+    with pytest.warns(pk.PerfkitWarning, match="returned-int8.xml was removed"):
+        newest = tuning("newest")
+    assert [*home.glob("models/tuned/recent/*/*.xml")] == [newest.model.path]
+    assert pk.load_model(named).task and of_an_older_release.exists() and saved.code()
+    with pytest.raises(pk.PerfkitError, match="Tune again"):
+        returned.code()
+    with pytest.raises(pk.PerfkitError, match=r"returned-int8"):
+        pk.benchmark(returned.model, max_frames=1)
