@@ -12,9 +12,16 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, ModelError
 from perfkit.engine.storage import PathLike
-from perfkit.experiments.diagnose.checks import CHECKS, check_cause
-from perfkit.experiments.diagnose.diagnosis import Diagnosis
-from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
+from perfkit.engine.tensors import Port
+from perfkit.experiments.diagnose.checks import check
+from perfkit.experiments.diagnose.diagnosis import (
+    CAUSES,
+    SLOW_LINE,
+    Diagnosis,
+    Finding,
+    check_cause,
+    unchecked,
+)
 from perfkit.experiments.diagnose.script.diagnose import diagnose_script
 from perfkit.experiments.diagnose.script.launch import Script, script_of
 from perfkit.experiments.diagnose.subjects import (
@@ -84,7 +91,7 @@ def diagnose(
         >>> diagnosis["fallback"].status
         'clear'
     """
-    listed = [causes] if isinstance(causes, str) else causes or CHECKS
+    listed = [causes] if isinstance(causes, str) else causes or CAUSES
     wanted = list(dict.fromkeys(map(check_cause, listed)))
     length = check_seconds("seconds", seconds) or SECONDS
     check_seconds("timeout", timeout)
@@ -106,7 +113,7 @@ def diagnose(
         raise ConfigError(
             f"Arguments, python and {SLOW_LINE} are for a script, whose name ends in .py."
         )
-    if (record := _record(subject)) is not None:
+    if record := _record(subject):
         if given:
             raise ConfigError(f"{', '.join(given)} cannot apply to what is already recorded.")
         return _run_checks(record, wanted, ignore_progress)
@@ -167,9 +174,10 @@ def _record(subject: Any) -> Subject | None:
 def _run_checks(subject: Subject, wanted: list[str], on_progress: Listener) -> Diagnosis:
     made: dict[str, Finding] = {}
     with contextlib.suppress(KeyboardInterrupt):
-        for cause in sorted(wanted, key=lambda cause: not CHECKS[cause].urgent):
+        # Drift is measured again at once, while whatever caused it still holds.
+        for cause in sorted(wanted, key=lambda cause: cause != "drift"):
             on_progress(Progress(f"Checking {cause}", len(made) + 1, len(wanted) + 1))
-            made[cause] = CHECKS[cause](subject)
+            made[cause] = check(cause, subject)
     status = "ok" if len(made) == len(wanted) else "interrupted"
     listed = [made.get(cause) or unchecked(cause, "It was stopped first.") for cause in wanted]
     name = subject.run.name if subject.run else "The trace"
@@ -194,12 +202,15 @@ def _shapes(model: Model, config: Config, given: Sequence[Any] | None, video: An
     varied = []
     for step in range(SHAPES):
         shape = {
-            port.name: [
-                size + 8 * step * (was < 0 and size > 3)
-                for was, size in zip(open_.shape or (-1,) * len(port.dims), port.dims, strict=True)
-            ]
-            for open_, port in zip(model.inputs, usual.inputs, strict=True)
+            port.name: _grown(declared, port.dims, 8 * step)
+            for declared, port in zip(model.inputs, usual.inputs, strict=True)
         }
         with contextlib.suppress(ModelError):  # Many graphs take only multiples of some size.
             varied.append(model.reshape(shape))
     return list(dict.fromkeys(varied))
+
+
+def _grown(declared: Port, dims: Sequence[int], extra: int) -> list[int]:
+    """Only the open dimensions grow, and not those as small as a batch or the channels."""
+    pairs = zip(declared.shape or (-1,) * len(dims), dims, strict=True)
+    return [size + extra if was < 0 and size > 3 else size for was, size in pairs]

@@ -1,6 +1,7 @@
 """Timing single calls: after a pause, step by step, and on a shape that is new."""
 
 import dataclasses
+import math
 import random
 import statistics
 import time
@@ -91,11 +92,13 @@ def after_pauses(
         while pause.warm_s is not None and clock() + pause.warm_s < until:
             sleep(pause.warm_s)
             call()
-        if (left := until - clock()) > 0:
+        left = until - clock()
+        if left > 0:
             sleep(left)
         usual = tuple(statistics.median(times) for times in zip(*tight, strict=True))
-        after, was_crowded = call(), crowded
-        if (crowded := busy()) and patience_s > 0:
+        after = call()
+        was_crowded, crowded = crowded, busy()
+        if crowded and patience_s > 0:
             patience_s -= pause.gap_s
             left_to_do.append(pause)
         else:
@@ -126,12 +129,10 @@ def on_new_shapes(
     of a later call on it, and of a call on a static model that is large enough for all."""
 
     def merged(pick: Callable[[tuple[int, ...]], int]) -> Model:
-        ports = [
-            dataclasses.replace(
-                same[0], shape=tuple(map(pick, zip(*(p.dims for p in same), strict=True)))
-            )
-            for same in zip(*(model.inputs for model in models), strict=True)
-        ]
+        ports = []
+        for same in zip(*(model.inputs for model in models), strict=True):
+            sizes = zip(*(port.dims for port in same), strict=True)
+            ports.append(dataclasses.replace(same[0], shape=tuple(map(pick, sizes))))
         return dataclasses.replace(models[0], inputs=tuple(ports))
 
     def timed(session: Any, values: Any) -> float:
@@ -157,4 +158,5 @@ def on_new_shapes(
 
 def pauses_to_try(repeats: int) -> list[Pause]:
     """Each gap `repeats` times, and the longest half as often."""
-    return [Pause(gap) for gap in GAPS_S for _ in range(repeats if gap < 1 else -(-repeats // 2))]
+    *short, longest = map(Pause, GAPS_S)
+    return short * repeats + [longest] * math.ceil(repeats / 2)

@@ -1,10 +1,9 @@
-"""What can be diagnosed (a model, a callable or a record), and the `Check` that looks at each."""
+"""What can be diagnosed: a model, a callable or a record."""
 
 import dataclasses
 import timeit
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, PerfkitError
 from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose import microbench
-from perfkit.experiments.diagnose.finding import Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import Finding
 from perfkit.experiments.diagnose.microbench import Pause, Probe
 from perfkit.experiments.interleave import SessionPool, for_seconds
 from perfkit.models.model import Model
@@ -168,21 +167,6 @@ class ModelSubject(LiveSubject):
         return launches, failures
 
 
-@dataclass(frozen=True)
-class Check:
-    """A cause of slowness. `rules` has a function for each class of subject that can show it.
-
-    A rule looks for the cause, and tries its remedy if the subject can be run again. It gives
-    `None` if this subject lacks the data. An `urgent` check is made before the others.
-    """
-
-    cause: str
-    rules: Mapping[type[Subject], Callable[[Any], Finding | None]]
-    urgent: bool = False
-
-    def __call__(self, subject: Subject) -> Finding:
-        rule = next((self.rules[kind] for kind in type(subject).mro() if kind in self.rules), None)
-        try:
-            return (rule(subject) if rule else None) or unchecked(self.cause, subject.why_unchecked)
-        except PerfkitError as error:
-            return unchecked(self.cause, str(error))
+# By cause, a rule for each class of subject that can show it. A rule looks for the cause, and tries
+# its remedy if the subject can be run again. It gives `None` if this subject lacks the data.
+Checks = dict[str, dict[type[Subject], Callable[[Any], Finding | None]]]

@@ -8,7 +8,7 @@ import pytest
 import perfkit as pk
 from perfkit.experiments.diagnose import microbench
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
-from perfkit.experiments.diagnose.finding import Finding
+from perfkit.experiments.diagnose.diagnosis import Finding
 from perfkit.experiments.diagnose.microbench import Pause, after_pauses
 from perfkit.machine.readings import Readings
 from perfkit.results.profile import Layer, Profile

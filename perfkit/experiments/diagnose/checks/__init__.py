@@ -1,32 +1,19 @@
-"""Every check. A new one is a `Check` beside its rules, and a line here."""
+"""Every check. A new one is a name in `CAUSES`, and an entry in its module's `CHECKS`."""
 
-from perfkit.engine.errors import ConfigError, did_you_mean
+from perfkit.engine.errors import PerfkitError
 from perfkit.experiments.diagnose.checks import drift, latency, startup, system, utilization
-from perfkit.experiments.diagnose.finding import SLOW_LINE
+from perfkit.experiments.diagnose.diagnosis import Finding, unchecked
+from perfkit.experiments.diagnose.subjects import Subject
 
-CHECKS = {
-    check.cause: check
-    for check in (
-        startup.WARMUP,
-        startup.COLD_COMPILE,
-        utilization.STARVED,
-        utilization.SERIAL,
-        latency.IDLE,
-        drift.DRIFT,
-        latency.TRANSFER,
-        utilization.DEVICE,
-        system.FALLBACK,
-        system.CONTENTION,
-        latency.RESHAPE,
-    )
-}
+CHECKS = drift.CHECKS | latency.CHECKS | startup.CHECKS | system.CHECKS | utilization.CHECKS
 
 
-def check_cause(cause: object) -> str:
-    name = str(cause).strip().lower().replace("_", "-")
-    if name not in (causes := [*CHECKS, SLOW_LINE]):
-        raise ConfigError(
-            f"There is no cause {cause!r}.{did_you_mean(name, causes)} "
-            f"Expected one of {', '.join(causes)}."
-        )
-    return name
+def check(cause: str, subject: Subject) -> Finding:
+    rules, finding = CHECKS[cause], None
+    kind = next((kind for kind in type(subject).mro() if kind in rules), None)
+    try:
+        if kind:
+            finding = rules[kind](subject)
+    except PerfkitError as error:
+        return unchecked(cause, str(error))
+    return finding or unchecked(cause, subject.why_unchecked)

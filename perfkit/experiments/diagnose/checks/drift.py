@@ -3,17 +3,23 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, passed, unchecked
+from perfkit.experiments.diagnose.diagnosis import (
+    SLOWER,
+    Finding,
+    clear,
+    found,
+    passed,
+    unchecked,
+)
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
-    Check,
+    Checks,
     LogSubject,
     ModelSubject,
     RunSubject,
@@ -25,10 +31,10 @@ from perfkit.results.run import Run
 from perfkit.results.trace_stats import INFER, Flow
 
 BLOCKS = 24
-MIN_RISE = 1 / (1 - MIN_COST)
 BUSIER = 10  # Percent of the cores that other programs take, beyond the quietest block's.
 MACHINE, SUBJECT = "the machine", "its own work"
 _NO_READINGS = Readings((), {})
+_WATCHED = ("reference_ms", "cpu_mhz", "cpu_celsius", "gpu_mhz", "gpu_celsius", "memory_mib")
 _ADVICE = {
     "clock": "The clock fell meanwhile. Improve the cooling, or raise the power limit.",
     "machine": "Look at heat, the power plan, and in a virtual machine the host's other guests.",
@@ -93,13 +99,17 @@ class Blocks:
         floor = np.minimum.accumulate(self.ms[::-1])[::-1]
         return float(np.percentile((self.ms / floor)[self.quiet], 90))
 
-    def change(self, readings: Readings, sensor: str) -> tuple[float, float] | None:
-        """A sensor's median in the early and in the late blocks."""
-        first, last = (
-            [value for span in self.spans_s[chosen] for value in readings.during(sensor, *span)]
-            for chosen in (self.early, self.late)
-        )
-        return (float(np.median(first)), float(np.median(last))) if first and last else None
+    def changes(self, readings: Readings) -> dict[str, tuple[float, float]]:
+        """Each sensor's median in the early and in the late blocks."""
+        medians = {}
+        for sensor in _WATCHED:
+            first, last = (
+                [value for span in self.spans_s[chosen] for value in readings.during(sensor, *span)]
+                for chosen in (self.early, self.late)
+            )
+            if first and last:
+                medians[sensor] = float(np.median(first)), float(np.median(last))
+        return medians
 
 
 def steady_times(run: Run) -> Array:
@@ -125,21 +135,18 @@ def drift(times: Array, readings: Readings | None = None, picture: Run | None = 
         f"A quick call took {number(blocks.first_ms, 'ms')} at first, and "
         f"{number(blocks.last_ms, 'ms')} at last."
     )
-    sensors = ("reference_ms", "cpu_mhz", "cpu_celsius", "gpu_mhz", "gpu_celsius", "memory_mib")
-    moves = {s: move for s in sensors if (move := blocks.change(readings or _NO_READINGS, s))}
+    moves = blocks.changes(readings or _NO_READINGS)
     for sensor, (a, b) in moves.items():
         evidence += f" {SENSORS[sensor][0]}: {number(a)} to {number(b, SENSORS[sensor][1])}."
     series = {"": (blocks.spans_s[:, 0].tolist(), blocks.ms.tolist())}
     title = f"The latency went to {rise:.2f}× its start"
     shown = picture or Chart("lines", title, "seconds", "20th-percentile latency (ms)", series)
-    if rise < max(MIN_RISE, blocks.wander):
-        passing = " It rose and fell as much in between." if rise >= MIN_RISE else ""
-        return Finding("drift", "clear", evidence + passing, picture=shown)
+    if rise < max(SLOWER, blocks.wander):
+        passing = " It rose and fell as much in between." if rise >= SLOWER else ""
+        return clear("drift", evidence + passing, shown)
     stage, advice = _blame(rise, moves)
-    return Finding(
-        "drift", "found", evidence, advice, stage, 1 - 1 / rise, cost_of="a call at the end",
-        gain=rise, picture=shown,
-    )  # fmt: skip
+    check = clear("drift", evidence, shown)
+    return found(check, advice, 1 - 1 / rise, cost_of="a call at the end", stage=stage)
 
 
 def _blame(rise: float, moves: dict[str, tuple[float, float]]) -> tuple[str | None, str]:
@@ -163,9 +170,12 @@ def on_the_machine(finding: Finding) -> Finding:
 
 
 def _drift_of_model(subject: ModelSubject) -> Finding:
+    """A machine's speed wanders, and at times that looks like a trend. So it looks again."""
     run = subject.run
-    if (finding := of_run(run)).status == "not checked" and run.frames > 2 * BLOCKS:
-        finding = of_run(run := subject.watch(subject.seconds))
+    finding = of_run(run)
+    if finding.status == "not checked" and run.frames > 2 * BLOCKS:
+        run = subject.watch(subject.seconds)
+        finding = of_run(run)
     if not finding.found:
         return finding
     again = subject.watch(subject.seconds)
@@ -174,18 +184,15 @@ def _drift_of_model(subject: ModelSubject) -> Finding:
     gain = stats.paired_ratio(slow[: len(fresh)].tolist(), fresh[: len(slow)].tolist())
     if of_run(again).found:
         return finding.tried("a new process", *gain)
-    if after.ms.min() >= MIN_RISE * before.first_ms and after.quiet.sum() > 2:
+    if after.ms.min() >= SLOWER * before.first_ms and after.quiet.sum() > 2:
         return on_the_machine(finding).tried("a new process", *gain)
     return passed(finding)
 
 
 def _drift_of_callable(subject: CallableSubject) -> Finding:
-    first, times, readings = (
-        of_run(subject.run),
-        steady_times(subject.run),
-        subject.run.readings,
-    )
-    if first.status == "clear" and not (subject.run.contention and subject.run.contention.busy):
+    run = subject.run
+    first, times, readings = of_run(run), steady_times(run), run.readings
+    if first.status == "clear" and not (run.contention and run.contention.busy):
         return first
     for _ in range(2):  # The function keeps its state, so each look goes on from the last.
         again = subject.watch(subject.seconds)
@@ -193,7 +200,8 @@ def _drift_of_callable(subject: CallableSubject) -> Finding:
         offset_s = max([times.max(initial=0), *readings.time_s[-1:]])
         times = np.concatenate([times, steady_times(again) + offset_s])
         readings = readings.followed_by(again.readings, offset_s)
-        if (finding := drift(times, readings)).status != "not checked":
+        finding = drift(times, readings)
+        if finding.status != "not checked":
             break
     return passed(first) if first.found and finding.status == "clear" else finding
 
@@ -211,28 +219,17 @@ def _drift_of_stage(flow: Flow, name: str, readings: Readings | None) -> Finding
         return finding if name != INFER else dataclasses.replace(finding, stage=INFER)
     late = Blocks.of(times, readings).last_ms * len(times) / flow.frames
     cost = finding.cost * min(1.0, late * (flow.fps or 0) / 1e3)
-    status: Any = "found" if cost >= 0.1 else "clear"
-    stage = finding.stage if finding.stage == MACHINE else name
-    return dataclasses.replace(
-        finding,
-        stage=stage,
-        cost=cost,
-        cost_of="a frame at the end",
-        gain=1 / (1 - cost),
-        status=status,
-    )
+    stage = MACHINE if finding.stage == MACHINE else name
+    finding = found(finding, finding.advice, cost, cost_of="a frame at the end", stage=stage)
+    return finding if cost >= 0.1 else dataclasses.replace(finding, status="clear")
 
 
-# A machine's speed wanders, and at times that looks like a trend. So it looks again, and at once,
-# while whatever caused the drift still holds.
-DRIFT: Check = Check(
-    "drift",
-    {
+CHECKS: Checks = {
+    "drift": {
         ModelSubject: _drift_of_model,
         CallableSubject: _drift_of_callable,
         RunSubject: lambda subject: of_run(subject.run),
         LogSubject: lambda subject: of_run(subject.run) if subject.run.rounds else None,
         TraceSubject: _drift_of_trace,
     },
-    urgent=True,
-)
+}

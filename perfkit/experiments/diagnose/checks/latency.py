@@ -1,6 +1,6 @@
 """Rules about single calls: `idle`, `transfer` and `reshape`."""
 
-import dataclasses
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +10,17 @@ from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose import microbench
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import (
+    MIN_COST,
+    SLOWER,
+    Finding,
+    clear,
+    found,
+    unchecked,
+)
 from perfkit.experiments.diagnose.microbench import GAPS_S, Pause, Probe
 from perfkit.experiments.diagnose.subjects import (
-    Check,
+    Checks,
     LiveSubject,
     LogSubject,
     ModelSubject,
@@ -21,14 +28,7 @@ from perfkit.experiments.diagnose.subjects import (
 )
 from perfkit.results.page import Chart
 
-SLOWER = 1 / (1 - MIN_COST)
 MIN_EXTRA_S = 0.0003  # Any call finds the processor's caches cold after a pause.
-
-_AFTER_A_PAUSE = "a call after a pause"
-_KEEP_WARM = (
-    "If a late answer matters more than power, run a dummy inference while you wait. Otherwise "
-    "try the system's performance power plan, and report latency at your real pace."
-)
 
 
 def _at(probes: Sequence[Probe], gap: float) -> list[Probe]:
@@ -62,9 +62,9 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
     gap, ratio = shown[0].pause.gap_s, _slowdown(shown)
     # Where a pause was measured again, the plot has those calls, since the verdict is from them.
     by_gap = {each: shown if each == gap else _at(probes, each) for each in GAPS_S}
-    each = [probe for own in by_gap.values() for probe in own]
+    drawn = [probe for own in by_gap.values() for probe in own]
     series = {
-        "one call": ([f"{p.pause.gap_s:g}" for p in each], [p.ratio for p in each]),
+        "one call": ([f"{p.pause.gap_s:g}" for p in drawn], [p.ratio for p in drawn]),
         "median": ([f"{each:g}" for each in GAPS_S], [_slowdown(own) for own in by_gap.values()]),
     }
     evidence = (
@@ -79,25 +79,15 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
     slower = sum(probe.ratio > 1.08 for probe in cold) >= 0.8 * len(cold)
     if not cold or ratio < SLOWER or not slower or tight * (ratio - 1) < MIN_EXTRA_S:
         noise = " That did not hold up as a pattern." if ratio >= SLOWER else ""
-        return Finding("idle", "clear", evidence + noise, picture=chart)
+        return clear("idle", evidence + noise, chart)
     every = warm[0].pause.warm_s or 0.0
     remedy = (
         f"a dummy call {f'every {every:g} s' if every else 'without a break'}, which keeps the "
         f"device busy {tight / (tight + every):.0%} of the time,"
     )
-    finding = Finding(
-        "idle",
-        "found",
-        evidence,
-        _KEEP_WARM,
-        cost=1 - 1 / ratio,
-        cost_of=_AFTER_A_PAUSE,
-        picture=chart,
-    )
-    return finding.tried(
-        remedy,
-        *stats.paired_ratio([p.ratio for p in cold[:pairs]], [p.ratio for p in warm[:pairs]]),
-    )
+    finding = _slow_after_a_pause(evidence, chart, ratio)
+    ratios = ([probe.ratio for probe in side[:pairs]] for side in (cold, warm))
+    return finding.tried(remedy, *stats.paired_ratio(*ratios))
 
 
 def idle_in(times: Array) -> Finding:
@@ -115,30 +105,29 @@ def idle_in(times: Array) -> Finding:
         f"After {len(pairs)} pauses, a call took about {number(1e3 * np.median(after), 'ms')}, "
         f"and the next one {number(1e3 * np.median(tight), 'ms')}."
     )
-    step = -(-len(gaps) // 2000)
+    step = math.ceil(len(gaps) / 2000)
     series = {"": (gaps.clip(0)[::step].tolist(), (1e3 * lengths[:-1:step]).tolist())}
     title = f"After a pause, a call takes {ratio:.2f}× as long"
     chart = Chart("points", title, "pause before the call (s)", "latency (ms)", series)
     if ratio < SLOWER or not bounds or bounds[0] < 1.05 or np.median(after - tight) < MIN_EXTRA_S:
-        return Finding("idle", "clear", evidence, picture=chart)
-    return Finding(
-        "idle",
-        "found",
-        evidence,
-        _KEEP_WARM,
-        cost=1 - 1 / ratio,
-        cost_of=_AFTER_A_PAUSE,
-        gain=ratio,
-        picture=chart,
+        return clear("idle", evidence, chart)
+    return _slow_after_a_pause(evidence, chart, ratio)
+
+
+def _slow_after_a_pause(evidence: str, chart: Chart, ratio: float) -> Finding:
+    advice = (
+        "If a late answer matters more than power, run a dummy inference while you wait. Otherwise "
+        "try the system's performance power plan, and report latency at your real pace."
     )
+    check = clear("idle", evidence, chart)
+    return found(check, advice, 1 - 1 / ratio, cost_of="a call after a pause")
 
 
 def transfer(probes: Sequence[Probe]) -> Finding:
     """Check the cost of copies. Each probe has three steps: copy in, compute and copy out."""
     tight = np.median([probe.tight for probe in probes], axis=0) * 1e3
-    by_gap = (
-        np.array([np.median([p.after for p in _at(probes, gap)], axis=0) for gap in GAPS_S]) * 1e3
-    )
+    after = [np.median([probe.after for probe in _at(probes, gap)], axis=0) for gap in GAPS_S]
+    by_gap = np.array(after) * 1e3
     copy_in, compute, copy_out = tight
     cost = float((copy_in + copy_out) / tight.sum())
     evidence = (
@@ -160,7 +149,7 @@ def transfer(probes: Sequence[Probe]) -> Finding:
             "Read the request's output tensor in place (share_outputs=True), or make the output "
             "smaller inside the model, as with an argmax."
         )
-    return dataclasses.replace(finding, status="found", advice=advice, stage=stage, cost=cost)
+    return found(finding, advice, cost, stage=stage)
 
 
 def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
@@ -173,20 +162,11 @@ def transfer_in_log(compute_ms: float, told: Mapping[str, float]) -> Finding:
         f"{number(compute_ms, 'ms')}."
     )
     chart = Chart.bars(evidence, "ms a query", {"copies": copies, "compute": compute_ms}, "copies")
+    check = clear("transfer", evidence, chart)
     if cost < MIN_COST:
-        return Finding("transfer", "clear", evidence, picture=chart)
+        return check
     advice = "Send u8 and not floats, keep frames on the GPU, and overlap copies with compute."
-    gain = 1 / (1 - min(cost, 0.99))
-    return Finding(
-        "transfer",
-        "found",
-        evidence,
-        advice,
-        cost=cost,
-        cost_of="a query's latency",
-        gain=gain,
-        picture=chart,
-    )
+    return found(check, advice, cost, cost_of="a query's latency")
 
 
 def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
@@ -198,34 +178,21 @@ def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
         f"Over {len(rows)} shapes, the first call on each took about {number(usual[0], 'ms')}, "
         f"and a later one {number(usual[1], 'ms')}. Static: {number(usual[2], 'ms')}."
     )
-    names, shapes = (
-        ("first call on a shape", "a later call", "static, padded"),
-        range(1, len(rows) + 1),
-    )
-    series = {
-        name: (shapes, [1e3 * value for value in column])
-        for name, column in zip(names, (new, later, static), strict=True)
-    }
-    chart = Chart(
-        "lines", f"A new shape costs {ratio:.2f}× a known one", "shape", "latency (ms)", series
-    )
+    columns = {"first call on a shape": new, "a later call": later, "static, padded": static}
+    shapes = range(1, len(rows) + 1)
+    series = {name: (shapes, [1e3 * s for s in column]) for name, column in columns.items()}
+    title = f"A new shape costs {ratio:.2f}× a known one"
+    check = clear("reshape", evidence, Chart("lines", title, "shape", "latency (ms)", series))
     if ratio < SLOWER or usual[0] - usual[1] < 1e3 * MIN_EXTRA_S:
-        return Finding("reshape", "clear", evidence, picture=chart)
+        return check
     advice = "Resize or pad to one static shape, or to a few that are each warmed up at the start."
-    finding = Finding(
-        "reshape",
-        "found",
-        evidence,
-        advice,
-        cost=1 - 1 / ratio,
-        cost_of="a call on a new shape",
-        picture=chart,
-    )
+    finding = found(check, advice, 1 - 1 / ratio, cost_of="a call on a new shape")
     return finding.tried("one static shape, the largest,", *stats.paired_ratio(new, static))
 
 
 def _idle_of_live(subject: LiveSubject) -> Finding:
-    if not (pause := suspect(subject.probes)):
+    pause = suspect(subject.probes)
+    if not pause:
         return idle(subject.probes)
     repeats = round(min(10, max(3, subject.seconds / 2 / (pause.gap_s + 0.1))))
     return idle(subject.probes, subject.probe([Pause(pause.gap_s), pause] * repeats))
@@ -242,7 +209,7 @@ def _transfer_of_model(subject: ModelSubject) -> Finding:
 def _transfer_of_log(subject: LogSubject) -> Finding | None:
     if subject.run.reported.get("copies") == 0:
         evidence = "The log was made without copies. Run trtexec with --includeDataTransfers."
-        return Finding("transfer", "not checked", evidence)
+        return unchecked("transfer", evidence)
     compute_ms = subject.run.reported.get("compute_ms")
     return transfer_in_log(compute_ms, subject.run.reported) if compute_ms else None
 
@@ -250,15 +217,12 @@ def _transfer_of_log(subject: LogSubject) -> Finding | None:
 def _reshape_of_model(subject: ModelSubject) -> Finding:
     if len(subject.shapes) < 2:
         evidence = "The model runs at one static shape. If yours vary, pass them as shapes."
-        return Finding("reshape", "clear", evidence)
+        return clear("reshape", evidence)
     return reshape(subject.pool.call(microbench.on_new_shapes, subject.shapes, subject.config))
 
 
-IDLE: Check = Check(
-    "idle",
-    {LiveSubject: _idle_of_live, TraceSubject: lambda subject: subject.worst(idle_in)},
-)
-TRANSFER: Check = Check(
-    "transfer", {ModelSubject: _transfer_of_model, LogSubject: _transfer_of_log}
-)
-RESHAPE: Check = Check("reshape", {ModelSubject: _reshape_of_model})
+CHECKS: Checks = {
+    "idle": {LiveSubject: _idle_of_live, TraceSubject: lambda subject: subject.worst(idle_in)},
+    "transfer": {ModelSubject: _transfer_of_model, LogSubject: _transfer_of_log},
+    "reshape": {ModelSubject: _reshape_of_model},
+}

@@ -11,10 +11,18 @@ import numpy as np
 from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, passed, unchecked
+from perfkit.experiments.diagnose.diagnosis import (
+    MIN_COST,
+    Finding,
+    clear,
+    found,
+    passed,
+    unchecked,
+)
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
-    Check,
+    Checks,
+    LiveSubject,
     LogSubject,
     ModelSubject,
     RunSubject,
@@ -49,26 +57,20 @@ def warmup(
     steps = {**(steps or {}), "first call": first}
     start = sum(steps.values())
     listed = ", ".join(f"{name} {number(1e3 * value, 'ms')}" for name, value in steps.items())
-    evidence = (
-        f"{listed[0].upper()}{listed[1:]}; then {number(1e3 * steady, 'ms')} a call. The first "
-        f"result costs as much as {number(start / steady)} later ones."
-    )
-    bars = {name: 1e3 * value for name, value in (steps | {"a steady call": steady}).items()}
     title = f"The first result costs as much as {number(start / steady)} later ones"
+    evidence = f"{listed.capitalize()}; then {number(1e3 * steady, 'ms')} a call. {title}."
+    bars = {name: 1e3 * value for name, value in (steps | {"a steady call": steady}).items()}
     chart = Chart.bars(title, "milliseconds", bars, max(steps, key=steps.__getitem__))
+    check = clear("warmup", evidence, chart)
     total = wall_s or excess + JOB_FRAMES * steady
     if excess < MIN_S or (first < 3 * steady and excess < MIN_COST * total) or slow < 1:
-        return Finding("warmup", "clear", evidence, picture=chart)
+        return check
     advice = (
         f"Make {slow} call(s) on dummy data when the program starts, and never time a first call. "
         "Keep the process alive between jobs."
     )
-    cost = min(0.999, excess / total)
     whole = "the traced time" if wall_s else f"a job of {JOB_FRAMES} frames"
-    return Finding(
-        "warmup", "found", evidence, advice, cost=cost, cost_of=whole, gain=1 / (1 - cost),
-        picture=chart,
-    )  # fmt: skip
+    return found(check, advice, min(0.999, excess / total), cost_of=whole)
 
 
 def job_times(run: Run) -> tuple[float, float]:
@@ -110,7 +112,7 @@ def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run]
         return unchecked("cold-compile", "No compile was recorded, or this runtime has no cache.")
     took = f"Compiling took {number(launch.compile_s, 's')}"
     if launch.from_cache:
-        return Finding("cold-compile", "clear", f"{took}, from the cache.")
+        return clear("cold-compile", f"{took}, from the cache.")
     miss = launch.obtained.cache_miss or "it gave no reason"
     evidence = f"{took}, not from the cache: {miss}."
     whole = launch_s(launch) + JOB_FRAMES * steady_s
@@ -119,21 +121,11 @@ def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run]
         # A first compile has to miss. Only a cache that cannot work misses on every launch.
         lasting = not launch.config.cache or launch.obtained.cache_unusable
         if not lasting or launch.compile_s < 4 * MIN_S:
-            return Finding("cold-compile", "clear", evidence)
+            return clear("cold-compile", evidence)
         most = launch_s(launch) / max(launch_s(launch) - launch.compile_s, 1e-3)
         bars = steps_of(launch) | {"first call": (launch.first_inference_ms or 0) / 1e3}
-        chart = Chart.bars(took, "seconds", bars, "compile")
-        cost = launch.compile_s / whole
-        return Finding(
-            "cold-compile",
-            "found",
-            evidence,
-            advice,
-            cost=cost,
-            cost_of=_A_LAUNCH,
-            gain=most,
-            picture=chart,
-        )
+        check = clear("cold-compile", evidence, Chart.bars(took, "seconds", bars, "compile"))
+        return found(check, advice, launch.compile_s / whole, cost_of=_A_LAUNCH, gain=most)
     cached_s = min(run.compile_s or 0.0 for run in cached)
     saved = launch.compile_s - cached_s
     bars = {"as it is": launch.compile_s, "from a cache": cached_s}
@@ -142,22 +134,15 @@ def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run]
     )
     if not all(run.from_cache for run in cached):
         why = f" An empty cache does not help: {cached[-1].obtained.cache_miss}."
-        return Finding("cold-compile", "clear", evidence + why, picture=chart)
-    finding = Finding("cold-compile", "clear", evidence, picture=chart)
+        return clear("cold-compile", evidence + why, chart)
+    finding = clear("cold-compile", evidence, chart)
     if saved >= max(MIN_S, MIN_COST * launch.compile_s):
-        finding = Finding(
-            "cold-compile", "found", evidence, advice, cost=saved / whole, cost_of=_A_LAUNCH,
-            picture=chart,
-        )  # fmt: skip
+        finding = found(finding, advice, saved / whole, cost_of=_A_LAUNCH)
     times = ([launch_s(run) for run in side] for side in (launches, cached))
     return finding.tried("a launch from a working cache", *stats.paired_ratio(*times))
 
 
-def _warmup_of_callable(subject: CallableSubject) -> Finding:
-    return warmup(subject.run.rounds[0].durations_ms / 1e3, readings=subject.run.readings)
-
-
-def _warmup_of_run(subject: RunSubject | ModelSubject, import_s: float | None = None) -> Finding:
+def _warmup_of_run(subject: RunSubject | LiveSubject, import_s: float | None = None) -> Finding:
     run = subject.run
     return warmup(run.rounds[0].durations_ms / 1e3, steps_of(run, import_s), readings=run.readings)
 
@@ -167,9 +152,8 @@ def _warmup_of_log(subject: LogSubject) -> Finding | None:
     if not run.first_inference_ms or not run.latency_ms.p50:
         return None
     # A first inference runs alone, and later ones may queue: this can miss, but not invent.
-    return warmup(
-        np.array([run.first_inference_ms, *[run.latency_ms.p50] * 2]) / 1e3, steps_of(run)
-    )
+    durations_ms = np.array([run.first_inference_ms, run.latency_ms.p50, run.latency_ms.p50])
+    return warmup(durations_ms / 1e3, steps_of(run))
 
 
 def _warmup_of_trace(subject: TraceSubject) -> Finding:
@@ -188,7 +172,8 @@ def _warmup_of_model(subject: ModelSubject) -> Finding:
         finding = finding.tried(remedy, *stats.paired_ratio(cold, warmed))
         again = (warmup(run.rounds[0].durations_ms / 1e3) for run in launches)
         finding = finding if sum(each.found for each in again) > 1 else passed(finding)
-    if not (others := subject.on_other_devices[0]):
+    others, _ = subject.on_other_devices
+    if not others:
         return finding
     runs = {"+".join(subject.run.execution_devices): subject.run, **others}
     starts = {name: launch_s(run) for name, run in runs.items()}
@@ -206,7 +191,7 @@ def _cold_compile_of_model(subject: ModelSubject) -> Finding:
             f"The first launch compiled, since {first.obtained.cache_miss}. The next came from "
             "the cache."
         )
-        return Finding("cold-compile", "clear", evidence)
+        return clear("cold-compile", evidence)
     with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
         working, launches = subject.config.replace(cache=folder), [launch]
         subject.launch(working, first_only=True)
@@ -219,20 +204,16 @@ def _cold_compile_of_model(subject: ModelSubject) -> Finding:
     return dataclasses.replace(cold_compile(launches, steady_s, cached), config=remedy)
 
 
-WARMUP: Check = Check(
-    "warmup",
-    {
+CHECKS: Checks = {
+    "warmup": {
         ModelSubject: _warmup_of_model,
-        CallableSubject: _warmup_of_callable,
+        CallableSubject: _warmup_of_run,
         RunSubject: _warmup_of_run,
         LogSubject: _warmup_of_log,
         TraceSubject: _warmup_of_trace,
     },
-)
-COLD_COMPILE: Check = Check(
-    "cold-compile",
-    {
+    "cold-compile": {
         ModelSubject: _cold_compile_of_model,
         RunSubject: lambda subject: cold_compile([subject.run], 1 / (subject.run.fps or math.inf)),
     },
-)
+}

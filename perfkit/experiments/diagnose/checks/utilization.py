@@ -13,9 +13,16 @@ from perfkit.bench.benchmark import measure
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.tables import number
-from perfkit.experiments.diagnose.finding import MIN_COST, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import (
+    MIN_COST,
+    SLOWER,
+    Finding,
+    clear,
+    found,
+    unchecked,
+)
 from perfkit.experiments.diagnose.subjects import (
-    Check,
+    Checks,
     LogSubject,
     ModelSubject,
     RunSubject,
@@ -30,7 +37,7 @@ from perfkit.video.preview import shrink
 # On a CPU the other stages take cores from the model without ever leaving it idle. Some of that
 # is the price of any video; this much of it is a finding.
 SHARED_CORES_COST = 0.4
-HUNGRY_BELOW = 0.75
+UNDERFED_BELOW = 0.75
 VIDEO_ROUNDS = 4
 
 _ADVICE = {
@@ -56,32 +63,28 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
     if not fps or not ceiling or flow.frames < 3:
         return unchecked("starved", "It takes a few frames that last some time.")
     cost, blame = max(0.0, 1 - fps / ceiling), flow.idle_blame()
-    hungry = True
+    underfed = True
     if run and model_fps:
         in_flight = infer.mean_ms / 1e3 * fps / run.obtained.batch
-        hungry = in_flight < HUNGRY_BELOW * run.obtained.requests or infer.busy < 1 - MIN_COST
+        underfed = in_flight < UNDERFED_BELOW * run.obtained.requests or infer.busy < 1 - MIN_COST
     if infer.busy > 0.9 and stages:  # The model is slowed or half fed, and never quite idle.
         blame = {s.name: s.mean_ms for s in sorted(stages.values(), key=lambda s: -s.mean_ms)}
     limiter = next(iter(blame))
     evidence = f"The model alone could do {number(ceiling)} FPS, and the whole does {number(fps)}."
     chart = _waterfall(ceiling, min(fps, ceiling), blame)
-    if cost < (MIN_COST if hungry else SHARED_CORES_COST):
+    if cost < (MIN_COST if underfed else SHARED_CORES_COST):
         evidence += f" An inference is in flight {infer.busy:.0%} of the time."
-        return Finding("starved", "clear", evidence, picture=chart)
+        return clear("starved", evidence, chart)
     if stage := stages.get(limiter):
         own, others = stage.busy, [s.busy for s in stages.values() if s is not stage]
         evidence += f" {limiter} takes {number(stage.mean_ms, 'ms')} a frame"
     else:
         own, others = blame[limiter] / flow.wall_s, [s.busy for s in stages.values()]
         evidence += f" {own:.0%} of the time passes outside every stage"
-    idle = f", and no inference is in flight {1 - infer.busy:.0%} of the time."
-    evidence += (
-        idle
-        if infer.busy <= 0.9
-        else ", on cores that the model could have used."
-        if not hungry
-        else "."
-    )
+    if infer.busy <= 0.9:
+        evidence += f", and no inference is in flight {1 - infer.busy:.0%} of the time."
+    else:
+        evidence += "." if underfed else ", on cores that the model could have used."
     # With that stage free, the rest of the time remains, and no other stage gets any faster.
     most = 1 / max(1 - own, 1 - cost, *others, 1e-6)
     advice = _ADVICE.get(limiter, f"Make {limiter} cheaper.")
@@ -95,17 +98,8 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
                 f" If the device is asynchronous, {limiter} may only be waiting for it: give the "
                 "trace a wait= hook."
             )
-    return Finding(
-        "starved",
-        "found",
-        evidence,
-        advice,
-        limiter,
-        cost,
-        cost_of="the model's own FPS",
-        gain=most,
-        picture=chart,
-    )
+    check = clear("starved", evidence, chart)
+    return found(check, advice, cost, cost_of="the model's own FPS", stage=limiter, gain=most)
 
 
 def _slowest_stage(flow: Flow) -> Finding:
@@ -125,7 +119,7 @@ def _slowest_stage(flow: Flow) -> Finding:
         evidence += f" {untraced:.0%} of the time passes outside every stage."
     advice = _ADVICE.get(name, f"Make {name} cheaper.")
     most = 1 / max(1 - cost, others[0].busy, 1e-6)
-    return Finding("starved", "found", evidence, advice, name, cost, gain=most, picture=chart)
+    return found(clear("starved", evidence, chart), advice, cost, stage=name, gain=most)
 
 
 def _waterfall(ceiling: float, fps: float, blame: Mapping[str, float]) -> Chart:
@@ -148,29 +142,22 @@ def serial_of(run: Run) -> Finding:
     if not got.device:
         return unchecked("serial", "perfkit cannot know whether this may be called twice at once.")
     if got.requests > 1 or got.batch > 1:
-        return Finding("serial", "clear", f"{got.requests} request(s) of batch {got.batch} ran.")
+        return clear("serial", f"{got.requests} request(s) of batch {got.batch} ran.")
     family = got.execution_devices[0][:3] if got.execution_devices else "GPU"
     sensor = {"CPU": "cpu_own", "NPU": "npu_busy"}.get(family, "gpu_busy")
     used = run.readings and run.readings.mean(sensor)
-    if (
-        used is None
-        and sensor == "cpu_own"
-        and got.threads
-        and run.environment.get("physical_cores")
-    ):
-        facts = run.environment
+    facts = run.environment
+    if used is None and sensor == "cpu_own" and got.threads and facts.get("physical_cores"):
         cores = min(facts["physical_cores"], facts.get("cores") or 1, facts.get("cpu_quota") or 1e9)
         used = 100 * got.threads / cores
     if not used:
         return unchecked("serial", "One request ran at a time. Diagnose the model to try more.")
     evidence = f"One request ran at a time, and used about {min(used, 100):.0f}% of the device."
     if used > 75:
-        return Finding("serial", "clear", evidence)
+        return clear("serial", evidence)
     advice = "Use the THROUGHPUT hint, and keep several requests in flight with AsyncInferQueue."
     chart = Chart.bars(evidence, "% of the device", {"used": used, "idle": 100 - used}, "idle")
-    return Finding(
-        "serial", "found", evidence, advice, cost=1 - used / 100, gain=100 / used, picture=chart
-    )
+    return found(clear("serial", evidence, chart), advice, 1 - used / 100)
 
 
 def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> Finding:
@@ -180,12 +167,10 @@ def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> F
     rates = {"as it is": now.fps or 0.0, **{key: run.fps or 0.0 for key, run in others.items()}}
     evidence = "; ".join(f"{key}: {number(fps)} FPS" for key, fps in rates.items()) + "."
     chart = Chart.bars(f"{name}: {gain:.2f}× the FPS", "frames a second, model only", rates, name)
-    finding = Finding(cause, "clear", evidence[0].upper() + evidence[1:], picture=chart)
-    finding = finding.tried(name, gain, bounds)
-    if finding.verdict == "confirmed" and 1 - 1 / gain >= MIN_COST:
-        advice = advice.format(name)
-        return dataclasses.replace(finding, status="found", advice=advice, cost=1 - 1 / gain)
-    if finding.verdict == "inconclusive" and 1 - 1 / gain >= MIN_COST:
+    finding = clear(cause, evidence[0].upper() + evidence[1:], chart).tried(name, gain, bounds)
+    if finding.verdict == "confirmed" and gain >= SLOWER:
+        return found(finding, advice.format(name), 1 - 1 / gain, gain=gain)
+    if finding.verdict == "inconclusive" and gain >= SLOWER:
         return dataclasses.replace(finding, status="not checked")  # Too noisy to call it clear.
     return finding
 
@@ -200,10 +185,10 @@ def enqueue_bound(enqueue_ms: float, compute_ms: float) -> Finding:
         evidence, "ms a query", {"enqueue": enqueue_ms, "compute": compute_ms}, "enqueue"
     )
     if enqueue_ms < 0.8 * compute_ms:
-        return Finding("starved", "clear", evidence, picture=chart)
+        return clear("starved", evidence, chart)
     advice = "Replay the kernels as one CUDA graph (--useCudaGraph), or use a larger batch."
     evidence += " The host cannot launch kernels as fast as the GPU runs them."
-    return Finding("starved", "found", evidence, advice, "enqueue", picture=chart)
+    return found(clear("starved", evidence, chart), advice, stage="enqueue")
 
 
 def _starved_of_model(subject: ModelSubject) -> Finding:
@@ -231,14 +216,15 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
     with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
         as_it_is = partial(pool.end_to_end, workload, frames)
         if finding.stage in ("draw", "encode"):
-            remedy, mended = f"an output of {height} lines", partial(as_it_is, out_height=height)
+            remedy = f"an output of {height} lines"
+            changed = partial(as_it_is, out_height=height)
         elif finding.stage == "decode":
             remedy, small = f"a copy of the source at {height} lines", Path(folder, "small.mp4")
             pool.call(shrink, workload.footage, small, height, max_frames=frames)
-            mended = partial(pool.end_to_end, dataclasses.replace(workload, footage=small), frames)
+            changed = partial(pool.end_to_end, dataclasses.replace(workload, footage=small), frames)
         else:  # The stage is the task's own code.
             return finding
-        return finding.tried(remedy, *_fps_ratio(*for_rounds([mended, as_it_is], VIDEO_ROUNDS)))
+        return finding.tried(remedy, *_fps_ratio(*for_rounds([changed, as_it_is], VIDEO_ROUNDS)))
 
 
 def _fps_ratio(ours: list[Run], theirs: list[Run]) -> tuple[float, stats.Interval | None]:
@@ -268,9 +254,8 @@ def _serial_of_model(subject: ModelSubject) -> Finding:
         return serial_of(subject.run)
     wide = subject.config.replace(hint="throughput", requests=None, streams=None, threads=None)
     remedies = {"async requests under the THROUGHPUT hint": wide}
-    remedies |= _working(
-        subject, {f"a batch of {4 * got.batch}": subject.config.replace(batch=4 * got.batch)}
-    )
+    batch = 4 * got.batch
+    remedies |= _working(subject, {f"a batch of {batch}": subject.config.replace(batch=batch)})
     advice = "Use {}. Each frame then waits longer, and more of them finish."
     return _best_of(subject, "serial", remedies, advice)
 
@@ -281,13 +266,8 @@ def _device_of_model(subject: ModelSubject) -> Finding:
         return unchecked("device", " ".join(failures) or "There is no other device here.")
     here = subject.run.obtained.device or "CPU"
     configs = {f"{name} at batch 1": subject.config_on(name) for name in launches}
-    configs |= _working(
-        subject,
-        {
-            f"{name} at batch 4": subject.config_on(name).replace(batch=4)
-            for name in (here, *launches)
-        },
-    )
+    batched = {f"{n} at batch 4": subject.config_on(n).replace(batch=4) for n in (here, *launches)}
+    configs |= _working(subject, batched)
     return _best_of(subject, "device", configs, "Use {}.")
 
 
@@ -311,21 +291,17 @@ def _working(subject: ModelSubject, configs: Mapping[str, Config]) -> dict[str, 
     return working
 
 
-STARVED: Check = Check(
-    "starved",
-    {
+CHECKS: Checks = {
+    "starved": {
         ModelSubject: _starved_of_model,
         RunSubject: _starved_of_run,
         LogSubject: _starved_of_log,
         TraceSubject: lambda subject: starved(subject.flow),
     },
-)
-SERIAL: Check = Check(
-    "serial",
-    {
+    "serial": {
         ModelSubject: _serial_of_model,
         RunSubject: lambda subject: serial_of(subject.run),
         LogSubject: _serial_of_log,
     },
-)
-DEVICE: Check = Check("device", {ModelSubject: _device_of_model})
+    "device": {ModelSubject: _device_of_model},
+}

@@ -15,7 +15,7 @@ import click
 from perfkit.config import check_seconds
 from perfkit.engine.errors import ConfigError, PerfkitError, short_message, without_passwords
 from perfkit.engine.tables import number, numbered, plural
-from perfkit.experiments.diagnose.finding import SLOW_LINE, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import SLOW_LINE, Finding, unchecked
 from perfkit.experiments.diagnose.script import script_diagnosis
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.findings import (

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perfkit.engine.tables import number, shortened
-from perfkit.experiments.diagnose.checks.system import FALLBACK
-from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, SLOW_LINE, Finding
 from perfkit.experiments.diagnose.script.attribution import MIN_CALLS, Attribution
 from perfkit.experiments.diagnose.script.parts import (
     AROUND_MODEL,
@@ -279,7 +278,7 @@ def finding_of(seen: Attribution, fallback: Fallback) -> Finding:
     code = shortened(seen.statement(fallback.place), 90)
     failed = " That call failed, and the script went on." if fallback.how == "failed" else ""
     return Finding(
-        FALLBACK.cause,
+        "fallback",
         "found",
         f"{fallback}{failed} The line is: {code}",
         _ADVICE.get(fallback.facts["runtime"], _OTHERWISE),

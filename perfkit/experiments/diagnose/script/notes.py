@@ -13,7 +13,7 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitError
 from perfkit.engine.tables import number
-from perfkit.experiments.diagnose.finding import MIN_COST
+from perfkit.experiments.diagnose.diagnosis import MIN_COST
 from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.findings import changes_of_size

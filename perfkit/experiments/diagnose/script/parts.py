@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from perfkit.experiments.diagnose.finding import MIN_COST
+from perfkit.experiments.diagnose.diagnosis import MIN_COST
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.ledger import Entry
 from perfkit.experiments.diagnose.script.recording import Place, Stack

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from perfkit.engine.tables import Table, number, readable
-from perfkit.experiments.diagnose.diagnosis import Diagnosis
-from perfkit.experiments.diagnose.finding import MIN_COST, SLOW_LINE, Finding
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, SLOW_LINE, Diagnosis, Finding
 from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.parts import places_of
