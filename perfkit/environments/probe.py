@@ -86,10 +86,8 @@ class Subject:
         for index in range(requests):
             for tensor in queue[index].input_tensors:
                 tensor.data[...] = noise(tensor.data.shape, tensor.data.dtype)
-        used, precision = (
-            read("EXECUTION_DEVICES") or [job["device"]],
-            read("INFERENCE_PRECISION_HINT"),
-        )
+        used = read("EXECUTION_DEVICES") or [job["device"]]
+        precision = read("INFERENCE_PRECISION_HINT")
         used = [name.strip("()") for name in ([used] if isinstance(used, str) else used)]
         self.devices = {name: core.get_property(name, "FULL_DEVICE_NAME").strip() for name in used}
         self.obtained = {
@@ -100,8 +98,9 @@ class Subject:
             "threads": read("INFERENCE_NUM_THREADS") or None,
             "requests": requests,
         }
-        self.queue, request = queue if requests > 1 else None, queue[0]
-        self.kept = queue
+        if requests > 1:
+            self.queue = queue
+        self.kept, request = queue, queue[0]
         return lambda: request.infer(share_outputs=True)
 
     def open_onnxruntime(self) -> Any:
@@ -110,9 +109,8 @@ class Subject:
         options, device = ort.SessionOptions(), self.job["device"]
         options.intra_op_num_threads = self.job.get("threads") or 0
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [
-            p for p in ort.get_available_providers() if p.upper().startswith(device + "EXE")
-        ]
+        available = ort.get_available_providers()
+        providers = [name for name in available if name.upper().startswith(device + "EXE")]
         if not providers:
             raise RuntimeError(f"this onnxruntime has no {device}")
         with self.compiling():
@@ -153,7 +151,7 @@ class Subject:
         origin, spans = time.perf_counter(), []
         if not self.warm:
             self.warm = True
-            spans += self.timed(self.call)
+            spans.append(self.timed_call())
         spans += self.spans(warm_s)
         warmup = len(spans)
         spans += self.spans(seconds)
@@ -165,10 +163,10 @@ class Subject:
             "warmup": warmup,
         }
 
-    def timed(self, call: Callable[[], object]) -> list[tuple[float, float, int]]:
+    def timed_call(self) -> tuple[float, float, int]:
         start = time.perf_counter()
-        call()
-        return [(start, time.perf_counter(), 0)]
+        self.call()
+        return start, time.perf_counter(), 0
 
     def spans(self, seconds: float) -> list[tuple[float, float, int]]:
         clock, queue = time.perf_counter, self.queue
@@ -176,7 +174,7 @@ class Subject:
         spans: list[tuple[float, float, int]] = []
         if queue is None:
             while not spans or (clock() < until and len(spans) < 100_000):
-                spans += self.timed(self.call)
+                spans.append(self.timed_call())
             return spans
         queue.set_callback(lambda _, begun: spans.append((begun[0], clock(), begun[1])))
         while True:
@@ -206,11 +204,10 @@ class Subject:
             "device": job["device"],
             "batch": job.get("batch") or (shapes[0][0] if len(shapes[0]) == 4 else 1),
         }
+        config = {} if job.get("function") else {"runtime": job["runtime"], "hint": job["hint"]}
         return {
             "name": job.get("name") or os.path.basename(job.get("function") or job["model"]),
-            "config": {}
-            if job.get("function")
-            else {"runtime": job["runtime"], "hint": job["hint"]},
+            "config": config,
             "obtained": {**placed, **self.obtained} if self.obtained else {},
             "compile_s": self.compile_s,
             "environment": {
@@ -330,4 +327,7 @@ def main() -> None:
 if __name__ == "__main__":
     # Its neighbours in perfkit's folder must not stand in for the environment's own modules.
     sys.path[:] = [path for path in sys.path if path != os.path.dirname(os.path.abspath(__file__))]
-    serve(int(sys.argv[2])) if sys.argv[1:2] == ["--serve"] else main()
+    if sys.argv[1:2] == ["--serve"]:
+        serve(int(sys.argv[2]))
+    else:
+        main()

@@ -19,7 +19,7 @@ from threading import get_ident
 from typing import Any, Callable
 
 from . import answers
-from .stacks import HERE, Stacks
+from .stacks import HERE, Stacks, outwards
 
 REPLAYS, REPLAY_S = 5, 2.0
 UNNAMED = "(unnamed)"
@@ -43,6 +43,16 @@ class Model:
 
     def update(self, **facts: Any) -> None:
         self.facts, self.told_by = {**self.facts, **facts}, None
+
+
+class Inference:
+    """One call of a model. `lanes` is 0 if it blocks. The rest is as in perfkit's `Call`."""
+
+    def __init__(self, model: Model, stack: int, shape: Any, answer: Any, lanes: int) -> None:
+        self.model, self.stack, self.thread = model, stack, get_ident()
+        self.shape, self.answer, self.lanes = shape, answer, lanes
+        self.start = time.perf_counter()
+        self.end: float | None = None
 
 
 class _Function:
@@ -84,6 +94,9 @@ class Hooks:
     def tell(self, *event: Any) -> None:
         self.events.append(event)
 
+    def tell_now(self, kind: str, *values: Any) -> None:
+        self.tell(kind, time.perf_counter(), *values)
+
     def tell_once(self, kind: str, *values: Any) -> None:
         """Tell of the line that this thread is on."""
         event = (kind, self.stacks.number(sys._getframe()), *values)
@@ -91,18 +104,15 @@ class Hooks:
             self._said.add(event)
             self.tell(*event)
 
-    def called_by_the_user(self) -> bool:
-        """Whether the hooked function was called by one of the user's lines, and not a library."""
-        frame: Any = sys._getframe()
-        while frame.f_code.co_filename.startswith(HERE):
-            frame = frame.f_back
-        return self.stacks.is_own(frame.f_code.co_filename)
+    def user_asked(self, runtime: str, device: str, how: str) -> None:
+        """Tell of it only if one of the user's lines made the hooked call, and not a library."""
+        files = (frame.f_code.co_filename for frame in outwards(sys._getframe(1)))
+        if self.stacks.is_own(next(file for file in files if not file.startswith(HERE))):
+            self.tell_once("asked", runtime, device, how)
 
     def place(self) -> tuple[str, int] | None:
         """The user's line that this thread is on."""
-        frame: Any = sys._getframe()
-        while frame and not self.stacks.is_own(frame.f_code.co_filename):
-            frame = frame.f_back
+        frame = next(self.stacks.own_frames(sys._getframe(1)), None)
         return frame and (os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
 
     def wrap(self, owner: Any, names: str, around: Around, unless: Any = bool) -> None:
@@ -121,7 +131,9 @@ class Hooks:
             vars(hook)["autograph_info__"] = None  # TensorFlow then leaves it alone.
             return hook
 
-        for name in names.split() if owner is not None else ():
+        if owner is None:  # This version of the library lacks the class.
+            return
+        for name in names.split():
             original = getattr(owner, name, None)
             # A library may be imported under two names, and a class may inherit a hook.
             kinds = getattr(original, "_perfkit_hooks", ())
@@ -265,8 +277,11 @@ class Hooks:
         if model:
             self.tagged[id(thing)] = model
 
-    def begin(self, model: Model, inputs: Any) -> list[Any]:
-        """An inference's event: model, start, end, thread, stack, shape, lanes and answer."""
+    def inherit(self, made: Any, maker: Any, *_: Any, **__: Any) -> None:
+        """A note for a method that makes an object of the same model, such as a request."""
+        self.tag(made, self.model_of(maker))
+
+    def begin(self, model: Model, inputs: Any, lanes: int = 0) -> Inference:
         facts, thread = model.facts, get_ident()
         if not model.key:  # Two without a file are told apart by the line that first calls them.
             which = facts["file"] or (facts["name"], self.place())
@@ -275,20 +290,21 @@ class Hooks:
         self._only_call = None
         stack, shape = self.stacks.number(sys._getframe()), _shape_of(inputs) or facts.get("shape")
         answer = self.answers and [self.position.get(thread), answers.digest(inputs)]
-        return [model, time.perf_counter(), None, thread, stack, shape, 0, answer]
+        return Inference(model, stack, shape, answer, lanes)
 
-    def end(self, event: list[Any], outputs: Callable[[], Any] | None = None) -> None:
-        model, event[2] = event[0], event[2] or time.perf_counter()
-        self.first_call = self.first_call or event[2]
+    def end(self, event: Inference, outputs: Callable[[], Any] | None = None) -> None:
+        event.end = event.end or time.perf_counter()
+        self.first_call = self.first_call or event.end
+        model, answer = event.model, None
         if model.told_by is not self._process:
             model.told_by = self._process
             self.tell("model", model.key, model.facts)
-        if self.answers:
-            file = None
+        if self.answers and outputs:
             with contextlib.suppress(Exception):
-                file = outputs and self.answers.save(outputs())
-            event[-1] = file and [*event[-1], file]
-        self.tell("call", model.key, *event[1:])
+                file = self.answers.save(outputs())
+                answer = file and [*event.answer, file]
+        when_and_where = event.start, event.end, event.thread, event.stack
+        self.tell("call", model.key, *when_and_where, event.shape, event.lanes, answer)
 
     def replay(self) -> None:
         """Once a script that inferred only once has ended, time that call again."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import signal
 import sys
-import time
 import types
 
 from . import sampler
@@ -29,7 +28,7 @@ def main() -> None:
             code = compile(file.read(), job["script"], "exec", dont_inherit=True)
         exec(code, vars(module))
         while job["function"]:
-            recorder.hooks.tell("round", time.perf_counter())
+            recorder.hooks.tell_now("round")
             getattr(module, job["function"])()
     except KeyboardInterrupt:
         recorder.end("interrupted")

@@ -51,10 +51,11 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
     seeks = (cv2.CAP_PROP_POS_MSEC, cv2.CAP_PROP_POS_FRAMES, cv2.CAP_PROP_POS_AVI_RATIO)
 
     def opened(_: Any, capture: Any, *args: Any, **keywords: Any) -> None:
-        file = file_among(*args, **keywords)
-        is_file = bool(file and os.path.isfile(file))
-        counted = capture.isOpened() and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0
-        sources[id(capture)] = file if is_file else "" if counted else None
+        source = file_among(*args, **keywords)
+        if not (source and os.path.isfile(source)):
+            has_an_end = capture.isOpened() and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0
+            source = "" if has_an_end else None
+        sources[id(capture)] = source
 
     def read(call: Any, args: Any, keywords: Any) -> Any:
         if id(args[0]) not in sources:  # The constructor of an immutable class cannot be hooked.
@@ -66,7 +67,7 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
             number = hooks.answers and args[0].get(cv2.CAP_PROP_POS_FRAMES)
             frame_read("video", source, number, id(args[0]))
         elif source is not None:
-            hooks.tell("ran out", time.perf_counter())
+            hooks.tell_now("ran out")
         return result
 
     def read_image(call: Any, args: Any, keywords: Any) -> Any:
@@ -76,13 +77,12 @@ def _hook_pictures(hooks: Hooks, cv2: Any) -> None:
 
     def frame_read(kind: str, source: str | None, number: Any, capture: int = 0) -> None:
         hooks.position[get_ident()] = source and f"{os.path.basename(source)} {number}"
-        hooks.tell("read", time.perf_counter(), get_ident(), kind, source, capture)
+        hooks.tell_now("read", get_ident(), kind, source, capture)
 
     def writer_opened(_: Any, writer: Any, *args: Any, **keywords: Any) -> None:
-        codes = (each for each in (*args, *keywords.values()) if isinstance(each, int) and each > 0)
-        lossless[id(writer)] = any(
-            c.to_bytes(4, "little").upper() in _LOSSLESS_CODECS for c in codes
-        )
+        given = (*args, *keywords.values())
+        codes = (n.to_bytes(4, "little") for n in given if isinstance(n, int) and n > 0)
+        lossless[id(writer)] = any(code.upper() in _LOSSLESS_CODECS for code in codes)
 
     def key(call: Any, args: Any, keywords: Any) -> Any:
         """waitKey paints for about as long as it last did, and then polls for what is left."""
@@ -180,9 +180,8 @@ def _hook_networks(hooks: Hooks, cv2: Any) -> None:
         hooks.loads(getattr(cv2, name, None), "create", created)
         hooks.blocking(getattr(cv2, name, None), method, describe)
 
-    hooks.loads(
-        cv2.dnn, " ".join(name for name in dir(cv2.dnn) if name.startswith("readNet")), read
-    )
+    readers = " ".join(name for name in dir(cv2.dnn) if name.startswith("readNet"))
+    hooks.loads(cv2.dnn, readers, read)
     hooks.after(cv2.dnn_Net, "setInput", given)
     for name, methods in _NETWORKS.items():
         kind = getattr(cv2, name, None)

@@ -9,8 +9,9 @@ import threading
 import weakref
 from typing import Any
 
-from . import callee, tensorrt
+from . import tensorrt
 from .hooks import Hooks, Model
+from .stacks import outwards, variable
 
 
 def hook(hooks: Hooks, torch: Any) -> None:
@@ -25,6 +26,7 @@ class _Torch:
         self.models: Any = weakref.WeakKeyDictionary()  # By module: its model, and its state.
         self.roots: Any = weakref.WeakKeyDictionary()
         self.has_compiled = False
+        self.wait_for_cuda = functools.partial(self.synchronize, torch.device("cuda"))
         self.unhooked, self.lock = 0, threading.Lock()
         # A module's code is the user's, and might do anything, so it is never replayed.
         self.infer = hooks.inference(self.describe, replay=False)
@@ -45,14 +47,13 @@ class _Torch:
         graph = torch.cuda.CUDAGraph
         hooks.captures(graph, "capture_begin", "capture_end")
         replayed = Model("torch", None, "CUDAGraph", device="CUDA")
-        replayed.synchronize = functools.partial(self.synchronize, torch.device("cuda"))
+        replayed.synchronize = self.wait_for_cuda
         hooks.blocking(graph, "replay", lambda _: replayed, replay=False)
         if "tensorrt" in sys.modules:
             tensorrt.hook_torch(hooks, torch)
 
     def look_for_cuda(self, call: Any, args: Any, keywords: Any) -> Any:
-        if self.hooks.called_by_the_user():
-            self.hooks.tell_once("asked", "torch", "CUDA", "looked")
+        self.hooks.user_asked("torch", "CUDA", "looked")
         return call(*args, **keywords)
 
     def call(self, call: Any, args: Any, keywords: Any) -> Any:
@@ -84,7 +85,7 @@ class _Torch:
             return compiled
         model = Model("torch", None, getattr(compiled, "__name__", "compiled"))
         if self.torch.cuda.is_initialized():
-            model.synchronize = functools.partial(self.synchronize, self.torch.device("cuda"))
+            model.synchronize = self.wait_for_cuda
         infer = self.hooks.inference(
             lambda _: None if self.hooks.capturing else model, replay=False
         )
@@ -99,31 +100,26 @@ class _Torch:
 
     def script_method(self) -> Any:
         """A TorchScript module's `forward` has no Python in it."""
-
-        @functools.lru_cache(maxsize=64)
-        def named(name: str) -> Model:
-            return Model("torch", None, name)
+        named = functools.lru_cache(maxsize=64)(functools.partial(Model, "torch", None))
 
         def describe(method: Any) -> Model:
             model = named(method.owner._type().name())
             if self.torch.cuda.is_initialized():
-                model.synchronize = functools.partial(self.synchronize, self.torch.device("cuda"))
+                model.synchronize = self.wait_for_cuda
             return model
 
         return self.hooks.inference(describe, replay=False)
 
     def look_for_a_parent(self, module: Any) -> None:
         """`model.forward(x)` passes by the hook, which then first sees one of the layers."""
-        frame: Any = sys._getframe()
         found = None
-        while frame:
+        for frame in outwards(sys._getframe(1)):
             if frame.f_code.co_argcount:
-                owner = callee.variable(frame, frame.f_code.co_varnames[0])
+                owner = variable(frame, frame.f_code.co_varnames[0])
                 is_module = issubclass(type(owner), self.Module) and owner is not module
                 if is_module and any(each is module for each in owner.modules()):
                     self.roots[module] = weakref.ref(owner)
                     found = (owner, frame) if frame.f_code.co_name.startswith("forward") else found
-            frame = frame.f_back
         if found:
             owner, frame = found
             self.hooks.wrap(type(owner), frame.f_code.co_name, self.call, self.is_compiling)
@@ -134,9 +130,9 @@ class _Torch:
         model, thread = self.describe(module), threading.get_ident()
         if not model or sys.getprofile():
             return
-        inputs = [callee.variable(frame, name) for name in frame.f_code.co_varnames[1:2]]
+        inputs = [variable(frame, name) for name in frame.f_code.co_varnames[1:2]]
         event = self.hooks.begin(model, inputs)
-        event[4] = self.hooks.stacks.number(frame.f_back)
+        event.stack = self.hooks.stacks.number(frame.f_back)
         self.hooks.doing[thread] = "infer", frame.f_back, model
 
         def until_it_returns(current: Any, what: str, result: Any) -> None:

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from . import inference_engine, opencv, openvino, pytorch, tensorrt
+from . import opencv, openvino, pytorch, tensorrt
 from .hooks import Hooks, Model, file_among
 
 _predicting: dict[int, Model] = {}  # By thread, the Keras model whose predict() it is in.
@@ -49,7 +49,7 @@ def _standard_library(hooks: Hooks) -> None:
     """Sleeping, and who wakes whom: queues, events, semaphores and futures are all conditions."""
 
     def sleep(*_: Any) -> str:
-        hooks.tell("sleep", time.perf_counter(), hooks.place())
+        hooks.tell_now("sleep", hooks.place())
         return "sleep"
 
     def notify(call: Any, args: Any, keywords: Any) -> Any:
@@ -60,11 +60,11 @@ def _standard_library(hooks: Hooks) -> None:
         if notified:
             hooks.tell_once("woken", condition._perfkit_waker)
         elif not hasattr(condition, "_perfkit_waker"):
-            hooks.tell("timed out", time.perf_counter(), hooks.place())
+            hooks.tell_now("timed out", hooks.place())
 
     def failed(_: Any, failure: Any) -> None:
         if not issubclass(failure.exc_type, (SystemExit, KeyboardInterrupt)):
-            hooks.tell("thread failed", time.perf_counter(), failure.exc_type.__name__)
+            hooks.tell_now("thread failed", failure.exc_type.__name__)
 
     hooks.mark(time, "sleep", sleep)
     hooks.wrap(threading.Condition, "notify", notify)
@@ -77,7 +77,7 @@ def _queue(kind: str, method: str, size: Callable[[Any], int]) -> Callable[[Hook
 
     def hook(hooks: Hooks, module: Any) -> None:
         def put(_: Any, owner: Any, *__: Any, **___: Any) -> None:
-            hooks.tell("put", time.perf_counter(), threading.get_ident(), id(owner), size(owner))
+            hooks.tell_now("put", threading.get_ident(), id(owner), size(owner))
 
         hooks.after(getattr(module, kind), method, put)
 
@@ -98,10 +98,8 @@ def _onnxruntime(hooks: Hooks, ort: Any) -> None:
         devices = (name.replace("ExecutionProvider", "").upper() for name in names)
         return next((name for name in devices if name != "AZURE"), None)
 
-    def asked(
-        _: Any, path: Any = None, options: Any = None, providers: Any = None, **__: Any
-    ) -> Any:
-        return device(providers)
+    def asked(session: Any, *args: Any, **keywords: Any) -> str | None:
+        return device(args[2] if len(args) > 2 else keywords.get("providers"))
 
     def opened(_: Any, session: Any, *args: Any, **keywords: Any) -> None:
         hooks.tag(session, Model("onnxruntime", file_among(*args, **keywords)))
@@ -154,12 +152,12 @@ def _tensorflow(hooks: Hooks, tf: Any) -> None:
         return _predicting.get(threading.get_ident()) or named(str(name))
 
     def placed(_: Any, device_name: Any) -> None:
-        if "GPU" in str(device_name).upper() and hooks.called_by_the_user():
-            hooks.tell_once("asked", "tensorflow", "GPU", "named")
+        if "GPU" in str(device_name).upper():
+            hooks.user_asked("tensorflow", "GPU", "named")
 
     def listed(_: Any, device_type: str) -> None:
-        if device_type == "GPU" and hooks.called_by_the_user():
-            hooks.tell_once("asked", "tensorflow", "GPU", "looked")
+        if device_type == "GPU":
+            hooks.user_asked("tensorflow", "GPU", "looked")
 
     function = tf.function(lambda: None)
     concrete = sys.modules["tensorflow.python.eager.function"].ConcreteFunction
@@ -220,15 +218,12 @@ def _tflite(hooks: Hooks, module: Any) -> None:
     def outputs(interpreter: Any) -> list[Any]:
         return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
 
-    def runner_made(runner: Any, interpreter: Any, *_: Any, **__: Any) -> None:
-        hooks.tag(runner, hooks.model_of(interpreter))
-
     hooks.loads(module.Interpreter, "__init__", opened)
     hooks.loads(module.Interpreter, "allocate_tensors")
     hooks.after(module.Interpreter, "set_tensor", given)
     hooks.blocking(module.Interpreter, "invoke", outputs=outputs)
     hooks.asks(module, "load_delegate", "tflite", lambda library, *_, **__: str(library))
-    hooks.after(module.Interpreter, "get_signature_runner", runner_made)
+    hooks.after(module.Interpreter, "get_signature_runner", hooks.inherit)
     hooks.blocking(getattr(module, "SignatureRunner", None), "__call__")
 
 
@@ -291,6 +286,8 @@ def _paddle(hooks: Hooks, paddle: Any) -> None:
 
 
 def _ncnn(hooks: Hooks, ncnn: Any) -> None:
+    asked_at: dict[int, Any] = {}
+
     def opened(_: Any, net: Any, *args: Any, **keywords: Any) -> None:
         model = Model("ncnn", file_among(*args, **keywords), device="CPU")
         if id(net) in asked_at:
@@ -305,13 +302,10 @@ def _ncnn(hooks: Hooks, ncnn: Any) -> None:
             asked_at[id(args[0])] = hooks.place()
         return call(*args, **keywords)
 
-    asked_at: dict[int, Any] = {}
     hooks.wrap(ncnn.Net, "load_param", load)
     hooks.loads(ncnn.Net, "load_param", opened)
     hooks.loads(ncnn.Net, "load_model")
-    hooks.after(
-        ncnn.Net, "create_extractor", lambda made, net: hooks.tag(made, hooks.model_of(net))
-    )
+    hooks.after(ncnn.Net, "create_extractor", hooks.inherit)
     hooks.blocking(ncnn.Extractor, "extract", replay=False)  # A second call reads a cache.
 
 
@@ -327,7 +321,7 @@ LIBRARIES: dict[str, Callable[[Hooks, Any], None]] = {
     ),
     "openvino": openvino.hook,
     "openvino.runtime": openvino.hook,
-    "openvino.inference_engine": inference_engine.hook,
+    "openvino.inference_engine": openvino.hook_inference_engine,
     "onnxruntime": _onnxruntime,
     "cv2": opencv.hook,
     "PIL.Image": _pillow,

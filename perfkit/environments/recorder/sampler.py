@@ -11,6 +11,7 @@ from __future__ import annotations
 import _thread
 import atexit
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -19,10 +20,12 @@ import time
 from collections import Counter
 from typing import Any
 
-from . import callee, cpu_clock, runtimes
+from . import runtimes
 from .answers import Answers
 from .hooks import Hooks
+from .stacks import variable
 
+STACK, ACTIVITY, WORKS, TURNS = 1, 2, 4, 5  # Places in a sample's row.
 SLOT_S = 0.0125
 DENSE_S = 2.0  # This long after the first inference, a sample begins to stand for two slots.
 # The sampler needs the GIL. At Python's usual 5 ms, it would get it only once a run of plain
@@ -68,9 +71,7 @@ class Sampler:
         self._last: dict[int, tuple[float | None, list[Any]]] = {}
         self._looks: Counter[int] = Counter()  # By stack.
         self._path = os.path.join(self.folder, f"{time.time_ns()}-{os.getpid()}.jsonl")
-        self.hooks.tell(
-            "process", os.getpid(), _thread.get_ident(), self.offset, time.perf_counter()
-        )
+        self.hooks.tell_now("process", os.getpid(), _thread.get_ident(), self.offset)
         self.write()
         _thread.start_new_thread(self._run, ())  # threading.enumerate() does not list it.
 
@@ -78,14 +79,14 @@ class Sampler:
         return time.perf_counter() + self.offset
 
     def _run(self) -> None:
-        self._has_clocks = cpu_clock.is_fine()
+        self._has_clocks = _clock_is_fine()
         if not self._has_clocks:
             self.hooks.tell("no clocks")
         slot, written = int(self._now() / SLOT_S) + 1, 0.0
         while not self._over:
             began = self.hooks.first_call
             sparse = began is not None and time.perf_counter() > began + DENSE_S
-            _sleep(max(0.0, time_of(slot + sparse) - self._now()))
+            _sleep(max(0.0, time_of(slot + 1 if sparse else slot) - self._now()))
             # A call that keeps the GIL makes a sample late, and gets the slots that it took.
             now, first = self._now(), slot
             slot += 1
@@ -106,7 +107,7 @@ class Sampler:
         """
         frames = sys._current_frames()
         del frames[_thread.get_ident()]
-        clocks = {each: cpu_clock.read(each) if self._has_clocks else None for each in frames}
+        clocks = {each: _cpu_clock(each) if self._has_clocks else None for each in frames}
         rows, watched = {}, []
         for thread, frame in frames.items():
             clock, row = self._last.get(thread, (None, []))
@@ -119,12 +120,12 @@ class Sampler:
             rows[thread] = [thread, stack, activity, model and model.key, None, None]
             if not activity and (self._looks[stack] < ENOUGH_LOOKS or not slot % 5):
                 loop = self.hooks.stacks.loop_of(frame)
-                watched.append((rows[thread], loop, loop and callee.variable(*loop)))
-        self._last = {thread: (clocks[thread], row[:4]) for thread, row in rows.items()}
+                watched.append((rows[thread], loop, loop and variable(*loop)))
+        self._last = {thread: (clocks[thread], row[:WORKS]) for thread, row in rows.items()}
         for row in rows.values():
-            if row[2] == "key":
+            if row[ACTIVITY] == "key":
                 begin, finish = self.hooks.pause
-                row[2] = "sleep" if begin <= time.perf_counter() < finish else "window"
+                row[ACTIVITY] = "sleep" if begin <= time.perf_counter() < finish else "window"
         if watched:
             self._look_again(watched, clocks)
         return list(rows.values())
@@ -135,11 +136,13 @@ class Sampler:
         brief = time.perf_counter() - began < LONGEST_LOOK_S
         alive = sys._current_frames()
         for row, loop, value in watched:
-            if row[0] in alive and clocks[row[0]] is not None:
-                row[4] = cpu_clock.read(row[0]) != clocks[row[0]]
+            thread = row[0]
+            if thread in alive and clocks[thread] is not None:
+                row[WORKS] = _cpu_clock(thread) != clocks[thread]
             if brief:
-                row[5] = bool(loop) and callee.variable(*loop) is not value
-                self._looks[row[1]] += row[4] is not False  # Or it may have had no core.
+                row[TURNS] = bool(loop) and variable(*loop) is not value
+                if row[WORKS] is not False:  # Or it may have had no core.
+                    self._looks[row[STACK]] += 1
 
     def _obey_a_stop(self) -> None:
         """Windows has no signal for a group of processes, so there a file stands for Ctrl-C."""
@@ -162,10 +165,50 @@ class Sampler:
     def end(self, status: str, message: str = "") -> None:
         if not self._over:
             self._over = True
-            self.hooks.tell("end", time.perf_counter(), status, message)
+            self.hooks.tell_now("end", status, message)
             self.write()
 
     def at_exit(self) -> None:
         self.end("ok")
         self.hooks.replay()
         self.write()
+
+
+# A thread's CPU clock stands still while it waits. Each way of reading one keeps hold of the GIL,
+# so that the thread cannot end meanwhile.
+if sys.platform == "win32":
+    _kernel = ctypes.PyDLL("kernel32")
+    _kernel.OpenThread.restype = ctypes.c_void_p
+    _MAY_QUERY = 0x0800
+
+    def _cpu_clock(thread: int) -> float | None:
+        """Cycles, and not seconds, since Windows counts those in steps of 16 ms."""
+        handle = ctypes.c_void_p(_kernel.OpenThread(_MAY_QUERY, False, thread))
+        cycles = ctypes.c_uint64()
+        _kernel.QueryThreadCycleTime(handle, ctypes.byref(cycles))
+        _kernel.CloseHandle(handle)
+        return cycles.value or None
+
+elif sys.platform == "darwin":
+    _system = ctypes.PyDLL(None)
+    _BASIC_INFO, _FIELDS = 3, 10
+
+    def _cpu_clock(thread: int) -> float | None:
+        info, count = (ctypes.c_int * _FIELDS)(), ctypes.c_uint(_FIELDS)
+        port = _system.pthread_mach_thread_np(ctypes.c_void_p(thread))
+        if _system.thread_info(port, _BASIC_INFO, info, ctypes.byref(count)):
+            return None
+        return info[0] + info[2] + (info[1] + info[3]) / 1e6
+
+else:
+
+    def _cpu_clock(thread: int) -> float | None:
+        try:
+            return time.clock_gettime(time.pthread_getcpuclockid(thread))
+        except OSError:
+            return None
+
+
+def _clock_is_fine() -> bool:
+    """Whether it moves within microseconds. Wine has none, and a sandbox's may move in ticks."""
+    return len({_cpu_clock(_thread.get_ident()) for _ in range(50)}) > 5

@@ -14,19 +14,25 @@ import time
 from threading import get_ident
 from typing import Any, Callable
 
-from .hooks import Hooks, Model
+from .hooks import Hooks, Inference, Model
 
 BLOCKED_S = 0.0001
 Wait = Callable[[], object]
 Mark = Callable[[Any], Wait]  # Puts an event on a stream, and gives the way to wait for it.
 
 
-class _Streams:
-    """For each stream, the work that is queued: an inference's event or `None` for a copy."""
+class _Work:
+    """An inference on a stream, or a copy if `event` is `None`. `wait` returns once it is done."""
 
+    def __init__(self, event: Inference | None) -> None:
+        self.event = event
+        self.wait: Wait | None = None
+
+
+class _Streams:
     def __init__(self, hooks: Hooks) -> None:
         self.hooks = hooks
-        self.queued: dict[int, list[list[Any]]] = {}  # Each entry: the work, and its `Wait`.
+        self.queued: dict[int, list[_Work]] = {}  # By the stream's handle.
 
     def launch(self, call: Any, args: Any, keywords: Any) -> Any:
         model = self.hooks.model_of(args[0])
@@ -35,14 +41,15 @@ class _Streams:
         numbers = [each for each in args[1:] if not isinstance(each, (list, tuple, type(None)))]
         handle = _handle(keywords.get("stream_handle", numbers[-1] if numbers else 0))
         queue = self.queued.setdefault(handle, [])
-        if queue and queue[-1][0] and queue[-1][0][0] is model:  # It waited in some other way.
+        last = queue[-1].event if queue else None
+        if last and last.model is model:  # It waited in some other way.
             model.update(unsynchronized=True)
-            queue[-1][0][2] = queue[-1][0][1]
-            self.hooks.end(queue.pop()[0])
-        event = self.hooks.begin(model, None)
-        event[6] = 1
+            last.end = last.start
+            self.hooks.end(last)
+            queue.pop()
+        event = self.hooks.begin(model, None, lanes=1)
         result = self.hooks.during("wait", call, args, keywords, model)
-        queue.append([event, None])
+        queue.append(_Work(event))
         return result
 
     def queue_copy(self, mark: Mark, stream_of: Callable[..., Any]) -> Any:
@@ -53,16 +60,16 @@ class _Streams:
             with contextlib.suppress(Exception):
                 stream = stream_of(*args, **keywords)
                 queue = self.queued.setdefault(_handle(stream), [])
-                if queue and not queue[-1][1]:
-                    queue[-1][1] = mark(stream)
+                if queue and not queue[-1].wait:
+                    queue[-1].wait = mark(stream)
             # A copy to memory that is not pinned blocks until the work before it is done.
-            model = next((work[0] for work, _ in queue if work), None)
+            model = next((work.event.model for work in queue if work.event), None)
             result = self.hooks.during("wait" if model else "copy", call, args, keywords, model)
-            if not queue or queue[-1][0]:
-                queue.append([None, None])
+            if not queue or queue[-1].event:
+                queue.append(_Work(None))
             if not model:
                 with contextlib.suppress(Exception):
-                    queue[-1][1] = mark(stream)
+                    queue[-1].wait = mark(stream)
             return result
 
         return around
@@ -90,23 +97,24 @@ class _Streams:
         return around
 
     def settle(self, handles: list[int], wait_for_all: Wait) -> Any:
-        entries = [entry for handle in handles for entry in self.queued.pop(handle, ())]
-        unmarked: list[Any] = []
-        for work, wait in entries:
-            if wait and not unmarked:
+        works = [work for handle in handles for work in self.queued.pop(handle, ())]
+        unmarked: list[_Work] = []
+        for work in works:
+            if work.wait and not unmarked:
                 began = time.perf_counter()
                 with contextlib.suppress(Exception):
-                    self.wait_for([work], wait)
+                    self.wait_for([work], work.wait)
                 if time.perf_counter() > began + BLOCKED_S:  # What follows begins only now.
-                    for later in (event for event, _ in entries if event and not event[2]):
-                        later[1] = time.perf_counter()
+                    for later in works:
+                        if later.event and not later.event.end:
+                            later.event.start = time.perf_counter()
             else:
                 unmarked.append(work)
-        return self.wait_for(unmarked, wait_for_all) if entries else wait_for_all()
+        return self.wait_for(unmarked, wait_for_all) if works else wait_for_all()
 
-    def wait_for(self, works: list[Any], wait: Wait) -> Any:
-        events = list(filter(None, works))
-        model = events[0][0] if events else None
+    def wait_for(self, works: list[_Work], wait: Wait) -> Any:
+        events = [work.event for work in works if work.event]
+        model = events[0].model if events else None
         try:
             return self.hooks.during("wait" if model else "copy", wait, (), {}, model)
         finally:
@@ -124,13 +132,13 @@ def _handle(stream: Any) -> int:
 
 
 def hook(hooks: Hooks, trt: Any) -> None:
+    new_model = functools.partial(Model, "tensorrt", None, "engine", device="CUDA")
+
     def engine_made(engine: Any, *_: Any, **__: Any) -> None:
-        hooks.tag(engine, Model("tensorrt", None, "engine", device="CUDA"))
+        hooks.tag(engine, new_model())
 
     def context_made(context: Any, engine: Any, *_: Any, **__: Any) -> None:
-        hooks.tag(
-            context, hooks.model_of(engine) or Model("tensorrt", None, "engine", device="CUDA")
-        )
+        hooks.tag(context, hooks.model_of(engine) or new_model())
 
     contexts = "create_execution_context create_execution_context_without_device_memory"
     hooks.loads(trt.Runtime, "deserialize_cuda_engine", engine_made)

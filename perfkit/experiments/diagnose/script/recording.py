@@ -150,7 +150,7 @@ class Recording:
     def _add(self, process: _Process, kind: str, *values: Any) -> None:
         number, offset, stacks = process.number, process.offset, process.stacks
         match kind, values:
-            case "process", (pid, thread, process_offset, start):
+            case "process", (start, pid, thread, process_offset):
                 self.pids.add(pid)
                 process.offset = process_offset
                 if self.main is None:
