@@ -11,8 +11,8 @@ from typing import Any
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
-from perfkit.engine.tables import Table, interval_note, shortened
-from perfkit.experiments.comparison import Comparison
+from perfkit.engine.tables import Table, shortened
+from perfkit.experiments.comparison import Comparison, mean_fps
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.launch import Script, ending, record, recorded
 from perfkit.experiments.diagnose.script.notes import PILES_UP
@@ -58,7 +58,7 @@ class ScriptComparison(Comparison):
     lines: Sequence[Mapping[str, Any]] = ()
     _counted: str = FRAMES
     _answers: str = ""
-    _whole: tuple[float, stats.Interval | None] | None = None
+    _whole: stats.Ratio | None = None
     _differences: Sequence[Difference] = ()
     _notes: Sequence[str] = ()
 
@@ -77,8 +77,7 @@ class ScriptComparison(Comparison):
     @property
     def _catch(self) -> str:
         catches = ["its models' answers differ"] if self.same_answers is False else []
-        bounds = self._whole and self._whole[1]
-        if self.verdict == "faster" and bounds and bounds[1] < 1:
+        if self.verdict == "faster" and self._whole and self._whole.outcome() == "refuted":
             catches.append("its whole run is slower")
         return f", but {' and '.join(catches)}" if catches else ""
 
@@ -87,21 +86,20 @@ class ScriptComparison(Comparison):
         return {
             **super().summary(),
             "counted": self._counted,
-            "whole_run_ratio": self._whole and self._whole[0],
+            "whole_run_ratio": self._whole and self._whole.value,
             "same_answers": self.same_answers,
             "lines": self.lines,
             "notes": self._notes,
         }
 
     def _tables(self) -> list[Table]:
-        rates = [stats.geometric_mean([run.fps or 0 for run in runs]) for runs in (self.a, self.b)]
+        rates = [mean_fps(self.a), mean_fps(self.b)]
         row = (f"{self._counted.capitalize()} a second", *rates)
         if self._counted == WHOLE:
             row = ("Seconds", *(1 / rate for rate in rates))
         notes = [self.method, self.results, *self._notes]
         if self._whole and self._counted != WHOLE:
-            ratio, bounds = self._whole
-            notes.append(f"From start to end, B has {ratio:.2f}× the speed{interval_note(bounds)}.")
+            notes.append(f"From start to end, B has {self._whole.times('the speed')}.")
         header = ("", f"A: {self.a[0].name}", f"B: {self.b[0].name}")
         tables = [Table(self.headline, [row], header, notes)]
         if self.lines:
@@ -124,9 +122,11 @@ class _Side(Candidate):
         self.seen: list[Attribution] = []
 
     def measure_round(self) -> None:
-        self.seen.append(
-            Attribution(_checked(self.script, record(self.script, self.seconds, True)))
-        )
+        recording = record(self.script, self.seconds, quiet=True)
+        self.seen.append(Attribution(_checked(self.script, recording)))
+
+    def rates(self, counted: str, rounds: int) -> list[float]:
+        return [_rate(seen, counted) for seen in self.seen[:rounds]]
 
 
 def compare_scripts(a: Script, b: Script, seconds: float, on_progress: Listener) -> Comparison:
@@ -137,7 +137,7 @@ def compare_scripts(a: Script, b: Script, seconds: float, on_progress: Listener)
     def go_on(alive: list[_Side], done: int) -> list[_Side]:
         if not done:
             return alive
-        clear = _is_clear(*stats.paired_ratio(*_rates(sides, _what_to_count(sides), done)))
+        clear = _is_clear(_ratio(sides, _what_to_count(sides), done))
         enough = done >= MIN_ROUNDS and (clear or time.monotonic() > began + PATIENCE_S)
         return [] if enough or done == MAX_ROUNDS else alive
 
@@ -152,10 +152,9 @@ def compare_scripts(a: Script, b: Script, seconds: float, on_progress: Listener)
     return dataclasses.replace(result, status="interrupted") if outcome.interrupted else result
 
 
-def _is_clear(ratio: float, bounds: stats.Interval | None) -> bool:
+def _is_clear(ratio: stats.Ratio) -> bool:
     """A large gain needs no narrow interval."""
-    wide = math.log(bounds[1] / ratio) if bounds else math.inf
-    return stats.settled(ratio, bounds) or wide < abs(math.log(ratio)) / 3
+    return stats.settled(*ratio) or ratio.margin < abs(math.log(ratio.value)) / 3
 
 
 def _checked(script: Script, recording: Recording) -> Recording:
@@ -209,7 +208,7 @@ def _what_to_count(sides: Sequence[_Side]) -> str:
 
 def _rate(seen: Attribution, counted: str) -> float:
     if counted == WHOLE:
-        return 1 / (seen.recording.end - seen.recording.start)
+        return 1 / seen.recording.seconds
     if counted == CALLS:
         rounds = seen.recording.rounds
         return (len(rounds) - 2) / (rounds[-1] - rounds[1])
@@ -219,18 +218,13 @@ def _rate(seen: Attribution, counted: str) -> float:
     return seen.fps or 0.0
 
 
-def _rates(sides: Sequence[_Side], counted: str, rounds: int) -> list[list[float]]:
-    """B's, and then A's."""
-    return [[_rate(seen, counted) for seen in side.seen[:rounds]] for side in reversed(sides)]
+def _ratio(sides: Sequence[_Side], counted: str, rounds: int) -> stats.Ratio:
+    before, after = (side.rates(counted, rounds) for side in sides)
+    return stats.paired_ratio(after, before)
 
 
 def _judge(sides: Sequence[_Side], rounds: int, sameness: Sameness) -> ScriptComparison:
     counted = _what_to_count(sides)
-    after, before = _rates(sides, counted, rounds)
-    runs = [
-        tuple(Run(side.script.name, Config(), reported={"fps": rate}) for rate in rates)
-        for side, rates in zip(sides, (before, after), strict=True)
-    ]
     recordings = [seen.recording for side in sides for seen in side.seen]
     finished = all(recording.status == "ok" for recording in recordings)
     method = (
@@ -241,25 +235,27 @@ def _judge(sides: Sequence[_Side], rounds: int, sameness: Sameness) -> ScriptCom
     contention = Contention.mean(recording.contention for recording in recordings)
     notes = [contention.warning] if contention and contention.warning else []
     notes += [f"In {side.script.name}: {PILES_UP}" for side in sides if side.seen[0].done < 1]
-    ratio, bounds = stats.paired_ratio(after, before)
+    a, b = (
+        tuple(Run(s.script.name, Config(), reported={"fps": r}) for r in s.rates(counted, rounds))
+        for s in sides
+    )
     return ScriptComparison(
-        runs[0],
-        runs[1],
-        ratio,
-        bounds,
+        a,
+        b,
+        *_ratio(sides, counted, rounds),
         method,
         same_answers=sameness.same,
         lines=_changed_lines(sides, counted),
         _counted=counted,
         _answers=sameness.text,
-        _whole=stats.paired_ratio(*_rates(sides, WHOLE, rounds)) if finished else None,
+        _whole=_ratio(sides, WHOLE, rounds) if finished else None,
         _differences=_differences(*(side.seen[0] for side in sides)),
         _notes=[*notes, *dict.fromkeys(note for each in recordings for note in each.notes)],
     )
 
 
 def _changed_lines(sides: Sequence[_Side], counted: str) -> list[dict[str, Any]]:
-    """A statement is known by its text, since mending a script moves its lines."""
+    """A statement is known by its text, since editing a script moves its lines."""
     (before, in_a), (after, in_b) = (_costs(side.seen, counted) for side in sides)
     least = SMALLEST_CHANGE * max(sum(before.values()), sum(after.values()))
     change = {code: abs(before[code] - after[code]) for code in before | after}
@@ -293,14 +289,12 @@ def _costs(rounds: Sequence[Attribution], counted: str) -> tuple[dict[str, float
 
 
 def _differences(a: Attribution, b: Attribution) -> list[Difference]:
-    found: list[Difference] = []
-    for fact in ("name", "runtime", "device", "hint", "precision"):
-        values = tuple(
-            ", ".join(
-                str(facts.get(fact) or "not known") for facts in seen.recording.models.values()
-            )
-            for seen in (a, b)
-        )
-        if values[0] != values[1]:
-            found.append(("model" if fact == "name" else fact, values))
-    return found
+    def listed(seen: Attribution, fact: str) -> str:
+        models = seen.recording.models.values()
+        return ", ".join(str(facts.get(fact) or "not known") for facts in models)
+
+    return [
+        ("model" if fact == "name" else fact, (listed(a, fact), listed(b, fact)))
+        for fact in ("name", "runtime", "device", "hint", "precision")
+        if listed(a, fact) != listed(b, fact)
+    ]

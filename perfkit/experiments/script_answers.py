@@ -35,7 +35,7 @@ class _Answer(NamedTuple):
 
 def same_answers(a: Recording, b: Recording) -> Sameness:
     """Each model against the other script's of that name, or else in the order of first use."""
-    ours, theirs = ([*dict.fromkeys(call.model for call in side.calls)] for side in (a, b))
+    ours, theirs = (list(dict.fromkeys(c.model for c in side.calls)) for side in (a, b))
     if not ours or not theirs:
         return Sameness(None, f"No inference was seen in {'B' if ours else 'A'}.")
     if len(ours) != len(theirs):
@@ -45,15 +45,17 @@ def same_answers(a: Recording, b: Recording) -> Sameness:
         theirs.sort(key=lambda key: b.models[key]["name"])
     found = [_of_a_model(a, one, b, other) for one, other in zip(ours, theirs, strict=True)]
     verdicts = [each.same for each in found]
-    same = False if False in verdicts else None if None in verdicts else True
-    return Sameness(same, " ".join(each.text for each in found))
+    text = " ".join(each.text for each in found)
+    if False in verdicts:
+        return Sameness(False, text)
+    return Sameness(None if None in verdicts else True, text)
 
 
 def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
     name = a.models[one]["name"]
     calls = [[c for c in side.calls if c.model == key] for side, key in ((a, one), (b, other))]
     unordered = bool(a.models[one].get("classical"))  # Its threads add boxes as they find them.
-    before, after = ([*_answers(each, unordered)] for each in calls)
+    before, after = (list(_answers(each, unordered)) for each in calls)
     if not before or not after:
         return Sameness(None, f"The outputs of {name} could not be seen.")
     matches, sure = _paired(before, after)
@@ -149,6 +151,6 @@ def _agreement(
             answers.decoded(task, outputs, views)
             for task, outputs in zip(tasks, zip(*pairs, strict=True), strict=True)
         )
-        if type(found[0]) is type(expected[0]) is not RawOutputs:
+        if type(found[0]) is type(expected[0]) and not isinstance(found[0], RawOutputs):
             return agreement(found, expected, tasks[0].threshold)
     return None

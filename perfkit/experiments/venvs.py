@@ -20,6 +20,7 @@ from perfkit.bench.benchmark import check_callable
 from perfkit.bench.workload import Workload
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, PerfkitError, require, short_message
+from perfkit.environments import possible_pythons
 from perfkit.models.load import is_function, load_with_config
 from perfkit.paths import PACKAGE, read_text
 from perfkit.results.formats import run_json
@@ -28,7 +29,9 @@ from perfkit.worker import ChildProcess
 
 Spec = storage.PathLike | Sequence[str]
 
+PROBE = PACKAGE / "environments" / "probe.py"
 INSTALL_TIMEOUT_S = 1800
+_BOX_DRAWING = dict.fromkeys(map(ord, "×╰─▶├│"))  # In uv's errors.
 _SOURCES = ("--find-links", "-f", "--index-url", "-i", "--extra-index-url")
 _INCLUDES = ("-r", "--requirement", "-c", "--constraint")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
@@ -55,8 +58,7 @@ class Environment:
             words = list(map(str, spec))
         elif os.path.exists(os.path.expanduser(spec)):
             path = storage.absolute(spec)
-            inside = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe"]
-            if found := next((p for p in (path, *inside) if _is_python(p)), None):
+            if found := next(filter(_is_python, possible_pythons(path)), None):
                 return cls(f"{found.name} in {_folder(found)}", python=found)
             package = path.is_dir() or path.name.lower().endswith(_ARCHIVES)
             return cls(path.name, (str(path),) if package else ("-r", str(path)))
@@ -88,9 +90,8 @@ class Environment:
             _uv("pip", "install", "--python", _python_in(folder), *words)
 
         listed = _expanded(words)
-        return _python_in(
-            artifacts.environment((sys.version, sys.base_prefix, listed, _stamps(listed)), make)
-        )
+        key = sys.version, sys.base_prefix, listed, _stamps(listed)
+        return _python_in(artifacts.environment(key, make))
 
 
 def overlay(python: Path, package: str, version: str, sources: Sequence[str]) -> Path:
@@ -117,11 +118,8 @@ def _uv(*words: object) -> None:
     except subprocess.TimeoutExpired:
         raise PerfkitError("It did not install in half an hour. Check the network.") from None
     if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").translate(_ART).split())
+        said = " ".join(done.stderr.decode(errors="replace").translate(_BOX_DRAWING).split())
         raise PerfkitError(f"It did not install: {re.sub(r'//[^/@ ]+@', '//', said)[:400]}")
-
-
-_ART = dict.fromkeys(map(ord, "×╰─▶├│"))
 
 
 def _closed_up(text: str) -> str:
@@ -133,10 +131,10 @@ def _expanded(words: Sequence[str], folder: Path = Path(), seen: Sequence[Path] 
     """The words, with those of each file that they include. uv reads the files for itself."""
     expanded = list(words)
     for option, name in itertools.pairwise(words):
-        path = (
-            storage.absolute(folder / name) if option in _INCLUDES and "://" not in name else None
-        )
-        if path and path not in seen:
+        if option not in _INCLUDES or "://" in name:
+            continue
+        path = storage.absolute(folder / name)
+        if path not in seen:
             text = re.sub(r"(?m)(^|\s)#.*", "", read_text(path, "requirements file"))
             text = re.sub(r"(?m)^\s*(-[rc]|--requirement|--constraint)=?", r"\1 ", text)
             inside = [word.strip("\"'") for word in re.findall(r"""(?:"[^"]*"|\S)+""", text)]
@@ -162,9 +160,8 @@ def _is_python(path: Path) -> bool:
 
 
 def _folder(python: Path) -> str:
-    return (
-        python.parent.parent if python.parent.name in ("bin", "Scripts") else python.parent
-    ).name
+    folder = python.parent
+    return folder.parent.name if folder.name in ("bin", "Scripts") else folder.name
 
 
 def _python_in(folder: Path) -> Path:
@@ -195,11 +192,10 @@ def _source_of(function: Any) -> dict[str, str]:
         source = ""
     if not source.startswith("def ") or outside.globals or outside.nonlocals:
         names = ", ".join([*outside.globals, *outside.nonlocals]) if source else ""
+        uses = f", and this one uses {names}" if names else ""
         raise ConfigError(
             "Another environment gets only the function's own text, so it must be a plain def "
-            f"with its imports inside{f', and this one uses {names}' if names else ''}. "
-            "Or put it in "
-            "a file, and pass 'script.py:function'."
+            f"with its imports inside{uses}. Or put it in a file, and pass 'script.py:function'."
         )
     return {"function": function.__name__, "source": source}
 
@@ -208,10 +204,8 @@ def _of_model(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, 
     model, asked = load_with_config(subject, config, settings)
     if asked.runtime == "torch":
         raise ConfigError("To time PyTorch in several environments, pass a function that runs it.")
-    given = {
-        name: value for name, value in asked.changed().items() if name not in ("shape", "batch")
-    }
-    usable = {"runtime", "device", "threads"}
+    given = asked.changed()
+    usable = {"runtime", "device", "threads", "shape", "batch"}
     if asked.runtime == "openvino":
         usable |= {"hint", "properties", *_PROPERTIES}
     elif asked.hint == "latency":
@@ -224,12 +218,9 @@ def _of_model(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, 
         raise ConfigError("versions does not batch requests. Name the device, and give batch=.")
     if asked.precision == "int8":
         model = Workload.of(model, asked).model
+        del given["precision"]  # The file has it now.
     model = model.fixed(asked)._as_file()
-    properties = {
-        name: str(given[key])
-        for key, name in _PROPERTIES.items()
-        if given.get(key, "int8") != "int8"
-    }
+    properties = {name: str(given[key]) for key, name in _PROPERTIES.items() if key in given}
     return {
         "model": str(model.path),
         "name": model.name,
@@ -245,9 +236,6 @@ def _of_model(subject: Any, config: Any, settings: dict[str, Any]) -> dict[str, 
     }
 
 
-PROBE = PACKAGE / "environments" / "probe.py"
-
-
 class ProbeClient:
     """A probe that stays alive between rounds, so that a round costs no import and no compile."""
 
@@ -258,9 +246,8 @@ class ProbeClient:
         try:
             self._process = ChildProcess([python, PROBE, "--serve"], env)
         except OSError as error:
-            raise PerfkitError(
-                f"Its interpreter does not start: {short_message(error)}."
-            ) from error
+            why = short_message(error)
+            raise PerfkitError(f"Its interpreter does not start: {why}.") from error
 
     def ask(self, order: dict[str, Any]) -> dict[str, Any]:
         limit = self._timeout + order.get("seconds", 0)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, MissingPackage, PerfkitError
-from perfkit.engine.tables import Table, interval_note, numbered
+from perfkit.engine.tables import Table, numbered
 from perfkit.experiments import venvs
 from perfkit.experiments.compare import NOISE
 from perfkit.experiments.comparison import Comparison, judge
@@ -20,12 +20,12 @@ from perfkit.experiments.venvs import Environment, ProbeClient, Spec, job_for
 from perfkit.ipython import stoppable
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
-from perfkit.results.page import Block, Plot
-from perfkit.results.page import Reportable as Tabular
+from perfkit.results.page import Plot, Reportable
 from perfkit.results.run import Run
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs
 from perfkit.settings import ConfigSettings, lists_settings
+from perfkit.stats import Ratio
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ class Swap:
 
 
 @dataclass(frozen=True, repr=False)
-class Versions(Tabular):
+class Versions(Reportable):
     """Several environments side by side, as `versions` returns them.
 
     Attributes:
@@ -89,16 +89,13 @@ class Versions(Tabular):
     def _tables(self) -> list[Table]:
         measured = [run for run in self.runs if run.fps]
         rows = [
-            (run.name, *metrics.values(run, metrics.SPEED), self._against_first(run.name))
+            (run.name, *metrics.values(run, metrics.SPEED), _said(self.comparisons.get(run.name)))
             for run in self.runs
         ]
         notes = [f"{run.name}: {run.error}" for run in self.runs if run.error]
+        notes += self.notes
         header = ("Environment", *metrics.headings(metrics.SPEED), "Against the first")
-        tables = [
-            Table(
-                "Environments, measured in interleaved rounds", rows, header, [*notes, *self.notes]
-            )
-        ]
+        tables = [Table("Environments, measured in interleaved rounds", rows, header, notes)]
         if self.swaps:
             lines = [(s.package, s.good, s.bad, _said(s.comparison) or s.note) for s in self.swaps]
             header = ("Package", "Good", "Bad", "The good environment, with only this swapped")
@@ -109,12 +106,8 @@ class Versions(Tabular):
             tables.append(Table("What differs", facts, names, folded=len(facts) > 20))
         return tables
 
-    def _blocks(self) -> list[Block]:
-        measured = any(run.fps for run in self.runs)
-        return [*self._tables(), *([Plot(self.plot)] if measured else [])]
-
-    def _against_first(self, name: str) -> str | None:
-        return _said(self.comparisons.get(name))
+    def _plots(self) -> list[Plot]:
+        return [Plot(self.plot)] if any(run.fps for run in self.runs) else []
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each environment's FPS.
@@ -131,7 +124,7 @@ class Versions(Tabular):
 def _said(comparison: Comparison | None) -> str | None:
     if comparison is None:
         return None
-    return f"{comparison.verdict}, {comparison.ratio:.2f}×{interval_note(comparison.interval)}"
+    return f"{comparison.verdict}, {Ratio(comparison.ratio, comparison.interval).times()}"
 
 
 @stoppable
@@ -172,18 +165,14 @@ def versions(
         >>> result.runs[0].status
         'ok'
     """
-    seconds, timeout = (
-        check_seconds("seconds", seconds) or 6,
-        check_seconds("timeout", timeout) or 120,
-    )
+    seconds = check_seconds("seconds", seconds) or 6
+    timeout = check_seconds("timeout", timeout) or 120
     listed = [specs] if isinstance(specs, str | os.PathLike) else list(specs)
     if not listed or (blame and len(listed) != 2):
         wanted = "two environments, the good and then the bad" if blame else "an environment"
         raise ConfigError(f"Expected {wanted}, such as openvino==2025.4.1; got {len(listed)}.")
-    environments, job = (
-        [Environment.of(spec) for spec in listed],
-        job_for(subject, config, dict(settings)),
-    )
+    environments = [Environment.of(spec) for spec in listed]
+    job = job_for(subject, config, dict(settings))
     names = numbered([environment.label for environment in environments])
     also = [] if job.get("function") else ["numpy"]
 
@@ -290,8 +279,8 @@ def _blame(
 
 
 def _conclusion(swaps: Sequence[Swap]) -> str:
-    if guilty := [f"{s.package} {s.good} → {s.bad}" for s in swaps if s.explains]:
-        return f"The difference comes from {' and '.join(guilty)}."
+    if culprits := [f"{s.package} {s.good} → {s.bad}" for s in swaps if s.explains]:
+        return f"The difference comes from {' and '.join(culprits)}."
     return (
         "No one package explains half of the difference. It may take two together, or lie in "
         "Python itself or in a package that could not be swapped."

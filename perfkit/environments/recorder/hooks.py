@@ -1,4 +1,4 @@
-"""Wrapping a library's functions, to know what each thread is doing and to time each inference.
+"""Wrapping a library's functions, to know what each thread is doing and to record each inference.
 
 A hook passes arguments and results through untouched, and a fault in a hook never reaches the
 script.
@@ -11,17 +11,20 @@ import contextlib
 import ctypes
 import functools
 import gc
+import hashlib
+import itertools
 import os
 import sys
 import time
 import types
+from collections.abc import Mapping
 from threading import get_ident
 from typing import Any, Callable
 
-from . import answers
 from .stacks import HERE, Stacks, outwards
 
 REPLAYS, REPLAY_S = 5, 2.0
+MOST_BYTES, MOST_CALLS = 256 * 2**20, 3000  # Of the answers that a process keeps.
 UNNAMED = "(unnamed)"
 Around = Callable[[Any, Any, Any], Any]  # Of the function, its arguments and its keywords.
 
@@ -55,6 +58,25 @@ class Inference:
         self.end: float | None = None
 
 
+class Answers:
+    """Keeps what the models answered, so that two scripts can be held against each other."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._bytes, self._numbers = folder, 0, itertools.count()
+
+    def save(self, outputs: Any) -> str | None:
+        """The name of a new .npz file, or `None` if there is no room or nothing to save."""
+        number = next(self._numbers)
+        if self._bytes < MOST_BYTES and number < MOST_CALLS:
+            with contextlib.suppress(Exception):
+                arrays = _arrays(outputs)
+                self._bytes += sum(each.nbytes for each in arrays)
+                path = os.path.join(self._folder, f"{os.getpid()}-{number}.npz")
+                sys.modules["numpy"].savez(path, *arrays)
+                return path
+        return None
+
+
 class _Function:
     """A hook for a module's native function, which likewise binds no `self` and can be pickled."""
 
@@ -72,7 +94,7 @@ class _Function:
 class Hooks:
     """The events so far. `doing` has each thread's hooked call: its activity, caller and model."""
 
-    def __init__(self, script: str, kept: answers.Answers | None) -> None:
+    def __init__(self, script: str, kept: Answers | None) -> None:
         self.events: collections.deque[Any] = collections.deque()
         self.doing: dict[int, tuple[str, Any, Model | None]] = {}
         self.stacks = Stacks(script, self.tell)
@@ -289,7 +311,7 @@ class Hooks:
         self._calls += 1
         self._only_call = None
         stack, shape = self.stacks.number(sys._getframe()), _shape_of(inputs) or facts.get("shape")
-        answer = self.answers and [self.position.get(thread), answers.digest(inputs)]
+        answer = self.answers and [self.position.get(thread), _digest(inputs)]
         return Inference(model, stack, shape, answer, lanes)
 
     def end(self, event: Inference, outputs: Callable[[], Any] | None = None) -> None:
@@ -336,3 +358,39 @@ def _shape_of(value: Any) -> list[int]:
         if isinstance(value.shape, (tuple, list)) or "Shape" in type(value.shape).__name__:
             return [int(size) for size in value.shape]
     return []
+
+
+def _digest(inputs: Any) -> str | None:
+    """A hash of the values, which is the same in every runtime."""
+    with contextlib.suppress(Exception):
+        values = [each.astype("float32").tobytes() for each in _arrays(inputs) if each.ndim > 1]
+        return hashlib.sha256(b"".join(values)).hexdigest() if values else None
+    return None
+
+
+def _arrays(value: Any) -> list[Any]:
+    """The numbers in whatever a runtime takes or gives. What holds none in a known way raises."""
+    numpy = sys.modules["numpy"]
+    if value is None or isinstance(value, str):
+        return []
+    if hasattr(value, "ListFields"):  # MediaPipe's solutions give protocol buffers.
+        value = [each for _, each in value.ListFields()]
+    elif hasattr(value, "__dataclass_fields__"):
+        value = vars(value)
+    elif isinstance(value, type):  # Or a class of named tuples, with the results set on it.
+        value = [getattr(value, name) for name in value._fields]  # type: ignore[attr-defined]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)) or "Repeated" in type(value).__name__:
+        parts = [array for each in value for array in _arrays(each)]
+        if len(parts) > 1 and all(each.ndim < 2 for each in parts):
+            return [numpy.concatenate([each.ravel() for each in parts])]
+        return parts
+    if hasattr(value, "detach") and hasattr(value, "float"):
+        value = value.detach().float().cpu()
+    if type(value).__module__.startswith("openvino"):
+        value = value.data
+    array = numpy.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(type(value))
+    return [array]

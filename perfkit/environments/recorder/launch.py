@@ -17,15 +17,15 @@ def main() -> None:
     recorder = sampler.running[0]
     job = recorder.job
     module = types.ModuleType("diagnosed" if job["function"] else "__main__")
-    vars(module).update(__file__=job["script"], __builtins__=builtins)
-    sys.argv = [job["script"], *job["args"]]
+    vars(module).update(__file__=job["file"], __builtins__=builtins)
+    sys.argv = [job["file"], *job["args"]]
     sys.path.insert(0, job["path"])
     _replaced.append(sys.modules["__main__"])
     sys.modules[module.__name__] = module
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     try:
-        with open(job["script"], "rb") as file:
-            code = compile(file.read(), job["script"], "exec", dont_inherit=True)
+        with open(job["file"], "rb") as file:
+            code = compile(file.read(), job["file"], "exec", dont_inherit=True)
         exec(code, vars(module))
         while job["function"]:
             recorder.hooks.tell_now("round")

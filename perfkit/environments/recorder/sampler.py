@@ -1,9 +1,9 @@
 """Noting what each thread of this process does, 40 to 80 times a second.
 
-`PERFKIT_RECORDING` names a folder. Its `job.json` has the `script`, its `args`, the folder that it
-imports from (`path`), a `function` to call in a loop, whether to keep the models' `answers`, and
-the `epoch` from which all processes count time. Each process adds lines of JSON to a file of its
-own there as it runs, so that a crash keeps them.
+`PERFKIT_RECORDING` names a folder. Its `job.json` has the script's `file`, its `args`, the folder
+that it imports from (`path`), a `function` to call in a loop, whether to keep the models'
+`answers`, and the `epoch` from which all processes count time. Each process adds lines of JSON to a
+file of its own there as it runs, so that a crash keeps them.
 """
 
 from __future__ import annotations
@@ -21,8 +21,7 @@ from collections import Counter
 from typing import Any
 
 from . import runtimes
-from .answers import Answers
-from .hooks import Hooks
+from .hooks import Answers, Hooks
 from .stacks import variable
 
 STACK, ACTIVITY, WORKS, TURNS = 1, 2, 4, 5  # Places in a sample's row.
@@ -60,7 +59,7 @@ class Sampler:
         self.folder = folder
         with open(os.path.join(folder, "job.json")) as file:
             self.job = json.load(file)
-        self.hooks = Hooks(self.job["script"], Answers(folder) if self.job["answers"] else None)
+        self.hooks = Hooks(self.job["file"], Answers(folder) if self.job["answers"] else None)
         self.offset = time.time() - time.perf_counter() - self.job["epoch"]
 
     def begin(self) -> None:

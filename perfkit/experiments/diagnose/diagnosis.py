@@ -1,19 +1,17 @@
 """What `diagnose` returns: a `Diagnosis`, with a `Finding` for each cause."""
 
 import dataclasses
-import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, did_you_mean
-from perfkit.engine.tables import Table, interval_note, plural
+from perfkit.engine.tables import Table, plural
 from perfkit.results.page import Block, Chart, Plot, Reportable
 from perfkit.results.run import Run
-from perfkit.results.run_tables import machine_tables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,18 +80,16 @@ class Finding(Reportable):
     def found(self) -> bool:
         return self.status == "found"
 
-    def tried(self, remedy: str, gain: float, interval: stats.Interval | None) -> "Finding":
+    def tried(self, remedy: str, gain: stats.Ratio) -> "Finding":
         """With the result of applying a remedy and measuring again."""
-        low, high = interval or (0, math.inf)
-        verdict: Any = "refuted" if high < MIN_GAIN else "inconclusive"
-        verdict = "confirmed" if gain >= MIN_GAIN and low > 1 else verdict
+        verdict = gain.outcome(MIN_GAIN)
         return dataclasses.replace(
-            self, remedy=remedy, verdict=verdict, gain=gain, interval=interval
+            self, remedy=remedy, verdict=verdict, gain=gain.value, interval=gain.interval
         )
 
     def raced(self, remedy: str, before: Run, after: Run) -> "Finding":
         """As `tried`, from two interleaved runs."""
-        return self.tried(remedy, *stats.paired_ratio(after.round_rates, before.round_rates))
+        return self.tried(remedy, stats.paired_ratio(after.round_rates, before.round_rates))
 
     @property
     def result(self) -> str:
@@ -105,9 +101,10 @@ class Finding(Reportable):
             if self.command:
                 words.append("Mend a copy, and test it with perfkit compare.")
             return " ".join(words)
-        span = interval_note(self.interval)
-        gain = f" gave {self.gain:.2f}× the speed{span}" if self.gain else ""
-        return f"{self.verdict.title()}: {self.remedy}{gain}."
+        tried = f"{self.verdict.title()}: {self.remedy}"
+        if not self.gain:
+            return f"{tried}."
+        return f"{tried} gave {stats.Ratio(self.gain, self.interval).times('the speed')}."
 
     def summary(self) -> dict[str, Any]:
         facts = {name: value for name, value in vars(self).items() if name != "picture"}
@@ -124,8 +121,8 @@ class Finding(Reportable):
             title += f": {self.status}"
         return [Table(title, [row for row in rows if row[1]])]
 
-    def _blocks(self) -> list[Block]:
-        return [*self._tables(), *([Plot(self.plot)] if self.picture else [])]
+    def _plots(self) -> list[Plot]:
+        return [Plot(self.plot)] if self.picture else []
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the evidence.
@@ -163,6 +160,10 @@ def passed(finding: Finding) -> Finding:
     return dataclasses.replace(
         finding, status="clear", evidence=evidence, advice="", cost=None, gain=None
     )
+
+
+def tables_of(findings: Iterable[Finding]) -> list[Table]:
+    return [table for finding in findings for table in finding._tables()]
 
 
 def check_cause(cause: object) -> str:
@@ -238,23 +239,29 @@ class Diagnosis(Reportable):
             "notes": self.notes,
         }
 
-    def _tables(self) -> list[Table]:
+    def _title(self) -> Table:
+        return Table(f"{self.subject}: {self.verdict}", notes=self.notes)
+
+    def _other_checks(self, folded: bool = False) -> list[Table]:
         rest = sorted((c for c in self.checks if not c.found), key=lambda check: check.status)
         rows = [(c.cause, c.status, f"{c.evidence} {c.result}".strip()) for c in rest]
-        tables = [Table(f"{self.subject}: {self.verdict}", notes=self.notes)]
-        tables += [table for finding in self.findings for table in finding._tables()]
         title = "Also checked" if self.findings else "What was checked"
-        return tables + ([Table(title, rows, ("Cause", "Result", "Evidence"))] if rows else [])
+        return [Table(title, rows, ("Cause", "Result", "Evidence"), folded=folded)] if rows else []
+
+    def _tables(self) -> list[Table]:
+        return [self._title(), *tables_of(self.findings), *self._other_checks()]
 
     @property
     def _heading(self) -> str:
         return "Why it is not faster"
 
-    def _blocks(self) -> list[Block]:
-        title, *rest = self._tables()
+    def _measured_by(self) -> list[Run | None]:
+        return [self.run]
+
+    def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
+        """Each finding is followed by its own picture."""
         blocks = [block for finding in self.findings for block in finding._blocks()]
-        others = [dataclasses.replace(table, folded=True) for table in rest[len(self.findings) :]]
-        return [title, *blocks, *others, *machine_tables(self.run)]
+        return [self._title(), *blocks, *self._other_checks(folded=True)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the evidence for the costliest finding, or for the first check that has any.

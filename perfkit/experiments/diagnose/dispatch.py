@@ -39,6 +39,7 @@ from perfkit.models.load import is_function, load_for_model_only, load_with_conf
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.results.formats.logs import is_record, open_record
+from perfkit.results.page import UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
 from perfkit.results.trace import Trace
@@ -173,15 +174,14 @@ def _record(subject: Any) -> Subject | None:
 
 def _run_checks(subject: Subject, wanted: list[str], on_progress: Listener) -> Diagnosis:
     made: dict[str, Finding] = {}
-    with contextlib.suppress(KeyboardInterrupt):
+    with UntilCtrlC() as work:
         # Drift is measured again at once, while whatever caused it still holds.
         for cause in sorted(wanted, key=lambda cause: cause != "drift"):
             on_progress(Progress(f"Checking {cause}", len(made) + 1, len(wanted) + 1))
             made[cause] = check(cause, subject)
-    status = "ok" if len(made) == len(wanted) else "interrupted"
     listed = [made.get(cause) or unchecked(cause, "It was stopped first.") for cause in wanted]
     name = subject.run.name if subject.run else "The trace"
-    return Diagnosis(name, listed, subject.run, status, subject.notes)
+    return Diagnosis(name, listed, subject.run, work.status, subject.notes)
 
 
 def _shapes(model: Model, config: Config, given: Sequence[Any] | None, video: Any) -> list[Model]:

@@ -12,6 +12,7 @@ from perfkit.experiments.diagnose.diagnosis import Finding
 from perfkit.experiments.diagnose.microbench import Pause, after_pauses
 from perfkit.machine.readings import Readings
 from perfkit.results.profile import Layer, Profile
+from perfkit.stats import Ratio
 from tests import makers
 
 
@@ -180,7 +181,7 @@ def test_programs_that_came_and_went_are_found_and_listed_last():
 def test_a_remedy_has_three_verdicts_and_an_unmade_check_is_not_nothing_found():
     finding = Finding("serial", "found", "")
     trials = ((1.8, (1.5, 2.1)), (1.8, (0.95, 3.4)), (1.8, None), (1.0, (0.97, 1.03)))
-    verdicts = [finding.tried("more requests", *trial).verdict for trial in trials]
+    verdicts = [finding.tried("more requests", Ratio(*trial)).verdict for trial in trials]
     assert verdicts == ["confirmed", "inconclusive", "inconclusive", "refuted"]
     assert pk.diagnose(HEALTHY, causes="idle").verdict == "Nothing could be checked."
     assert pk.diagnose(HEALTHY, causes=["idle", "drift"]).verdict.endswith("1 could not be made.")

@@ -183,9 +183,9 @@ def _drift_of_model(subject: ModelSubject) -> Finding:
     slow, fresh = before.ms[before.late], after.ms[after.early]
     gain = stats.paired_ratio(slow[: len(fresh)].tolist(), fresh[: len(slow)].tolist())
     if of_run(again).found:
-        return finding.tried("a new process", *gain)
+        return finding.tried("a new process", gain)
     if after.ms.min() >= SLOWER * before.first_ms and after.quiet.sum() > 2:
-        return on_the_machine(finding).tried("a new process", *gain)
+        return on_the_machine(finding).tried("a new process", gain)
     return passed(finding)
 
 

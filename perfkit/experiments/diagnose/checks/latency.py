@@ -87,7 +87,7 @@ def idle(probes: Sequence[Probe], again: Sequence[Probe] = ()) -> Finding:
     )
     finding = _slow_after_a_pause(evidence, chart, ratio)
     ratios = ([probe.ratio for probe in side[:pairs]] for side in (cold, warm))
-    return finding.tried(remedy, *stats.paired_ratio(*ratios))
+    return finding.tried(remedy, stats.paired_ratio(*ratios))
 
 
 def idle_in(times: Array) -> Finding:
@@ -187,7 +187,7 @@ def reshape(rows: Sequence[tuple[float, float, float]]) -> Finding:
         return check
     advice = "Resize or pad to one static shape, or to a few that are each warmed up at the start."
     finding = found(check, advice, 1 - 1 / ratio, cost_of="a call on a new shape")
-    return finding.tried("one static shape, the largest,", *stats.paired_ratio(new, static))
+    return finding.tried("one static shape, the largest,", stats.paired_ratio(new, static))
 
 
 def _idle_of_live(subject: LiveSubject) -> Finding:

@@ -139,7 +139,7 @@ def cold_compile(launches: Sequence[Run], steady_s: float, cached: Sequence[Run]
     if saved >= max(MIN_S, MIN_COST * launch.compile_s):
         finding = found(finding, advice, saved / whole, cost_of=_A_LAUNCH)
     times = ([launch_s(run) for run in side] for side in (launches, cached))
-    return finding.tried("a launch from a working cache", *stats.paired_ratio(*times))
+    return finding.tried("a launch from a working cache", stats.paired_ratio(*times))
 
 
 def _warmup_of_run(subject: RunSubject | LiveSubject, import_s: float | None = None) -> Finding:
@@ -169,7 +169,7 @@ def _warmup_of_model(subject: ModelSubject) -> Finding:
         ]
         cold, warmed = zip(*map(job_times, launches), strict=True)
         remedy = f"warming up before a job of {JOB_FRAMES} frames"
-        finding = finding.tried(remedy, *stats.paired_ratio(cold, warmed))
+        finding = finding.tried(remedy, stats.paired_ratio(cold, warmed))
         again = (warmup(run.rounds[0].durations_ms / 1e3) for run in launches)
         finding = finding if sum(each.found for each in again) > 1 else passed(finding)
     others, _ = subject.on_other_devices

@@ -163,11 +163,12 @@ def serial_of(run: Run) -> Finding:
 def better_of(cause: str, now: Run, others: Mapping[str, Run], advice: str) -> Finding:
     """A finding for `serial` or `device`, whose only proof is that another config is faster."""
     name, best = max(others.items(), key=lambda pair: pair[1].fps or 0)
-    gain, bounds = stats.paired_ratio(best.round_rates, now.round_rates)
+    ratio = stats.paired_ratio(best.round_rates, now.round_rates)
+    gain = ratio.value
     rates = {"as it is": now.fps or 0.0, **{key: run.fps or 0.0 for key, run in others.items()}}
     evidence = "; ".join(f"{key}: {number(fps)} FPS" for key, fps in rates.items()) + "."
     chart = Chart.bars(f"{name}: {gain:.2f}× the FPS", "frames a second, model only", rates, name)
-    finding = clear(cause, evidence[0].upper() + evidence[1:], chart).tried(name, gain, bounds)
+    finding = clear(cause, evidence[0].upper() + evidence[1:], chart).tried(name, ratio)
     if finding.verdict == "confirmed" and gain >= SLOWER:
         return found(finding, advice.format(name), 1 - 1 / gain, gain=gain)
     if finding.verdict == "inconclusive" and gain >= SLOWER:
@@ -209,7 +210,7 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
         [end_to_end, partial(pool.model_only(workload), seconds / 24)], VIDEO_ROUNDS
     )
     run = sorted(whole, key=lambda run: run.fps or 0)[VIDEO_ROUNDS // 2]
-    finding = starved(run.trace.flow, run, (run.fps or 0) / _fps_ratio(whole, alone)[0])
+    finding = starved(run.trace.flow, run, (run.fps or 0) / _fps_ratio(whole, alone).value)
     if not finding.found or not run.video:
         return finding
     height = max(2, run.video.sources[0].height // 2)
@@ -224,10 +225,10 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
             changed = partial(pool.end_to_end, dataclasses.replace(workload, footage=small), frames)
         else:  # The stage is the task's own code.
             return finding
-        return finding.tried(remedy, *_fps_ratio(*for_rounds([changed, as_it_is], VIDEO_ROUNDS)))
+        return finding.tried(remedy, _fps_ratio(*for_rounds([changed, as_it_is], VIDEO_ROUNDS)))
 
 
-def _fps_ratio(ours: list[Run], theirs: list[Run]) -> tuple[float, stats.Interval | None]:
+def _fps_ratio(ours: list[Run], theirs: list[Run]) -> stats.Ratio:
     return stats.paired_ratio(*([run.fps or 0.0 for run in side] for side in (ours, theirs)))
 
 

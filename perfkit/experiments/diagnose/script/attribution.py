@@ -57,7 +57,8 @@ class Attribution:
         span = self._with_backlog(*span) if self.frames else span
         self.ledger = self.ledger_of(*span)
         self.slack = 1 - self.done if self.done < 1 else 1.0
-        if self.frames and (slowest := self.ledger.never_resting()):
+        slowest = self.ledger.never_resting() if self.frames else None
+        if slowest:
             self._pacers, self.slack = slowest, self.ledger.waited
             self.ledger = self.ledger_of(*span)
         outside = (recording.start, span[0]), (span[1], recording.end)
@@ -119,7 +120,7 @@ class Attribution:
     def _loop_of(self, counts: Counter[str]) -> list[Call]:
         """The calls of the first model that runs for most of the time that any does."""
         loops = [self.calls_of(model) for model, count in counts.items() if count >= MIN_CALLS]
-        lengths = [*map(_length, loops)]
+        lengths = list(map(_length, loops))
         return next((c for c, s in zip(loops, lengths, strict=True) if s > max(lengths) / 2), [])
 
     def _steady_state(self) -> tuple[float, float] | None:
@@ -150,7 +151,7 @@ class Attribution:
             return sum(calls[0].end < time < calls[-1].start for time in times) >= MIN_CALLS
 
         loops = [calls for calls in sites.values() if len(calls) >= MIN_CALLS]
-        loops = [*filter(reads, loops)] or loops
+        loops = list(filter(reads, loops)) or loops
         longest = max(map(_length, loops), default=0.0)
         long = [calls for calls in loops if _length(calls) * 3 >= longest]
         if not long:
@@ -193,7 +194,8 @@ class Attribution:
         busy: dict[Thread, list[float]] = defaultdict(list)
         last = max((call.end for call in self.calls), default=finish)
         for slot, rows in self.recording.slots.items():
-            if begin <= (time := time_of(slot)) < self.recording.end:
+            time = time_of(slot)
+            if begin <= time < self.recording.end:
                 working = [row for row in rows if row.stack.places and self.waits.is_busy(row)]
                 if time < last or not any(row.thread in self._pacers for row in working):
                     for row in working:
@@ -206,8 +208,8 @@ class Attribution:
             if tail > max(BACKLOG * (finish - begin), MIN_SAMPLES * SLOT_S):
                 self._pacers = {thread}
                 return begin, max(busy[thread])
-        if self.recording.status != "ok" and (done := self._taken(begin, finish)) < 1:
-            # The run was stopped before its tail.
+        done = self._taken(begin, finish)
+        if self.recording.status != "ok" and done < 1:  # The run was stopped before its tail.
             rows = self.recording.slots.get(int(finish / SLOT_S) - 1, [])
             others = {r.thread for r in rows if r.stack.places and not self.waits.is_on_a_thread(r)}
             others -= self._pacers

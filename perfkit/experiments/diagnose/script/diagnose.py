@@ -15,7 +15,7 @@ import click
 from perfkit.config import check_seconds
 from perfkit.engine.errors import ConfigError, PerfkitError, short_message, without_passwords
 from perfkit.engine.tables import number, numbered, plural
-from perfkit.experiments.diagnose.diagnosis import SLOW_LINE, Finding, unchecked
+from perfkit.experiments.diagnose.diagnosis import SLOW_LINE, Finding, clear, unchecked
 from perfkit.experiments.diagnose.script import script_diagnosis
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.findings import (
@@ -42,7 +42,7 @@ from perfkit.experiments.diagnose.script.parts import (
     PYTHON_LOOP,
     SLOW_FUNCTION,
     Part,
-    largest,
+    main_line,
     parts_of,
 )
 from perfkit.experiments.diagnose.script.recording import Place
@@ -83,8 +83,9 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         inputs = sum(call.frames for call in seen.steady(seen.calls_of(costliest)))
         rate = inputs / (seen.ledger.seconds * models[costliest]["share"])
         words = in_words(models[costliest], rate, alone)
-    if outside := _outside_the_loop(seen):
-        words = words and f"{words} These figures are for the loop alone."
+    outside = _outside_the_loop(seen)
+    if words and outside:
+        words += " These figures are for the loop alone."
     lines = script_diagnosis.lines_of(seen)
     marked = {Place(each.file or "", each.line or 0) for each in findings}
     opening = [ending(recording), _speed(seen), *map(str, faults[:1]), gil_warning(seen)]
@@ -119,8 +120,8 @@ def _comparing(script: Script, finding: Finding) -> str:
     file = Path("BEFORE.py" if script.path else near(str(script.file)))
     function = f":{script.function}" if script.function else ""
     is_imported = Path(finding.file or "") != script.file
-    mended = Path("MENDED", file.name) if is_imported else file.with_stem("MENDED")
-    words = ["perfkit", "compare", f"{file}{function}", f"{mended}{function}"]
+    fixed = Path("MENDED", file.name) if is_imported else file.with_stem("MENDED")
+    words = ["perfkit", "compare", f"{file}{function}", f"{fixed}{function}"]
     if script.python:
         words += ["--python", os.fspath(script.python)]
     if script.args:
@@ -140,10 +141,12 @@ def _speed(seen: Attribution) -> str:
 
 def _outside_the_loop(seen: Attribution) -> str:
     """Words for a script that ended, if a large part of its work was before or after its loop."""
+    if seen.recording.status != "ok":
+        return ""
     looping = {call.model for call in seen.steady(seen.recording.calls)}
     work = [
         part
-        for ledger in (seen.outside if seen.recording.status == "ok" else ())
+        for ledger in seen.outside
         for part in parts_of(seen, ledger.blamed)
         if part.stage.least or (part.model and part.model not in looping)
     ]
@@ -162,19 +165,19 @@ def _clear_checks(seen: Attribution, findings: Sequence[Finding]) -> Iterator[Fi
     if not seen.calls:
         yield unchecked(SLOW_LINE, "No inference was seen.")
     elif SLOW_LINE not in causes and seen.can_be_judged:
-        yield Finding(SLOW_LINE, "clear", "No line keeps the model waiting for long.")
+        yield clear(SLOW_LINE, "No line keeps the model waiting for long.")
     elif SLOW_LINE not in causes:
         yield unchecked(SLOW_LINE, "It had no loop that ran for long enough to judge.")
     if seen.calls and "fallback" not in causes:
-        yield Finding("fallback", "clear", "No line asked for a device that did not run.")
+        yield clear("fallback", "No line asked for a device that did not run.")
 
 
 def _share(seen: Attribution, part: Part, models: dict[str, dict[str, Any]]) -> dict[str, Any]:
     file, line = part.place or (None, None)
     name = models[part.model]["name"] if part.model in models else None
     share = seen.ledger.share(part.seconds)
-    on_one_line = largest(part.booked, lambda entry: seen.line_of(entry.stack))[1] >= MOST
-    spread = not on_one_line and part.stage not in (PYTHON_LOOP, SLOW_FUNCTION)
+    _, of_one_line = main_line(seen, part.booked)
+    spread = of_one_line < MOST and part.stage not in (PYTHON_LOOP, SLOW_FUNCTION)
     place = {"file": file, "line": line, "spread": spread}
     return {"stage": part.stage.name, "share": share, "model": name, **place}
 

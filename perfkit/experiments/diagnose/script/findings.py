@@ -1,5 +1,6 @@
 """A script's findings: the parts that cost too much, and the faults of the model's own call."""
 
+import dataclasses
 import itertools
 import re
 import shutil
@@ -56,8 +57,7 @@ FIRST_CALL = Stage(
     "clock, and then time many calls.",
 )
 
-STAGE = "a device that did not run"
-_ADVICE = {
+_FALLBACK_ADVICE = {
     "opencv": "OpenCV goes back to the CPU if its build or the machine lacks the target. The "
     "wheels on PyPI have no CUDA. See cv2.getBuildInformation().",
     "onnxruntime": "ONNX Runtime passes over a provider that it lacks or cannot load. See "
@@ -77,7 +77,7 @@ def slow_lines(seen: Attribution, parts: Sequence[Part]) -> list[Finding]:
     if not seen.calls:
         return []
     found = [*_outside_the_loop(seen), *_first_call(seen)]
-    if seen.frames and seen.can_be_judged and not is_paced(seen, parts):
+    if seen.frames and seen.can_be_judged and not _is_paced(seen, parts):
         found += _in_the_loop(seen, parts)
         for part in parts:
             if part.model and part.place:
@@ -87,7 +87,7 @@ def slow_lines(seen: Attribution, parts: Sequence[Part]) -> list[Finding]:
     return found
 
 
-def is_paced(seen: Attribution, parts: Sequence[Part]) -> bool:
+def _is_paced(seen: Attribution, parts: Sequence[Part]) -> bool:
     """A program that waits for its camera gets no more frames by being quicker."""
     waited = sum(part.seconds for part in parts if part.stage is CAMERA)
     return seen.ledger.share(waited) >= MIN_COST
@@ -101,19 +101,17 @@ def _finding(
     cost: float,
     cost_of: str = "the steady state",
 ) -> Finding:
+    gain = ceiling(min(cost, seen.slack) if cost_of == "the steady state" else cost)
+    finding = _at_line(seen, SLOW_LINE, place, stage, evidence)
+    return dataclasses.replace(finding, cost=cost, cost_of=cost_of, gain=gain)
+
+
+def _at_line(
+    seen: Attribution, cause: str, place: Place | None, stage: Stage, evidence: str
+) -> Finding:
     assert place
-    return Finding(
-        SLOW_LINE,
-        "found",
-        f"{evidence} The line is: {shortened(seen.statement(place), 90)}",
-        stage.advice,
-        stage.name,
-        cost,
-        gain=ceiling(min(cost, seen.slack) if cost_of == "the steady state" else cost),
-        cost_of=cost_of,
-        file=place.file,
-        line=place.line,
-    )
+    evidence += f" The line is: {shortened(seen.statement(place), 90)}"
+    return Finding(cause, "found", evidence, stage.advice, stage.name, **place._asdict())
 
 
 def ceiling(share: float) -> float | None:
@@ -153,8 +151,10 @@ def _detail(seen: Attribution, part: Part) -> str:
 
 def _outside_the_loop(seen: Attribution) -> Iterator[Finding]:
     """A run that was stopped early makes its start-up look larger than it is."""
-    whole = seen.recording.end - seen.recording.start
-    for ledger in (seen.outside or [seen.ledger]) if seen.recording.status == "ok" else ():
+    if seen.recording.status != "ok":
+        return
+    whole = seen.recording.seconds
+    for ledger in seen.outside or [seen.ledger]:
         for part in parts_of(seen, ledger.blamed):
             if part.stage.least and part.seconds >= max(ONCE_SHARE * whole, ONCE_S):
                 evidence = f"It takes {number(part.seconds)} of the script's {number(whole)} s."
@@ -275,14 +275,7 @@ def _asked_of(seen: Attribution, facts: dict[str, Any]) -> Iterator[Fallback]:
 
 
 def finding_of(seen: Attribution, fallback: Fallback) -> Finding:
-    code = shortened(seen.statement(fallback.place), 90)
     failed = " That call failed, and the script went on." if fallback.how == "failed" else ""
-    return Finding(
-        "fallback",
-        "found",
-        f"{fallback}{failed} The line is: {code}",
-        _ADVICE.get(fallback.facts["runtime"], _OTHERWISE),
-        STAGE,
-        file=fallback.place.file,
-        line=fallback.place.line,
-    )
+    advice = _FALLBACK_ADVICE.get(fallback.facts["runtime"], _OTHERWISE)
+    stage = Stage("a device that did not run", advice)
+    return _at_line(seen, "fallback", fallback.place, stage, f"{fallback}{failed}")

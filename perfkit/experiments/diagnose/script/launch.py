@@ -23,14 +23,13 @@ import psutil
 
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, without_passwords
-from perfkit.environments import recorder, watchdog
+from perfkit.environments import possible_pythons, recorder, watchdog
 from perfkit.experiments.diagnose.script.recording import Recording
 from perfkit.ipython import in_notebook
 from perfkit.machine import cpu
 from perfkit.results.contention import Contention
 
 GRACE_S = 5
-
 BOOT = Path(recorder.__file__).with_name("boot") / "sitecustomize.py"
 POLL_S, LOOK_FOR_CHILDREN_S = 0.2, 1.0
 # An import that fails, or the window of OpenCV's headless build.
@@ -51,10 +50,9 @@ class Family:
             self.leader = subprocess.Popen(command, **apart, **popen)
         except OSError as error:
             raise ConfigError(f"Cannot start {command[0]}: {error.strerror}.") from error
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", watchdog.__file__, self._folder, str(GRACE_S)],
-            stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **apart,
-        )  # fmt: skip
+        watch = [sys.executable, "-I", "-S", watchdog.__file__, self._folder, str(GRACE_S)]
+        silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._watchdog = subprocess.Popen(watch, stdin=subprocess.PIPE, **silent, **apart)
         self.members()
 
     def members(self) -> list[psutil.Process]:
@@ -144,7 +142,8 @@ def script_of(
 ) -> Script | None:
     """The script that `app.py` or `app.py:function` names."""
     text = os.fspath(subject) if isinstance(subject, str | os.PathLike) else ""
-    if not (named := re.fullmatch(r"(.+\.pyw?)(?::(\w+))?", text, re.I)):
+    named = re.fullmatch(r"(.+\.pyw?)(?::(\w+))?", text, re.I)
+    if not named:
         return None
     words = shlex.split(args) if isinstance(args, str) else list(map(str, args or ()))
     return Script(storage.absolute(named[1]), named[2], words, python)
@@ -165,9 +164,9 @@ def recorded(
         raise FileError(f"There is no script {script.file}. Check the path.")
     with tempfile.TemporaryDirectory(prefix="perfkit-", ignore_cleanup_errors=True) as name:
         folder, epoch = Path(name).absolute(), time.time()
-        job = {"script": script.file, "path": script.path or script.file.resolve().parent}
-        more = {"function": script.function, "args": script.args, "answers": answers}
-        (folder / "job.json").write_text(json.dumps({**job, **more, "epoch": epoch}, default=str))
+        path = script.path or script.file.resolve().parent
+        job = {**vars(script), "path": path, "answers": answers, "epoch": epoch}
+        (folder / "job.json").write_text(json.dumps(job, default=str))
         recording = _run(_interpreter(script.python), folder, epoch, seconds, quiet)
         if script.python is None and _LACKS.search(recording.error):
             recording.notes.append(
@@ -192,9 +191,7 @@ def ending(recording: Recording) -> str:
 def _interpreter(python: storage.PathLike | None) -> str:
     if python is None:
         return sys.executable
-    path = storage.absolute(python)
-    inside = (path / name for name in ("bin/python", "Scripts/python.exe", "python.exe"))
-    for each in (path, *inside, python):
+    for each in (*possible_pythons(storage.absolute(python)), python):
         if found := shutil.which(os.fspath(each)):
             return found
     raise ConfigError(
@@ -287,7 +284,8 @@ def _watch(
 
 def _end(family: Family, recording: Recording, stop: bool) -> None:
     if not stop:
-        if not (left := family.wait()):
+        left = family.wait()
+        if not left:
             return
         recording.notes.append(f"The script left {', '.join(left)} running, which was stopped.")
     family.interrupt()

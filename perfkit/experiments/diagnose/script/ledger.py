@@ -152,25 +152,27 @@ class Ledger:
         in_flight, overlapped, own = self._in_flight(), self._is_paced_by_requests(), 0.0
         for slot in self._slots:
             rows, pacing = self._recording.slots.get(slot, []), self._pacing(slot)
-            blamed[NOBODY] += not pacing
+            if not pacing:
+                blamed[NOBODY] += 1
             for row in rows:
                 if row not in pacing:
                     self.spent[self._entry(row)] += SLOT_S
                 elif not self._is_timed(row, time_of(slot)):
                     paced[self._entry(row)] += 1 / len(pacing)
                     requests = in_flight[slot] if overlapped or row.activity == "wait" else []
-                    guilty = self._holding_up(row, rows, requests)
+                    holders = self._holding_up(row, rows, requests)
                     if self._waits.is_on_a_thread(row):
-                        awaited = [other for other in guilty if other not in pacing]
+                        awaited = [other for other in holders if other not in pacing]
                         for each in awaited:
                             self._awaited[each.thread] += 1 / len(awaited) / len(pacing)
                     elif not row.model:
                         own += 1 / len(pacing)
-                    for entry, part in self._blame(row, guilty, requests):
+                    for entry, part in self._blame(row, holders, requests):
                         blamed[entry] += part / len(pacing)
         left = max(0.0, self.seconds - self._book_calls())
-        if not (total := sum(blamed.values())):
-            blamed[NOBODY] = total = 1
+        if not any(blamed.values()):
+            blamed[NOBODY] = 1
+        total = sum(blamed.values())
         self.own_s = left * own / total
         for ours, sampled in ((self.blamed, blamed), (self.spent, paced)):
             for entry, count in sampled.items():
@@ -185,8 +187,9 @@ class Ledger:
                 for ours in (self.blamed, self.spent):
                     ours[Entry(call.stack, "infer", call.model)] += (end - start) / threads
         total = sum(self.blamed.values())
-        for entry in self.blamed if total > self.seconds else ():  # Threads came and went.
-            self.blamed[entry] *= self.seconds / total
+        if total > self.seconds:  # Threads came and went.
+            for entry in self.blamed:
+                self.blamed[entry] *= self.seconds / total
         return total
 
     def _is_timed(self, row: Row, time: float) -> bool:
@@ -223,14 +226,14 @@ class Ledger:
         # A request is not free again until its callback has returned.
         others = (r for r in rows if r is not row and r.thread[0] == row.thread[0])
         idle = self._waits.is_idle
-        guilty = [r for r in others if r.stack.places and not idle(r) and not requests[1:]]
-        return [r for r in guilty if not self._waits.is_on_a_thread(r)] or [row]
+        holders = [r for r in others if r.stack.places and not idle(r) and not requests[1:]]
+        return [r for r in holders if not self._waits.is_on_a_thread(r)] or [row]
 
     def _blame(
-        self, row: Row, guilty: list[Row], requests: list[tuple[Entry, float]]
+        self, row: Row, holders: list[Row], requests: list[tuple[Entry, float]]
     ) -> list[tuple[Entry, float]]:
-        entries = [self._entry(each) for each in guilty]
-        if guilty == [row] and self._waits.is_on_a_thread(row):
+        entries = [self._entry(each) for each in holders]
+        if holders == [row] and self._waits.is_on_a_thread(row):
             if requests:
                 return [(entry, 1 / len(requests)) for entry, _ in requests]
             if self._waits.is_for_nobody(row):

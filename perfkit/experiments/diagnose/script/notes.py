@@ -14,11 +14,10 @@ from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitError
 from perfkit.engine.tables import number
 from perfkit.experiments.diagnose.diagnosis import MIN_COST
-from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.findings import changes_of_size
 from perfkit.experiments.diagnose.script.ledger import Entry
-from perfkit.experiments.diagnose.script.parts import largest
+from perfkit.experiments.diagnose.script.parts import ORDINARY, main_line
 from perfkit.experiments.interleave import SessionPool, for_seconds
 from perfkit.models.load import load_model
 from perfkit.models.model import Model
@@ -50,7 +49,7 @@ def notes_of(seen: Attribution) -> Iterator[str]:
         yield f"It reads {seen.videos} videos side by side, and the FPS is that of one of them."
     yield from _beside(seen)
     for name, spent in recording.programs.items():
-        if spent >= MIN_COST * (recording.end - recording.start):
+        if spent >= MIN_COST * recording.seconds:
             yield f"It started {name}, which used {number(spent)} s of CPU time."
     for key, facts in recording.models.items():
         if facts.get("unsynchronized"):
@@ -80,8 +79,9 @@ def _unwaited(seen: Attribution) -> dict[Entry, float]:
 
 def _beside(seen: Attribution) -> Iterator[str]:
     unwaited = _unwaited(seen)
-    if seen.frames and (share := seen.ledger.share(sum(unwaited.values()))) >= 0.5:
-        place, _ = largest(unwaited, lambda entry: seen.line_of(entry.stack))
+    share = seen.ledger.share(sum(unwaited.values()))
+    if seen.frames and share >= 0.5:
+        place, _ = main_line(seen, unwaited)
         yield (
             f"Other work runs beside the model {min(share, 1):.0%} of the time, most of all at "
             f"{place}. It is not in the shares, but it takes the processor from the rest."
@@ -99,9 +99,10 @@ def gil_warning(seen: Attribution) -> str:
         for entry, seconds in _unwaited(seen).items()
         if entry.stack in theirs and not entry.activity and not entry.stack.call
     }
-    if not seen.frames or (share := seen.ledger.share(sum(plain.values()))) < parts.ORDINARY:
+    share = seen.ledger.share(sum(plain.values()))
+    if not seen.frames or share < ORDINARY:
         return ""
-    place, _ = largest(plain, lambda entry: seen.line_of(entry.stack))
+    place, _ = main_line(seen, plain)
     return (
         f"Another thread runs plain Python {min(share, 1):.0%} of the time, at {place}. It holds "
         "the GIL, so the shares include waiting for it, and without perfkit that wait is longer."
@@ -164,12 +165,11 @@ def commands(facts: dict[str, Any], model: Model | None, video: str | None) -> l
         file = file.with_suffix(".onnx")
     else:
         return []
-    footage = ["--video", near(video)] if video and has_task else []
-    lines.append(["perfkit", "tune", str(file), *footage, *options])
+    if video and has_task:
+        options = ["--video", near(video), *options]
+    lines.append(["perfkit", "tune", str(file), *options])
     if has_task:
-        lines.append(
-            ["perfkit", "export", str(file), "--out", f"{file.stem}-app", *footage, *options]
-        )
+        lines.append(["perfkit", "export", str(file), "--out", f"{file.stem}-app", *options])
     return [shlex.join(words) for words in lines]
 
 

@@ -13,7 +13,6 @@ from perfkit.experiments.diagnose.script.ledger import Entry
 from perfkit.experiments.diagnose.script.recording import Place, Stack
 
 ORDINARY = 0.25  # Every program has such lines, so they have to take more to be named.
-
 MOST = 0.7  # A line with this much of a function's time stands for that function.
 
 K = TypeVar("K", bound=Hashable)
@@ -96,11 +95,11 @@ AROUND_KERAS = Stage(
     "Keras' predict() builds a data pipeline on each call. In a loop, call predict_on_batch().",
 )
 _DO_LESS = "Do it on less data or on fewer frames, or move what does not change out of the loop."
-SLOW_LINE = Stage("a slow line", _DO_LESS, ORDINARY)
+SLOW_STATEMENT = Stage("a slow line", _DO_LESS, ORDINARY)
 SLOW_FUNCTION = Stage("a slow function", _DO_LESS, ORDINARY)
-GENERAL = (DECODE, ENCODE, AROUND_MODEL, SLOW_LINE, SLOW_FUNCTION)
+GENERAL = (DECODE, ENCODE, AROUND_MODEL, SLOW_STATEMENT, SLOW_FUNCTION)
 
-OF_ACTIVITY = {
+_OF_ACTIVITY = {
     "camera": CAMERA,
     "user": USER,
     "nobody": NOBODY,
@@ -122,8 +121,9 @@ _OF_FUNCTION = {
     r"av\..*\b(encode|mux)": ENCODE,
     r"builtins\.input": USER,
 }
-ARITHMETIC = ("", "operator", "numpy")
-ARRAYS = (*ARITHMETIC, "cv2", "torch", "torchvision", "tensorflow", "scipy", "skimage", "PIL")
+_ARITHMETIC = ("", "operator", "numpy")
+ARRAYS = (*_ARITHMETIC, "cv2", "torch", "torchvision", "tensorflow", "scipy", "skimage", "PIL")
+_KNOWN = {*ARRAYS, "print", "open", *sys.stdlib_module_names}
 _PLAIN = re.compile(r"builtins\.(?!print|open)")
 
 
@@ -134,24 +134,19 @@ def library_of(stack: Stack) -> str:
     return stack.call.removeprefix("builtins.").partition(".")[0].lstrip("_")
 
 
-def is_known(library: str) -> bool:
-    """Whether it is an array library, or a part of Python."""
-    return library in (*ARRAYS, "print", "open") or library in sys.stdlib_module_names
-
-
-def stage_of_function(stack: Stack) -> Stage | None:
+def _stage_of_function(stack: Stack) -> Stage | None:
     for pattern, stage in _OF_FUNCTION.items():
         if any(re.fullmatch(pattern, name) for name in (stack.call, *stack.inside)):
             return stage
     return None
 
 
-def stage_of_library(library: str, waits: bool) -> Stage:
+def _stage_of_library(library: str, waits: bool) -> Stage:
     """Of a line that is no known fault. What another library does is not guessed."""
-    if waits and library in ARITHMETIC:
+    if waits and library in _ARITHMETIC:
         return Stage("a call that waits", least=ORDINARY)
     if library in ARRAYS:
-        return SLOW_LINE
+        return SLOW_STATEMENT
     return Stage(f"a call into {library}", least=ORDINARY)
 
 
@@ -181,6 +176,11 @@ def largest(booked: Booked, key: Callable[[Entry], K]) -> tuple[K, float]:
     """The key with the most time, and its share."""
     name, group = next(iter(grouped(booked, key).items()))
     return name, sum(group.values()) / sum(booked.values())
+
+
+def main_line(seen: Attribution, booked: Booked) -> tuple[Place | None, float]:
+    """The line with the most time, and its share."""
+    return largest(booked, lambda entry: seen.line_of(entry.stack))
 
 
 def parts_of(seen: Attribution, booked: Booked) -> list[Part]:
@@ -233,9 +233,6 @@ class _Grouping:
             if not any(at.file == file and at.line in loop for at in self.seen.to_a_model)
         ]
 
-    def line(self, entry: Entry) -> Place | None:
-        return self.seen.line_of(entry.stack)
-
     def parts(self, booked: Booked) -> Iterator[Part]:
         rest: dict[Entry, float] = {}
         for (stage, which), group in grouped(booked, self.kind).items():
@@ -243,7 +240,7 @@ class _Grouping:
                 yield Part(stage, self.hottest_loop(group), group)
             elif stage:
                 model = which if isinstance(which, str) else None
-                yield Part(stage, largest(group, self.line)[0], group, model)
+                yield Part(stage, main_line(self.seen, group)[0], group, model)
             else:
                 rest |= group
         for step, group in grouped(rest, self.step).items():
@@ -251,21 +248,21 @@ class _Grouping:
 
     def kind(self, entry: Entry) -> tuple[Stage | None, Place | str | None]:
         """Its stage, if it is a known one, and what tells it from others of that stage."""
-        line, library = self.line(entry), library_of(entry.stack)
+        line, library = self.seen.line_of(entry.stack), library_of(entry.stack)
         if entry.model in self.seen.recording.models:
             return MODEL, entry.model
         if not line:
             return NOBODY, None
-        stage = OF_ACTIVITY.get(entry.activity) or stage_of_function(entry.stack)
+        stage = _OF_ACTIVITY.get(entry.activity) or _stage_of_function(entry.stack)
         if stage is PAUSE and library:  # The library sleeps, and not the user's line.
             return None, None
         if stage:
             return stage, None
         if library in self.libraries:
             return AROUND_KERAS if "keras" in library else AROUND_MODEL, None
-        if line in self.before_resizing and library in ARITHMETIC:
+        if line in self.before_resizing and library in _ARITHMETIC:
             return FULL_FRAME, self.before_resizing[line]
-        if not is_known(library):  # What it does is not guessed, however often it is called.
+        if library not in _KNOWN:  # What it does is not guessed, however often it is called.
             return None, None
         loop = next((at for at in self.loops_of(entry.stack) if at in self.quick_loops), None)
         return (PYTHON_LOOP, loop) if loop and not entry.activity else (None, None)
@@ -301,4 +298,4 @@ class _Grouping:
                 continue
             library, _ = largest(booked, lambda entry: library_of(entry.stack))
             waits, _ = largest(booked, lambda entry: entry.activity == "idle")
-            yield Part(stage_of_library(library, waits), step[-1], booked)
+            yield Part(_stage_of_library(library, waits), step[-1], booked)

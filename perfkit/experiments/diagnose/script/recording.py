@@ -156,7 +156,8 @@ class Recording:
                 if self.main is None:
                     self.main, self.start = (number, thread), start + process_offset
             case "stack", (key, places, call, inside, importing):
-                stacks[key] = Stack(tuple(Place(*at) for at in places), call, (*inside,), importing)
+                lines = tuple(Place(*at) for at in places)
+                stacks[key] = Stack(lines, call, tuple(inside), importing)
             case "sample", (first, end, threads):
                 rows = [Row((number, thread), stacks[n], *rest) for thread, n, *rest in threads]
                 for slot in range(first, end):
@@ -200,6 +201,10 @@ class Recording:
                 self.end, self.status, self.error = time + offset, status, error
 
     @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
     def failed_at_the_end(self) -> bool:
         """Many scripts never look at what `read()` returns, and so fail once their video ends."""
         return self.status == "error" and bool(self.reads) and self.ran_out > self.reads[-1].time
@@ -230,7 +235,9 @@ class Recording:
         timeouts = [(time, place) for time, place in self.timeouts if time > begun]
         self.sleeps += timeouts
         pauses = {place for _, place in timeouts}
-        for rows in self.slots.values() if pauses else ():
+        if not pauses:
+            return
+        for rows in self.slots.values():
             for n, row in enumerate(rows):
                 places, call = row.stack.places, row.stack.call
                 if places and places[-1] in pauses and call.startswith(("threading.", "queue.")):

@@ -8,10 +8,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from perfkit.engine.tables import Table, number, readable
-from perfkit.experiments.diagnose.diagnosis import MIN_COST, SLOW_LINE, Diagnosis, Finding
+from perfkit.experiments.diagnose.diagnosis import (
+    MIN_COST,
+    SLOW_LINE,
+    Diagnosis,
+    Finding,
+    tables_of,
+)
 from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
-from perfkit.experiments.diagnose.script.parts import places_of
 from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.results.page import Block, Chart, Code, Plot
 from perfkit.results.run import Run
@@ -29,6 +34,7 @@ SHARE_ROWS, WATERFALL_STEPS, SMALLEST_SHARE = 8, 4, 0.02
 LIMIT = 0.5  # Models that take this share together are the limit.
 WORTH_TUNING = 0.2
 UNEXPLAINED = 0.25  # With this share that belongs to nobody, that is the verdict.
+_WHAT_RAN = ("runtime", "device", "hint", "precision")
 _COMMANDS = {
     "tune": "tune tries more settings, and checks their answers.",
     "export": "export writes a program that reads, infers and draws at the same time.",
@@ -42,14 +48,14 @@ def lines_of(seen: Attribution) -> list[dict[str, Any]]:
     """
     rows: dict[Place, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_COLUMNS, 0.0))
     for ledger in (seen.ledger, *seen.outside):
-        places = places_of(seen, ledger.spent)
+        places = parts.places_of(seen, ledger.spent)
         for entry, seconds in ledger.spent.items():
-            if not seconds or not (place := places[entry]):
+            place = places[entry]
+            if not seconds or not place:
                 continue
             if ledger is seen.ledger and seen.frames:
-                waits = entry.activity in ("idle", "camera", "user")
-                column = MODEL if entry.model else WAITS if waits else OWN
-                rows[place][column] += 1e3 * seconds / seen.frames
+                column = WAITS if entry.activity in ("idle", "camera", "user") else OWN
+                rows[place][MODEL if entry.model else column] += 1e3 * seconds / seen.frames
                 for caller in set(seen.places(entry.stack)[:-1]) - {place} - seen.to_a_model:
                     rows[caller][CALLED] += 1e3 * seconds / seen.frames
             else:
@@ -64,7 +70,7 @@ def listings(
     timed = {Place(row["file"], row["line"]): row for row in lines}
     columns = [key for key in _COLUMNS if key == ONCE or any(row[key] for row in lines)]
     frame_ms = 1e3 / seen.fps if seen.fps else 0.0
-    whole_ms = 1e3 * (seen.recording.end - seen.recording.start)
+    whole_ms = 1e3 * seen.recording.seconds
     shown = marked | {
         place
         for place, row in timed.items()
@@ -84,7 +90,8 @@ def listings(
             cells = "".join(_cell(timed.get(Place(file, line), {}), key) for key in columns)
             if line > previous + 1:
                 rows.append(" " * len(cells) + "    ...")
-            mark, previous = ">" if Place(file, line) in marked else " ", line
+            previous = line
+            mark = ">" if Place(file, line) in marked else " "
             rows.append(f"{cells} {mark}{line:>4}  {text}".rstrip())
         inside = file.startswith(os.path.join(folder, ""))
         found[f"{os.path.relpath(file, folder) if inside else file}: {unit}"] = "\n".join(rows)
@@ -92,7 +99,7 @@ def listings(
 
 
 def _cell(row: Mapping[str, Any], key: str) -> str:
-    digits, value = 0 if key == ONCE else 1, row.get(key, 0)
+    value, digits = row.get(key, 0), (0 if key == ONCE else 1)
     return f"{value:7.{digits}f}" if round(value, digits) else " " * 7
 
 
@@ -143,12 +150,8 @@ class ScriptDiagnosis(Diagnosis):
     @property
     def findings(self) -> list[Finding]:
         """A device that did not run comes first, and what happens only once comes last."""
-
-        def rank(finding: Finding) -> tuple[bool, bool]:
-            is_a_device = finding.cause != SLOW_LINE and finding.file is not None
-            return not is_a_device, finding.cost_of == "that call"
-
-        return sorted(super().findings, key=rank)
+        by_cost = super().findings
+        return sorted(by_cost, key=lambda f: (not _is_a_device(f), f.cost_of == "that call"))
 
     @property
     def model_is_the_limit(self) -> bool:
@@ -163,7 +166,7 @@ class ScriptDiagnosis(Diagnosis):
         named = [
             f"{Place(each.file, each.line or 0)} ({each.stage})" if each.file else each.cause
             for each in self.findings
-            if each.cause == SLOW_LINE or not each.file
+            if not _is_a_device(each)
         ]
         found = f"Found: {', '.join(named)}." if named else ""
         shares = self._where_the_time_goes
@@ -175,12 +178,12 @@ class ScriptDiagnosis(Diagnosis):
     def _where_the_time_goes(self) -> str:
         if not self.shares or (self.fps and not self._judged):
             return ""
-        if (share := self._share_of(parts.NOBODY)) >= UNEXPLAINED:
-            return f"{share:.0%} of the time belongs to no line or model that could be seen."
-        if (share := self._share_of(parts.CAMERA)) >= MIN_COST and self.fps:
-            return (
-                f"It waits for a camera or a stream {share:.0%} of the time, so that sets its FPS."
-            )
+        nobody, camera = self._share_of(parts.NOBODY), self._share_of(parts.CAMERA)
+        if nobody >= UNEXPLAINED:
+            return f"{nobody:.0%} of the time belongs to no line or model that could be seen."
+        if camera >= MIN_COST and self.fps:
+            waits = f"It waits for a camera or a stream {camera:.0%} of the time"
+            return f"{waits}, so that sets its FPS."
         if self.model_is_the_limit:
             models = [part for part in self.shares if part["model"]]
             large = [part for part in models if part["share"] >= 0.05]
@@ -202,7 +205,7 @@ class ScriptDiagnosis(Diagnosis):
         return {
             **super().summary(),
             **{name: getattr(self, name) for name in own},
-            **{name: first.get(name) for name in ("runtime", "device", "hint", "precision")},
+            **{name: first.get(name) for name in _WHAT_RAN},
             "model_is_the_limit": self.model_is_the_limit,
             "startup": self._startup,
             "alone": self.alone and {"config": self.alone.config.to_dict(), **self.alone.summary()},
@@ -213,30 +216,28 @@ class ScriptDiagnosis(Diagnosis):
         return [*self._parts(), *([Plot(self.plot)] if self._waterfall else [])]
 
     def _parts(self) -> list[Table | Code]:
-        title, *rest = super()._tables()
-        count = len(self.findings)
-        devices = sum(each.cause != SLOW_LINE and bool(each.file) for each in self.findings)
-        findings: list[Table | Code] = [*rest[devices:count]]
-        headroom = self._headroom_parts()
-        if commands := sorted({each.command for each in self.findings if each.command}):
-            note = (
-                "MENDED is your mended copy of the script. For an imported file, copy the folder."
-            )
-            findings += [
-                Table("To test a remedy (it runs both scripts several times)", notes=[note]),
-                Code("\n".join(commands)),
-            ]
+        devices = tables_of(filter(_is_a_device, self.findings))
+        lines = tables_of(each for each in self.findings if not _is_a_device(each))
+        findings, headroom = [*lines, *self._remedy_parts()], self._headroom_parts()
         ranked = [*headroom, *findings] if self.model_is_the_limit else [*findings, *headroom]
-        parts = [title, *rest[:devices], *self._share_tables(), *ranked]
+        parts = [self._title(), *devices, *self._share_tables(), *ranked]
         for name, listing in self._listings.items():
             parts += [Table(name), Code(listing)]
+        parts += self._model_tables()
         of_a_callable = any(check.cause not in (SLOW_LINE, "fallback") for check in self.checks)
-        return [*parts, *self._model_tables(), *(rest[count:] if of_a_callable else [])]
+        return [*parts, *self._other_checks()] if of_a_callable else parts
+
+    def _remedy_parts(self) -> list[Table | Code]:
+        commands = sorted({each.command for each in self.findings if each.command})
+        title = "To test a remedy (it runs both scripts several times)"
+        note = "MENDED is your mended copy of the script. For an imported file, copy the folder."
+        return _with_commands(title, [note], commands)
 
     def _share_tables(self) -> list[Table]:
         large = [part for part in self.shares[:SHARE_ROWS] if part["share"] >= SMALLEST_SHARE]
         rows = [(_label(part), part["share"]) for part in large]
-        if (left := sum(part["share"] for part in self.shares[len(large) :])) >= 0.005:
+        left = sum(part["share"] for part in self.shares[len(large) :])
+        if left >= 0.005:
             rows.append(("all the rest", left))
         if not self.fps:
             table = [(f"{share:.0%}", label) for label, share in rows]
@@ -258,17 +259,13 @@ class ScriptDiagnosis(Diagnosis):
             )
         commands = [command for model in large for command in model["commands"]]
         what = [words for name, words in _COMMANDS.items() if f"perfkit {name} " in str(commands)]
-        next_steps: list[Table | Code] = (
-            [Table("To try next", notes=what), Code("\n".join(commands))] if commands else []
-        )
+        next_steps = _with_commands("To try next", what, commands)
         return [Table("A faster model?", notes=notes), *next_steps]
 
     def _model_tables(self) -> list[Table]:
         rows = []
         for model in self.models:
-            facts = [
-                model[key] or "not known" for key in ("runtime", "device", "hint", "precision")
-            ]
+            facts = [model[key] or "not known" for key in _WHAT_RAN]
             most = f"{model['ceiling']:.2f}×" if (model["ceiling"] or 20) < 20 else "over 20×"
             rows.append([model["name"], *facts, model["calls"], f"{model['share']:.0%}", most])
         header = ("Model", "Runtime", "Ran on", "Hint", "Precision", "Calls", "Share", "Ceiling")
@@ -318,6 +315,15 @@ class ScriptDiagnosis(Diagnosis):
             The axes.
         """
         return self._waterfall.plot(ax) if self._waterfall else super().plot(ax)
+
+
+def _with_commands(title: str, notes: list[str], commands: list[str]) -> list[Table | Code]:
+    return [Table(title, notes=notes), Code("\n".join(commands))] if commands else []
+
+
+def _is_a_device(finding: Finding) -> bool:
+    """Whether it is of a line that asked for a device that did not run."""
+    return finding.cause != SLOW_LINE and bool(finding.file)
 
 
 def _label(part: Mapping[str, Any]) -> str:
