@@ -20,7 +20,7 @@ from perfkit.experiments.venvs import Environment, ProbeClient, Spec, job_for
 from perfkit.ipython import stoppable
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
-from perfkit.results.page import Plot, Reportable
+from perfkit.results.page import Plot, Reportable, UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs
@@ -187,10 +187,6 @@ def versions(
         result = Versions(Runs(runs), comparisons)
         if not blame or any(run.status != "ok" for run in runs):
             return result
-        whole = comparisons[names[1]]
-        if whole.verdict not in ("slower", "faster"):
-            note = "The two do not surely differ, so there is nothing to blame. Try more seconds."
-            return dataclasses.replace(result, notes=(note,))
 
         def swapped(package: str, version: str) -> Comparison:
             good, bad = environments
@@ -203,8 +199,7 @@ def versions(
                 raise PerfkitError(failed.error)
             return judge(both[:1], both[1:], NOISE)
 
-        swaps = _blame(whole, used, swapped)
-    return dataclasses.replace(result, swaps=swaps, notes=(_conclusion(swaps),))
+        return _with_blame(result, used, swapped)
 
 
 def _measure(
@@ -255,32 +250,44 @@ def _measure(
     return outcome.rows([Run(name, Config()) for name in starts]), used
 
 
-def _blame(
-    whole: Comparison, used: set[str], swapped: Callable[[str, str], Comparison]
-) -> tuple[Swap, ...]:
-    good, bad = (dict(runs[0].environment["versions"]) for runs in (whole.a, whole.b))
-    swaps, stopped = [], False
-    for package in sorted(name for name in good | bad if good.get(name) != bad.get(name)):
-        swap = Swap(package, good.get(package), bad.get(package))
-        if package not in used or swap.bad is None or stopped:
-            note = "never imported" if package not in used else "not tried: the bad one lacks it"
-            swaps.append(dataclasses.replace(swap, note="stopped first" if stopped else note))
-            continue
+def _with_blame(
+    result: Versions, used: set[str], swapped: Callable[[str, str], Comparison]
+) -> Versions:
+    (whole,) = result.comparisons.values()
+    if whole.verdict not in ("slower", "faster"):
+        note = "The two do not surely differ, so there is nothing to blame. Try more seconds."
+        return dataclasses.replace(result, notes=(note,))
+
+    def tried(swap: Swap) -> Swap:
+        if swap.package not in used:
+            return dataclasses.replace(swap, note="never imported")
+        if swap.bad is None:
+            return dataclasses.replace(swap, note="not tried: the bad one lacks it")
         try:
-            found = swapped(package, swap.bad)
-        except (PerfkitError, KeyboardInterrupt) as error:
-            stopped = isinstance(error, KeyboardInterrupt)
-            swaps.append(dataclasses.replace(swap, note=str(error) or "stopped first"))
-            continue
+            found = swapped(swap.package, swap.bad)
+        except PerfkitError as error:
+            return dataclasses.replace(swap, note=str(error))
         share = math.log(found.ratio) / math.log(whole.ratio)
         explains = found.verdict == whole.verdict and share >= 0.5
-        swaps.append(dataclasses.replace(swap, comparison=found, explains=explains))
-    return tuple(swaps)
+        return dataclasses.replace(swap, comparison=found, note="", explains=explains)
+
+    good, bad = (dict(run.environment["versions"]) for run in result.runs)
+    differing = sorted(name for name in good | bad if good.get(name) != bad.get(name))
+    swaps = [Swap(name, good.get(name), bad.get(name), note="stopped first") for name in differing]
+    with UntilCtrlC() as work:
+        for index, swap in enumerate(swaps):
+            swaps[index] = tried(swap)
+    runs = result.runs
+    if work.status == "interrupted":
+        runs = Runs([dataclasses.replace(run, status="interrupted") for run in runs])
+    return Versions(runs, result.comparisons, tuple(swaps), (_conclusion(swaps, work.status),))
 
 
-def _conclusion(swaps: Sequence[Swap]) -> str:
+def _conclusion(swaps: Sequence[Swap], status: str) -> str:
     if culprits := [f"{s.package} {s.good} → {s.bad}" for s in swaps if s.explains]:
         return f"The difference comes from {' and '.join(culprits)}."
+    if status == "interrupted":
+        return "Stopped early, before every package had been tried."
     return (
         "No one package explains half of the difference. It may take two together, or lie in "
         "Python itself or in a package that could not be swapped."

@@ -1,5 +1,6 @@
 """Real environments, built by uv from small local packages."""
 
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.experiments.venvs import PROBE, Environment
+from perfkit.ipython import was_interrupted
 from tests import makers
 
 RELEASES = {
@@ -50,9 +52,8 @@ def test_the_search_finds_the_planted_release(spec, home, tmp_path):
     good, bad = (spec(f"engine=={v} helper=={v} unused=={v}") for v in ("1.0", "2.0"))
     result = pk.versions(workload, [good, bad], blame=True, seconds=0.5)
     assert result.culprits == ["engine"] and "engine 1.0 → 2.0" in repr(result)
-    assert [(s.package, bool(s.comparison)) for s in result.swaps] == [
-        *(("engine", True), ("helper", True), ("unused", False)),
-    ]
+    tried = [(swap.package, bool(swap.comparison)) for swap in result.swaps]
+    assert tried == [("engine", True), ("helper", True), ("unused", False)]
     assert result.runs[1].environment["versions"] == dict.fromkeys(
         ("engine", "helper", "unused"), "2.0"
     )
@@ -118,12 +119,34 @@ def test_bad_input_is_named(subject, specs, settings, message):
 
 def test_a_requirements_file_is_read_as_pip_reads_it(spec, tmp_path):
     (tmp_path / "more").mkdir()
-    (outer := tmp_path / "frozen").write_text(
-        "# old\r\nhelper==1.0  # why\r\n\r\n-r more/a.lock\r\n", "utf-16"
-    )
+    outer = tmp_path / "frozen"
+    outer.write_text("# old\r\nhelper==1.0  # why\r\n\r\n-r more/a.lock\r\n", "utf-16")
     (tmp_path / "more/a.lock").write_text(f"--no-index\n--find-links {tmp_path.as_posix()}\n-r b\n")
     for version in ("1.0", "2.0"):
         (tmp_path / "more/b").write_text(f"engine=={version}")
         (run,) = pk.versions(workload, [outer], seconds=0.01).runs
         assert run.environment["versions"] == {"engine": version, "helper": "1.0"}
     assert Environment.of(outer).sources == ["--find-links", tmp_path.as_posix()]
+
+
+def test_ctrl_c_during_the_swaps_clears_no_package(monkeypatch):
+    def measured(starts, *_):
+        good, bad = (
+            dataclasses.replace(
+                makers.run_of(*[[ms] * 5] * 4),
+                name=name,
+                series="one",
+                environment={"versions": {"engine": str(ms)}},
+            )
+            for name, ms in zip(starts, (1, 30), strict=True)
+        )
+        return [good, bad], {"engine"}
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("perfkit.experiments.versions._measure", measured)
+    monkeypatch.setattr("perfkit.experiments.venvs.overlay", interrupted)
+    result = pk.versions(workload, [sys.executable] * 2, blame=True)
+    assert [swap.note for swap in result.swaps] == ["stopped first"]
+    assert "No one package" not in repr(result) and was_interrupted(result)
