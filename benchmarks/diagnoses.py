@@ -71,18 +71,16 @@ def planted(detector, busy, only):
         with harness.busy_at_random(busy):
             diagnosis = diagnose()
         right = leads(diagnosis, causes)
-        hits += [right] * (cost >= 0.2)
+        if cost >= 0.2:
+            hits.append(right)
         found = ", ".join(f"{f.cause} {f.cost or 0:.0%} {f.verdict}" for f in diagnosis.findings)
         name = pk.load_model(model).name[:9]
-        print(
-            f"{plant.__name__:<19}{name:<10}{cost:>5.0%}  {'right' if right else 'WRONG'}  {found}"
-        )
+        outcome = "right" if right else "WRONG"
+        print(f"{plant.__name__:<19}{name:<10}{cost:>5.0%}  {outcome}  {found}")
         if cost >= 0.2 and not right:
             for cause in {each.partition(":")[0] for each in causes.split(",")}:
-                check = diagnosis[cause]
-                print(
-                    f"    {cause}, {check.status}, {check.stage}: {check.evidence} {check.result}"
-                )
+                each = diagnosis[cause]
+                print(f"    {cause}, {each.status}, {each.stage}: {each.evidence} {each.result}")
     verdict = harness.verdict(sum(hits) >= 0.9 * len(hits))
     print(f"Right in {sum(hits)} of the {len(hits)} that cost 20% or more  target 90%: {verdict}")
 
@@ -98,9 +96,8 @@ def healthy(detector, count, busy):
         ),
     }
     alarms, noticed, slowest = 0, 0, 0.0
-    for model, kind in itertools.islice(
-        itertools.cycle(itertools.product((RESNET, detector), kinds)), count
-    ):
+    subjects = itertools.cycle(itertools.product((RESNET, detector), kinds))
+    for model, kind in itertools.islice(subjects, count):
         start = time.perf_counter()
         with harness.busy_at_random(busy) as spells:
             findings = kinds[kind](model).findings
@@ -110,10 +107,8 @@ def healthy(detector, count, busy):
         if (model, kind) == (RESNET, "model"):
             slowest = max(slowest, time.perf_counter() - start)
         alarms += bool(false)
-        for finding in false:
-            print(
-                f"Alarm, {kind}: {finding.cause}: {finding.evidence} {finding.result}", flush=True
-            )
+        for each in false:
+            print(f"Alarm, {kind}: {each.cause}: {each.evidence} {each.result}", flush=True)
     print(f"Alarms in {alarms} of {count} runs  target 5%: {harness.verdict(alarms <= count / 20)}")
     print(f"The busy process was named, rightly, in {noticed}.")
     print(f"The slowest for ResNet-18: {slowest:.0f} s  target 60: {harness.verdict(slowest < 60)}")

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from functools import partial
 
 import cv2
@@ -60,10 +61,10 @@ def odds(cost):
 
 
 def slow_at_first(call, usual, cost):
-    calls = iter([True])
+    delays = iter([100 * usual * odds(cost)])
 
     def planted():
-        time.sleep(100 * usual * odds(cost) * next(calls, False))
+        time.sleep(next(delays, 0))
         call()
 
     return planted
@@ -76,7 +77,7 @@ def growing(call, share):
 
 
 def after_a_pause(call, cost):
-    return slowed(call, lambda gap: odds(cost) * (gap > 0.07))
+    return slowed(call, lambda gap: odds(cost) if gap > 0.07 else 0)
 
 
 def warmup(model, cost):
@@ -115,7 +116,7 @@ def drift_in_steps(model, cost):
 
 def warmup_and_drift(model, costs):
     call, usual = call_of(model)
-    stepped = growing(call, lambda s: odds(costs[1]) * (s > 4))
+    stepped = growing(call, lambda s: odds(costs[1]) if s > 4 else 0)
     return max(costs), partial(pk.diagnose, slow_at_first(stepped, usual, costs[0]))
 
 
@@ -170,12 +171,7 @@ def misconfigured(model, settings):
 
 
 def median_s(call, count=15):
-    times = []
-    for _ in range(count):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(timeit.repeat(call, number=1, repeat=count))
 
 
 def transfer(model, side):
@@ -197,6 +193,5 @@ def reshape(model, side):
         values = np.ones(shape, np.float32)
         new, later = (median_s(lambda v=values: compiled(v), count) for count in (1, 3))
         ratios.append(later / new)
-    return 1 - statistics.median(ratios[1:]), partial(
-        pk.diagnose, model, device="CPU", shapes=shapes
-    )
+    cost = 1 - statistics.median(ratios[1:])
+    return cost, partial(pk.diagnose, model, device="CPU", shapes=shapes)

@@ -119,6 +119,7 @@ def _uv(*words: object) -> None:
         raise PerfkitError("It did not install in half an hour. Check the network.") from None
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").translate(_BOX_DRAWING).split())
+        # An index's address may hold a bare token, which is not taken for a password elsewhere.
         raise PerfkitError(f"It did not install: {re.sub(r'//[^/@ ]+@', '//', said)[:400]}")
 
 

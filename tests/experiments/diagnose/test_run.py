@@ -1,13 +1,15 @@
 """Diagnoses on the real runtime. What is found depends on speed, so only facts are asserted."""
 
 import json
-import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 import perfkit as pk
+from perfkit.experiments.diagnose import microbench, subjects
 from perfkit.experiments.diagnose.checks import CHECKS
+from perfkit.experiments.diagnose.diagnosis import CAUSES
 from perfkit.experiments.diagnose.subjects import ModelSubject
 from perfkit.machine import monitor
 from perfkit.machine.monitor import Monitor
@@ -22,7 +24,8 @@ def test_a_model_and_a_video_get_every_check_and_a_page(spotter, clip, tmp_path)
     assert result.returncode == 0, result.stderr
     answer = json.loads(result.stdout)
     checks = {check["cause"]: check for check in answer["findings"] + answer["checked"]}
-    assert set(checks) == set(CHECKS) and {"stage", "evidence", "advice"} < set(checks["idle"])
+    assert set(checks) == set(CHECKS) == set(CAUSES)
+    assert {"stage", "evidence", "advice"} < set(checks["idle"])
     assert checks["fallback"]["status"] == "found" and "GPU.7" in checks["fallback"]["evidence"]
     assert "cache is off" in checks["cold-compile"]["evidence"]
     assert all(checks[cause]["verdict"] != "untested" for cause in ("serial", "cold-compile"))
@@ -40,14 +43,27 @@ def test_an_open_shape_is_tried_at_several_sizes():
     assert "Over 2 shapes" in given["reshape"].evidence and given.plot().lines
 
 
-def test_a_callable_is_diagnosed_in_place_and_ctrl_c_keeps_the_checks_done():
-    began = time.perf_counter()
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which a callable is measured. It passes only in `sleep`."""
+    fake = SimpleNamespace(now=0.0)
+    fake.sleep = lambda seconds: setattr(fake, "now", fake.now + seconds)
+    timed = {"clock": lambda: fake.now}
+    probe = partial(microbench.after_pauses, **timed, sleep=fake.sleep, busy=lambda: False)
+    monkeypatch.setattr(microbench, "after_pauses", probe)
+    monkeypatch.setattr(subjects, "benchmark", partial(pk.benchmark, **timed))
+    return fake
+
+
+def test_a_callable_is_diagnosed_in_place_and_ctrl_c_keeps_the_checks_done(clock):
+    ended = clock.now
 
     def function():
-        nonlocal began
-        if time.perf_counter() - began > 1.5:  # Only the longest pause lasts this long.
+        nonlocal ended
+        if clock.now - ended > 1.5:  # Only the longest pause lasts this long.
             raise KeyboardInterrupt
-        began = time.perf_counter()
+        clock.sleep(0.001)
+        ended = clock.now
 
     diagnosis = pk.diagnose(function, seconds=0.2)
     assert diagnosis.status == "interrupted" and "First call" in diagnosis["warmup"].evidence
@@ -123,11 +139,10 @@ def test_bad_input_is_named(subject, settings, message):
         pk.diagnose(subject, **settings)
 
 
-def test_a_slow_first_call_that_cannot_be_made_again_is_not_called_confirmed():
+def test_a_slow_first_call_that_cannot_be_made_again_is_not_called_confirmed(clock):
     calls = iter([0.5])
-    finding = pk.diagnose(lambda: time.sleep(next(calls, 0)), causes="warmup", seconds=0.05)[
-        "warmup"
-    ]
+    diagnosis = pk.diagnose(lambda: clock.sleep(next(calls, 0.001)), causes="warmup", seconds=0.05)
+    finding = diagnosis["warmup"]
     assert (finding.found, finding.verdict) == (True, "untested")
 
 
@@ -146,7 +161,8 @@ def test_the_sensor_is_that_of_the_device_that_ran(tmp_path, monkeypatch):
         card.mkdir(parents=True)
         (card / "gt_act_freq_mhz").write_text(clock)
     assert monitor.SysfsGPU(tmp_path, "0000:03:00.0")() == {"gpu_mhz": 2400}
-    (npu := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
+    npu = tmp_path / "sys/class/accel/accel0/device"
+    npu.mkdir(parents=True)
     (npu / "npu_busy_time_us").write_text("5")
     assert monitor.SysfsNPU(tmp_path)() == {"npu_busy": 0}
     chosen = Monitor(True, [monitor.Accelerator("NPU")])._of_devices()

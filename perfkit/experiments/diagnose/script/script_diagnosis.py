@@ -273,9 +273,6 @@ class ScriptDiagnosis(Diagnosis):
         startup = f"Start-up: {number(self.startup_s)} s to the first result, with {steps}."
         return [Table("What ran", rows, header, [startup])] if rows else []
 
-    def _tables(self) -> list[Table]:
-        return [part for part in self._parts() if isinstance(part, Table)]
-
     def __repr__(self) -> str:
         parts = self._parts()
         return "\n\n".join(p.to_text() if isinstance(p, Table) else readable(p.text) for p in parts)

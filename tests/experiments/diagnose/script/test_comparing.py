@@ -28,7 +28,7 @@ def few_rounds(monkeypatch):
 
 def test_a_remedy_has_a_gain_its_lines_and_the_same_answers(write, clip):
     write(LOOP.format("time.sleep(0.04)"), name="before.py")
-    write("# Mended.\n" + LOOP.format("pass").replace("\n    ", "\n"), name="after.py")
+    write("# Fixed.\n" + LOOP.format("pass").replace("\n    ", "\n"), name="after.py")
     done = cli("compare", "before.py", "after.py", "--json", "--report", "r.html", "--", clip)
     facts = json.loads(done.stdout)
     assert (facts["verdict"], facts["same_answers"], facts["counted"]) == ("faster", True, "frames")
