@@ -9,14 +9,7 @@ import numpy as np
 from perfkit import stats
 from perfkit.engine.tables import number
 from perfkit.engine.tensors import Array
-from perfkit.experiments.diagnose.diagnosis import (
-    SLOWER,
-    Finding,
-    clear,
-    found,
-    passed,
-    unchecked,
-)
+from perfkit.experiments.diagnose.diagnosis import SLOWER, Finding, clear, found, passed, unchecked
 from perfkit.experiments.diagnose.subjects import (
     CallableSubject,
     Checks,

@@ -5,13 +5,7 @@ import math
 
 from perfkit.bench.benchmark import time_layers
 from perfkit.engine.tables import cell
-from perfkit.experiments.diagnose.diagnosis import (
-    MIN_COST,
-    Finding,
-    clear,
-    found,
-    unchecked,
-)
+from perfkit.experiments.diagnose.diagnosis import MIN_COST, Finding, clear, found, unchecked
 from perfkit.experiments.diagnose.subjects import CallableSubject, Checks, ModelSubject, RunSubject
 from perfkit.machine.readings import Readings
 from perfkit.results.profile import Profile
