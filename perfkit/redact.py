@@ -15,7 +15,8 @@ def scrub(text: str) -> str:
     """Turn home folders into `~`, and the user's name, where it is part of a path, into `user`."""
     rules = [(rf"(?<![\w.]){_ANY_HOME}", "~")]
     with contextlib.suppress(RuntimeError):
-        if len((home := Path.home()).parts) > 1:
+        home = Path.home()
+        if len(home.parts) > 1:
             rules.insert(0, (rf"(?<![\w.]){re.escape(str(home))}(?![\w-])", "~"))
     with contextlib.suppress(OSError, KeyError, ImportError):
         # A bare word is left alone: people are called "max", "test" and "person".

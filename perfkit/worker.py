@@ -130,8 +130,7 @@ class Worker:
         except Exception as error:
             raise ConfigError(
                 f"This cannot be sent to a worker process: {short_message(error)}. "
-                "Keep open files and "
-                "locks out of a task's attributes."
+                "Keep open files and locks out of a task's attributes."
             ) from error
         if self._process and not self._process.alive:
             self.close()

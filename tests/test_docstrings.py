@@ -73,10 +73,10 @@ from IPython.core.completer import provisionalcompleter
 typed = "pk.benchmark('a.xml', shape=(1, 3),\\n  pre"
 with provisionalcompleter():
     print([each.text for each in get_ipython().Completer.completions(typed, len(typed))])
+print(get_ipython().find_cell_magic("diagnose").__doc__)
 """
-    assert "'precision='" in subprocess.check_output(
-        [sys.executable, "-m", "IPython", "-c", code], text=True
-    )
+    said = subprocess.check_output([sys.executable, "-m", "IPython", "-c", code], text=True)
+    assert "'precision='" in said and "%%diagnose [--seconds N]" in said
 
 
 @pytest.mark.parametrize(("name", "call"), [("bench", "benchmark"), ("video", "run_video")])

@@ -40,9 +40,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _in_ascii(error: Any) -> tuple[str, int]:
     """Stand-ins for the signs that a console's code page lacks, so that 2× never reads 2?."""
     signs = {"×": "x", "–": "-", "−": "-", "“": '"', "”": '"', "±": "+/-", "…": "...", "→": "->"}
-    return "".join(
-        signs.get(sign, "?") for sign in error.object[error.start : error.end]
-    ), error.end
+    lacking = error.object[error.start : error.end]
+    return "".join(signs.get(sign, "?") for sign in lacking), error.end
 
 
 def main() -> None:
@@ -58,7 +57,8 @@ def main() -> None:
     try:
         sys.exit(commands.main(prog_name="perfkit", standalone_mode=False))
     except click.ClickException as error:
-        error.show(said := io.StringIO())
+        said = io.StringIO()
+        error.show(said)
         click.echo(without_passwords(said.getvalue()), err=True, nl=False)
         sys.exit(error.exit_code)
     except PerfkitError as error:

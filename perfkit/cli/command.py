@@ -102,12 +102,13 @@ def keywords_from(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_config(path: str) -> Config:
-
     try:
         settings = json.loads(read_text(path, "config file"))
         if "format" in settings:
             raise ValueError("it holds saved runs; `tune --best FILE` writes a config")
-        return Config().replace(**(settings["best"] if "best" in settings else settings))  # noqa: SIM401
+        if "best" in settings:
+            settings = settings["best"]
+        return Config().replace(**settings)
     except (ValueError, TypeError, RecursionError) as error:
         raise ConfigError(
             f'{path} is not a config ({error}). Expected JSON such as {{"hint": "throughput"}}.'
@@ -183,11 +184,9 @@ class Command:
 
 def if_none_measured(runs: Sequence[Any], message: str) -> str | None:
     """The failure of a command in which every run failed."""
-    return (
-        None
-        if any(run.fps or (run.profile and not run.error) for run in runs)
-        else f"{message} {runs[0].error}"
-    )
+    if any(run.fps or (run.profile and not run.error) for run in runs):
+        return None
+    return f"{message} {runs[0].error}"
 
 
 @contextlib.contextmanager

@@ -35,7 +35,9 @@ def lab(words: tuple[str, ...]) -> int:
     A checkout opens its own notebooks. With DIR, or in an installed copy, the chapters that DIR
     lacks are first copied there. Other options, such as --no-browser, go to JupyterLab.
     """
-    chosen = words[0] if words and not words[0].startswith("-") else None
+    chosen = None
+    if words and not words[0].startswith("-"):
+        chosen, words = words[0], words[1:]
     folder, first = _course(chosen)
     command = [
         *(sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"),
@@ -47,7 +49,7 @@ def lab(words: tuple[str, ...]) -> int:
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         *(["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-        *words[chosen is not None :],
+        *words,
     ]
     if os.name != "nt":
         os.execv(sys.executable, command)
@@ -102,8 +104,9 @@ def demo(
     from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 
     source = pk.SAMPLE_VIDEO if video is None else video
-    folder = Path("perfkit-demo")
-    folder = Path(out) if out else folder if overwrite else storage.unused(folder)
+    folder = Path(out or "perfkit-demo")
+    if not out and not overwrite:
+        folder = storage.unused(folder)
     names = {"video": "annotated.mp4", "detections": "detections.jsonl", "report": "report.html"}
     paths = {k: storage.check_output(folder / v, overwrite, [source]) for k, v in names.items()}
     with Source(source) as opened:
@@ -133,17 +136,26 @@ def demo(
     hints = step(
         "4 of 5: latency or throughput?",
         lambda: pk.sweep(
-            detector, device=device, hint=["latency", "throughput"], seconds=seconds or 3,
+            detector,
+            device=device,
+            hint=["latency", "throughput"],
+            seconds=seconds or 3,
             progress=True,
         ),
-    )  # fmt: skip
+    )
     run = step(
         "5 of 5: detecting objects in the video",
         lambda: pk.run_video(
-            source, detector, device=device, out=paths["video"], detections=paths["detections"],
-            max_frames=max_frames, overwrite=overwrite, progress=True,
+            source,
+            detector,
+            device=device,
+            out=paths["video"],
+            detections=paths["detections"],
+            max_frames=max_frames,
+            overwrite=overwrite,
+            progress=True,
         ),
-    )  # fmt: skip
+    )
     pk.report(
         [run, hints, launches, found], paths["report"], title="perfkit demo", overwrite=overwrite
     )

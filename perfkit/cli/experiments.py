@@ -65,10 +65,11 @@ def tune(model: str, out: str | None, best: str | None, code: str | None, **give
         if "runtime" in keywords:
             keywords["runtime"] = keywords["runtime"][-1]
         result = pk.tune(model, **keywords)
-        if not result.winner:
-            use, failure = "", f"{result.verdict} No model or config was written."
+        use, failure = "", None
+        if result.winner:
+            result, use = _write_winner(result, command, out, best, code)
         else:
-            (result, use), failure = _write_winner(result, command, out, best, code), None
+            failure = f"{result.verdict} No model or config was written."
     return command.finish(result, failure, f"{result}{use}")
 
 

@@ -27,6 +27,8 @@ from perfkit.cli.command import (
 )
 from perfkit.engine.errors import ConfigError, FileError
 
+_NOT_FOR_FOLDERS = ("live", "preview", "batch_wait_ms", "model_only", "monitor")
+
 _inputs_option = click.option(
     "--inputs",
     metavar="FILE",
@@ -152,11 +154,8 @@ def _folder(folder: str, model: str, command: Command, given: dict[str, Any]) ->
         result = pk.run_folder(
             folder, model, overwrite=command.overwrite, progress=True, **keywords
         )
-    failure = f"{len(result.failed)} video(s) failed. Mend them, and run this again."
+    failure = f"{len(result.failed)} video(s) failed. Fix them, and run this again."
     return command.finish(result, failure if result.failed else None)
-
-
-_NOT_FOR_FOLDERS = ("live", "preview", "batch_wait_ms", "model_only", "monitor")
 
 
 def _sources(listed: list[str], model: str, command: Command, given: dict[str, Any]) -> int:
@@ -167,9 +166,13 @@ def _sources(listed: list[str], model: str, command: Command, given: dict[str, A
     preview = given.pop("preview")
     with command.working(files, model, listed), _showing(preview) as progress:
         run = pk.run_video(
-            listed if len(listed) > 1 else listed[0], model, overwrite=command.overwrite,
-            progress=progress, show=bool(preview), **keywords_from(given),
-        )  # fmt: skip
+            listed if len(listed) > 1 else listed[0],
+            model,
+            overwrite=command.overwrite,
+            progress=progress,
+            show=bool(preview),
+            **keywords_from(given),
+        )
     code = command.finish(run)
     for path in filter(None, (*run.video.outs, run.video.detections) if run.video else ()):
         click.echo(f"Wrote {path}", err=True)

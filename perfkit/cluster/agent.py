@@ -73,7 +73,10 @@ def _process(job: str) -> Iterator[Worker]:
     finally:
         with _lock:
             del _busy[worker]
-            worker.close() if job in _stopped else _idle.append(worker)
+            if job in _stopped:
+                worker.close()
+            else:
+                _idle.append(worker)
 
 
 def _without_dasks_limits() -> dict[str, str]:

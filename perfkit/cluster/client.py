@@ -145,8 +145,8 @@ def connected(client: Any) -> Iterator[Cluster]:
             except Exception as error:  # A bad address, a closed port and bad TLS all differ.
                 raise ClusterError(
                     f"Cannot reach a Dask scheduler at {client}: {short_message(error)}. "
-                    "Expected the "
-                    "address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
+                    "Expected the address that `dask scheduler` prints, such as "
+                    "tcp://10.0.0.5:8786."
                 ) from error
             stack.callback(client.close)
         elif not isinstance(client, distributed.Client):

@@ -114,8 +114,11 @@ def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
         ref = RemoteRef(FileBundle.of(paths), dataclasses.replace(thing, files=()))
     elif isinstance(thing, str | os.PathLike) and not decoder.is_address(thing):
         path = storage.absolute(thing)
-        paths = sorted(path.iterdir()) if path.is_dir() else [path]
-        if not (paths := [p for p in paths if p.is_file() and (p == path or p.name[0] != ".")]):
+        paths = [path]
+        if path.is_dir():
+            paths = sorted(each for each in path.iterdir() if not each.name.startswith("."))
+        paths = [each for each in paths if each.is_file()]
+        if not paths:
             raise FileError(f"There is no file {thing} to send to the cluster. Check the path.")
         ref = RemoteRef(FileBundle.of(paths), folder=path.is_dir())
     else:

@@ -14,17 +14,8 @@ import psutil
 from perfkit._version import __version__
 from perfkit.machine import cpu
 
-_PACKAGES = (
-    *(
-        "openvino",
-        "numpy",
-        "av",
-        "opencv-python-headless",
-        "opencv-python",
-        "opencv-contrib-python",
-    ),
-    *("onnxruntime", "onnxruntime-gpu", "torch"),
-)
+_OPENCV_BUILDS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python")
+_PACKAGES = ("openvino", "numpy", "av", *_OPENCV_BUILDS, "onnxruntime", "onnxruntime-gpu", "torch")
 
 
 @cache

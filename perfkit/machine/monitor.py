@@ -95,6 +95,28 @@ def clock_and_temperature() -> Values:
     return values
 
 
+class _TimeCounter:
+    """A file in which a driver adds up time, in units of which `per_second` make a second."""
+
+    def __init__(self, file: Path | None, per_second: float) -> None:
+        self._file, self._per_second = file, per_second
+        self._last: tuple[float, float] | None = None
+        self.percent()
+
+    def percent(self) -> float | None:
+        """How much of the time since the last reading it has counted."""
+        if not self._file:
+            return None
+        try:
+            now, counted = time.perf_counter(), int(self._file.read_text()) / self._per_second
+        except _UNREADABLE:
+            return None
+        before, self._last = self._last, (now, counted)
+        if not before:
+            return None
+        return 100 * min(1.0, max(0.0, (counted - before[1]) / (now - before[0])))
+
+
 class SysfsGPU:
     """The load of a Jetson's GPU, and the load and clock of an Intel one, under Linux."""
 
@@ -105,11 +127,10 @@ class SysfsGPU:
         card = f"sys/bus/pci/devices/{pci}/drm/card[0-9]" if pci else "sys/class/drm/card[0-9]"
         self._load = first("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
         self._clock = first(f"{card}/gt_act_freq_mhz", f"{card}/device/tile0/gt0/freq0/act_freq")
-        self._asleep = first(
+        asleep = first(
             f"{card}/power/rc6_residency_ms", f"{card}/device/tile0/gt0/gtidle/idle_residency_ms"
         )
-        self._last: tuple[float, float] | None = None
-        self()
+        self._asleep = _TimeCounter(asleep, per_second=1e3)
 
     def __call__(self) -> Values:
         values = {}
@@ -118,12 +139,9 @@ class SysfsGPU:
                 values["gpu_busy"] = int(self._load.read_text()) / 10  # It counts thousandths.
             if self._clock:
                 values["gpu_mhz"] = float(self._clock.read_text())
-            if self._asleep:  # Intel's driver tells any user only how long the GPU has slept.
-                before = self._last
-                self._last = now = time.perf_counter(), int(self._asleep.read_text()) / 1e3
-                if before:
-                    slept = (now[1] - before[1]) / (now[0] - before[0])
-                    values["gpu_busy"] = 100 * min(1.0, max(0.0, 1 - slept))
+        asleep = self._asleep.percent()  # Intel's driver tells any user only that.
+        if asleep is not None:
+            values["gpu_busy"] = 100 - asleep
         return values
 
 
@@ -131,20 +149,12 @@ class SysfsNPU:
     """The load of an Intel NPU, under Linux."""
 
     def __init__(self, root: Path = Path("/")) -> None:
-        self._file = next(root.glob("sys/class/accel/accel*/device/npu_busy_time_us"), None)
-        self._last: tuple[float, float] | None = None
-        self()
+        file = next(root.glob("sys/class/accel/accel*/device/npu_busy_time_us"), None)
+        self._busy = _TimeCounter(file, per_second=1e6)
 
     def __call__(self) -> Values:
-        with contextlib.suppress(*_UNREADABLE):
-            before = self._last
-            if self._file:
-                self._last = now = time.perf_counter(), int(self._file.read_text()) / 1e6
-                if before:
-                    return {
-                        "npu_busy": min(100.0, 100 * (now[1] - before[1]) / (now[0] - before[0]))
-                    }
-        return {}
+        busy = self._busy.percent()
+        return {} if busy is None else {"npu_busy": busy}
 
 
 class NvidiaGPU:
@@ -207,14 +217,14 @@ class Monitor:
     def __init__(self, wanted: bool = True, used: Sequence[Accelerator] | None = None) -> None:
         self._wanted, self._used = wanted, used
         self._nvidia: NvidiaGPU | None = None
+        self._readers: list[Callable[[], Values]] = []
         self._rows: list[tuple[float, Values]] = []
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="perfkit-monitor", daemon=True)
 
     def __enter__(self) -> Self:
         if self._wanted:
-            self._readers = [*self._of_devices(), clock_and_temperature]
-            self._readers.append(Load())
+            self._readers = [*self._of_devices(), clock_and_temperature, Load()]
             self._thread.start()
         return self
 

@@ -42,10 +42,11 @@ class Readings:
         return [value for value in self.values.get(sensor, ()) if value is not None]
 
     def mean(self, sensor: str) -> float | None:
-        return statistics.fmean(known) if (known := self.known(sensor)) else None
+        known = self.known(sensor)
+        return statistics.fmean(known) if known else None
 
     def during(self, sensor: str, start_s: float, end_s: float) -> list[float]:
-        """The readings that cover a stretch of time. Each covers the time since the one before."""
+        """The readings that cover a span of time. Each covers the time since the one before."""
         first, last = (bisect.bisect_left(self.time_s, at) for at in (start_s, end_s))
         chosen = self.values.get(sensor, ())[min(first, len(self.time_s) - 1) : last + 1]
         return [value for value in chosen if value is not None]

@@ -37,9 +37,9 @@ def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
     """
     if target.is_file() and (sha256 is None or files.sha256(target) == sha256):
         return target
-    if local := (sha256 and _in_models_folder(sha256, target.name)) or _in_hub_cache(
-        source, sha256
-    ):
+    local = _in_models_folder(sha256, target.name) if sha256 else None
+    local = local or _in_hub_cache(source, sha256)
+    if local:
         with storage.writing(target) as draft:
             shutil.copyfile(local, draft)
         return target
@@ -63,8 +63,8 @@ def fetch(source: str, target: Path, sha256: str | None = None) -> Path:
         refuse_if_gated(error, source)
         raise DownloadError(
             f"Could not download {target.name}: {short_message(error.__cause__ or error)}. "
-            "Check the "
-            f"name, the network and the disk. To do it by hand, save {address} as {target}"
+            "Check the name, the network and the disk. "
+            f"To do it by hand, save {address} as {target}"
         ) from error
     return target
 
@@ -99,7 +99,7 @@ def _in_models_folder(sha256: str, name: str) -> Path | None:
     if not (chosen := os.environ.get("PERFKIT_MODELS")):
         return None
     if not (folder := storage.absolute(chosen)).is_dir():
-        raise ModelError(f"PERFKIT_MODELS is {chosen}, which is not a folder. Mend or unset it.")
+        raise ModelError(f"PERFKIT_MODELS is {chosen}, which is not a folder. Correct or unset it.")
     suffix = Path(name).suffix
     for path in sorted(folder.rglob("*"), key=lambda p: (p.name != name, p.suffix != suffix)):
         with contextlib.suppress(OSError):

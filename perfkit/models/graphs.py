@@ -1,8 +1,6 @@
 """ONNX graphs for the default models, built from their published weights without PyTorch.
 
 ResNet (He et al., 2015) takes timm's names for them, and DETR (Carion et al., 2020) transformers'.
-
-
 No layer holds the batch or the image's size, so the graph can be reshaped to any.
 """
 

@@ -232,11 +232,20 @@ def _convert(folder: Path, name: str, task: str, size: tuple[int, int], xml: Pat
             f"{name} needs code of its own, which perfkit never runs. If you trust it, export the "
             "model to ONNX yourself."
         )
+    pooling = {"add_pooling_layer": False} if _has_no_pooler(config) else {}
     try:
-        network = getattr(transformers, _AUTO_CLASSES[task]).from_pretrained(
-            folder, trust_remote_code=False, use_safetensors=True, local_files_only=True,
-            dtype=torch.float32, **({"add_pooling_layer": False} if _has_no_pooler(config) else {}),
-        ).eval()  # fmt: skip
+        network = (
+            getattr(transformers, _AUTO_CLASSES[task])
+            .from_pretrained(
+                folder,
+                trust_remote_code=False,
+                use_safetensors=True,
+                local_files_only=True,
+                dtype=torch.float32,
+                **pooling,
+            )
+            .eval()
+        )
         example = torch.zeros(2, 3, size[1], size[0])  # A batch of one would be traced as fixed.
 
         def results(pixels: Any) -> dict[str, Any]:

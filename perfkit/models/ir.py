@@ -46,10 +46,9 @@ def read(path: Path) -> ov.Model:
             ) from error
         raise ModelError(
             f"OpenVINO cannot read {path}: {short_message(error)}. "
-            "If the file is cut short, copy it "
-            "again; otherwise export the model again, as ONNX."
+            "If the file is cut short, copy it again; otherwise export the model again, as ONNX."
         ) from error
-    apply(graph, path.suffix.lower())
+    restate(graph, path.suffix.lower())
     return graph
 
 
@@ -79,8 +78,7 @@ def reshape(graph: ov.Model, inputs: Sequence[Port], name: str) -> None:
         raise ModelError(
             f"{name} cannot be reshaped from {', '.join(map(str, current))} to "
             f"{', '.join(port.shape_text for port in inputs)}: {short_message(error)}. "
-            "Check the order "
-            "of the dimensions, or export the model again at that shape."
+            "Check the order of the dimensions, or export the model again at that shape."
         ) from error
 
 
@@ -101,7 +99,8 @@ def metadata(graph: ov.Model) -> Mapping[str, str]:
     return found
 
 
-def apply(graph: ov.Model, suffix: str) -> None:
+def restate(graph: ov.Model, suffix: str) -> None:
+    """Replace the parts that OpenVINO gets wrong with others that mean the same."""
     nodes = graph.get_ops()
     kinds = [node.get_type_name() for node in nodes]
     computes_in_floats = "FakeQuantize" not in kinds

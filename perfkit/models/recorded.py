@@ -156,15 +156,15 @@ def _from_graph(graph: ov.Model, path: Path) -> Facts:
         last = last.input_value(0).node
     before = {each.node.get_type_name() for each in last.input_values()}
     kind, linear = last.get_type_name(), {"MatMul", "Convolution", "AvgPool"}
-    logits = kind in {*linear, "LogSoftmax"} or (kind == "Add" and before & linear)
+    scores = None
+    if kind in ("Softmax", "Sigmoid"):
+        scores = "probabilities"
+    elif kind in {*linear, "LogSoftmax"} or (kind == "Add" and before & linear):
+        scores = "logits"
     levels = [_output_levels(output) for output in graph.outputs]
     return {
         "name": f"{path.stem} {graph.get_friendly_name()}",
-        "scores": "probabilities"
-        if kind in ("Softmax", "Sigmoid")
-        else "logits"
-        if logits
-        else None,
+        "scores": scores,
         "output_levels": levels if any(levels) else None,
         "input_levels": _input_levels(graph.input(0)),
     }
@@ -178,12 +178,8 @@ def _output_levels(output: ov.Output) -> tuple[float, float] | None:
 
 
 def _input_levels(port: ov.Output) -> tuple[float, float] | None:
-    node = port.node
-    while port.element_type.is_integral() and node.get_type_name() in (
-        "Parameter",
-        "Transpose",
-        "Convert",
-    ):
+    node, before_it = port.node, ("Parameter", "Transpose", "Convert")
+    while port.element_type.is_integral() and node.get_type_name() in before_it:
         node = next(iter(node.output(0).get_target_inputs())).get_node()
     return _levels(node, (3, 4), (1, 2))
 
@@ -204,9 +200,9 @@ def _converted(graph: ov.Model) -> Facts:
     """Model Optimizer built these steps into the graph, so they must not be done again."""
     noted = _section(graph, "conversion_parameters")
     scaled = re.search(r"\d", noted.get("mean_values", "") + noted.get("scale_values", ""))
-    facts: Facts = (
-        {"mean": 0, "scale": 1} if scaled or re.match(r"\d", noted.get("scale", "")) else {}
-    )
+    facts: Facts = {}
+    if scaled or re.match(r"\d", noted.get("scale", "")):
+        facts = {"mean": 0, "scale": 1}
     return facts | ({"color": "bgr"} if noted.get("reverse_input_channels") == "True" else {})
 
 
@@ -256,10 +252,8 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
     if nms == "true" and end_to_end != "true":
         least = str(arguments.get("conf"))
         facts["lowest_score"] = float(least) if least[0].isdecimal() else 0.25
-    if re.search(
-        r"(?i)rt-?detr",
-        f"{noted.get('head')} {noted.get('description', '').partition(' trained')[0]}",
-    ):
+    described = noted.get("description", "").partition(" trained")[0]
+    if re.search(r"(?i)rt-?detr", f"{noted.get('head')} {described}"):
         return facts | {"task": "rtdetr", "resize": "stretch"}
     if kind == "classify":
         return facts | {"resize": "crop", "resample": BILINEAR, "rounds_crop": True}
@@ -276,15 +270,13 @@ def _exported(noted: Mapping[str, Any]) -> Facts:
 
 def _from_tflite(path: Path) -> Facts:
     facts: Facts = {}
-    for name, text in packed_texts(path).items():
-        if (
-            isinstance(noted := labels.parse(text) if text[:1] == "{" else None, dict)
-            and "task" in noted
-        ):
+    for name, text in _packed_texts(path).items():
+        noted = labels.parse(text) if text.startswith("{") else None
+        if isinstance(noted, dict) and "task" in noted:
             facts = _exported(noted) | facts
         elif name.endswith(".txt") and "labels" not in facts:
             facts["labels"] = labels.from_text(text) or None
-    scaling = normalization(path)
+    scaling = _normalization(path)
     # The library that this metadata is written for stretches a picture, and gives it as RGB.
     usual = {"color": "rgb", "resize": "stretch", "resample": BILINEAR}
     return (scaling and scaling | usual) | facts
@@ -322,7 +314,7 @@ def _from_zoo_name(name: str, suffix: str) -> Facts:
     return {"labels": names, "task": ("ssd", "boxes-and-labels"), **pixels}
 
 
-def packed_texts(path: Path) -> dict[str, str]:
+def _packed_texts(path: Path) -> dict[str, str]:
     """The label lists and notes that are zipped onto the end of the file."""
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as packed:
         texts = (f for f in packed.infolist() if f.filename.endswith((".txt", ".json")))
@@ -331,7 +323,7 @@ def packed_texts(path: Path) -> dict[str, str]:
     return {}
 
 
-def normalization(path: Path) -> dict[str, Any]:
+def _normalization(path: Path) -> dict[str, Any]:
     """The input's `mean` and `scale`. Fields are numbered as in TFLite's two schemas."""
     with contextlib.suppress(struct.error, IndexError, StopIteration):
         model = _root(path.read_bytes())

@@ -39,7 +39,8 @@ def keep(thing: Any, shape: Any) -> tuple[Path, tuple[Port, ...], int]:
     import torch
 
     weights = list(thing.parameters())
-    if exported := not isinstance(thing, torch.nn.Module):
+    exported = not isinstance(thing, torch.nn.Module)
+    if exported:
         inputs = _ports(thing.graph_signature.user_inputs, tensors_in(thing.example_inputs))
     elif shapes := dict(parse_shapes(shape) or ()):
         kind = "f16" if weights and weights[0].dtype == torch.float16 else "f32"
@@ -59,8 +60,7 @@ def keep(thing: Any, shape: Any) -> tuple[Path, tuple[Port, ...], int]:
     except Exception as error:
         raise ModelError(
             f"The module cannot be copied: {short_message(error)}. "
-            "To time it as it is, pass a function "
-            "that calls it."
+            "To time it as it is, pass a function that calls it."
         ) from error
     name, key = "model" + (EXPORTED if exported else MODULE), hashlib.sha256(data.getbuffer())
     folder = artifacts.cached(

@@ -20,11 +20,8 @@ from perfkit.models import torch_module
 from perfkit.models.model import Model
 
 # OpenVINO's operators that ONNX has too. Those without attributes differ only in name.
-_NAMES = {
-    "Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Abs": "Abs", "Relu": "Relu",
-    "Tanh": "Tanh", "Sigmoid": "Sigmoid", "Convolution": "Conv",
-    "DepthToSpace": "DepthToSpace", "Transpose": "Transpose", "Result": "Identity",
-}  # fmt: skip
+_SAME = ("Add", "Abs", "Relu", "Tanh", "Sigmoid", "DepthToSpace", "Transpose")
+_RENAMED = {"Subtract": "Sub", "Multiply": "Mul", "Convolution": "Conv", "Result": "Identity"}
 
 
 def prepared(
@@ -125,9 +122,11 @@ def _translated(model: Model) -> onnx.ModelProto:
         reads = [names[value.get_node().get_name()] for value in op.input_values()]
         if kind == "Constant":
             weights.append(numpy_helper.from_array(np.array(op.data), name))
-        elif kind in _NAMES:
+        elif kind in _SAME or kind in _RENAMED:
             reads = reads[:1] if kind == "Transpose" else reads
-            nodes.append(helper.make_node(_NAMES[kind], reads, [name], **_attributes(op)))
+            nodes.append(
+                helper.make_node(_RENAMED.get(kind, kind), reads, [name], **_attributes(op))
+            )
         elif kind != "Parameter":
             raise NotImplementedError(f"the operator {kind}")
     used = {name for node in nodes for name in node.input}
@@ -145,7 +144,8 @@ def _attributes(op: Any) -> dict[str, Any]:
     given = op.get_attributes()
     match op.get_type_name():
         case "Transpose":
-            if (order := op.input_value(1).get_node()).get_type_name() != "Constant":
+            order = op.input_value(1).get_node()
+            if order.get_type_name() != "Constant":
                 raise NotImplementedError("the operator Transpose")
             return {"perm": order.data.tolist()}
         case "DepthToSpace":

@@ -47,17 +47,16 @@ class OnnxRuntime(Runtime):
         return Devices(tuple(d for d in reversed(self._providers()) if d.name != "AZURE"), ())
 
     def _providers(self) -> list[Device]:
-        return [
-            threaded.describe(
-                "onnxruntime", _name(provider), provider,
-                ("f32", "f16") if _name(provider) == "TENSORRT" else ("f32",), cpu.cores(),
-            )
-            for provider in ort.get_available_providers()
-        ]  # fmt: skip
+        found = []
+        for provider in ort.get_available_providers():
+            name = _name(provider)
+            precisions = ("f32", "f16") if name == "TENSORRT" else ("f32",)
+            found.append(threaded.describe("onnxruntime", name, provider, precisions, cpu.cores()))
+        return found
 
     def _pick(self, config: Config) -> tuple[Device, int]:
         name, _, index = (config.device or "").partition(":")
-        if name not in ("CUDA", "TENSORRT") or not index.isdecimal():
+        if name not in _NVIDIA or not index.isdecimal():
             name, index = config.device or "", "0"
         has = ("properties", "cache") if name == "TENSORRT" else ("properties",)
         device = threaded.pick(config.replace(device=name or None), self._providers(), _ADVICE, has)

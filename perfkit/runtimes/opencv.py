@@ -76,8 +76,7 @@ class OpenCV(Runtime):
         except cv2.error as error:
             raise ModelError(
                 f"OpenCV DNN cannot run {model.name}: {short_message(error)}. "
-                "It knows fewer operators than "
-                "the other runtimes; try onnxruntime."
+                "It knows fewer operators than the other runtimes; try onnxruntime."
             ) from error
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
@@ -110,9 +109,8 @@ class _Session(threaded.PooledSession):
         device: Device,
     ) -> None:
         layout = threaded.Layout.of(config, device.name == "CPU", cpu.cores())
-        if (
-            layout.streams > 1 and layout.threads
-        ):  # The process has one pool, for one net at a time.
+        # The process has one pool of threads, for one net at a time.
+        if layout.streams > 1 and layout.threads:
             layout = threaded.Layout(layout.hint, layout.streams, 1, layout.requests)
         super().__init__(threaded.taken_as(model, pixels), layout, device)
         self._model, self._threads_before = model, cv2.getNumThreads()

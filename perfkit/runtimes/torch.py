@@ -30,15 +30,10 @@ _TYPES = {"f16": "float16", "bf16": "bfloat16"}
 class Torch(Runtime):
     def devices(self) -> Devices:
         cores = cpu.cores()
-        found = [
-            threaded.describe(
-                "torch", "CPU", f"PyTorch {torch.__version__}", ("f32", "bf16"), cores
-            )
-        ]
+        version = f"PyTorch {torch.__version__}"
+        found = [threaded.describe("torch", "CPU", version, ("f32", "bf16"), cores)]
         for index in range(torch.cuda.device_count()):
-            precisions = ("f32", "f16", "bf16")[
-                : 2 + (torch.cuda.get_device_capability(index)[0] >= 8)
-            ]
+            precisions = ("f32", "f16", "bf16") if _is_ampere_or_later(index) else ("f32", "f16")
             name = torch.cuda.get_device_name(index)
             found.append(threaded.describe("torch", f"CUDA:{index}", name, precisions, cores))
         return Devices(tuple(found), ())
@@ -73,8 +68,7 @@ class Torch(Runtime):
         except RuntimeError as error:
             raise DeviceError(
                 f"PyTorch could not put {model.name} on {device.name}: {short_message(error)}. "
-                "Try a "
-                "smaller batch, or the CPU."
+                "Try a smaller batch, or the CPU."
             ) from error
 
     def code(self, model: Model, pixels: Sequence[PixelInput], run: Run) -> str:
@@ -114,19 +108,16 @@ class _Session(threaded.PooledSession):
         self._cuda = where.type == "cuda"
         layout = threaded.Layout.of(config, not self._cuda, cpu.cores())
         super().__init__(threaded.taken_as(model, pixels), layout, device)
-        self._module, self._threads_before = (
-            torch_module.to_device(module, where),
-            torch.get_num_threads(),
-        )
+        self._module = torch_module.to_device(module, where)
+        self._threads_before = torch.get_num_threads()
         self.facts["precision"] = config.precision or "f32"
         self._tf32_before = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
         if self._cuda and config.precision == "f32":
             _allow_tf32(False, False)
         elif self._cuda and not config.precision and any(self._tf32_before):
-            ampere = torch.cuda.get_device_capability(where)[0] >= 8
-            self.facts["precision"] = "tf32" if ampere else "f32"
+            self.facts["precision"] = "tf32" if _is_ampere_or_later(where) else "f32"
         self._cast = getattr(torch, _TYPES.get(config.precision or "", "float32"))
-        self._streams = [torch.cuda.Stream(where) for _ in range(layout.streams * self._cuda)]
+        self._streams = [torch.cuda.Stream(where) for _ in range(layout.streams) if self._cuda]
         self._pinned: dict[int, list[Any]] = {}
         self._pixels = {
             model.inputs.index(p.port): (
@@ -177,11 +168,10 @@ class _Session(threaded.PooledSession):
                 values = (values - mean) / scale
             values = values.half() if pixel.port.dtype == "f16" else values
             tensors[index] = values.permute(0, 3, 1, 2) if pixel.port.layout == "NCHW" else values
-        with (
-            torch.autocast(self._where.type, self._cast)
-            if self._cast != torch.float32
-            else _AS_IT_IS
-        ):
+        cast = contextlib.nullcontext()
+        if self._cast != torch.float32:
+            cast = torch.autocast(self._where.type, self._cast)
+        with cast:
             results = torch_module.tensors_in(self._module(*tensors))
         return [r.float() if r.dtype == torch.bfloat16 else r for r in results]
 
@@ -226,11 +216,12 @@ class _Session(threaded.PooledSession):
             for _ in range(passes):
                 self.infer()
         clock = "self_device_time_total" if self._cuda else "self_cpu_time_total"
-        return [
-            Layer(op.key, op.key.removeprefix("aten::"), total / passes / 1e3, self.device.name)
-            for op in profile.key_averages()
-            if op.key.startswith("aten::") and (total := getattr(op, clock))
-        ]
+        layers = []
+        for op in profile.key_averages():
+            if op.key.startswith("aten::") and getattr(op, clock):
+                ms = getattr(op, clock) / passes / 1e3
+                layers.append(Layer(op.key, op.key.removeprefix("aten::"), ms, self.device.name))
+        return layers
 
     def close(self) -> None:
         super().close()
@@ -240,9 +231,12 @@ class _Session(threaded.PooledSession):
         self._module, self._pinned = None, {}
 
 
+def _is_ampere_or_later(device: Any) -> bool:
+    return torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def _allow_tf32(convolutions: bool, products: bool) -> None:
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = convolutions, products
 
 
-_AS_IT_IS = contextlib.nullcontext()
 RUNTIME = Torch()

@@ -61,9 +61,14 @@ def measure(order: Order, progress: Listener) -> Entry:
         )
     else:
         run = pk.run_video(
-            order.video, model, config=order.config, out=order.out, max_frames=order.frames,
-            progress=progress, show=True,
-        )  # fmt: skip
+            order.video,
+            model,
+            config=order.config,
+            out=order.out,
+            max_frames=order.frames,
+            progress=progress,
+            show=True,
+        )
     return entry(model, run, video)
 
 
@@ -86,9 +91,15 @@ def tune(order: Order, progress: Listener) -> Reply:
     if not order.approximate:
         held = held.replace(shape=asked.shape, stride=asked.stride, adaptive=asked.adaptive)
     result = pk.tune(
-        model, video, goal, budget=15 * order.seconds, annotate=order.mode == "save",
-        approximate=order.approximate, config=held, progress=progress,
-    )  # fmt: skip
+        model,
+        video,
+        goal,
+        budget=15 * order.seconds,
+        annotate=order.mode == "save",
+        approximate=order.approximate,
+        config=held,
+        progress=progress,
+    )
     if not result.winner:
         raise pk.PerfkitError(result.verdict)
     return Reply(Answer.of(result), result.best, Entry(result.winner, result.code()))
@@ -98,9 +109,13 @@ def diagnose(order: Order, progress: Listener) -> Reply:
     model, _ = _loaded(order, progress)
     video = None if order.mode == "model" else order.video
     result = pk.diagnose(
-        model, video, config=order.config, seconds=2 * order.seconds,
-        annotate=order.mode == "save", progress=progress,
-    )  # fmt: skip
+        model,
+        video,
+        config=order.config,
+        seconds=2 * order.seconds,
+        annotate=order.mode == "save",
+        progress=progress,
+    )
     assert result.run
     confirmed = (each.config for each in result.findings if each.verdict == "confirmed")
     row = measure(order, progress) if video else entry(model, result.run, None)

@@ -20,7 +20,7 @@ from perfkit.models.catalog import CLASSIFIER, first_at_hand
 from perfkit.models.load import ModelLike, is_remote
 from perfkit.models.model import Model
 from perfkit.widgets import controls
-from perfkit.widgets.snapshot import Bundle, Memory, StillCopy, of_tables
+from perfkit.widgets.snapshot import Bundle, Memory, Snapshot, of_tables
 
 T = TypeVar("T")
 
@@ -48,9 +48,7 @@ class Choice:
         device = controls.starting_device(device)
         options = list(dict.fromkeys([*(each.name for each in found._supported), "AUTO", device]))
         self._device = w.Dropdown(options=options, value=device, **controls.labelled("Device"))
-        self._seconds = w.BoundedFloatText(
-            seconds, min=0.01, max=3600, **controls.labelled("Seconds")
-        )
+        self._seconds = controls.seconds_box(seconds)
         self._model, self._video = controls.ModelBox(model), controls.VideoBox(video)
         self._fields = {
             "device": self._device,
@@ -69,7 +67,7 @@ class Choice:
         self._offer = controls.button("", lambda: self._set(self._offered))
         parts = [controls.row(self._device, self._seconds), self._model.box, self._video.field]
         parts += [self._video.problem, controls.row(self._note, self._reset, self._offer)]
-        self._copy = StillCopy(parts, self._still)
+        self._snapshot = Snapshot(parts, self._snapshot_bundles)
         self._restore()
         for field in self._fields.values():
             field.observe(self._changed, "value")
@@ -163,18 +161,17 @@ class Choice:
         controls.show(self._offer, names)
         controls.show(self._reset, own)
         controls.show(self._video.field, self._uses_video or "video" in own)
-        self._copy.refresh()
+        self._snapshot.refresh()
 
-    def _still(self) -> list[Bundle]:
-        rows = [
-            (name, ", and in other cells ".join(dict.fromkeys(used.values())) or shown)
-            for name, shown in self._shown().items()
-            for used in [self._used.get(name, {})]
-        ]
+    def _snapshot_bundles(self) -> list[Bundle]:
+        rows = []
+        for name, shown in self._shown().items():
+            used = dict.fromkeys(self._used.get(name, {}).values())
+            rows.append((name, ", and in other cells ".join(used) or shown))
         return [of_tables([Table("Choices (run this cell to change them)", rows)])]
 
     def _ipython_display_(self) -> None:
-        self._copy.display()
+        self._snapshot.display()
 
 
 def _without_passwords(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,8 +24,10 @@ from perfkit.models.model import Model
 from perfkit.paths import home
 from perfkit.runtimes.openvino.devices import preferred
 
+MAX_SECONDS = 3600
 
-def is_upload(path: str) -> bool:
+
+def _is_upload(path: str) -> bool:
     return Path(path).is_relative_to(home() / "models" / "uploads")
 
 
@@ -81,12 +83,15 @@ def text(words: object, kind: str = "") -> str:
 
 def default_seconds() -> float:
     """How long the course measures for. PERFKIT_SECONDS changes it for every chapter at once."""
-    try:
-        if 0 < (seconds := float(os.environ.get("PERFKIT_SECONDS") or 4)) < 3600:
+    with contextlib.suppress(ValueError):
+        seconds = float(os.environ.get("PERFKIT_SECONDS") or 4)
+        if 0 < seconds < MAX_SECONDS:
             return seconds
-    except ValueError:
-        pass
     raise ConfigError("PERFKIT_SECONDS is set; expected a number of seconds, such as 0.5.")
+
+
+def seconds_box(seconds: float) -> Any:
+    return w.BoundedFloatText(seconds, min=0.01, max=MAX_SECONDS, **labelled("Seconds"))
 
 
 def starting_device(device: str | None) -> str:
@@ -147,11 +152,13 @@ class ModelBox:
 
     @source.setter
     def source(self, source: str) -> None:
-        if is_upload(source):
-            self._known[name := f"{Path(source).name} (uploaded)"] = source
-            self.field.value = source = name
-            self._changed()  # It may be another file of the same name.
-        self.field.value = source
+        if not _is_upload(source):
+            self.field.value = source
+            return
+        name = f"{Path(source).name} (uploaded)"
+        self._known[name] = source
+        self.field.value = name
+        self._changed()  # It may be another file of the same name.
 
     @property
     def name(self) -> str:
@@ -179,14 +186,15 @@ class ModelBox:
     def _changed(self, _: Any = None) -> None:
         offer = ""
         with contextlib.suppress(PerfkitError):
-            if (model := self._local()) and not (self._sized_by_video and model.task):
+            model = self._local()
+            if model and not (self._sized_by_video and model.task):
                 offer = _shape_to_offer(model)
         self.shape.value = offer
         show(self.shape, offer)
         self._check()
 
     def _check(self, _: Any = None) -> None:
-        self.problem.value = problem_with(lambda: self.value)
+        self.problem.value = _problem_with(lambda: self.value)
 
     def _picked(self, change: Any) -> None:
         if change.new:
@@ -236,10 +244,10 @@ class VideoBox:
         return self.source
 
     def _check(self, _: Any = None) -> None:
-        self.problem.value = problem_with(lambda: self.value)
+        self.problem.value = _problem_with(lambda: self.value)
 
 
-def problem_with(attempt: Callable[[], object]) -> str:
+def _problem_with(attempt: Callable[[], object]) -> str:
     try:
         attempt()
     except PerfkitError as error:

@@ -45,7 +45,7 @@ from perfkit.widgets.actions import (
 from perfkit.widgets.controls import text
 from perfkit.widgets.results_tabs import ResultsTable, ResultsTabs
 from perfkit.widgets.settings_form import SettingsForm
-from perfkit.widgets.snapshot import Bundle, Memory, StillCopy, of_tables
+from perfkit.widgets.snapshot import Bundle, Memory, Snapshot, of_tables
 
 MAX_LINKED_BYTES = 20 * 2**20
 _JOBS = {"Run": measure, "Tune": tune, "Why?": diagnose}
@@ -102,8 +102,8 @@ class Explorer:
         ending = controls.row(w.Label("Export"), *exports, clear, self._saved)
         self._results = w.VBox([self._table.box, self._tabs.box, ending])
         parts = [form.box, controls.row(*actions, self._bar), self._status, self._preview]
-        self._copy = StillCopy([*parts, self._results], self._still)
-        self._copy.widget.add_class("perfkit-explorer")
+        self._snapshot = Snapshot([*parts, self._results], self._snapshot_bundles)
+        self._snapshot.widget.add_class("perfkit-explorer")
         for each in starters:
             self._table.add(each)
         self._restore()
@@ -116,7 +116,7 @@ class Explorer:
     def close(self) -> None:
         """Stop the worker process, and take the widget off the page."""
         self._runner.close()
-        self._copy.widget.close()
+        self._snapshot.widget.close()
 
     def _button(self, name: str, tooltip: str, action: Callable[[], None]) -> w.Button:
         def clicked() -> None:
@@ -146,7 +146,7 @@ class Explorer:
             self._table.redraw()
             self._tabs.redraw(self._table)
             controls.show(self._results, self._table.entries)
-            self._copy.refresh()
+            self._snapshot.refresh()
 
     def _start(self, name: str) -> None:
         if self._busy:  # A second click was already on its way.
@@ -253,15 +253,15 @@ class Explorer:
             link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'
             self._saved.value += f" ({link})"
 
-    def _still(self) -> list[Bundle]:
+    def _snapshot_bundles(self) -> list[Bundle]:
         rows = [("Model", self._form.model.name), ("Video", name_of(self._form.video.source))]
-        tables = [Table("The explorer (run this cell to use it)", rows), self._table.still()]
+        tables = [Table("The explorer (run this cell to use it)", rows), self._table.snapshot()]
         for answer, _ in self._tabs.answers.values():
             tables += [table for table in answer._tables() if not table.folded]
         return [of_tables(tables), self._tabs.plot]
 
     def _ipython_display_(self) -> None:
-        self._copy.display()
+        self._snapshot.display()
 
 
 def explore(

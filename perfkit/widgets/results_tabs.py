@@ -73,9 +73,13 @@ class ResultsTable:
         self.ticked = [index for index in self.ticked if index < count]
 
     def _tick(self, index: int, on: bool) -> None:
-        if on != (index in self.ticked):
-            (self.ticked.append if on else self.ticked.remove)(index)
-            self._on_tick()
+        if on == (index in self.ticked):
+            return
+        if on:
+            self.ticked.append(index)
+        else:
+            self.ticked.remove(index)
+        self._on_tick()
 
     def _sort(self, key: str, _: object) -> None:
         self._descending = not self._descending if key == self._sorted_by else key == "fps"
@@ -89,7 +93,7 @@ class ResultsTable:
         for column, key in enumerate(keys):
             longest = max((len(row[column]) for row in cells), default=0)
             characters = max(min(longest, MAX_CHARACTERS), len(METRICS[key].heading) + 2)
-            widths[key] = 14 + round(7 * characters)
+            widths[key] = 14 + 7 * characters
         for index, (row, best) in enumerate(zip(cells, runs.best_tradeoffs, strict=True)):
             self.ticks[index].description = f"{index + 1} ★" if best else str(index + 1)
             spans = (
@@ -116,7 +120,7 @@ class ResultsTable:
         )
         return order + [index for index, value in enumerate(values) if value is None]
 
-    def still(self) -> Table:
+    def snapshot(self) -> Table:
         """The table, for a page that has no kernel."""
         keys = self._keys
         rows = [

@@ -50,9 +50,7 @@ class SettingsForm:
         )
         self._video_row = controls.row(*self.for_video.values(), self.approximate)
         seconds = controls.default_seconds()
-        self.seconds = w.BoundedFloatText(
-            seconds, min=0.01, max=3600, **controls.labelled("Seconds")
-        )
+        self.seconds = controls.seconds_box(seconds)
         self.seconds.tooltip = "For the model alone. Tune and Why? take several times this."
         self.frames = w.BoundedIntText(
             max(2, round(12 * seconds)), min=1, max=10**9, **controls.labelled("Frames")
@@ -118,13 +116,13 @@ class SettingsForm:
         if self.mode.value != "model":
             settings |= {name: _value_of(control) for name, control in self.for_video.items()}
         config = Config(runtime, device, cache=self.cache.value, **settings)
-        lengths = self.seconds.value, self.frames.value
         return Order(
             self.model.value,
             self.video.value,
             self.mode.value,
             config,
-            *lengths,
+            self.seconds.value,
+            self.frames.value,
             approximate=self.approximate.value and self.mode.value != "model",
         )
 

@@ -25,7 +25,7 @@ KEEP_S = 30 * 24 * 3600
 _NO_KERNEL = ".jp-NotebookPanel:has(.jp-Notebook-ExecutionIndicator[data-status=unknown]) *"
 _LIVE = f":has(.perfkit-live:not(.jupyter-widgets-disconnected)):not({_NO_KERNEL})"
 # JupyterLab prefers a widget to any other form of the same output, even when its kernel is gone.
-# So the copy is an output of its own, and these rules show exactly one of the two. They come in a
+# So the snapshot is an output of its own, and these rules show just one of the two. They come in a
 # script, since Export as HTML leaves scripts out but would print a style sheet.
 _SCRIPT = """element.classList.add("perfkit-script");
 if (!document.getElementById("perfkit-style")) document.head.append(Object.assign(
@@ -60,8 +60,8 @@ def of_tables(tables: Sequence[Table]) -> Bundle:
     }
 
 
-class StillCopy:
-    """Shows a widget and its copy. `make` gives the copy: tables, and perhaps a plot after them."""
+class Snapshot:
+    """Shows a widget and its snapshot, which `make` gives: tables, and perhaps a plot."""
 
     def __init__(self, children: Sequence[Any], make: Callable[[], list[Bundle]]) -> None:
         style = w.HTML(f"<style>{_STYLE}{blocks.STYLE}</style>", layout=w.Layout(display="none"))

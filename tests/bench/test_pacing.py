@@ -68,7 +68,7 @@ def test_a_sweep_of_rates_draws_the_curve(spotter, tmp_path):
     runs = pk.sweep(spotter, rate=[100, 400], hint="throughput", seconds=0.3, rounds=1)
     assert runs.labels == ["100 FPS paced", "400 FPS paced"]
     starts = runs[0].rounds[0].start_ns[runs[0].rounds[0].warmup :]
-    np.testing.assert_allclose(np.diff(starts), 1e7, atol=1e4)
+    np.testing.assert_allclose(np.diff(starts), 1e7, atol=1e4)  # When each was due, however late.
     assert runs.plot().lines[0].get_xdata().tolist() == [100, 400]
     assert pk.load_run(runs.save(tmp_path / "runs.json")) == runs
 

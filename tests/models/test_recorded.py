@@ -195,7 +195,7 @@ def test_restated_graphs_compile_and_give_the_same_values():
     weights = ops.multiply(ops.convert(ops.constant(np.int8([2])), np.float32), np.float32([0.5]))
     picked = ops.gather_elements(ops.slice(x, [0], [4], [1], [2]), rows, 1)
     graph = ov.Model([ops.multiply(picked, weights)], [x, rows])
-    ir.apply(graph, ".tflite")
+    ir.restate(graph, ".tflite")
     assert picked.input_value(0).node.get_type_name() == "Gather"
     assert graph.output(0).node.input_value(0).node.input_value(1).node.data.tolist() == [1]
     assert "restated" in ir.metadata(graph)

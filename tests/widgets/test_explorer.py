@@ -47,6 +47,15 @@ def test_only_what_the_device_supports_is_offered():
     assert "cumulative_throughput" in offered("hint") and form.order().config.cache
 
 
+def test_a_videos_settings_go_into_the_form_and_come_back(explorer):
+    form = explorer._form
+    plain = form.order().config
+    full = plain.replace(stride=3, adaptive=True, track=True, classes=["car", 2], shape="1,3,8,8")
+    for config in (full.replace(region=(0, 0, 40, 30)), plain):
+        form.apply(config)
+        assert form.order().config == config
+
+
 def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     explorer._form.mode.value = "model"
     press(explorer, "Run")
@@ -57,10 +66,10 @@ def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     code = explorer._table.entries[1].code
     assert "import perfkit" not in code and "reshape({0: [2, 3, 64, 64]})" in code
     assert b"FPS" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
-    tables, plot = explorer._still()
+    tables, plot = explorer._snapshot_bundles()
     assert "Batch" in tables["text/html"] and "ticked-2" in plot["image/svg+xml"]
     explorer._table.ticks[0].value = False
-    assert "ticked-1" not in explorer._still()[1]["image/svg+xml"]
+    assert "ticked-1" not in explorer._snapshot_bundles()[1]["image/svg+xml"]
     explorer._table.ticks[0].value = True
     assert "Run 1, without perfkit" in panes["Code"].value
     assert "program/app.py" in press(explorer, "Export a program")
@@ -98,7 +107,7 @@ def test_names_stay_text_and_exports_replace_nothing(spotter, tmp_path):
     with (tmp_path / "runs-2.csv").open(encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=SUM(A1)", "<script>$x$"]
     assert "&lt;script&gt;" in explorer._table._rows[1].children[1].value
-    assert "<script>" not in explorer._still()[0]["text/html"]
+    assert "<script>" not in explorer._snapshot_bundles()[0]["text/html"]
 
 
 def test_the_chooser_follows_its_controls(spotter, monkeypatch):
@@ -124,7 +133,7 @@ def test_a_new_explorer_ends_the_idle_worker_of_an_old_one(explorer, spotter):
 
 def test_a_cameras_password_is_not_in_what_a_notebook_saves(spotter):
     for make in (pk.choose, pk.explore):
-        saved = make(spotter, "rtsp://admin:hunter2@cam")._still()[0]
+        saved = make(spotter, "rtsp://admin:hunter2@cam")._snapshot_bundles()[0]
         assert "rtsp://cam" in saved["text/plain"] and "hunter2" not in str(saved)
 
 
@@ -149,7 +158,7 @@ def test_the_columns_that_differ_are_shown(spotter, clip, tmp_path):
     plain = pk.run_video(clip, spotter, model_only=False)
     other = pk.run_video(clip, spotter, model_only=False, cache=False, out=tmp_path / "o.mp4")
     explorer = pk.explore(spotter, runs=[plain, other])
-    assert explorer._table.still().header[1:4] == ("Saved", "Cache", "FPS")
+    assert explorer._table.snapshot().header[1:4] == ("Saved", "Cache", "FPS")
     differs = explorer._tabs.panes["Selected"].value
     assert "saves the video" in differs and "compile cache" in differs
 

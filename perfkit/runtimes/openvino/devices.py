@@ -17,6 +17,8 @@ from perfkit.engine.tables import cell, size
 from perfkit.models.ir import core
 from perfkit.runtimes.device import Absence, Device, Devices
 
+MODES = ("AUTO", "MULTI", "HETERO", "BATCH")
+
 _MEANINGS = {
     "DEVICE_TYPE": "An integrated device shares the processor's memory. A discrete one has its "
     "own, so inputs and outputs are copied to and from it.",
@@ -114,7 +116,7 @@ def why_unsupported(name: str) -> str | None:
     """The GPU plugin lists any vendor's OpenCL device, and is made only for Intel's."""
     architecture = name.startswith("GPU") and read_property(name, "DEVICE_ARCHITECTURE", "")
     vendor = re.search(r"vendor=(0x\w+)", architecture or "")
-    if not vendor or vendor[1] == "0x8086":
+    if not vendor or vendor[1] == _INTEL:
         return None
     maker, advice = _OTHER_VENDORS.get(vendor[1], ("not Intel's", "Use the CPU"))
     return f"{name} is {maker}, which OpenVINO's GPU plugin does not support. {advice}."
@@ -201,9 +203,6 @@ def _describe(name: str) -> Device:
     )
 
 
-MODES = ("AUTO", "MULTI", "HETERO", "BATCH")
-
-
 @dataclass(frozen=True)
 class Target:
     """The string to give OpenVINO, the real devices that it may use, and those left out."""
@@ -266,12 +265,9 @@ def _absent(names: Sequence[str], present: Sequence[str]) -> DeviceError:
             advice += map(str, why_missing(family))
         elif family == "GPU":
             advice.append("GPUs are numbered from 0, and a single one is called GPU.")
-    return DeviceError(
-        f"There is no {' or '.join(names)} here; the devices are {', '.join(present)}. "
-        f"{' '.join(advice)} Choose one that is present, or leave the device out.".replace(
-            "  ", " "
-        )
-    )
+    found = f"There is no {' or '.join(names)} here; the devices are {', '.join(present)}."
+    advice.append("Choose one that is present, or leave the device out.")
+    return DeviceError(" ".join([found, *advice]))
 
 
 @dataclass(frozen=True)
