@@ -97,7 +97,8 @@ def test_it_reports_what_it_got_and_its_code_runs(subject, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
-def test_openvinos_code_scales_pixels_as_the_task_says(dtype, monkeypatch):
+def test_openvinos_code_scales_pixels_as_the_task_says(dtype, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # The program keeps its compile cache there.
     image = makers.image((1, 3, 16, 16), dtype)
     model = pk.load_model(ov.Model([ops.convert(image, np.float32)], [image]), task=TASK)
     code = entry(model, pk.benchmark(model, device="CPU", max_frames=2), None).code
