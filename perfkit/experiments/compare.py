@@ -173,13 +173,13 @@ def _workload(
     settings: Mapping[str, Any],
     obeyed: Sequence[str],
 ) -> Workload:
-    if isinstance(side, Config) and model is None:
-        raise ConfigError("To compare configs, say of what: compare(a, b, model=...).")
     rest = {name: value for name, value in settings.items() if name != "config"}
-    own = isinstance(side, Config)
-    loaded, config = load_for_model_only(
-        model if own else side, side if own else settings.get("config"), rest, obeyed
-    )
+    if isinstance(side, Config):
+        if model is None:
+            raise ConfigError("To compare configs, say of what: compare(a, b, model=...).")
+        loaded, config = load_for_model_only(model, side, rest, obeyed)
+    else:
+        loaded, config = load_for_model_only(side, settings.get("config"), rest, obeyed)
     return Workload.of(loaded, config, inputs)
 
 

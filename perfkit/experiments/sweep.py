@@ -255,7 +255,8 @@ def sweep(
 
 def _grid(settings: Mapping[str, Any]) -> list[tuple[Config, Load | None]]:
     axes = {name: values_of(name, value) for name, value in settings.items()}
-    if (count := math.prod(map(len, axes.values()))) > MAX_CONFIGS:
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_CONFIGS:
         raise ConfigError(
             f"This sweep has {count:,} or more configurations; the limit is {MAX_CONFIGS:,}. "
             "Give fewer values."

@@ -46,7 +46,8 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
             ax.errorbar(
                 value, row, xerr=[[value - low], [high - value]], color=style.INK, capsize=3
             )
-        text = number(value) + (" end to end" if run.video else "") if value else run.status
+        scope = " end to end" if run.video else ""
+        text = number(value) + scope if value else run.status
         style.beside(ax, text, high, row)
         style.hover(ax, description(runs, row), (0, high), (row - 0.4, row + 0.4))
         longest = max(longest, high)

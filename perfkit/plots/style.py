@@ -116,7 +116,8 @@ def style(ax: Axes, title: str, x: str, y: str) -> Axes:
 
 def panels_under(ax: Axes, units: Sequence[str], across: str, share: float = 2) -> list[Axes]:
     """Panels on the same x, in the axes' place. It keeps `share` times the height of each."""
-    if (place := ax.get_subplotspec()) is None:
+    place = ax.get_subplotspec()
+    if place is None:
         raise ConfigError("This plot has several panels. Give it axes from plt.subplots, or none.")
     grid = place.subgridspec(1 + len(units), 1, height_ratios=[share] + [1] * len(units))
     ax.set_subplotspec(grid[0])

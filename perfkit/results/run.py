@@ -177,7 +177,8 @@ class Run(Saveable):
             slot_s = self.obtained.batch / self.load.rate
             total = 0.0
             for each in self.rounds:
-                if len(due_ns := each.start_ns[each.warmup :]):
+                due_ns = each.start_ns[each.warmup :]
+                if len(due_ns):
                     total += max(each.wall_s, float(due_ns[-1] - due_ns[0]) / 1e9 + slot_s)
             return total
         return sum(each.wall_s for each in self.rounds) or self.reported.get("seconds", 0.0)

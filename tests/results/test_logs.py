@@ -146,12 +146,12 @@ def test_a_log_whose_copies_dwarf_its_compute_is_diagnosed(tmp_path):
 @given(
     st.lists(st.floats(0.01, 1e6), min_size=1, max_size=3), st.randoms(), st.sampled_from(SAVED_AS)
 )
-def test_figures_survive_however_a_log_was_pasted(tmp_path_factory, rates, dice, encoding):
+def test_figures_survive_however_a_log_was_pasted(tmp_path_factory, rates, rng, encoding):
     lines = ["me@box:~$ trtexec --onnx=m.onnx"]
     for rate in rates:
         for line in EXPLICIT.replace("100.5", f"{rate:.2f}").splitlines():
-            lines += [dice.choice(["{}", "\x1b[32m{}\x1b[0m", "  {}  ", "{}\n"]).format(line)]
-    found = read(tmp_path_factory.mktemp("log"), dice.choice(["\n", "\r\n"]).join(lines), encoding)
+            lines += [rng.choice(["{}", "\x1b[32m{}\x1b[0m", "  {}  ", "{}\n"]).format(line)]
+    found = read(tmp_path_factory.mktemp("log"), rng.choice(["\n", "\r\n"]).join(lines), encoding)
     runs = found if isinstance(found, pk.Runs) else [found]
     assert [run.fps for run in runs] == [4 * float(f"{rate:.2f}") for rate in rates]
 

@@ -28,7 +28,8 @@ def milliseconds(text: str, *patterns: str) -> float | None:
     """As `number`, for a time that is followed by `ms` or, for a fast model, by `us`."""
     for pattern in patterns:
         for unit, factor in (("ms", 1), ("[uµμ]s", 1e-3)):
-            if (value := number(text, f"{pattern} ?{unit}")) is not None:
+            value = number(text, f"{pattern} ?{unit}")
+            if value is not None:
                 return value * factor
     return None
 

@@ -20,7 +20,8 @@ _EXPECTED = f"Expected the columns {','.join(COLUMNS)}, with times in seconds."
 
 def write(flow: Flow, path: storage.PathLike, overwrite: bool) -> Path:
     writers = {".csv": _csv, ".json": _timeline}
-    if (suffix := Path(path).suffix.lower()) not in writers:
+    suffix = Path(path).suffix.lower()
+    if suffix not in writers:
         raise FileError(f"Cannot save a trace as {path}: expected a name ending in .csv or .json.")
     return storage.write_text(path, writers[suffix](flow), overwrite)
 
