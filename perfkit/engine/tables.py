@@ -32,11 +32,6 @@ def some_of(names: Sequence[str], most: int = 8) -> str:
     return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
-def interval_note(bounds: tuple[float, float] | None) -> str:
-    """What follows a ratio in a sentence."""
-    return " (95% interval {:.2f} to {:.2f})".format(*bounds) if bounds else ""
-
-
 def numbered(labels: Sequence[str]) -> list[str]:
     """The labels, with #1, #2... after those that repeat."""
     return [

@@ -103,11 +103,6 @@ def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Ta
     return Table(title, [row for row in rows if row[1]], folded=folded)
 
 
-def machine_tables(*runs: "Run | None") -> list[Table]:
-    """Where a result was measured, for a report."""
-    return [machine_table(run, folded=True) for run in runs if run and run.environment]
-
-
 def command(run: "Run") -> str | None:
     """The command line with this run's model and config."""
     if not run.model_source:
