@@ -23,7 +23,7 @@ import numpy as np
 import perfkit as pk
 from perfkit.bench import session_check
 from perfkit.engine.whole_image import Classes
-from perfkit.models.inputs import frames_across
+from perfkit.footage import sample
 from perfkit.tasks.agreement import agreement, comparable
 
 RIGHT = 0.9  # Of agreement. Two runtimes round an INT8 model differently.
@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--video", default=pk.SAMPLE_VIDEO)
     parser.add_argument("--frames", type=int, default=16)
     options = parser.parse_args()
-    frames, outcomes = frames_across(options.video, options.frames), Counter()
+    frames, outcomes = list(sample(options.video, options.frames)), Counter()
     for folder in options.folders:
         for path in sorted(
             f for f in folder.rglob("*") if f.suffix in (".onnx", ".tflite", ".xml")

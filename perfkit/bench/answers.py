@@ -11,7 +11,7 @@ from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitWarning
 from perfkit.engine.frame import Frame
 from perfkit.engine.predictions import Prediction
-from perfkit.engine.predictor import split
+from perfkit.engine.predictor import Predictor, split
 from perfkit.engine.task import BuiltIn, Task, View
 from perfkit.engine.tensors import Array
 from perfkit.models import inputs
@@ -92,15 +92,10 @@ def of_plain_request(
 def _calls(
     compiled: Compiled, count: int, fill: Callable[[Sequence[Array], int], list[Array]]
 ) -> list[list[Outputs]]:
-    session, by_call = compiled.session, {}
-    session.on_done(lambda token: by_call.update({token[0]: session.outputs(token[1])}))
-    for call in range(count):
-        request = session.acquire()
-        session.fill(request, fill(session.inputs(request), call))
-        session.submit((call, request))
-    session.wait()
-    # The callback lives as long as the session, so the outputs are taken out of its reach.
-    return [split(by_call.pop(call), compiled.batch) for call in range(count)]
+    buffers = compiled.session.inputs(0)
+    with Predictor(compiled.session, batch_wait_s=1) as predictor:  # Each call is a whole batch.
+        futures = [predictor.submit(*fill(buffers, call)) for call in range(count)]
+        return [split(future.result().outputs, compiled.batch) for future in futures]
 
 
 def view_of(pixels: Array) -> View:

@@ -1,7 +1,7 @@
 """INT8 models, made with NNCF and kept under a hash of everything that went into them."""
 
 import dataclasses
-import hashlib
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import openvino as ov
 
 from perfkit import artifacts
@@ -24,7 +23,7 @@ from perfkit.engine.errors import (
     warn,
 )
 from perfkit.engine.tensors import Array, PixelInput
-from perfkit.footage import SAMPLE_VIDEO
+from perfkit.footage import SAMPLE_VIDEO, fingerprint, sample_frame
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
@@ -48,16 +47,17 @@ def int8(model: Model, data: Any, on_progress: Listener, measured: bool = True) 
     `measured`, its note also says what it cost, on frames that it was not calibrated on.
     """
     require("nncf", "INT8")
-    samples, held_out, note = _calibration(model, data)
-    pixel = None if isinstance(data, dict) else _pixel_input(model)
-    key = hashlib.sha256(
-        repr((RECIPE, metadata.version("nncf"), model.hash, model.inputs, pixel)).encode()
+    calibration = functools.cache(lambda: _calibration(model, data))
+    identity = _identity(model, data) or artifacts.digest_of_arrays(
+        array for each in calibration()[0] for array in each
     )
-    for array in (array for sample in samples for array in sample):
-        key.update(np.ascontiguousarray(array).data)
+    pixel = None if isinstance(data, dict) else _pixel_input(model)
+    key = RECIPE, metadata.version("nncf"), model.hash, model.inputs, pixel, identity
 
     def make(folder: Path) -> None:
         on_progress(Progress("Quantising"))
+        samples = calibration()[0]
+        (folder / "frames.txt").write_text(str(len(samples)))
         try:
             with Worker() as worker:  # NNCF prints, takes much memory, and cannot be interrupted.
                 worker.call(_quantize, model, samples, pixel, folder / "model.xml")
@@ -67,23 +67,20 @@ def int8(model: Model, data: Any, on_progress: Listener, measured: bool = True) 
                 "Use another precision."
             ) from error
 
-    xml = artifacts.cached("int8", key.hexdigest(), make) / "model.xml"
-    if not measured:
-        return stored_at(model, xml, note)
-    cost = "What int8 costs is not known, since it was given no pictures."
-    if held_out:
-        cost = _cost(model, stored_at(model, xml, note), held_out)
-    return stored_at(model, xml, warn(f"{note} {cost}"))
-
-
-def _cost(model: Model, small: Model, pictures: list[Array]) -> str:
     def measure() -> str:
         with Worker() as worker:  # A compile here would flatter the time of the next one.
-            return worker.call(_compared, model, small, pictures)
+            return worker.call(_compared, model, small, calibration()[1])
 
-    task = model.task and (repr(model.task), model.task.threshold)
-    key = RECIPE, small.hash, task, artifacts.digest_of_arrays(pictures)
-    return artifacts.cached_text("int8-costs", key, measure)
+    xml = artifacts.cached("int8", key, make) / "model.xml"
+    note = _note(data, xml.with_name("frames.txt").read_text())
+    small = stored_at(model, xml, note)
+    if not measured:
+        return small
+    cost = "What int8 costs is not known, since it was given no pictures."
+    if not isinstance(data, dict):
+        task = model.task and (repr(model.task), model.task.threshold)
+        cost = artifacts.cached_text("int8-costs", (key, small.hash, task), measure)
+    return stored_at(model, xml, warn(f"{note} {cost}"))
 
 
 def _compared(model: Model, small: Model, pictures: list[Array]) -> str:
@@ -99,33 +96,55 @@ def stored_at(model: Model, xml: Path, note: str) -> Model:
     )
 
 
-def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], list[Array], str]:
-    """The inputs to calibrate on, other pictures to check with, and a note on the first."""
-    if isinstance(data, dict):
-        return [list(data.values())], [], "INT8 was calibrated on the one set of arrays given."
+def _videos(data: Any) -> Sequence[Any]:
+    if isinstance(data, CalibrationVideos):
+        return data.videos
+    return [SAMPLE_VIDEO if data is None else data]
+
+
+def _identity(model: Model, data: Any) -> tuple[str, ...]:
+    """For video files: what tells their calibration frames apart, without decoding them."""
+    videos = _videos(data)
+    if not all(isinstance(v, str | os.PathLike) and os.path.isfile(v) for v in videos):
+        return ()
+    _check_takes_an_image(model)
+    fitted = inputs.spread(model, [sample_frame()])[0]  # It shows how the task prepares a frame.
+    return artifacts.digest_of_arrays(fitted), *(fingerprint(Path(video)) for video in videos)
+
+
+def _check_takes_an_image(model: Model) -> None:
     if len(model.inputs) != 1 or not model.inputs[0].layout:
         raise ConfigError(
             f"INT8 is calibrated on real inputs, and {model.name} does not take one image. "
             "Pass typical arrays with inputs=."
         )
-    videos = (
-        data.videos
-        if isinstance(data, CalibrationVideos)
-        else [SAMPLE_VIDEO if data is None else data]
-    )
-    parts = [inputs.spread(model, video) for video in videos]
+
+
+def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], list[Array]]:
+    """The inputs to calibrate on, and other pictures to check with."""
+    if isinstance(data, dict):
+        return [list(data.values())], []
+    _check_takes_an_image(model)
+    parts = [inputs.spread(model, video) for video in _videos(data)]
     frames = _some_of([frame for first, _ in parts for frame in first], MAX_FRAMES)
     held_out = _some_of([frame for _, rest in parts for frame in rest] or frames, CHECKED_FRAMES)
+    return [[each] for each in frames], held_out
+
+
+def _note(data: Any, frames: str) -> str:
+    if isinstance(data, dict):
+        return "INT8 was calibrated on the one set of arrays given."
+    videos = _videos(data)
     if data is None:
         origin = (
             "the sample clip, since no video file was given. That is one easy scene, and on your "
             "own footage it may lose far more, so give that"
         )
+    elif len(videos) > 1:
+        origin = f"{len(videos)} videos"
     else:
-        own = "the given images" if isinstance(videos[0], list) else name_of(videos[0])
-        origin = own if len(videos) == 1 else f"{len(videos)} videos"
-    note = f"INT8 was calibrated on {len(frames)} frames of {origin}."
-    return [[each] for each in frames], held_out, note
+        origin = "the given images" if isinstance(videos[0], list) else name_of(videos[0])
+    return f"INT8 was calibrated on {frames} frames of {origin}."
 
 
 def _some_of(frames: list[Array], most: int) -> list[Array]:

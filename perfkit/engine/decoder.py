@@ -21,7 +21,7 @@ from av.container import InputContainer
 from av.video.reformatter import ColorRange, ColorTrc, VideoReformatter
 
 from .errors import VideoError, short_message, without_passwords
-from .frame import Encoding, Frame, check_size, planes_of
+from .frame import DecodedFrame, Encoding, Frame, Ticks, check_size, planes_of
 from .tensors import MAX_SIDE, Array
 
 _CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "tcp", "udp")
@@ -33,6 +33,7 @@ _OPEN_S, _READ_S, STALL_S = 10, 20, 5
 # UDP loses packets under load. Sound would hide a stall of the picture. A long probe is a backlog.
 _CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
 _JUMP_S = 10
+_UPRIGHT = (False, 1, 1)
 _LONGEST_BACKLOG = 600  # Frames.
 # Tags need not be UTF-8. From version 19, PyAV knows that, and has no such option.
 _ANY_TAGS: dict[str, Any] = (
@@ -197,6 +198,13 @@ class Decoder:
         self.expected = self.declared or round(seconds * self.rate) or None
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
+        # Times are kept in the stream's ticks, since whole numbers are far quicker than fractions.
+        self._start: Ticks = 0
+        self._duration: Ticks = 0
+        self._shift: Ticks | None = None
+        self._jump = round(_JUMP_S / self.time_base)
+        usual = 1 / self.rate / self.time_base
+        self._usual_duration = usual.numerator if usual.denominator == 1 else usual
         self._others_end_s = 0.0
         self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.
@@ -229,37 +237,52 @@ class Decoder:
         self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
-        count, start, step = 0, Fraction(0), Fraction(0)
-        shift: Fraction | None = None
-        turn = (False, 1, 1)
-        aspect = Fraction(self._stream.sample_aspect_ratio or 1)
-        for decoded in self._decoded():
-            check_size(decoded.width, decoded.height, self._name)
+        count, kind = 0, None
+        turn, aspect = _UPRIGHT, Fraction(self._stream.sample_aspect_ratio or 1)
+        for picture in self._decoded():
             if count == 0:
-                turn = _orientation(decoded)
+                turn = _orientation(picture)
+                aspect = 1 / aspect if turn[0] else aspect
                 if self._hardware and self._stream.codec_context.is_hwaccel:
                     self.ran = f"in hardware ({self._hardware})"
-            stamp = decoded.best_effort_timestamp if self.timed else None
-            if self._packet_times:
-                stamp = self._packet_times.popleft()
-            due = start + step
-            if stamp is not None:
-                at = stamp * self.time_base
-                if shift is None:
-                    shift = self.first_timestamp = at - due
-                elif at - shift < start - _JUMP_S:  # Joined recordings restart their clock.
-                    shift = at - due
-                due = at - shift if count == 0 or at - shift > start else due
-            start = due
-            known = decoded.duration > 0 and self.timed
-            step = decoded.duration * self.time_base if known else 1 / self.rate
-            planes, encoding = self._pixels(decoded)
-            if turn != (False, 1, 1):
-                planes = tuple(_upright(plane, *turn) for plane in planes)
-            yield Frame(planes, encoding, count, start, step, 1 / aspect if turn[0] else aspect)
+            own_kind = _kind_of(picture)
+            if own_kind != kind:
+                kind = own_kind
+                check_size(picture.width, picture.height, self._name)
+                as_it_is = turn == _UPRIGHT and _is_plain(picture)
+                encoding = _encoding_of(picture, picture.format.name)
+            frame = object.__new__(DecodedFrame)
+            fields = vars(frame)
+            if as_it_is:
+                fields["_picture"] = picture
+            else:
+                planes, encoding = self._converted(picture)
+                fields["planes"] = tuple(_upright(plane, *turn) for plane in planes)
+            self._advance(picture, count)
+            ticks = self._start, self._duration, self.time_base
+            fields.update(encoding=encoding, index=count, pixel_aspect=aspect, _ticks=ticks)
+            yield frame
             count += 1
         if not self.endless:
-            self._report(count, float(start + step))
+            self._report(count, float((self._start + self._duration) * self.time_base))
+
+    def _advance(self, picture: av.VideoFrame, count: int) -> None:
+        """Move the start and the duration on to this picture's."""
+        stamp = picture.best_effort_timestamp if self.timed else None
+        if self._packet_times:
+            stamp = self._packet_times.popleft()
+        start = self._start + self._duration
+        if stamp is not None:
+            if self._shift is None:
+                self._shift = stamp - start
+                self.first_timestamp = self._shift * self.time_base
+            elif stamp - self._shift < self._start - self._jump:  # Joined recordings restart.
+                self._shift = stamp - start
+            if count == 0 or stamp - self._shift > self._start:
+                start = stamp - self._shift
+        self._start = start
+        known = self.timed and picture.duration > 0
+        self._duration = picture.duration if known else self._usual_duration
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         self._packets = 0
@@ -318,7 +341,7 @@ class Decoder:
                 f"{self._name} is cut off or damaged: read {count} frames of {declared} declared."
             )
 
-    def _pixels(self, frame: av.VideoFrame) -> tuple[tuple[Array, ...], Encoding]:
+    def _converted(self, frame: av.VideoFrame) -> tuple[tuple[Array, ...], Encoding]:
         if frame.color_trc in _HDR:
             frame = self._tone_mapped(frame)
         name = frame.format.name
@@ -328,8 +351,7 @@ class Decoder:
         if not _PLANAR_8_BIT.fullmatch(name):
             planar = "yuv420p" if "420" in name or name[0] in "np" else "yuv444p"
             frame = self._reformatter.reformat(frame, format=planar, threads=1)
-        full = frame.color_range == ColorRange.JPEG or name.startswith("yuvj")
-        return planes_of(frame), Encoding.of(frame.colorspace, full, frame.width, frame.height)
+        return planes_of(frame), _encoding_of(frame, name)
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
         kind = (frame.width, frame.height, frame.format.name)
@@ -349,6 +371,20 @@ class Decoder:
         return self._tone_mapper[1].vpull()
 
 
+def _kind_of(frame: av.VideoFrame) -> tuple[object, ...]:
+    colors = frame.colorspace, frame.color_range, frame.color_trc
+    return frame.width, frame.height, frame.format.name, colors
+
+
+def _is_plain(frame: av.VideoFrame) -> bool:
+    return frame.color_trc not in _HDR and bool(_PLANAR_8_BIT.fullmatch(frame.format.name))
+
+
+def _encoding_of(frame: av.VideoFrame, format_name: str) -> Encoding:
+    full = frame.color_range == ColorRange.JPEG or format_name.startswith("yuvj")
+    return Encoding.of(frame.colorspace, full, frame.width, frame.height)
+
+
 def _why(error: Exception) -> str:
     return "it did not answer in time" if isinstance(error, av.ExitError) else short_message(error)
 
@@ -357,7 +393,7 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
     """Whether to transpose, then the direction of rows and of columns, by the display matrix."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return False, 1, 1
+        return _UPRIGHT
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # type: ignore[call-overload]
     if abs(b) > abs(a):
         return True, 1 if b > 0 else -1, 1 if c > 0 else -1
@@ -365,6 +401,8 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
 
 
 def _upright(plane: Array, transpose: bool, down: int, across: int) -> Array:
+    if (transpose, down, across) == _UPRIGHT:
+        return plane
     return np.ascontiguousarray((plane.swapaxes(0, 1) if transpose else plane)[::down, ::across])
 
 

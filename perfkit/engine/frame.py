@@ -3,7 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import av
 import cv2
@@ -25,6 +26,7 @@ _WEIGHTS = {
 }
 
 Box = tuple[int, int, int, int]
+Ticks = int | Fraction
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,10 @@ class Frame:
         """Seconds since the first frame."""
         return float(self.start)
 
+    @property
+    def _bytes(self) -> int:
+        return sum(plane.nbytes for plane in self.planes)
+
     def __repr__(self) -> str:
         return f"Frame({self.index}, {self.width}×{self.height}, at {self.time:.3f} s)"
 
@@ -163,6 +169,39 @@ class Frame:
         across, down = plane.shape[1] / self.width, plane.shape[0] / self.height
         x, y = int(box[0] * across), int(box[1] * down)
         return plane[y : max(y + 1, round(box[3] * down)), x : max(x + 1, round(box[2] * across))]
+
+
+class DecodedFrame(Frame):
+    """A frame whose planes and times are worked out only when they are asked for.
+
+    That is most of what Python would spend on a frame that is neither inferred nor drawn.
+    """
+
+    _picture: av.VideoFrame
+    _ticks: tuple[Ticks, Ticks, Fraction]  # Its start and its duration, and their time base.
+
+    @cached_property
+    def planes(self) -> tuple[Array, ...]:  # type: ignore[override]
+        return planes_of(self._picture)
+
+    @cached_property
+    def start(self) -> Fraction:  # type: ignore[override]
+        return self._ticks[0] * self._ticks[2]
+
+    @cached_property
+    def duration(self) -> Fraction:  # type: ignore[override]
+        return self._ticks[1] * self._ticks[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frame, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+
+def without_pixels(frame: Frame) -> Frame:
+    """The frame's number and times alone, so that the decoder can use its memory again."""
+    if vars(frame).pop("_picture", None) is None:
+        return dataclasses.replace(frame, planes=())
+    vars(frame)["planes"] = ()
+    return frame
 
 
 def check_size(width: int, height: int, name: str) -> None:

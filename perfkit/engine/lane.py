@@ -1,152 +1,300 @@
-"""A frame on its way through the pipeline, and the queue where it waits for a request."""
+"""`Lane`: one source's way through a predictor, on threads of its own.
 
+One thread reads, chooses, prepares and submits. Another decodes the outputs, takes the steps and
+writes. A camera has a third, since its reader must never wait.
+"""
+
+import math
 import queue
 import threading
 from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
+from . import steps
+from .detectors import Detection
+from .errors import warn
 from .frame import Frame
-from .task import View
-from .tensors import Array
-from .threads import Stopped, ThreadGroup
+from .predictor import BATCH_WAIT_S, NAN_WARNING, Inference, Predictor, has_nan
+from .reader import Shared, SourceReader
+from .settings import VideoSettings
+from .skipping import Interpolate, Predict, Stride
+from .sources import SourceLike
+from .steps import Job
+from .task import Task, fit
+from .tensors import Port
+from .threads import Stopped
+
+MAX_STRIDE_BYTES = 256 * 2**20  # A longer stride is predicted, and not interpolated.
+NAN_CHECK_EVERY = 16  # Searching large outputs for NaN costs as much as reading them.
 
 
 @dataclass
-class Job:
-    """`spans` holds the start and end of each stage that it has passed."""
+class Plan:
+    """What every lane of a run does with its frames.
 
-    source: int
-    frame: Frame
-    due: float
-    spans: dict[str, tuple[float, float]]
-    view: View | None = None
-    pixels: Array | None = None
-    request: int = 0
-    value: Any = None
-    inferred: bool = True  # Whether the model is to see it. If not, a stage fills its value in.
-    skipped: list["Job"] = field(default_factory=list)  # The frames before it, which go with it.
-    thumbnail: Any = None
-    trails: dict[int, tuple[tuple[float, float], ...]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Result:
-    """One frame and its prediction, as `stream` yields them.
-
-    Attributes:
-        frame: The source's frame.
-        value: What the task made of it: `Detections`, `Classes`, an image, or your own result.
-        source: The source's place in a list of sources.
-        age_ms: The time since the frame was due.
-        inferred: Whether the model saw this frame. If not, its value was filled in.
-        time: The frame's time in its source, in seconds.
-
-    Example:
-        >>> [result.time for result in pk.stream("video.mp4", "model.xml", max_frames=3)]
-        [0.0, 0.1, 0.2]
+    `memory` is the most bytes of frames in flight, over all the predictor's lanes. `write` is given
+    each finished job, on its lane's thread. Unless `needs_pixels`, a skipped frame has none.
     """
 
-    frame: Frame
-    value: Any
-    source: int
-    age_ms: float
-    inferred: bool = True
+    predictor: Predictor
+    task: Task
+    port: Port
+    settings: VideoSettings
+    memory: int
+    write: Callable[[Job], None] = lambda _: None
+    needs_pixels: bool = True
+    notes: list[str] = field(default_factory=list)
 
-    @property
-    def index(self) -> int:
-        """The frame's number in its source. Those that a live source dropped are skipped."""
-        return self.frame.index
-
-    @property
-    def time(self) -> float:
-        return self.frame.time
+    def note(self, text: str, warns: bool = False) -> None:
+        if text not in self.notes:
+            self.notes.append(warn(text) if warns else text)
 
 
-class FrameQueue:
-    """Each source's thread puts frames in, and one thread takes them, in fair shares."""
+class Lane:
+    """Call `read` on a thread, and `start` once the model is ready."""
 
-    def __init__(self, sources: int, depth: int, thread_group: ThreadGroup) -> None:
-        self._thread_group, self._lock = thread_group, threading.Lock()
-        # In the order of their turns: the source that was served longest ago comes first.
-        self._waiting: dict[int, deque[Job]] = {source: deque() for source in range(sources)}
-        self._first: deque[Job] = deque()
-        self._open, self._unfinished = set(self._waiting), sources
-        # 0 for a frame. Otherwise, the change in the number of things that may still bring one.
-        self._news: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._spare_news = 0  # It tells of frames that have been dropped since.
-        self._depth = depth
-        self._room: dict[int, queue.SimpleQueue[None]] = {}
+    def __init__(self, index: int, source: SourceLike, shared: Shared) -> None:
+        self.reader = SourceReader(index, source, shared, self)
+        self.finished = 0
+        self.tracker: steps.Track | None = None
+        self._threads, self._clock = shared.thread_group, shared.clock
+        self._changed = threading.Condition(threading.Lock())
+        self._newest: deque[Job] = deque()  # A camera's frame to infer, and skipped ones around it.
+        self._held = 0  # The jobs that hold room.
+        self._started = self._live = self._ended = False
+        # Jobs in the order to finish them. An error waits its turn, and `None` is the end.
+        self._submitted: queue.SimpleQueue[Job | Exception | None] = queue.SimpleQueue()
+        self._threads.on_stop.append(self._wake)
 
-    def put(self, job: Job) -> None:
-        """Add a file's frame, once there is room for it."""
-        if job.source not in self._room:
-            self._room[job.source] = queue.SimpleQueue()
-            for _ in range(self._depth):
-                self._room[job.source].put(None)
-        self._thread_group.take(self._room[job.source])
-        with self._lock:
-            self._add(job, self._waiting[job.source])
+    def read(self) -> None:
+        try:
+            self.reader.read()
+        except Stopped:
+            raise
+        except Exception as error:
+            self._submitted.put(error)
+        finally:
+            self.end()
 
-    def put_first(self, job: Job) -> None:
-        """Add a frame that others are waiting for. The queue must be held."""
-        with self._lock:
-            self._add(job, self._first)
+    def start(self, plan: Plan, like: Frame, deliver: Callable[[Job], None]) -> threading.Event:
+        """Start its other threads. Gives an event that is set when they have finished.
+
+        `like` is a frame such as this source's. Whoever takes a job from `deliver` releases it.
+        """
+        self._plan, self._deliver = plan, deliver
+        self._frame_bytes = like._bytes + math.prod(plan.port.dims[1:])
+        self._make_steps(like)
+        with self._changed:
+            if not self._ended:
+                self._number = plan.predictor.join()
+                self._started, self._live = True, self.reader.live
+        if self._live:
+            self._threads.start("prepare", self._submit_newest)
+        return self._threads.start("finish", self._finish)
+
+    def _make_steps(self, like: Frame) -> None:
+        plan, settings = self._plan, self._plan.settings
+        self._task, self._stride = plan.task, None
+        self._frames_a_job = self._held_a_job = 1
+        self._steps: list[steps.Step] = []
+        if settings.classes:
+            self._steps.append(steps.Classes(settings.classes))
+        if settings.step > 1:
+            self._stride = self._make_stride(like)
+            self._steps.append(self._stride)
+            if isinstance(plan.task, Detection):
+                # A box that scores 0.55 and then 0.45 is one object, which fades on the way.
+                self._task = plan.task._lenient()
+                self._steps.append(steps.Threshold(plan.task.threshold))
+        if settings.track:
+            self.tracker = steps.Track()
+            self._steps.append(self.tracker)
+
+    def _make_stride(self, like: Frame) -> Stride:
+        plan, settings = self._plan, self._plan.settings
+        arguments = settings, plan.task.threshold, like._area(settings.region)
+        if not settings.adaptive:
+            plan.note(
+                f"Whatever shows for under {settings.step} frames may be missed. With adaptive, "
+                "it is looked for."
+            )
+        if self.reader.live:
+            return Predict(*arguments, phase=self.reader.index)
+        if settings.step * like._bytes > MAX_STRIDE_BYTES:
+            plan.note(
+                "So long a stride cannot be held, so boxes were predicted and not interpolated."
+            )
+            return Predict(*arguments)
+        stride = Interpolate(*arguments)
+        stride.ask = lambda job: self._submit(job, first=True)
+        stride.drops_pixels = not (plan.needs_pixels or settings.adaptive)
+        self._frames_a_job = settings.step
+        self._held_a_job = 1 if stride.drops_pixels else settings.step
+        return stride
+
+    def feed(self, jobs: Iterable[Job]) -> None:
+        """Take every frame of a file, each when there is room for it."""
+        for job in self._stride.choose(jobs) if self._stride else jobs:
+            self._hold(job)
+            self._submit(job)
+            self._wait_for_room()
 
     def offer(self, job: Job) -> bool:
-        """Add a live frame. Did it drop an older one that still waited to be inferred?"""
-        with self._lock:
-            if job.source not in self._open:
+        """Take a live frame. Did it drop an older one that still waited to be inferred?"""
+        if self._stride:
+            (job,) = self._stride.choose([job])
+        with self._changed:
+            if self._ended:
                 raise Stopped
-            slot = self._waiting[job.source]
-            if replaces := job.inferred and any(older.inferred for older in slot):
-                self._spare_news += len(slot)
-                slot.clear()
-            self._add(job, slot)
-            return replaces
+            replaces = job.inferred and any(older.inferred for older in self._newest)
+            if replaces:
+                self._newest.clear()
+            self._newest.append(job)
+            self._changed.notify()
+        return replaces
 
-    def _add(self, job: Job, jobs: deque[Job]) -> None:
-        jobs.append(job)
-        if self._spare_news:
-            self._spare_news -= 1
-        else:
-            self._news.put(0)
+    def end(self) -> None:
+        """No more frames will come."""
+        with self._changed:
+            ends_now = not (self._ended or self._live)
+            self._ended = True
+            self._changed.notify()
+        if ends_now:
+            self._leave()
 
-    def hold(self) -> None:
-        """Keep the queue from ending with its sources, until `release`."""
-        self._news.put(1)
+    def release(self, job: Job) -> None:
+        if job.holds_room:
+            with self._changed:
+                self._held -= 1
+                self._changed.notify()
 
-    def release(self) -> None:
-        self._news.put(-1)
+    def _hold(self, job: Job) -> None:
+        job.holds_room = True
+        with self._changed:
+            self._held += 1
 
-    def end(self, source: int) -> None:
-        with self._lock:
-            if source in self._open:
-                self._open.remove(source)
-                self._news.put(-1)
+    def _wake(self) -> None:
+        self._submitted.put(None)
+        with self._changed:
+            self._changed.notify_all()
 
-    def take(self, timeout: float | None = None) -> Job | None:
-        """The next frame, or `None` if every source has ended or the time has run out."""
-        while self._unfinished:
-            try:
-                change = self._thread_group.take(self._news, timeout)
-            except queue.Empty:
-                return None
-            self._unfinished += change
-            if not change and (job := self._next_in_turn()):
-                return job
-        return None
+    def _leave(self) -> None:
+        self._submitted.put(None)
+        if self._started:
+            self._plan.predictor.leave()
 
-    def _next_in_turn(self) -> Job | None:
-        with self._lock:
-            if self._first:
-                return self._first.popleft()
-            source = next((source for source, jobs in self._waiting.items() if jobs), None)
-            if source is None:
-                self._spare_news -= 1
-                return None
-            self._waiting[source] = jobs = self._waiting.pop(source)
-            job = jobs.popleft()
-        if source in self._room:
-            self._room[source].put(None)
-        return job
+    def _wait_until(self, ready: Callable[[], object]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._threads.stopping or ready())
+        if self._threads.stopping:
+            raise Stopped
+
+    def _wait_for_room(self) -> None:
+        """The jobs in flight are this lane's share of the device, as far as memory allows."""
+        plan, predictor = self._plan, self._plan.predictor
+        lanes = max(1, predictor.lanes)
+        needed = math.ceil(predictor.capacity / lanes)
+        if self._live:  # If whoever takes the results is slow, frames are dropped and not queued.
+            wanted = needed + 1
+        else:  # Some are being finished, and some wait so that a request never has to.
+            ahead = max(2, 4 // (lanes * self._frames_a_job)) + needed // 4
+            wanted = max(needed + ahead, predictor.group)
+        affordable = max(1, plan.memory // (lanes * self._held_a_job * self._frame_bytes))
+        if affordable <= self._held and affordable < wanted:
+            predictor.limit_wait(BATCH_WAIT_S)
+            if affordable <= needed:
+                self._note_memory()
+        self._wait_until(lambda: self._held < min(wanted, affordable))
+
+    def _note_memory(self) -> None:
+        plan = self._plan
+        needed = plan.predictor.capacity * self._held_a_job * self._frame_bytes
+        plan.note(
+            f"Memory held the device back. Keeping it full takes over {needed / 2**20:,.0f} MiB "
+            f"for frames, and the run had {plan.memory / 2**20:,.0f}. Free some, or use a smaller "
+            "picture or a shorter stride.",
+            warns=True,
+        )
+
+    def _submit_newest(self) -> None:
+        turns = self._plan.predictor.turns
+
+        def give_back(inference: "Future[Inference]", prepare_s: float) -> None:
+            if not inference.exception():
+                turns.give_back(prepare_s, inference.result().end - inference.result().start)
+
+        try:
+            while True:
+                self._wait_until(lambda: self._newest or self._ended)
+                if not self._newest:
+                    return
+                if self._is_next_inferred():
+                    self._wait_for_room()
+                    self._threads.result(turns.take())
+                    job = self._take_newest()
+                    self._hold(job)
+                    began = self._clock()
+                    inference = self._submit(job)
+                    assert inference
+                    inference.add_done_callback(partial(give_back, prepare_s=self._clock() - began))
+        finally:
+            self._leave()
+
+    def _is_next_inferred(self) -> bool:
+        """Pass on the skipped frames, which need no request, up to one that does."""
+        with self._changed:
+            while self._newest and not self._newest[0].inferred:
+                self._submitted.put(self._newest.popleft())
+            return bool(self._newest)
+
+    def _take_newest(self) -> Job:
+        with self._changed:
+            return self._newest.popleft()
+
+    def _submit(self, job: Job, first: bool = False) -> "Future[Inference] | None":
+        plan, inference = self._plan, None
+        if job.inferred:
+            start = self._clock()
+            job.view, pixels = fit(plan.task, job.frame, plan.port, plan.settings.region)
+            job.spans["preprocess"] = start, self._clock()
+            name = f"Frame {job.frame.index} of {self.reader.name}"
+            inference = plan.predictor.submit(pixels, lane=self._number, name=name, first=first)
+            job.inference = inference
+        self._submitted.put(job)
+        return inference
+
+    def _finish(self) -> None:
+        decoded = 0
+        while True:
+            job = self._submitted.get()
+            if self._threads.stopping or (job is None and self._submitted.empty()):
+                return
+            if job is None:  # A step has asked for more inferences since.
+                self._submitted.put(None)
+                continue
+            if isinstance(job, Exception):
+                raise job
+            if job.inferred:
+                self._decode(job, looks_for_nan=decoded % NAN_CHECK_EVERY == 0)
+                decoded += 1
+            jobs = [job]
+            for step in self._steps:
+                jobs = [passed for each in jobs for passed in step.process(each)]
+            for each in jobs:
+                self._plan.write(each)
+                self.finished += 1
+                self._deliver(each)
+
+    def _decode(self, job: Job, looks_for_nan: bool) -> None:
+        assert job.inference and job.view
+        inference = self._threads.result(job.inference)
+        start = self._clock()
+        if looks_for_nan and has_nan(inference.outputs):
+            self._plan.note(NAN_WARNING, warns=True)
+        job.value = self._task.decode(inference.outputs, job.view)
+        job.inference, job.request = None, inference.request
+        job.spans["infer"] = inference.start, inference.end
+        job.spans["postprocess"] = start, self._clock()

@@ -1,17 +1,270 @@
-"""x"""
+"""`Predictor`: pictures in, futures out. It alone owns a model's requests and batches."""
 
+import contextlib
+import itertools
+import threading
+import time
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .detectors import ssd_rows
-from .errors import ModelError
+from .errors import DeviceError, ModelError
+from .requests import RequestPool
 from .tensors import Array
+from .threads import POLL_S, Clock
 
+BATCH_WAIT_S = 0.02  # Where pictures come at their own pace.
 NAN_WARNING = (
     "The model's outputs hold NaN, so its results cannot be trusted. If the precision is f16 or "
     "bf16, try precision f32; otherwise check the inputs and their scale."
 )
+
+
+class Inference(NamedTuple):
+    """One picture's outputs, shaped as for a batch of 1, with the request that made them."""
+
+    outputs: list[Array]
+    request: int
+    start: float
+    end: float
+
+
+class _Call(NamedTuple):
+    inputs: Sequence[Array]
+    lane: int
+    name: str
+    future: "Future[Inference]"
+
+
+class Predictor:
+    """Shares a model among lanes, in fair turns. Enter it, and then `submit` from any thread.
+
+    A batch that is not full starts after `batch_wait_s`, or if that is `None`, when the last lane
+    leaves. A `stateful` model has one state for each lane.
+    """
+
+    def __init__(
+        self,
+        pool: RequestPool,
+        batch: int = 1,
+        batch_wait_s: float | None = None,
+        stateful: bool = False,
+        clock: Clock = time.perf_counter,
+    ) -> None:
+        self._pool, self._batch, self._stateful, self._clock = pool, batch, stateful, clock
+        self._batch_wait_s = batch_wait_s
+        self.capacity = pool.requests * batch  # The pictures that keep the device full.
+        self.group = pool.auto_batch * batch  # Those that it infers together.
+        self.turns = Turns(self.capacity)
+        self._open_size = not pool.inputs(0)[0].size
+        self.lanes = 0
+        self.error: Exception | None = None
+        self._lane_numbers = itertools.count()
+        self._changed = threading.Condition(threading.Lock())
+        # In the order of their turns: the lane that was served longest ago comes first.
+        self._waiting: dict[int, deque[_Call]] = {}
+        self._running: dict[int, tuple[list[_Call], float]] = {}  # By request, with the start.
+        self._group_began: float | None = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="perfkit-infer", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._pool.on_done(self._finished)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+        with contextlib.suppress(DeviceError):  # A future has told whoever waited for it.
+            self._pool.wait()
+        self._waiting.clear()
+
+    def join(self) -> int:
+        """Count one more lane in, and give it its number."""
+        with self._changed:
+            self.lanes += 1
+            return next(self._lane_numbers)
+
+    def leave(self) -> None:
+        """Count a lane out, which has no more pictures to submit."""
+        with self._changed:
+            self.lanes -= 1
+            last = not self.lanes
+        if last:
+            self.limit_wait(0)
+
+    def limit_wait(self, seconds: float) -> None:
+        """From now on, start a batch that has waited this long, unless there is a limit already."""
+        with self._changed:
+            if self._batch_wait_s is None:
+                self._batch_wait_s = seconds
+                self._changed.notify()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a request is idle for want of pictures."""
+        return not self._waiting and len(self._running) < self._pool.requests
+
+    def submit(
+        self, *inputs: Array, lane: int = 0, name: str = "", first: bool = False
+    ) -> "Future[Inference]":
+        """Queue a frame or a crop, fitted to the model's input.
+
+        `name` is what an error calls it. With `first`, it goes ahead of its lane's others.
+        """
+        call = _Call(inputs, lane, name, Future())
+        with self._changed:
+            calls = self._waiting.setdefault(lane, deque())
+            calls.insert(0 if first else len(calls), call)
+            self._changed.notify()
+        return call.future
+
+    def infer(self, pixels: Array) -> list[Array]:
+        """One picture's outputs, on the caller's thread. Nothing else may be using it."""
+        if self._open_size:
+            self._pool.infer_on([np.stack([pixels] * self._batch)])
+        else:
+            self._pool.fill(0, [pixels])
+            self._pool.infer()
+        return split(self._pool.outputs(0), self._batch)[0]
+
+    def _serve(self) -> None:
+        pool, started = self._pool, 0
+        try:
+            while not self._closed:
+                request = pool.acquire()
+                calls = self._fill(request)
+                if calls:
+                    if self._stateful:
+                        pool.use_state(calls[0].lane)
+                    self._running[request] = calls, self._clock()
+                    pool.submit(request)
+                    started += 1
+                if len(calls) < self._batch:
+                    pool.flush()
+                    started = 0
+                if started % pool.auto_batch == 0:
+                    self._group_began = None
+        except Exception as error:
+            self._fail(error)
+
+    def _fill(self, request: int) -> list[_Call]:
+        """Copy pictures into the request until its batch is full, or has waited long enough."""
+        calls: list[_Call] = []
+        while len(calls) < self._batch and (call := self._next_in_turn()):
+            if self._batch == 1:
+                self._pool.fill(request, call.inputs)
+            else:
+                self._pool.inputs(request)[0][len(calls)] = call.inputs[0]
+            calls.append(call)
+            self._running[request] = calls, 0.0
+        if 0 < len(calls) < self._batch:
+            self._pool.inputs(request)[0][len(calls) :] = 0
+        return calls
+
+    def _next_in_turn(self) -> _Call | None:
+        while True:
+            with self._changed:
+                if self._closed:
+                    return None
+                if self._waiting:
+                    lane = next(iter(self._waiting))
+                    calls = self._waiting.pop(lane)
+                    if len(calls) > 1:
+                        self._waiting[lane] = calls
+                    if self._group_began is None:
+                        self._group_began = self._clock()
+                    return calls.popleft()
+                left = POLL_S
+                if self._group_began is not None and self._batch_wait_s is not None:
+                    left = self._group_began + self._batch_wait_s - self._clock()
+                if left <= 0:
+                    return None
+                woken = self._changed.wait(min(left, POLL_S))
+            if not woken:  # A request that fails calls nothing, so a slow one has to be asked.
+                for request in list(self._running):
+                    self._pool.raise_if_failed(request)
+
+    def _finished(self, request: int) -> None:
+        end = self._clock()
+        calls, start = self._running.pop(request)
+        try:
+            parts = split(self._pool.outputs(request), self._batch)
+        except Exception as error:
+            _refuse(calls, error)
+            return
+        for call, outputs in zip(calls, parts, strict=False):
+            call.future.set_result(Inference(outputs, request, start, end))
+
+    def _fail(self, error: Exception) -> None:
+        """Refuse every picture from here on. Those that are being inferred may still finish."""
+        if not isinstance(error, DeviceError):
+            self.error = error
+        with contextlib.suppress(DeviceError):
+            self._pool.flush()
+        while not self._closed:
+            for request, (calls, start) in list(self._running.items()):
+                try:
+                    self._pool.raise_if_failed(request)
+                except DeviceError as own:
+                    where = f"{calls[0].name} ended the run. " if calls[0].name else ""
+                    self.error = self.error or DeviceError(f"{where}{own}")
+                    _refuse(calls, self.error)
+                if not start:
+                    _refuse(calls, self.error or error)
+            with self._changed:
+                self.error = self.error or error
+                refused = list(itertools.chain(*self._waiting.values()))
+                self._waiting.clear()
+            _refuse(refused, self.error)
+            time.sleep(POLL_S)
+
+
+class Turns:
+    """Lets cameras take their newest frame, in turn, and only as a request comes free.
+
+    A frame that is slow to prepare has to be taken earlier, or the device would wait for it. So
+    there are more turns than requests, by the ratio of the time to prepare to the time to infer.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._taken = capacity, 0
+        self._prepare_s = self._infer_s = 0.0  # Moving sums.
+        self._lock = threading.Lock()
+        self._line: deque[Future[None]] = deque()
+
+    def take(self) -> "Future[None]":
+        turn: Future[None] = Future()
+        with self._lock:
+            self._line.append(turn)
+            self._admit()
+        return turn
+
+    def give_back(self, prepare_s: float, infer_s: float) -> None:
+        with self._lock:
+            self._taken -= 1
+            self._prepare_s = 0.9 * self._prepare_s + prepare_s
+            self._infer_s = 0.9 * self._infer_s + infer_s
+            self._admit()
+
+    def _admit(self) -> None:
+        early = self._prepare_s / self._infer_s if self._infer_s else 0
+        while self._line and self._taken < round(self._capacity * (1 + early)):
+            self._taken += 1
+            self._line.popleft().set_result(None)
+
+
+def _refuse(calls: Sequence[_Call], error: Exception) -> None:
+    for call in calls:
+        with contextlib.suppress(InvalidStateError):  # It has been refused already.
+            call.future.set_exception(error)
 
 
 def split(outputs: Sequence[Array], batch: int) -> list[list[Array]]:

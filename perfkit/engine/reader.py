@@ -6,25 +6,42 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from fractions import Fraction
-
-from perfkit.bench.loops import Clock
-from perfkit.results.video_record import Gap
+from typing import NamedTuple, Protocol
 
 from . import decoder
 from .decoder import STALL_S
 from .errors import PerfkitError, VideoError, short_message, warn, without_passwords
 from .frame import Frame
-from .lane import FrameQueue, Job
 from .sources import Source, SourceLike
-from .threads import Stopped, ThreadGroup
+from .steps import Job
+from .threads import Clock, Stopped, ThreadGroup
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 8.0
 FREEZE_S = 1.0  # A silence this much longer than three frame times is a gap.
 CATCH_UP_S = 0.25  # The longest that inference stands back for a decoder.
 _RECORDED = (os.PathLike, Sized)  # A path, as text or not, or pictures that are all there.
+
+
+class Outage(NamedTuple):
+    """A time without frames from a camera, in seconds since the start of the run."""
+
+    start_s: float
+    end_s: float
+    reason: str
+
+
+class Receiver(Protocol):
+    """What a reader gives its frames to."""
+
+    def feed(self, jobs: Iterable[Job]) -> None:
+        """Take every frame of a file, each when there is room for it."""
+
+    def offer(self, job: Job) -> bool:
+        """Take a live frame. Did it drop an older one that still waited to be inferred?"""
 
 
 class Arrivals:
@@ -62,10 +79,9 @@ class Arrivals:
 
 @dataclass
 class Shared:
-    """What the feeds of one run have in common. `began` and `prepare` are set before `go`."""
+    """What the readers of one run have in common. `began` is set before `go`."""
 
     thread_group: ThreadGroup
-    frame_queue: FrameQueue
     clock: Clock
     live: bool | None
     max_frames: int | None
@@ -73,17 +89,16 @@ class Shared:
     threads: int
     alone: bool
     hwaccel: bool | str = False
-    go: threading.Event = field(default_factory=threading.Event)
+    go: "Future[None]" = field(default_factory=Future)
     began: float = 0.0
-    prepare: Callable[[Job], None] = lambda _: None
 
 
 class SourceReader:
     """Only its own thread reads or closes the source. `opened` is set after the first try."""
 
-    def __init__(self, index: int, asked: SourceLike, shared: Shared) -> None:
+    def __init__(self, index: int, asked: SourceLike, shared: Shared, lane: Receiver) -> None:
         self.index, self.name = index, decoder.name_of(asked)
-        self.asked, self._shared = asked, shared
+        self.asked, self._shared, self._lane = asked, shared, lane
         camera = decoder.is_camera_address(asked) or decoder.webcam_of(asked) is not None
         camera = camera or bool(shared.live and decoder.is_address(asked))
         self.endless = camera and shared.live is not False  # Until opening it tells.
@@ -94,7 +109,7 @@ class SourceReader:
         self.first_s = 0.0
         self.received = 0
         self.error: Exception | None = None
-        self._gaps: list[Gap] = []
+        self._gaps: list[Outage] = []
         self._lost: str | None = None  # Why the camera is away, while it is.
         self._last_due: float | None = None
         self._last_arrival: float | None = None
@@ -104,8 +119,6 @@ class SourceReader:
         self._overloaded_at = -math.inf
         self._bursty = False  # Then frames are read well before their turn, and only seem stale.
         self.fell_behind = False
-        # Marks the frames to infer, and gives the jobs to queue. It is set before `go`.
-        self.choose: Callable[[Iterable[Job]], Iterable[Job]] = lambda jobs: jobs
 
     def read(self) -> None:
         try:
@@ -113,7 +126,6 @@ class SourceReader:
                 self._shared.thread_group.sleep(self._pause_s)
                 self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
         finally:
-            self._shared.frame_queue.end(self.index)
             self.opened.set()
 
     @property
@@ -125,17 +137,19 @@ class SourceReader:
     def limited(self) -> bool:
         return bool(self._shared.max_frames or self._shared.seconds)
 
-    def gaps(self, now: float) -> tuple[Gap, ...]:
+    def gaps(self, now: float) -> tuple[Outage, ...]:
         reason, last = self._lost, self._last_due or self._shared.began
         silent = now - last > FREEZE_S + 3 * self._usual_step()
         if self.endless and self.received != self._shared.max_frames and silent:
             reason = reason or "it was silent when the run ended"
-        return (*self._gaps, *([self._gap_until(now, reason)] if reason else []))
+        if reason:
+            return (*self._gaps, self._gap_until(now, reason))
+        return tuple(self._gaps)
 
-    def _gap_until(self, end: float, reason: str) -> Gap:
+    def _gap_until(self, end: float, reason: str) -> Outage:
         began = self._shared.began
         start = began if self._last_due is None else self._last_due
-        return Gap(max(0.0, start - began), max(0.0, end - began), reason)
+        return Outage(max(0.0, start - began), max(0.0, end - began), reason)
 
     def _connection(self) -> bool:
         """Open the source, and read it to its end. Should it then be opened again?"""
@@ -151,7 +165,7 @@ class SourceReader:
                 self.error = error if self.first is None else None
                 self.opened.set()
                 retry = self.endless and isinstance(error, VideoError)
-                return retry and self._lose(str(error), shared.go.is_set())
+                return retry and self._lose(str(error), shared.go.done())
             if not self.endless:
                 self._lost = None
                 if again:
@@ -203,9 +217,9 @@ class SourceReader:
 
     def _pass_on(self, source: Source, frames: Iterator[Frame]) -> None:
         if not self.endless:
-            self._shared.thread_group.wait(self._shared.go)
+            self._shared.thread_group.result(self._shared.go)
         if not self.live:
-            self._read_ahead(frames)
+            self._lane.feed(self._as_jobs(frames))
         elif source.decoder and self.endless:
             arrivals = Arrivals(self._shared.clock, source.decoder.timed)
             source.decoder.reading = arrivals.reading
@@ -216,19 +230,11 @@ class SourceReader:
         else:
             self._replay(frames)
 
-    def _read_ahead(self, frames: Iterator[Frame]) -> None:
-        shared = self._shared
-
-        def jobs() -> Iterator[Job]:
-            start = shared.began
-            for frame in frames:
-                yield Job(self.index, frame, start, {"decode": (start, shared.clock())})
-                start = shared.clock()
-
-        for job in self.choose(jobs()):
-            if job.inferred:
-                shared.prepare(job)
-            shared.frame_queue.put(job)
+    def _as_jobs(self, frames: Iterator[Frame]) -> Iterator[Job]:
+        clock, start = self._shared.clock, self._shared.began
+        for frame in frames:
+            yield Job(self.index, frame, start, {"decode": (start, clock())})
+            start = clock()
 
     def _replay(self, frames: Iterator[Frame]) -> None:
         shared = self._shared
@@ -243,7 +249,7 @@ class SourceReader:
             shared.thread_group.sleep(due + float(frame.duration) - shared.clock())
             start = shared.clock()
         if withheld:  # No newer one is coming.
-            shared.frame_queue.offer(withheld)
+            self._lane.offer(withheld)
 
     def _offer(self, job: Job) -> bool:
         """Offer a frame, unless the source is overloaded and its next frame is already due.
@@ -258,8 +264,7 @@ class SourceReader:
         stale = 0 < job.frame.duration < late and self.received + 1 != shared.max_frames
         if stale and now - self._overloaded_at < CATCH_UP_S:
             return False
-        (job,) = self.choose([job])
-        if shared.frame_queue.offer(job):
+        if self._lane.offer(job):
             self._overloaded_at = now
         return True
 
@@ -298,13 +303,13 @@ class SourceReader:
             due, now = arrivals.due(frame.time), shared.clock()
             if shared.thread_group.stopping:
                 raise Stopped
-            if not shared.go.is_set():  # While the model compiles, no backlog may build up.
+            if not shared.go.done():  # While the model compiles, no backlog may build up.
                 self._lost = None
                 continue
             if self.endless and self._is_backlog(due):
                 continue
-            if reason := self._lost or (self._thawed and "it froze"):
-                self._gaps.append(self._gap_until(due, reason))
+            if self._lost or self._thawed:
+                self._gaps.append(self._gap_until(due, self._lost or "it froze"))
                 self._lost = self._thawed = None
             if frame.index >= 30:  # A camera that keeps dropping at once is not pestered.
                 self._pause_s = FIRST_PAUSE_S

@@ -3,7 +3,6 @@
 `choose` runs on the source's thread, and `process` on the one that reads the results.
 """
 
-import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,16 +12,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from perfkit.config import Config
-
 from . import tracking
-from .frame import Box, Frame
-from .lane import Job
+from .frame import Box, Frame, without_pixels
 from .predictions import Detections, Prediction
-from .steps import Stage
+from .settings import VideoSettings
+from .steps import Job, Step
 from .tensors import Array
 
-ADAPTIVE_STRIDE = 8  # If none is given.
 MAX_STILL_STRIDES = 4  # A picture that does not move is still inferred this often.
 # Motion that turned out to be no object is looked at again only after this many frames.
 PROBE_EVERY = 4
@@ -31,15 +27,16 @@ SIZE = (128, 72)
 LEVELS = 20  # A smaller change of brightness is noise.
 MIN_PIXELS = 4  # Of a thumbnail. Fewer that change are noise too.
 CUT_SHARE = 0.4  # Of a thumbnail's pixels, from one frame to the next.
-MARGIN = 0.25  # Of a box's size. Shadows and limbs reach this far beyond it.
+MARGIN = 0.25  # Of a box's size. Shadows and limbs extend this far beyond it.
+_NO_FRAME = Frame(())
 
 
-class Stride(Stage):
+class Stride(Step):
     """What both ways of filling in share. `area` is the part of the frame that the model sees."""
 
-    def __init__(self, config: Config, threshold: float, area: Box) -> None:
-        self.stride, self._adaptive = config.stride or ADAPTIVE_STRIDE, config.adaptive
-        self._region, self._threshold, self._area = config.region, threshold, area
+    def __init__(self, settings: VideoSettings, threshold: float, area: Box) -> None:
+        self.stride, self._adaptive = settings.step, settings.adaptive
+        self._region, self._threshold, self._area = settings.region, threshold, area
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Mark the frames to infer, and yield the jobs that go into the queue."""
@@ -56,7 +53,7 @@ class Stride(Stage):
 
 
 @dataclass
-class _Stretch:
+class _Interval:
     """The jobs from one chosen frame to the next, and how many more results it waits for."""
 
     jobs: list[Job]
@@ -67,24 +64,23 @@ class Interpolate(Stride):
     """For a file: a skipped frame lies between the two inferred frames around it.
 
     A chosen frame carries the skipped ones before it, so those cross no thread by themselves. If it
-    is adaptive, a stretch that is in doubt is split by `ask`ing for one more inference, until none
-    is. `done` is told how many frames have been passed on, after each stretch.
+    is adaptive, an interval that is in doubt is split by `ask`ing for one more inference, until
+    none is.
     """
 
-    ask: Callable[[Job], None]
-    done: Callable[[int], None]
+    ask: Callable[[Job], object]
+    drops_pixels = False  # Those of skipped frames, where nothing will look at them.
 
-    def __init__(self, config: Config, threshold: float, area: Box) -> None:
-        super().__init__(config, threshold, area)
+    def __init__(self, settings: VideoSettings, threshold: float, area: Box) -> None:
+        super().__init__(settings, threshold, area)
         self._last: Job | None = None
-        self._stretches: deque[_Stretch] = deque()
-        self._asked: dict[int, tuple[_Stretch, int, int, int]] = {}
+        self._intervals: deque[_Interval] = deque()
+        self._asked: dict[int, tuple[_Interval, int, int, int]] = {}
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         seen, still = None, 0  # The last inferred thumbnail, and the strides since then.
         for *skipped, job in self._groups(jobs):
-            for each in skipped:
-                each.inferred = False
+            job.inferred = True
             job.skipped, still = skipped, still + 1
             if seen is not None and still < MAX_STILL_STRIDES:
                 job.inferred = any(has_moved(seen, j.thumbnail) for j in (job, *skipped))
@@ -96,6 +92,9 @@ class Interpolate(Stride):
         group: list[Job] = []
         for count, job in enumerate(jobs):
             self._look_at(job)
+            job.inferred = False
+            if group and self.drops_pixels:  # Only now is it known not to be the last frame.
+                group[-1].frame = without_pixels(group[-1].frame)
             group.append(job)
             if count % self.stride == 0:
                 yield group
@@ -105,33 +104,30 @@ class Interpolate(Stride):
 
     def process(self, job: Job) -> Iterator[Job]:
         if asked := self._asked.pop(id(job), None):
-            stretch, start, middle, end = asked
-            stretch.waiting -= 1
-            self._examine(stretch, start, middle)
-            self._examine(stretch, middle, end)
+            interval, start, middle, end = asked
+            interval.waiting -= 1
+            self._examine(interval, start, middle)
+            self._examine(interval, middle, end)
         else:
             if self._last and not job.inferred:
                 job.value = self._last.value
-            stretch = _Stretch([self._last or job, *job.skipped, job])
-            job.skipped = []
-            self._last = dataclasses.replace(job)  # Later stages change the job itself.
-            self._stretches.append(stretch)
-            self._examine(stretch, 0, len(stretch.jobs) - 1)
-        while self._stretches and not self._stretches[0].waiting:
-            finished = deque(self._stretches.popleft().jobs[1:])
-            count = len(finished)
-            while finished:
-                yield finished.popleft()
-            self.done(count)
+            interval = _Interval([self._last or job, *job.skipped, job])
+            job.skipped = ()
+            # Later steps change the job itself, and its frame's pixels need not be held.
+            self._last = Job(job.source, _NO_FRAME, 0, {}, value=job.value, thumbnail=job.thumbnail)
+            self._intervals.append(interval)
+            self._examine(interval, 0, len(interval.jobs) - 1)
+        while self._intervals and not self._intervals[0].waiting:
+            yield from self._intervals.popleft().jobs[1:]
 
-    def _examine(self, stretch: _Stretch, start: int, end: int) -> None:
-        first, *inner, last = jobs = stretch.jobs[start : end + 1]
+    def _examine(self, interval: _Interval, start: int, end: int) -> None:
+        first, *inner, last = jobs = interval.jobs[start : end + 1]
         if not inner:
             return
-        whole = len(jobs) == len(stretch.jobs)
+        whole = len(jobs) == len(interval.jobs)
         if self._adaptive and last.inferred and (place := self._doubt(jobs, whole)):
-            jobs[place].inferred, stretch.waiting = True, stretch.waiting + 1
-            self._asked[id(jobs[place])] = stretch, start, start + place, end
+            jobs[place].inferred, interval.waiting = True, interval.waiting + 1
+            self._asked[id(jobs[place])] = interval, start, start + place, end
             self.ask(jobs[place])
             return
         shares = [place / (len(jobs) - 1) for place in range(1, len(jobs) - 1)]
@@ -161,8 +157,10 @@ class Predict(Stride):
     `phase` keeps several cameras from all needing the model at the same moment.
     """
 
-    def __init__(self, config: Config, threshold: float, area: Box, phase: int = 0) -> None:
-        super().__init__(config, threshold, area)
+    def __init__(
+        self, settings: VideoSettings, threshold: float, area: Box, phase: int = 0
+    ) -> None:
+        super().__init__(settings, threshold, area)
         self._phase = phase % self.stride
         self._chosen: tuple[int, Any] | None = None  # The last chosen frame's number and thumbnail.
         self._had_motion = False

@@ -1,25 +1,29 @@
 """Anything that yields frames: a video, an address, a webcam, an image, a folder, or arrays."""
 
+import base64
 import contextlib
 import dataclasses
 import functools
 import os
 import re
 import shutil
+import string
 import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from fractions import Fraction
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import Request, urlopen
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from . import decoder, storage
 from .decoder import Decoder, Webcam
-from .errors import VideoError, short_message, warn
+from .errors import VideoError, installed, require, short_message, warn
 from .frame import Frame, check_size
 from .tables import some_of
 from .tensors import Array
@@ -61,14 +65,6 @@ STILLS_RATE = 25
 
 SourceLike = storage.PathLike | int | Array | Iterable[Any]
 
-# Image.open has a lower limit of its own. A WebP cannot be too large.
-_HEADERS = (
-    JpegImagePlugin.JpegImageFile,
-    PngImagePlugin.PngImageFile,
-    BmpImagePlugin.BmpImageFile,
-    TiffImagePlugin.TiffImageFile,
-)
-
 
 class Source:
     """An open source of frames, to be read once. Arrays are BGR, as OpenCV gives them."""
@@ -89,6 +85,7 @@ class Source:
         self.address: str | None = None
         self.decoder: Decoder | Webcam | None = None
         self._stills: Iterable[Any] = ()
+        self.skipped = 0  # The pictures that `seek` passed over.
         if (webcam := decoder.webcam_of(source)) is not None:
             self.decoder, self.again = Webcam(webcam, self.name), None
         elif decoder.is_address(source):
@@ -105,9 +102,13 @@ class Source:
                 "arrays of pixels."
             )
         self._decoder_of = functools.partial(
-            Decoder, name=self.name, threads=threads, note=self.notes.append, live=live,
+            Decoder,
+            name=self.name,
+            threads=threads,
+            note=self.notes.append,
+            live=live,
             hwaccel=hwaccel,
-        )  # fmt: skip
+        )
         if self.address:
             self.decoder = self._decoder_of(self.address)
         elif hwaccel:
@@ -158,7 +159,8 @@ class Source:
         if isinstance(self.decoder, Decoder):
             self.decoder.seek(share)
         elif isinstance(self._stills, Sized):
-            self._stills = list(self._stills)[int(share * len(self._stills)) :]
+            self.skipped = int(share * len(self._stills))
+            self._stills = list(self._stills)[self.skipped :]
 
     def frames(
         self, max_frames: int | None = None, seconds: float | None = None
@@ -172,24 +174,23 @@ class Source:
             count += 1
             if count == max_frames:
                 return
-        if not count and self._fetched():
+        if not count and self._downloaded():
             yield from self.frames(max_frames, seconds)
         elif not count:
             raise VideoError(f"No frame could be read from {self.name}. Check that it plays.")
 
-    def _fetched(self) -> bool:
+    def _downloaded(self) -> bool:
         """Download an MP4 whose index comes last, for a server that cannot seek. Says if it did."""
         if not (self.decoder and "mp4" in self.decoder.format and self.address):
             return False
         if not self.address.lower().startswith(("http://", "https://")):
             return False
-        import pooch
-
         folder = tempfile.mkdtemp(prefix="perfkit-")
         weakref.finalize(self, shutil.rmtree, folder, True)  # Its sound is read after `close`.
+        path = Path(folder, "video.mp4")
         try:
-            pooch.HTTPDownloader(timeout=30)(self.address, path := Path(folder, "video.mp4"), None)
-        except OSError as error:  # Its text would hold the whole address.
+            _download(self.address, path)
+        except (OSError, HTTPException) as error:  # Its text would hold the whole address.
             raise VideoError(
                 f"Cannot download {self.name} ({type(error).__name__}). Check the network and disk."
             ) from None
@@ -232,6 +233,17 @@ class Source:
         self.close()
         for note in self.notes:
             warn(note)
+
+
+def _download(address: str, path: Path) -> None:
+    parts = urlsplit(address)
+    login, _, host = parts.netloc.rpartition("@")
+    request = Request(quote(parts._replace(netloc=host).geturl(), safe=string.punctuation))
+    if login:
+        secret = base64.b64encode(unquote(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    with urlopen(request, timeout=30) as reply, path.open("wb") as file:
+        shutil.copyfileobj(reply, file)
 
 
 def refuse_a_model(source: object) -> None:
@@ -279,10 +291,8 @@ def _natural(path: Path) -> list[str]:
 def read_image(path: Path, note: Callable[[str], object] = warn) -> Array:
     if path.suffix.lower() in HEIF_SUFFIXES:
         return _read_heif(path)
-    for header in _HEADERS:  # Only its size is read, so that a huge one is never decoded.
-        with contextlib.suppress(SyntaxError, OSError, ValueError), path.open("rb") as file:
-            check_size(*header(file).size, path.name)
-            break
+    if installed("PIL"):
+        _refuse_a_huge_one(path)
     # imdecode honours EXIF orientation and, unlike imread on Windows, takes any file name.
     try:
         image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
@@ -292,6 +302,21 @@ def read_image(path: Path, note: Callable[[str], object] = warn) -> Array:
         raise VideoError(f"{path.name} is not a readable image. Check that it opens.")
     check_size(image.shape[1], image.shape[0], path.name)
     return image if image.dtype == np.uint8 else _in_8_bits(image, note)
+
+
+def _refuse_a_huge_one(path: Path) -> None:
+    """By its header, so that it is never decoded. A WebP cannot be too large."""
+    from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+
+    for header in (  # Image.open has a lower limit of its own.
+        JpegImagePlugin.JpegImageFile,
+        PngImagePlugin.PngImageFile,
+        BmpImagePlugin.BmpImageFile,
+        TiffImagePlugin.TiffImageFile,
+    ):
+        with contextlib.suppress(SyntaxError, OSError, ValueError), path.open("rb") as file:
+            check_size(*header(file).size, path.name)
+            return
 
 
 def _in_8_bits(image: Array, note: Callable[[str], object]) -> Array:
@@ -310,6 +335,7 @@ def _in_8_bits(image: Array, note: Callable[[str], object]) -> Array:
 
 def _read_heif(path: Path) -> Array:
     """A phone's photo. FFmpeg would give one of its tiles; libheif joins them, and turns it."""
+    require("pillow_heif", "A HEIF photo", "pillow-heif")
     import pillow_heif
 
     try:

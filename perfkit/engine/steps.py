@@ -1,32 +1,49 @@
-"""`Stage`: a step with state for one source, between the model's results and the sink."""
+"""A frame on its way through a lane, and the steps between its result and the writers."""
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
 
-from perfkit.tasks.registry import boxes_of
-
-from .lane import Job
+from .errors import ConfigError
+from .frame import Frame
+from .predictions import Detections
+from .predictor import Inference
+from .task import View
 from .tracking import Tracker
 
 TRAIL_POINTS = 30
 
 
-class Stage:
+@dataclass(slots=True)
+class Job:
+    """One frame. `spans` holds the start and end of each stage that it has passed."""
+
+    source: int
+    frame: Frame
+    due: float
+    spans: dict[str, tuple[float, float]]
+    inferred: bool = True  # Whether the model is to see it. If not, a step fills its value in.
+    skipped: Sequence["Job"] = ()  # The frames before it, which go with it.
+    holds_room: bool = False  # Whether it counts against its lane's frames in flight.
+    view: View | None = None
+    inference: "Future[Inference] | None" = None
+    request: int = 0
+    value: Any = None
+    thumbnail: Any = None
+    trails: Mapping[int, Sequence[tuple[float, float]]] | None = None
+
+
+class Step:
     """It is given one source's jobs, and passes them on in frame order, at once or later."""
 
     def process(self, job: Job) -> Iterable[Job]:
         raise NotImplementedError
 
 
-def through(stages: Sequence[Stage], job: Job) -> Iterable[Job]:
-    """The jobs that come out of the last stage when this one goes into the first."""
-    if not stages:
-        return (job,)
-    return (done for passed in stages[0].process(job) for done in through(stages[1:], passed))
-
-
-class Classes(Stage):
+class Classes(Step):
     """Keeps some classes."""
 
     def __init__(self, classes: Sequence[str | int]) -> None:
@@ -38,19 +55,19 @@ class Classes(Stage):
         return (job,)
 
 
-class Threshold(Stage):
+class Threshold(Step):
     """Drops the weak boxes that were kept only to fill in frames."""
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
 
     def process(self, job: Job) -> Iterable[Job]:
-        if len(job.value) and job.value.scores.min() < self._threshold:
+        if min(job.value.scores.tolist(), default=1) < self._threshold:
             job.value = job.value[job.value.scores >= self._threshold]
         return (job,)
 
 
-class Track(Stage):
+class Track(Step):
     """Gives each box its object's id, and the job each object's trail."""
 
     def __init__(self) -> None:
@@ -63,7 +80,14 @@ class Track(Stage):
         job.value = dataclasses.replace(found, track_ids=ids)
         alive = self.tracker.ids.tolist()
         self._trails = {i: self._trails.get(i) or deque(maxlen=TRAIL_POINTS) for i in alive}
+        trails = job.trails = {}
         for track, (x0, y0, x1, y1) in zip(alive, found.xyxy.tolist(), strict=False):
             self._trails[track].append(((x0 + x1) / 2, (y0 + y1) / 2))
-            job.trails[track] = tuple(self._trails[track])
+            trails[track] = tuple(self._trails[track])
         return (job,)
+
+
+def boxes_of(result: object, setting: str) -> Detections:
+    if not isinstance(result, Detections):
+        raise ConfigError(f"{setting} needs a model that finds boxes. Leave it out for this one.")
+    return result

@@ -11,7 +11,6 @@ from types import MappingProxyType
 from typing import Any, Self, Unpack
 
 import numpy as np
-from PIL import Image
 
 from .canvas import Canvas
 from .errors import ConfigError, ModelError, did_you_mean, warn
@@ -113,6 +112,8 @@ class View:
         if self._resample is None:
             image = self.frame.resized(x1 - x0, y1 - y0, color, None if whole else self.crop)
         else:
+            from PIL import Image  # Only a model that was trained with its filters needs it.
+
             full = self.frame.resized(self.frame.width, self.frame.height, color)
             picture = Image.fromarray(full[..., 0] if color == "gray" else full)
             image = np.atleast_3d(
@@ -334,6 +335,28 @@ class BuiltIn(Task):
             output * np.float32(levels[0]) + np.float32(levels[1]) if levels else output
             for output, levels in zip_longest(outputs, self._output_levels)
         ]
+
+
+def fit(task: Task, frame: Frame, port: Port, region: Box | None = None) -> tuple[View, Array]:
+    """How a frame fits the model's input, and the pixels that the task makes of it."""
+    view = task._view(frame, port, region)
+    pixels = np.asarray(task.prepare(view))
+    shape = tuple(port.size_of(axis) for axis in "HWC")
+    if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:
+        raise ConfigError(
+            f"{task.name}.prepare gave {pixels.dtype} {pixels.shape}; expected uint8 "
+            f"{shape}. Normalise with the task's mean and scale."
+        )
+    return view, np.atleast_3d(pixels)
+
+
+def letterbox_size(
+    size: tuple[int, int], stride: int, frame_size: tuple[int, int]
+) -> tuple[int, int]:
+    """An input size without the padding that a letterbox would add to such frames."""
+    ratio = min(size[0] / frame_size[0], size[1] / frame_size[1])
+    across, down = (stride * math.ceil(round(side * ratio) / stride) for side in frame_size)
+    return max(stride, across), max(stride, down)
 
 
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:

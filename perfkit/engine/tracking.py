@@ -8,7 +8,7 @@ from .predictions import Detections, iou, pair_up
 from .tensors import Array
 
 # Likeness is 1 for the same box, and falls with the distance and the difference in size.
-REACH = 1.5  # The distance at which it is 0, in diagonals of the boxes.
+MAX_DISTANCE = 1.5  # The distance at which it is 0, in diagonals of the boxes.
 SAME, CLOSE = 0.3, 0.6  # From here on two boxes can be one object, and have not jumped.
 MAX_UNPAIRED = 0.15  # The share of boxes that may appear, vanish or jump in a scene that is steady.
 LOST_AFTER_S = 1.5
@@ -19,7 +19,11 @@ def likeness(a: Array, b: Array) -> Array:
     sizes = [np.hypot(*(boxes[:, 2:] - boxes[:, :2]).T) + 1e-6 for boxes in (a, b)]
     gaps = (a[:, None, :2] + a[:, None, 2:] - b[:, :2] - b[:, 2:]) / 2
     smaller, larger = np.minimum.outer(*sizes), np.maximum.outer(*sizes)
-    return smaller / larger * (1 - np.hypot(gaps[..., 0], gaps[..., 1]) / (REACH * larger)).clip(0)
+    return (
+        smaller
+        / larger
+        * (1 - np.hypot(gaps[..., 0], gaps[..., 1]) / (MAX_DISTANCE * larger)).clip(0)
+    )
 
 
 def _alike(a: Detections, b: Detections) -> Array:

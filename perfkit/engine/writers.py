@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any
 
 import av
 import numpy as np
-import psutil
-
-from perfkit.machine import cpu
 
 from . import encoder, storage
-from .canvas import Canvas
+from .canvas import PALETTE, Canvas
 from .errors import ConfigError, FileError, short_message, warn
-from .lane import Job
-from .pipeline import ReaderGroup
+from .lane import Plan
+from .pipeline import Pipeline
+from .steps import Job
+from .tables import number
+
+CAPTION_EVERY_S = 0.5
+REGION_COLOR = (170, 170, 170)
 
 Key = int | str  # A source's video, or "detections".
 
@@ -28,29 +31,36 @@ class Writers:
 
     def __init__(
         self,
-        readers: ReaderGroup,
+        pipeline: Pipeline,
         video: storage.PathLike | None,
         detections: storage.PathLike | None,
-        overwrite: bool,
+        overwrite: bool = False,
+        height: int | None = None,
+        renames: bool = False,
     ) -> None:
-        """Checks the paths, and creates nothing yet."""
-        self._readers, self._overwrite = readers, overwrite
+        """Checks the paths, and creates nothing yet. If it `renames`, a taken name is numbered."""
+        self._pipeline, self._overwrite, self._height = pipeline, overwrite, height
         self.wants_video, self.wants_lines = video is not None, detections is not None
         asked: dict[Key, storage.PathLike] = {}
-        for reader in readers.readers if video is not None else ():
-            assert video is not None
-            asked[reader.index] = numbered(video, reader.index) if readers.several else video
+        if video is not None:
+            for index in range(len(pipeline.lanes)):
+                asked[index] = numbered(video, index) if pipeline.several else video
         if detections is not None:
             asked["detections"] = detections
         self._paths: dict[Key, Path] = {}
         for key, path in asked.items():
-            keep = [*readers.files, *self._paths.values()]
-            self._paths[key] = storage.check_output(path, overwrite, keep)
+            keep = [*pipeline.files, *self._paths.values()]
+            free = storage.unused(storage.absolute(path)) if renames else path
+            self._paths[key] = storage.check_output(free, overwrite, keep)
         if self.wants_video:
-            encoder.check_suffix(self._paths[0], None if readers.several else readers.lead.source)
+            encoder.check_suffix(self._paths[0], None if pipeline.several else pipeline.lead.source)
         self._recordings: dict[Key, Recording] = {}
         self._writers: dict[Key, Any] = {}
         self._written: dict[Key, Path] = {}
+        self._canvases: dict[int, Canvas] = {}
+        self._lines_lock = threading.Lock()
+        self.setup = ""  # What the caption says after the FPS.
+        self._caption, self._captioned = "", -CAPTION_EVERY_S
 
     def spare(self, files: Iterable[Path]) -> None:
         """Refuse to write over any of these."""
@@ -67,35 +77,63 @@ class Writers:
     def _writer(self, key: Key) -> Any:
         if key not in self._writers:
             self._recordings[key] = Recording(self._paths[key], self._overwrite)
-            draft, readers = self._recordings[key].path, self._readers.readers
+            draft, readers = self._recordings[key].path, self._pipeline.readers
             if isinstance(key, int):
-                source, threads = readers[key].source, cpu.codec_threads() // len(readers)
+                source = readers[key].source
                 assert source
-                self._writers[key] = encoder.Encoder(draft, source, max(1, threads))
+                self._writers[key] = encoder.Encoder(draft, source, self._pipeline.codec_threads)
             else:
                 self._writers[key] = draft.open("w", buffering=1, encoding="utf-8", newline="\n")
         return self._writers[key]
 
-    def write_picture(self, job: Job, canvas: Canvas) -> None:
-        with self._writing(job.source):
-            self._writer(job.source).write(canvas, job.frame)
+    def write(self, plan: Plan, job: Job) -> None:
+        """Write a finished frame's picture and line. Each source has one thread that calls this."""
+        clock = self._pipeline.clock
+        if self.wants_video:
+            start = clock()
+            canvas = draw(plan, job, self._height, self._canvases.get(job.source))
+            canvas.caption(self.caption)
+            self._canvases[job.source] = canvas
+            drawn = clock()
+            with self._writing(job.source):
+                self._writer(job.source).write(canvas, job.frame)
+            job.spans["draw"] = start, drawn
+            job.spans["encode"] = drawn, clock()
+        if self.wants_lines:
+            start = clock()
+            self._write_line(job, plan.task.to_dict(job.value))
+            job.spans["write"] = start, clock()
 
-    def write_line(self, job: Job, found: dict[str, Any]) -> None:
+    @property
+    def caption(self) -> str:
+        pipeline = self._pipeline
+        elapsed = pipeline.clock() - pipeline.began
+        # Rendering text costs more than stamping it, and nobody can read it any faster.
+        if elapsed - self._captioned >= CAPTION_EVERY_S or (elapsed and pipeline.frames < 30):
+            scope = "in all" if pipeline.several else "end to end"
+            self._caption = f"{number((pipeline.frames + 1) / elapsed)} FPS {scope} | {self.setup}"
+            self._captioned = elapsed
+        return self._caption
+
+    def _write_line(self, job: Job, found: dict[str, Any]) -> None:
         record: dict[str, Any] = {"frame": job.frame.index, "time": round(job.frame.time, 6)}
         record["inferred"] = job.inferred
-        if self._readers.several:
+        if self._pipeline.several:
             record["source"] = job.source
         if job.frame.file:
             record["file"] = job.frame.file
         line = storage.strict_json(record | found | record, default=_plain)
-        with self._writing("detections"):
+        with self._lines_lock, self._writing("detections"):
             self._writer("detections").write(line + "\n")
 
     def close(self, complete: bool) -> None:
-        """Finish the files. A partial one never replaces an earlier file."""
+        """Stop the lanes, and finish the files. A partial one never replaces an earlier file."""
+        pipeline = self._pipeline
+        pipeline.threads.close()
+        complete = complete or (pipeline.open_ended and not pipeline.threads.error)
         with contextlib.ExitStack() as stack:
             for key in self._writers:
-                failed = isinstance(key, int) and self._readers.readers[key].error
+                failed = isinstance(key, int) and self._pipeline.readers[key].error
                 stack.callback(self._finish, key, complete and not failed)
 
     def written(self, key: Key) -> str | None:
@@ -113,6 +151,19 @@ class Writers:
                     encoder.move_index_to_front(recording.path)
                 if kept := recording.finish(complete and closed):
                     self._written[key] = kept
+
+
+def draw(plan: Plan, job: Job, height: int | None, canvas: Canvas | None = None) -> Canvas:
+    """A finished frame with its result on it. An earlier frame's `canvas` is used again."""
+    picture = plan.task.picture(job.frame, job.value)
+    canvas = canvas or Canvas(picture, height)
+    canvas.show(picture)
+    if plan.settings.region:
+        canvas.box(job.frame._area(plan.settings.region), color=REGION_COLOR)
+    for track, trail in (job.trails or {}).items():
+        canvas.line(trail, PALETTE[track % len(PALETTE)])
+    plan.task.draw(canvas, job.value)
+    return canvas
 
 
 def numbered(video: storage.PathLike, source: int) -> Path:
@@ -144,8 +195,8 @@ class Recording:
         with self._handle as handle:
             if _is_same(self.path, handle.fileno()):
                 return
-            places = [Path(file.path) for file in psutil.Process().open_files()]
-            if moved := next((path for path in places if _is_same(path, handle.fileno())), None):
+            moved = Path(f"/proc/self/fd/{handle.fileno()}").resolve()  # Only Linux tells.
+            if moved.name == self.path.name and _is_same(moved, handle.fileno()):
                 self.path, self._target = moved, moved.with_name(self._target.name)
                 self._overwrite = False
             else:

@@ -16,8 +16,7 @@ from perfkit.engine.predictions import Detections, Prediction, ids_by_name
 from perfkit.engine.predictor import has_nan
 from perfkit.engine.tensors import Array
 from perfkit.engine.whole_image import Classes
-from perfkit.footage import SAMPLE_VIDEO
-from perfkit.models import inputs
+from perfkit.footage import SAMPLE_VIDEO, sample
 from perfkit.models.model import Model
 from perfkit.results.run import Quality, Run
 from perfkit.tasks.agreement import Agreement, agreement, numbered_as
@@ -40,7 +39,7 @@ def predict_on(workload: Workload, count: int) -> list[Prediction]:
     model = workload.model
     if not model.task:
         return predict(model, workload.config, None)
-    task, frames = model.task, inputs.frames_across(workload.footage or SAMPLE_VIDEO, count)
+    task, frames = model.task, list(sample(workload.footage or SAMPLE_VIDEO, count))
     views = [task._view(frame, model.inputs[0]) for frame in frames]
     raw = _outputs(model, workload.config, [np.atleast_3d(task.prepare(view)) for view in views])
     return answers.decoded(task, raw, views)

@@ -14,12 +14,11 @@ from typing import Any
 import filelock
 
 from perfkit.engine import storage
-from perfkit.engine.errors import FileError, VideoError, short_message
+from perfkit.engine.errors import FileError
 
 SUFFIXES = {"out": ".mp4", "detections": ".jsonl"}
 FIGURES = ("frames", "fps", "machine", "notes")
 _HIDDEN = ".perfkit"
-_SAMPLED_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -60,20 +59,6 @@ def holding(folders: Iterable[Path]) -> Iterator[Path]:
 def _clear_drafts(folder: Path) -> None:
     for drafts in folder.glob("drafts-*"):  # Those of runs that were killed, too.
         shutil.rmtree(drafts, ignore_errors=True)
-
-
-def key_of(video: Path, recipe: str) -> str:
-    """A hash of the recipe and parts of the video. Reading it whole would slow a restart."""
-    try:
-        size = video.stat().st_size
-        digest = hashlib.sha256(f"{recipe} {size}".encode())
-        with video.open("rb") as file:
-            for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
-                file.seek(start)
-                digest.update(file.read(_SAMPLED_BYTES))
-    except OSError as error:
-        raise VideoError(f"Cannot read {video.name}: {short_message(error)}.") from error
-    return digest.hexdigest()
 
 
 def figures_of(target: Path, key: str) -> dict[str, Any] | None:

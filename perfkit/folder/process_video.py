@@ -1,23 +1,49 @@
-"""Processing one video of a folder. It may run on any machine, and more than once."""
+"""Processing a folder's videos in a worker process, which compiles the model once for them all.
+
+A video may be processed on any machine, and more than once.
+"""
 
 import contextlib
 import secrets
+import statistics
 import tempfile
-from collections.abc import Generator, Sequence
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
 from perfkit.cluster import agent, file_transfer
 from perfkit.cluster.file_transfer import FilesMissing
-from perfkit.engine.errors import PerfkitError
+from perfkit.config import Config
+from perfkit.engine.errors import PerfkitError, VideoError
+from perfkit.engine.pipeline import Pipeline
+from perfkit.engine.predictor import BATCH_WAIT_S
+from perfkit.engine.writers import Writers
 from perfkit.folder.checkpoint import SUFFIXES, Item
+from perfkit.machine import cpu
 from perfkit.models.model import Model
-from perfkit.video.run_video import run_video
+from perfkit.progress import ignore_progress
+from perfkit.video.launch import Launch, launch, pipeline_of, settled
+from perfkit.video.sink import Sink
 from perfkit.worker import Worker
 
 # The figures, with `files`: each output's bytes, or its place among the drafts. Or the error.
 Answer = dict[str, Any] | PerfkitError
 Answers = Generator[tuple[Item, Answer] | None, None, None]  # `None` while nothing is finished.
+
+MAX_AT_ONCE = 32
+MAX_SIZES = 4
+PACE_S = 0.25
+
+# These live in the worker process.
+_lock = threading.Lock()
+_launches: dict[tuple[str, object], tuple[Launch, contextlib.ExitStack]] = {}
+_users: Counter[object] = Counter()
+_threads = futures.ThreadPoolExecutor(MAX_AT_ONCE)
+_futures: dict[str, "futures.Future[dict[str, Any]]"] = {}
 
 
 def annotate(
@@ -30,19 +56,121 @@ def annotate(
         attempt.chmod(0o777)
     files = {kind: f"{attempt.name}/{kind}{SUFFIXES[kind]}" for kind in kinds}
     paths: dict[str, Any] = {kind: Path(drafts, name) for kind, name in files.items()}
-    run = run_video(video, model, live=False, model_only=False, **paths, **keywords)
-    return {"frames": run.frames, "fps": run.fps, "notes": run.notes, "files": files}
+    config = keywords["config"]
+    pipeline = pipeline_of(
+        video, False, keywords["max_frames"], keywords["seconds"], config.hwaccel
+    )
+    with pipeline, _shared(pipeline, model, config, keywords["job"]) as launched:
+        height = keywords["out_height"]
+        writers = Writers(pipeline, paths.get("out"), paths.get("detections"), height=height)
+        sink = Sink(pipeline, launched, writers, show=False)
+        sink.run(ignore_progress)
+        with _lock:
+            run = launched.compiled.run([*pipeline.notes, *sink.plan.notes])
+    return {
+        "frames": pipeline.frames,
+        "fps": sink.progress().fps,
+        "notes": run.notes,
+        "files": files,
+    }
+
+
+@contextlib.contextmanager
+def _shared(pipeline: Pipeline, model: Model, config: Config, job: str) -> Iterator[Launch]:
+    """The job's compiled model. One that follows the frames' size is compiled for each."""
+    key = job, model._input_size(config, pipeline.frame_size(config.region))
+    with _lock:
+        for other, (launched, stack) in list(_launches.items()):
+            stale = launched.plan.predictor.error or other[0] != job or len(_launches) > MAX_SIZES
+            if stale and not _users[other]:
+                del _launches[other]
+                stack.close()
+        if key not in _launches:
+            launched = launch(
+                pipeline, settled(pipeline, model, config), config, 1e3 * BATCH_WAIT_S
+            )
+            stack = contextlib.ExitStack()
+            stack.enter_context(launched.compiled.session).check_cache()
+            stack.enter_context(launched.plan.predictor)
+            _launches[key] = launched, stack
+        _users[key] += 1
+    try:
+        yield _launches[key][0]
+    finally:
+        with _lock:
+            _users[key] -= 1
 
 
 def here(items: Sequence[Item], model: Model, drafts: Path, keywords: dict[str, Any]) -> Answers:
+    """On this machine. A video that fails beside others may not be to blame, so is tried alone."""
+    waiting, pace = deque(items), _Pace()
+    running: dict[str, Item] = {}
+    crowded, suspects = set[str](), set[str]()
     with Worker() as worker:
-        for item in items:
-            arguments = (model, str(item.video), str(drafts), list(item.targets), keywords)
+        while waiting or running:
             try:
-                answer = worker.call(annotate, *arguments)
-            except PerfkitError as error:
-                answer = error
-            yield item, answer
+                while waiting and len(running) < pace.at_once:
+                    video = str(waiting[0].video)
+                    if running and suspects & {video, *running}:
+                        break
+                    running[video] = waiting.popleft()
+                    crowded.update(running if len(running) > 1 else ())
+                    kinds = list(running[video].targets)
+                    worker.call(_start, model, video, str(drafts), kinds, keywords)
+                finished, has_room, cpu_s = worker.call(_poll, list(running))
+                pace.add(has_room, cpu_s)
+                answers = {video: worker.call(_answer, video) for video in finished}
+            except PerfkitError as error:  # The worker is lost, with all that it was doing.
+                worker.close()
+                answers = dict.fromkeys(running, error)
+            for video, answer in answers.items():
+                item = running.pop(video)
+                if isinstance(answer, dict | VideoError) or video not in crowded - suspects:
+                    yield item, answer
+                else:
+                    suspects.add(video)
+                    waiting.appendleft(item)
+
+
+class _Pace:
+    """One more video runs at a time whenever both the device and the cores have had room."""
+
+    def __init__(self) -> None:
+        self.at_once = 1
+        self._samples: list[tuple[float, float, bool]] = []
+
+    def add(self, has_room: bool | None, cpu_s: float) -> None:
+        if has_room is None:  # It is still compiling.
+            return
+        self._samples.append((time.monotonic(), cpu_s, has_room))
+        times, cpu_times, rooms = zip(*self._samples, strict=True)
+        elapsed = times[-1] - times[0]
+        if elapsed >= PACE_S:
+            busy = (cpu_times[-1] - cpu_times[0]) / elapsed / cpu.usable_cores()
+            if statistics.mean(rooms) > 0.25 and busy < 0.8:
+                self.at_once = min(MAX_AT_ONCE, self.at_once + 1 + self.at_once // 2)
+            self._samples = []
+
+
+def _start(model: Model, video: str, *rest: Any) -> None:
+    _futures[video] = _threads.submit(annotate, model, video, *rest)
+
+
+def _poll(videos: list[str]) -> tuple[list[str], bool | None, float]:
+    """Those that have finished, whether the device has room, and this process's CPU time."""
+    if not _futures.keys() >= set(videos):
+        raise PerfkitError("The worker process crashed.")
+    futures.wait(_futures.values(), 0.02, futures.FIRST_COMPLETED)
+    rooms = [launched.plan.predictor.has_room for launched, _ in list(_launches.values())]
+    finished = [video for video in videos if _futures[video].done()]
+    return finished, all(rooms) if rooms else None, time.process_time()
+
+
+def _answer(video: str) -> Answer:
+    try:
+        return _futures.pop(video).result()
+    except PerfkitError as error:
+        return error
 
 
 def in_a_worker(

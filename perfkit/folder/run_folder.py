@@ -30,6 +30,7 @@ from perfkit.engine.tensors import MAX_SIDE
 from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
 from perfkit.folder.dask_scheduler import FolderScheduler
+from perfkit.footage import fingerprint
 from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.inputs import frame_size
@@ -215,7 +216,7 @@ def run_folder(
         )
         for item in items:
             try:
-                keys[item.video] = checkpoint.key_of(item.video, recipe)
+                keys[item.video] = fingerprint(item.video, recipe)
             except VideoError as error:
                 results[item.video] = _failed(item, error)
             else:
@@ -225,7 +226,7 @@ def run_folder(
         on_progress = stack.enter_context(progress_listener(progress))
         if left and asked.precision == "int8" and not loaded.quantized:
             loaded = _int8(loaded, asked, items, drafts.parent, on_progress)
-        work = (left, loaded, drafts, {"config": asked, **limits})
+        work = (left, loaded, drafts, {"config": asked, "job": drafts.name, **limits})
         if client is not None and left:
             answers = FolderScheduler(*work, stack.enter_context(connected(client))).answers()
         else:

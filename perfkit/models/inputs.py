@@ -1,6 +1,5 @@
 """Inputs for a benchmark: generated, the user's arrays, or frames of a video."""
 
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,12 +11,12 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message
 from perfkit.engine.frame import Box, Frame
 from perfkit.engine.sources import Source
-from perfkit.engine.task import Task
+from perfkit.engine.task import Task, fit
 from perfkit.engine.tensors import Array
+from perfkit.footage import sample
 from perfkit.models.model import Model
 
 SPREAD_FRAMES = 96
-SPREAD_REACH = 1500  # Frames further in than this would take too long to decode.
 
 # The path of a video, an image or saved arrays; the arrays themselves; or `None` to generate some.
 Inputs = storage.PathLike | Array | Sequence[Array] | Mapping[str, Array] | None
@@ -53,7 +52,7 @@ def frames(model: Model, footage: Any, count: int) -> list[Array]:
     """Up to `count` frames, each fitted to the model's input."""
     task, port = model.require_task(), model.inputs[0]
     with Source(footage) as source:
-        return [task.prepare(task._view(f, port)) for f in source.frames(count)]
+        return [fit(task, frame, port)[1] for frame in source.frames(count)]
 
 
 def fitted(model: Model, frame: Frame, region: Box | None = None) -> Array:
@@ -66,30 +65,16 @@ def fitted(model: Model, frame: Frame, region: Box | None = None) -> Array:
 def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
     """Fitted frames from all over a video: some to calibrate on, and others to check with.
 
-    The two take alternate stretches, since neighbouring frames are nearly the same picture.
+    The two take alternate parts, since neighbouring frames are nearly the same picture.
     """
     port = model.inputs[0]
     task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
-    with Source(footage, threads=2) as source:
-        length = min(source.expected or SPREAD_FRAMES, SPREAD_REACH)
-        step = max(1, length // SPREAD_FRAMES)
-        chosen = itertools.islice(source.frames(step * SPREAD_FRAMES), 0, None, step)
-        pictures = [np.atleast_3d(task.prepare(task._view(f, port))) for f in chosen]
-        source.notes.clear()  # Whoever runs the video reports its damage.
-    stretch = -(-len(pictures) // 8)
+    pictures = [fit(task, frame, port)[1] for frame in sample(footage, SPREAD_FRAMES)]
+    length = -(-len(pictures) // 8)
     return (
-        [pixels for index, pixels in enumerate(pictures) if index // stretch % 2 == 0],
-        [pixels for index, pixels in enumerate(pictures) if index // stretch % 2 == 1],
+        [pixels for index, pixels in enumerate(pictures) if index // length % 2 == 0],
+        [pixels for index, pixels in enumerate(pictures) if index // length % 2 == 1],
     )
-
-
-def frames_across(footage: Any, count: int) -> list[Frame]:
-    """Up to `count` whole frames from all over a video."""
-    with Source(footage, threads=2) as source:
-        step = max(1, min(source.expected or count, SPREAD_REACH) // count)
-        chosen = list(itertools.islice(source.frames(step * count), 0, None, step))
-        source.notes.clear()
-    return chosen
 
 
 def arrays(model: Model, inputs: Any) -> dict[str, Array]:

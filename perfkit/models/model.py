@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from perfkit.engine.errors import FileError, ModelError, short_message, warn
 from perfkit.engine.frame import Box, Frame
 from perfkit.engine.settings import TaskSettings
 from perfkit.engine.tables import Table, Tabular
-from perfkit.engine.task import SETTINGS, Task, checked
+from perfkit.engine.task import SETTINGS, Task, checked, letterbox_size
 from perfkit.engine.tensors import Port
 from perfkit.engine.whole_image import SuperResolution
 from perfkit.models import files, ir, recorded, shapes, torch_module, trial
@@ -241,17 +240,18 @@ class Model(Tabular):
         example = model._at_size(224, 224)
         raise shapes.left_open(self.name, model.inputs, example.inputs if example else None)
 
+    def _input_size(self, config: Config, frame_size: tuple[int, int]) -> tuple[int, int] | None:
+        """The width and height that `fixed` would give its input, if they follow the frame's."""
+        if config.shape or self.inputs[0].dims[1:].count(-1) < 2:
+            return None
+        return self._size_for(frame_size) if "size" in self._recorded else frame_size
+
     def _size_for(self, frame_size: tuple[int, int] | None) -> tuple[int, int]:
         """Its recorded size, without the padding that a letterbox would add to such frames."""
         width, height = self._recorded["size"].value
         if not frame_size or "stride" not in self._recorded or self._task_settings.get("resize"):
             return width, height
-        stride, ratio = (
-            self._recorded["stride"].value,
-            min(width / frame_size[0], height / frame_size[1]),
-        )
-        across, down = (stride * math.ceil(round(side * ratio) / stride) for side in frame_size)
-        return max(stride, across), max(stride, down)
+        return letterbox_size((width, height), self._recorded["stride"].value, frame_size)
 
     def _example(self) -> "Model":
         """At some ordinary size, for when any will do."""

@@ -1,14 +1,15 @@
 """`export`: a folder with a program, its model, its labels and its requirements."""
 
 import importlib.metadata
+import json
 import tempfile
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
+import jinja2
 import openvino as ov
-import openvino.opset13 as ops
 
+from perfkit import artifacts, engine
 from perfkit.bench.compiled import pixel_inputs
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
@@ -16,22 +17,25 @@ from perfkit.config import Config
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
-from perfkit.engine.predictor import split
-from perfkit.engine.skipping import ADAPTIVE_STRIDE
 from perfkit.footage import frames_from, sample_frame
 from perfkit.models import inputs, recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
-from perfkit.program import source
+from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import RUNTIME
-from perfkit.settings import Settings, lists_settings
+from perfkit.settings import KEYWORDS, Settings, lists_settings
 from perfkit.tasks import registry
+from perfkit.video.launch import video_settings
 
-FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", "app.py")
-_ALWAYS_LEFT_OUT = (
-    "Sound, uneven frame times, and HDR. OpenCV reads the frames, with its own colour conversion.",
-    "Dropping frames when a camera is faster than the model, and reconnecting.",
-)
+ENGINE = Path(engine.__file__).parent
+MODULES = tuple(f"engine/{file.name}" for file in sorted(ENGINE.glob("*.py")))
+FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", *MODULES, "app.py")
+_VALUES = {
+    "classification": "Classes: its labels, scores and class_ids, the likeliest first",
+    "embedding": "the vector, as an array",
+    "super-resolution": "the enlarged picture, as a BGR array",
+}
+_BOXES = "Detections: its xyxy, scores, class_ids, labels and track_ids"
 
 
 @lists_settings
@@ -48,8 +52,9 @@ def export(
 
     Args:
         model: Anything that `load_model` takes. Its task has to be a built-in one.
-        out: The folder for `app.py`, the model, its labels and `requirements.txt`.
-        video: Typical footage. INT8 is calibrated on it, and an open input size follows it.
+        out: The folder for `app.py`, the engine that it runs on, the model, its labels and
+            `requirements.txt`.
+        video: Typical footage. INT8 is calibrated on it, and the model is checked on it.
         overwrite: Replace those files if they exist.
         config: Settings as one `Config`. Keywords override it.
         **settings: The fields of `Config`, and overrides of the task.
@@ -72,7 +77,10 @@ def export(
         raise FileError(f"{out} is a file; expected a folder.")
     for name in FILES:
         storage.check_output(folder / name, overwrite, keep=loaded.files)
-    config, left_out = _carried(asked.replace(hint=asked.hint or "throughput"))
+    config = asked.replace(hint=asked.hint or "throughput")
+    if video_settings(config).step > 1:
+        config = RUNTIME.for_uneven_load(config)
+    open_size = _open_size(loaded, config)
     size = inputs.frame_size(video) if video else None
     frames = frames_from(video, trial.OWN_FRAMES) if video else []
     region = config.region if frames else None
@@ -82,65 +90,52 @@ def export(
     if not registry.built_in(task):
         raise ConfigError(
             f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
-            "nearest built-in task, and put your code into that program's decode()."
+            "nearest built-in task, and put your code into that program's loop."
         )
     registry.check(config, task, loaded._stateful)
     for doubt in task._doubts:
         warn(doubt)
-    _write(folder, Workload.of(loaded, config, video), frames, left_out, overwrite)
+    _write(folder, Workload.of(loaded, config, video), frames, open_size, overwrite)
     return folder
 
 
-def _carried(config: Config) -> tuple[Config, list[str]]:
-    """The settings that the program has, and what it lacks of the others."""
-    lacks = []
-    if config.adaptive:
-        config = config.replace(stride=config.stride or ADAPTIVE_STRIDE)
-        lacks.append(
-            f"Adaptive inference. Its stride is always {config.stride}, so it can miss more."
-        )
-    if config.track:
-        lacks.append("Tracking.")
-    if config.hwaccel:
-        lacks.append("Decoding in hardware.")
-    if lacks:
-        warn(f"The program leaves out: {' '.join(lacks)}")
-    if (config.stride or 1) > 1:
-        lacks.append(
-            "Predicting boxes for a camera. It waits for the next inferred frame, as for a file."
-        )
-    return config.replace(adaptive=False, track=False, hwaccel=False), [*lacks, *_ALWAYS_LEFT_OUT]
+def _open_size(model: Model, config: Config) -> Any:
+    """How the input is to follow the frames' size, as `ExportedModel` takes that."""
+    small, large = (model._input_size(config, size) for size in ((64, 32), (128, 256)))
+    if small == large:
+        return None
+    if "size" not in model._recorded:
+        return "frame"
+    return tuple(model._recorded["size"].value), model._recorded["stride"].value
 
 
 def _write(
-    folder: Path, workload: Workload, frames: list[Frame], left_out: list[str], overwrite: bool
+    folder: Path, workload: Workload, frames: list[Frame], open_size: Any, overwrite: bool
 ) -> None:
     model, task = workload.model, workload.model.require_task()
     checked = open_checked(model, workload.config, frames, later=lambda: frames)
-    compiled = checked.compiled
-    with compiled.session as session:
-        outputs = task._real(split(session.outputs(0), compiled.batch)[0])  # type: ignore[attr-defined]
-        run = compiled.run()
+    with checked.compiled.session as session:
+        got = checked.compiled.run().obtained
+    config = checked.config.replace(device=got.device)
     caveats = [*task._doubts, *model.notes, *session.notes]
-    config = checked.config.replace(device=run.obtained.device)
-    if model._stateful:
-        config = config.replace(requests=1)
-    if run.obtained.cache_check != "passed" or model.quantized:
-        left_out = [*left_out, "The compile cache, which can change a model's answers."]
-    packages = ["av", "numpy", "opencv-python-headless"] + ["pillow"] * (task._resample is not None)
+    packages = ["av", "numpy", "opencv-python-headless"]
+    if task._resample is not None:
+        packages.append("pillow")
+    packages.append(f"openvino=={importlib.metadata.version('openvino')}")
     texts = {
-        "app.py": source.app(
-            model, config, run, RUNTIME.properties(config), outputs, left_out, caveats
-        ),
-        "labels.txt": "".join(f"{' '.join(label.split())}\n" for label in task.labels),
-        "requirements.txt": "\n".join(
-            [*packages, f"openvino=={importlib.metadata.version('openvino')}\n"]
-        ),
+        "app.py": _app(model, config, got, open_size, caveats),
+        "labels.txt": "".join(f"{' '.join(label.splitlines())}\n" for label in task.labels),
+        "requirements.txt": "".join(f"{package}\n" for package in packages),
+        **{name: (ENGINE.parent / name).read_text("utf-8") for name in MODULES},
     }
+    # The CPU's quicker way to scale pixels has the input's size built in.
+    graph = RUNTIME.read(model, pixel_inputs(model), config, reshapable=bool(open_size))
+    facts = {name: fact for name, fact in model._recorded.items() if name not in ("size", "stride")}
+    recorded.write(graph, task.replace(mean=0, scale=1), facts)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "engine").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as drafts:
-            ov.save_model(_taking_pixels(model, config), Path(drafts, "model.xml"), False)
+            ov.save_model(graph, Path(drafts, "model.xml"), False)
             for name, text in texts.items():
                 storage.write_text(Path(drafts, name), text, False)
             for name in FILES:
@@ -151,24 +146,30 @@ def _write(
         ) from error
 
 
-def _taking_pixels(model: Model, config: Config) -> ov.Model:
-    """The graph with the pixels' scaling built in, and with quantised outputs as real values."""
-    task: Any = model.require_task()
-    steps = ov.preprocess.PrePostProcessor(RUNTIME.read(model, pixel_inputs(model), config))
-    for index, levels in enumerate(task._output_levels):
-        if levels:
-            step, offset = map(np.float32, levels)
-
-            def real(output: ov.Output, step: Any = step, offset: Any = offset) -> ov.Output:
-                return ops.add(ops.multiply(ops.convert(output, np.float32), step), offset).output(
-                    0
-                )
-
-            steps.output(index).tensor().set_element_type(ov.Type.f32)
-            steps.output(index).postprocess().custom(real)
-    graph = steps.build()
-    facts = {
-        k: v for k, v in model._recorded.items() if k not in ("output_levels", "size", "stride")
-    }
-    recorded.write(graph, task.replace(mean=0, scale=1), facts)
-    return graph
+def _app(model: Model, config: Config, got: Obtained, open_size: Any, caveats: list[str]) -> str:
+    task = model.require_task()
+    names = ["mean", "scale", "output_names", "_traits", "_channels_last"]
+    names += [f"_{name}" for name in registry.DETAILS]
+    details = {name: vars(task)[name] for name in names if name in vars(task)}
+    cached = got.cache_check == "passed" and not model.quantized and not open_size
+    templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    templates.filters["repr"] = repr
+    template = templates.from_string(Path(__file__).with_name("app.py.jinja").read_text("utf-8"))
+    return template.render(
+        task=task,
+        kind=type(task).__name__,
+        module=type(task).__module__.rpartition(".")[2],
+        meaning=_VALUES.get(task.name, _BOXES),
+        details=json.loads(json.dumps(details, default=lambda array: array.tolist())),
+        config=config,
+        properties=RUNTIME.properties(config),
+        batch=got.batch,
+        video_settings=[
+            (name, value, KEYWORDS[name].help)
+            for name, value in vars(video_settings(config)).items()
+        ],
+        open_size=open_size,
+        cache=cached and artifacts.digest((model.hash, model.inputs, repr(task))),
+        version=ov.get_version(),
+        caveats=caveats,
+    )

@@ -111,6 +111,7 @@ class VideoRecord:
     inferred_at: tuple[int, ...] = ()
     tracks: int | None = None
     shrunk: float | None = None  # How many times smaller the model saw the first frame.
+    inferred_from: tuple[int, ...] = ()  # With several sources: that of each span of `infer`.
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
@@ -141,10 +142,10 @@ class VideoRecord:
         return [source.out for source in self.sources if source.out]
 
     def stages_by_frame(self) -> dict[str, Samples]:
-        """The stages with their spans in the frames' order of finishing, so that the rows pair up.
+        """The stages with their spans in one order of the frames, so that the rows pair up.
 
-        Sources decode side by side, so their spans do not start in that order. Within one source
-        they do, and each source's ages say when its frames finished.
+        Sources go side by side, so their spans do not start in one order. Within one source they
+        do. The order is that of `infer`, or for a stage of skipped frames too, that of finishing.
         """
         ages = {index: source.age for index, source in enumerate(self.sources) if source.age}
         stages = dict(self.stages)
@@ -152,10 +153,14 @@ class VideoRecord:
             return stages
         ends = np.concatenate([age.end_ns for age in ages.values()])
         owners = np.concatenate([np.full(len(age.lane), index) for index, age in ages.items()])
-        owners = owners[np.argsort(ends, kind="stable")]
-        for name in stages.keys() & {"decode", *["preprocess"] * (self.inferred is None)}:
+        finished = owners[np.argsort(ends, kind="stable")]
+        for name in stages.keys() - {"infer"}:
             spans = stages[name]
-            wanted = owners[: len(spans.lane)]
+            wanted = finished[: len(spans.lane)]
+            if len(self.inferred_from) == len(spans.lane):
+                wanted = np.array(self.inferred_from)
+            elif name in ("preprocess", "postprocess") and self.inferred is not None:
+                continue
             if np.array_equal(np.sort(spans.lane), np.sort(wanted)):  # Its lanes are sources.
                 order = np.empty_like(wanted)
                 order[np.argsort(wanted, kind="stable")] = np.argsort(spans.lane, kind="stable")
@@ -163,18 +168,24 @@ class VideoRecord:
         return stages
 
     def by_source(self) -> list[SourceFigures]:
-        alone = self.age if len(self.sources) == 1 else None
-        return [
-            SourceFigures(
-                *(source.name, source.live, source.received, source.frames, source.dropped),
-                fps=source.frames / self.wall_s,
-                age_ms=Percentiles.of([age] if (age := source.age or alone) else []),
-                gaps=source.gaps,
-                error=source.error,
-                video=source.out,
+        figures = []
+        for source in self.sources:
+            age = self.age if len(self.sources) == 1 else source.age
+            figures.append(
+                SourceFigures(
+                    name=source.name,
+                    live=source.live,
+                    received=source.received,
+                    frames=source.frames,
+                    dropped=source.dropped,
+                    fps=source.frames / self.wall_s,
+                    age_ms=Percentiles.of([age] if age else []),
+                    gaps=source.gaps,
+                    error=source.error,
+                    video=source.out,
+                )
             )
-            for source in self.sources
-        ]
+        return figures
 
     def sources_table(self) -> Table:
         rows = [
@@ -191,6 +202,7 @@ class VideoRecord:
                 f"{gap.start_s:.1f} s on ({gap.reason.rstrip('.')})."
                 for gap in gaps[:MAX_GAPS_SHOWN]
             ]
-            notes += [f"{index}: {len(gaps)} gaps in all."] * (len(gaps) > MAX_GAPS_SHOWN)
+            if len(gaps) > MAX_GAPS_SHOWN:
+                notes.append(f"{index}: {len(gaps)} gaps in all.")
         header = ("Source", "Received", "Frames", "Dropped", "FPS", "Age p50 ms", "Age p99 ms")
         return Table("By source", rows, header, notes)

@@ -11,7 +11,8 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from perfkit.config import Config
-from perfkit.engine.tensors import Array, PixelInput
+from perfkit.engine.requests import RequestPool
+from perfkit.engine.tensors import PixelInput
 from perfkit.machine.monitor import Accelerator
 from perfkit.models.model import Model
 from perfkit.results.profile import Layer
@@ -22,12 +23,10 @@ from perfkit.runtimes.device import Devices
 Timer = Callable[[], AbstractContextManager[None]]
 
 
-class Session(ABC):
-    """A compiled model with a pool of requests, numbered from 0. One thread drives it."""
+class Session(RequestPool):
+    """A pool of requests that can also say what it runs on, and time its layers."""
 
-    requests: int
     notes: list[str]
-    auto_batch = 1  # The requests that the device joins into one inference.
     shares: Mapping[str, float] = MappingProxyType({})  # Of several devices, once it is closed.
 
     @abstractmethod
@@ -39,68 +38,15 @@ class Session(ABC):
         """The full name of each device in use."""
 
     @abstractmethod
-    def inputs(self, request: int) -> list[Array]:
-        """The request's own input buffers. Write to them only while it is idle."""
-
-    @abstractmethod
-    def outputs(self, request: int) -> list[Array]:
-        """Copies of the request's latest outputs."""
-
-    @abstractmethod
-    def infer(self) -> None:
-        """Run request 0 and block until it is done. Nothing else may be in flight."""
-
-    @abstractmethod
-    def infer_on(self, values: Sequence[Array]) -> None:
-        """As `infer`, on these arrays. For a model whose shapes were left open."""
-
-    @abstractmethod
     def layers(self, passes: int) -> list[Layer]:
         """Infer `passes` times, and give each layer as the runtime's profiler saw it each time."""
-
-    @abstractmethod
-    def on_done(self, callback: Callable[[Any], None]) -> None:
-        """Have each submitted token passed to `callback`, on any thread and in any order.
-
-        The request stays busy until the callback returns. A request that fails calls nothing.
-        Its error comes from `raise_if_failed`, or from a later `acquire` or `wait`.
-        """
-
-    @abstractmethod
-    def raise_if_failed(self, request: int) -> None:
-        """Raise the error of a request that was submitted and has failed. Any thread may ask."""
-
-    @abstractmethod
-    def acquire(self) -> int:
-        """Block until a request is idle. The next `submit` starts that one."""
-
-    @abstractmethod
-    def submit(self, token: Any) -> None:
-        """Start the acquired request."""
-
-    @abstractmethod
-    def wait(self) -> None:
-        """Block until nothing is in flight."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let the requests in flight finish, and free the device."""
-
-    def add_spares(self, count: int) -> None:  # noqa: B027 - optional
-        """Before first use: add requests that wait in line, so that no stream waits for Python."""
-
-    def flush(self) -> None:  # noqa: B027 - optional
-        """Start the requests that are held back to fill an automatic batch."""
 
     def accelerators(self) -> Sequence[Accelerator]:
         """The devices in use other than the CPU, for the monitor to find their sensors."""
         return ()
 
-    def check_cache(self) -> None:  # noqa: B027 - optional
+    def check_cache(self) -> None:
         """Once the timing is over: check what this compile put in the cache."""
-
-    def use_state(self, source: int) -> None:  # noqa: B027 - optional
-        """Give a stateful model's idle request the state that this source left, or a new one."""
 
     def drivers(self) -> Mapping[str, str]:
         """The version of each device's driver, where the runtime tells it."""
@@ -110,10 +56,6 @@ class Session(ABC):
         """A blocking inference on request 0 in three parts: copy in, compute, and copy out."""
         values = [buffer.copy() for buffer in self.inputs(0)]
         return lambda: self.fill(0, values), self.infer, lambda: self.outputs(0)
-
-    def fill(self, request: int, values: Sequence[Array]) -> None:
-        for buffer, value in zip(self.inputs(request), values, strict=True):
-            buffer[...] = value
 
     def __enter__(self) -> Self:
         return self

@@ -11,6 +11,7 @@ import numpy as np
 
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, DeviceError, short_message
+from perfkit.engine.requests import MAX_SPARES
 from perfkit.engine.tensors import Array, PixelInput, Port
 from perfkit.machine.monitor import Accelerator
 from perfkit.models import shapes
@@ -134,8 +135,8 @@ class PooledSession(Session):
         on_cuda = any(n.startswith(("CUDA", "TENSORRT")) for n in self.facts["execution_devices"])
         return [Accelerator("CUDA")] if on_cuda else []
 
-    def add_spares(self, count: int) -> None:
-        for _ in range(count):
+    def add_spares(self) -> None:
+        for _ in range(min(self.requests, MAX_SPARES)):
             self._inputs.append(self.allocate(self._ports))
             self._results.append(())
             self._idle.put(self.requests)

@@ -9,7 +9,7 @@ from perfkit.config import Config
 from perfkit.engine import detectors, yolo
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, ModelError, did_you_mean, warn
-from perfkit.engine.predictions import Detections, ids_by_name
+from perfkit.engine.predictions import ids_by_name
 from perfkit.engine.tables import some_of
 from perfkit.engine.task import SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
 from perfkit.engine.tensors import Port
@@ -238,9 +238,3 @@ def _check_class(wanted: str | int, task: Detection) -> None:
             f"The model's labels end at class {len(task.labels) - 1}, so class {wanted} will "
             "probably never be found."
         )
-
-
-def boxes_of(result: object, setting: str) -> Detections:
-    if not isinstance(result, Detections):
-        raise ConfigError(f"{setting} needs a model that finds boxes. Leave it out for this one.")
-    return result

@@ -1,17 +1,12 @@
 """`stream` and `run_video`."""
 
-import atexit
-import contextlib
-import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 from typing import Unpack
 
 from perfkit.bench import loops
 from perfkit.bench.loops import Clock
 from perfkit.config import Config, check_count, check_number
-from perfkit.engine.errors import VideoError
-from perfkit.engine.lane import Result
-from perfkit.engine.pipeline import ReaderGroup
+from perfkit.engine.pipeline import Result
 from perfkit.engine.sources import SourceLike
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tensors import MAX_SIDE
@@ -22,16 +17,14 @@ from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, config_of, load_with_config
-from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.results.samples import Samples
+from perfkit.runtimes.base import Session
 from perfkit.settings import Settings, lists_settings
-from perfkit.video.launch import Engine
+from perfkit.video.launch import launch, pipeline_of, running, settled
 from perfkit.video.sink import Sink
-
-PROGRESS_EVERY_S = 0.25
 
 
 @lists_settings
@@ -69,27 +62,10 @@ def stream(
         0 1
         1 1
     """
-    clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
-    hwaccel = config_of(config, settings).hwaccel
-    readers = ReaderGroup(source, live, max_frames, seconds, clock, hwaccel)
-    with running(readers, lambda: load_with_config(model, config, settings), wait_ms) as engine:
-        for job in engine.jobs():
-            yield Result(job.frame, job.value, job.source, 1e3 * (clock() - job.due), job.inferred)
-
-
-@contextlib.contextmanager
-def running(
-    readers: ReaderGroup, load: Callable[[], tuple[Model, Config]], wait_ms: float | None = None
-) -> Iterator[Engine]:
-    """An engine that is ready for `jobs`. The model is loaded only once the sources have opened."""
-    with contextlib.ExitStack() as stack:
-        # A loop left half-way must stop before Python freezes its threads on the way out.
-        stack.callback(atexit.unregister, atexit.register(stack.close))
-        stack.enter_context(readers)
-        engine = Engine(readers, *load(), wait_ms, time.perf_counter)
-        stack.enter_context(engine.compiled.session)
-        stack.enter_context(readers.thread_group)
-        yield engine
+    wait_ms = check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    pipeline = pipeline_of(source, live, max_frames, seconds, config_of(config, settings).hwaccel)
+    with running(pipeline, lambda: load_with_config(model, config, settings), wait_ms) as launched:
+        yield from pipeline.results(launched.plan)
 
 
 @stoppable
@@ -145,71 +121,47 @@ def run_video(
         (10, 0)
     """
     check_count("out_height", out_height, MAX_SIDE)
-    clock, wait_ms = time.perf_counter, check_number("batch_wait_ms", batch_wait_ms, zero=True)
-    hwaccel = config_of(config, settings).hwaccel
-    with (
-        ReaderGroup(source, live, max_frames, seconds, clock, hwaccel) as readers,
-        progress_listener(progress) as on_progress,
-    ):
-        outputs = Writers(readers, out, detections, overwrite)  # Refuse before any download.
+    wait_ms = check_number("batch_wait_ms", batch_wait_ms, zero=True)
+    pipeline = pipeline_of(source, live, max_frames, seconds, config_of(config, settings).hwaccel)
+    with pipeline, progress_listener(progress) as on_progress:
+        writers = Writers(pipeline, out, detections, overwrite, out_height)  # Before any download.
         loaded, asked = load_with_config(model, config, settings)
-        outputs.spare(loaded.files)
-        engine = Engine(readers, loaded, asked, wait_ms, clock, on_progress)
-        with engine.compiled.session:
-            sink, watching = Sink(engine, outputs, out_height, clock), _monitor(engine, monitor)
-            complete, end, alone, before = False, 0.0, None, CpuTimes.now()
-            try:
-                with watching, readers.thread_group as thread_group:
-                    jobs = engine.jobs()
-                    finished = thread_group.start("finish", lambda: sink.consume(jobs))
-                    try:
-                        while not finished.wait(PROGRESS_EVERY_S):
-                            on_progress(_progress(sink, readers, show))
-                    finally:
-                        end = clock()  # The wait for a silent camera's thread is not counted.
-                complete = True
-            except KeyboardInterrupt:
-                if not sink.frames:
-                    raise
-            finally:
-                closing = clock()
-                outputs.close(complete or (readers.open_ended and not readers.thread_group.error))
-                end += clock() - closing
+        writers.spare(loaded.files)
+        loaded = settled(pipeline, loaded, asked, on_progress)
+        on_progress(Progress("Compiling"))
+        launched = launch(pipeline, loaded, asked, wait_ms)
+        compiled = launched.compiled
+        with compiled.session as session:
+            sink, watching = (
+                Sink(pipeline, launched, writers, show),
+                Monitor(monitor, session.accelerators()),
+            )
+            alone, before = None, CpuTimes.now()
+            with watching, launched.plan.predictor:
+                complete = sink.run(on_progress)
             contention = Contention.since(before)
-            if not sink.frames:
-                raise VideoError(f"No frame came from {readers.lead.name} in time. Run for longer.")
             try:
                 if show and complete:
-                    on_progress(_progress(sink, readers, show))
-                cold = engine.compiled.session.requests * engine.compiled.batch
-                if model_only and complete and sink.frames >= cold + 10:
-                    alone = _model_only(engine, clock)
+                    on_progress(sink.progress())
+                if model_only and complete and pipeline.frames >= sink.plan.predictor.capacity + 10:
+                    alone = _model_only(session, pipeline.clock)
             except KeyboardInterrupt:
                 complete = False
-            record = sink.record(end, alone)
-            run = engine.compiled.run(
-                [*readers.notes, *engine.notes],
+            record = sink.record(alone)
+            run = compiled.run(
+                [*pipeline.notes, *sink.plan.notes],
                 rounds=(record.stages["infer"],),
                 video=record,
                 contention=contention,
-                readings=watching.readings(readers.began),
+                readings=watching.readings(pipeline.began),
                 status="ok" if complete else "interrupted",
             )
-        return engine.compiled.with_shares(run)
+        return compiled.with_shares(run)
 
 
-def _monitor(engine: Engine, wanted: bool) -> Monitor:
-    return Monitor(wanted, engine.compiled.session.accelerators())
-
-
-def _progress(sink: Sink, readers: ReaderGroup, show: bool) -> Progress:
-    jpeg = sink.preview() if show else None
-    return Progress("Running", sink.frames, readers.expected, sink.fps, jpeg)
-
-
-def _model_only(engine: Engine, clock: Clock) -> Samples:
+def _model_only(session: Session, clock: Clock) -> Samples:
     """Time the warm session on the frames that its requests still hold."""
-    loop = loops.loop_for(engine.compiled.session, clock)
+    loop = loops.loop_for(session, clock)
     loop.recorder.warmup = 0
     deadline = clock() + 0.5
     while clock() < deadline or loop.recorder.count < 3 * loop.width:

@@ -255,3 +255,41 @@ def test_a_name_that_is_taken_meanwhile_is_not_replaced(folder, spotter, tmp_pat
     assert taken.read_text() == "someone else's" and result.files[0].detections.endswith(
         "1-2.jsonl"
     )
+
+
+def test_one_compile_serves_videos_that_run_side_by_side_while_the_device_has_room(
+    folder, spotter, tmp_path
+):
+    class Slow(SSD):
+        """It sleeps until it sees another video at work, and says what it ran on."""
+
+        def decode(self, outputs, view):
+            from perfkit.folder import process_video
+
+            ((launched, _),) = process_video._launches.values()
+            at_once = sum(process_video._users.values())
+            time.sleep(0.3 if at_once == 1 and not hasattr(process_video, "met") else 0)
+            if at_once > 1:
+                process_video.met = True
+            return {"at_once": at_once, "compile_s": launched.compiled.compile_s}
+
+    assert pk.run_folder(folder, spotter, task=Slow(), detections=tmp_path / "d").frames == 50
+    lines = [
+        json.loads(line) for f in tmp_path.glob("d/*.jsonl") for line in f.read_text().splitlines()
+    ]
+    assert max(line["at_once"] for line in lines) > 1
+    assert len({line["compile_s"] for line in lines}) == 1
+
+
+def test_a_video_that_crashes_the_worker_takes_no_other_with_it(folder, spotter, tmp_path):
+    class Crashing(SSD):
+        def decode(self, outputs, view):
+            time.sleep(0.05)
+            if view.frame.index == 13:
+                os._exit(3)
+            return super().decode(outputs, view)
+
+    (folder / "10 é.mp4").rename(folder / "0.mp4")
+    with pytest.warns(pk.PerfkitWarning, match="0.mp4 failed"):
+        done = pk.run_folder(folder, spotter, task=Crashing(), detections=tmp_path / "d")
+    assert statuses(done) == ["failed", "done", "done", "done"]

@@ -20,7 +20,7 @@ HOMES = {
     "experiments.diagnose.diagnosis": ("Diagnosis", "Finding"),
     "experiments.diagnose.script.script_diagnosis": ("ScriptDiagnosis",),
     "experiments.versions": ("Versions",),
-    "engine.lane": ("Result",),
+    "engine.pipeline": ("Result",),
     "progress": ("Progress",),
     "experiments.capacity": ("Capacity",),
     "results.trace_stats": ("Flow",),

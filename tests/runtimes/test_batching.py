@@ -56,7 +56,7 @@ def test_a_device_that_could_not_batch_says_so(spotter):
 @pytest.mark.parametrize("settings", [{"device": "BATCH:CPU(256)"}, {"requests": 300}])
 @pytest.mark.filterwarnings("ignore:A batch of 256")
 def test_hundreds_of_requests_hold_few_frames(model, monkeypatch, settings):
-    monkeypatch.setattr(launch, "MAX_BYTES_IN_FLIGHT", 16 * 32 * 32 * 3)
+    monkeypatch.setattr(launch, "memory_for_frames", lambda: 16 * 32 * 32 * 3)
     made = []
     frames = (made.append(0) or np.zeros((32, 32, 3), np.uint8) for _ in range(400))
     ahead = [len(made) - result.index for result in pk.stream(frames, model, **settings)]

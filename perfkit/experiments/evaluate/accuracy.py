@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from perfkit.config import Config, check_count, without_video_settings
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, PerfkitWarning, VideoError, warn
 from perfkit.engine.frame import Frame
-from perfkit.engine.pipeline import ReaderGroup
 from perfkit.engine.sources import read_image
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import BuiltIn
@@ -31,7 +29,7 @@ from perfkit.progress import Listener, Progress, ignore_progress, progress_liste
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import registry
 from perfkit.tasks.base import guessed, other_scalings
-from perfkit.video.run_video import running
+from perfkit.video.launch import pipeline_of, running
 
 NMS_IOU = 0.65  # mAP allows more overlap than a picture would want.
 SCORED_SETTINGS = ("classes", "region")  # Of those of a video, the ones that images obey.
@@ -144,26 +142,26 @@ def accuracy(
             yield Frame((image,), file=sample.path.name)
 
     status, notes = "ok", [*model.notes, *task._notes]
-    readers = ReaderGroup(frames(), False, None, None, time.perf_counter)
+    pipeline = pipeline_of(frames())
     plain = config._without_levers().replace(region=config.region)
     try:
-        with running(readers, lambda: (model.with_task(wide), plain)) as engine:
-            got = engine.compiled.session.obtained().precision
-            for job in engine.jobs():
-                scorer.add(waiting.popleft(), job.frame, job.value)
+        with running(pipeline, lambda: (model.with_task(wide), plain)) as launched:
+            got = launched.compiled.session.obtained().precision
+            for result in pipeline.results(launched.plan):
+                scorer.add(waiting.popleft(), result.frame, result.value)
                 on_progress(Progress("Evaluating", scorer.images, len(dataset.samples)))
     except KeyboardInterrupt:
         if not scorer.images:
             raise
         status = "interrupted"
         notes.append("Stopped early; the figures cover the images that had finished.")
-    notes += [*engine.notes, *engine.compiled.session.notes, *map(warn, remarks)]
+    notes += [*launched.plan.notes, *launched.compiled.session.notes, *map(warn, remarks)]
     if not config.precision and got in LOWER_PRECISIONS:
         notes.append(
             f"It was computed in {got}, the device's own precision. Most tools compute in f32, "
             "so give that precision to compare with their figures."
         )
-    if engine.fell_back:
+    if launched.fell_back:
         notes.append(
             "The accuracy is of that way, and the FPS of the settings that were asked for."
         )

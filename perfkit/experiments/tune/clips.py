@@ -13,14 +13,15 @@ import numpy as np
 from perfkit.config import Config
 from perfkit.engine import skipping
 from perfkit.engine.frame import Frame
-from perfkit.engine.lane import Job
 from perfkit.engine.predictions import Detections, Prediction, pair_up
 from perfkit.engine.skipping import Interpolate, Predict
 from perfkit.engine.sources import Source
+from perfkit.engine.steps import Job
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tracking import Tracker
 from perfkit.models.model import Model
 from perfkit.tasks.agreement import Agreement, agreement, comparable, overlaps
+from perfkit.video.launch import video_settings
 from perfkit.video.run_video import stream
 
 MAX_FRAMES = 6000  # Frames further in than this would take too long to get to.
@@ -76,7 +77,7 @@ def record(model: Model, config: Config, clips: Sequence[Clip], lenient: bool) -
     for result in stream(
         list(clips), model, task=task._lenient() if lenient else task, config=config, live=False
     ):
-        blank: Any = _Blank((result.frame.height, result.frame.width))
+        blank = np.broadcast_to(0, (result.frame.height, result.frame.width))  # Only its size.
         frame, value = (
             dataclasses.replace(result.frame, planes=(blank,)),
             comparable(task, result.value),
@@ -118,13 +119,6 @@ def halves(reference: Record, threshold: float) -> tuple[list[int], list[int]]:
     return sorted(ranked[::2]), sorted(ranked[1::2])
 
 
-@dataclass(frozen=True)
-class _Blank:
-    """Stands for a plane, of which only the size is needed."""
-
-    shape: tuple[int, ...]
-
-
 def replayed(every_frame: Record, config: Config, threshold: float, live: bool = False) -> Record:
     """What the pipeline would give under a stride, from the results of every frame."""
     if not config._skips_frames:
@@ -134,11 +128,11 @@ def replayed(every_frame: Record, config: Config, threshold: float, live: bool =
 
 def _replayed(seen: list[Seen], config: Config, threshold: float, live: bool) -> list[Seen]:
     stage = (Predict if live else Interpolate)(
-        config, threshold, seen[0].frame._area(config.region)
+        video_settings(config), threshold, seen[0].frame._area(config.region)
     )
     waiting: deque[Job] = deque()
     if isinstance(stage, Interpolate):
-        stage.ask, stage.done = waiting.append, lambda _: None
+        stage.ask = waiting.append
     thumbnails = [each.thumbnail if config.adaptive else None for each in seen]
     jobs = (
         Job(0, each.frame, 0, {}, thumbnail=t) for each, t in zip(seen, thumbnails, strict=True)

@@ -10,6 +10,7 @@ from openvino.preprocess import PrePostProcessor
 from perfkit import artifacts
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, DeviceError, short_message, warn
+from perfkit.engine.requests import auto_batch_of
 from perfkit.engine.tensors import PixelInput
 from perfkit.models import ir
 from perfkit.models.model import Model
@@ -18,10 +19,9 @@ from perfkit.runtimes import codegen
 from perfkit.runtimes.base import Runtime, Session, Timer
 from perfkit.runtimes.device import Devices
 from perfkit.runtimes.openvino import devices, preprocess, shares
-from perfkit.runtimes.openvino.batching import BatchingSession, auto_batch_of
 from perfkit.runtimes.openvino.cache import CacheEntry, cache_lines
 from perfkit.runtimes.openvino.devices import Target
-from perfkit.runtimes.openvino.session import OpenVINOSession
+from perfkit.runtimes.openvino.session import BatchingSession, OpenVINOSession
 
 _PROPERTIES = {
     "precision": "INFERENCE_PRECISION_HINT",
@@ -50,8 +50,10 @@ class OpenVINO(Runtime):
             return config
         return config.replace(properties={"ALLOW_AUTO_BATCHING": False, **dict(config.properties)})
 
-    def read(self, model: Model, pixels: Sequence[PixelInput], config: Config) -> ov.Model:
-        on_cpu = _by_rows_suits(_candidates(config)[0])
+    def read(
+        self, model: Model, pixels: Sequence[PixelInput], config: Config, reshapable: bool = False
+    ) -> ov.Model:
+        on_cpu = not reshapable and _by_rows_suits(_candidates(config)[0])
         steps = PrePostProcessor(model.to_openvino())
         by_port = {pixel.port: pixel for pixel in pixels}
         for index, port in enumerate(model.inputs):

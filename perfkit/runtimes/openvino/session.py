@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import openvino as ov
 
 from perfkit.config import Config
-from perfkit.engine.errors import DeviceError, short_message, warn
-from perfkit.engine.tensors import Array
+from perfkit.engine.errors import warn
+from perfkit.engine.requests import BatchingRequests, OpenVINORequests
 from perfkit.machine.monitor import Accelerator
 from perfkit.models import ir, shapes
 from perfkit.results.profile import Layer
@@ -20,7 +19,7 @@ from perfkit.runtimes.openvino.cache import CacheEntry
 from perfkit.runtimes.openvino.devices import Target, pci_address, plain, read_property, same_device
 
 
-class OpenVINOSession(Session):
+class OpenVINOSession(OpenVINORequests, Session):
     def __init__(
         self,
         compiled: ov.CompiledModel,
@@ -32,32 +31,14 @@ class OpenVINOSession(Session):
     ) -> None:
         self._compiled, self._target, self._config = compiled, target, config
         self.notes, self._fell_back, self._entry = notes, fell_back, entry
-        self._states: dict[int, list[Array]] = {}
-        self._state_owner: int | None = None  # `None` is whatever ran before the first source.
         self._ports = ir.ports(compiled.inputs, "input")
-        self.requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
-        shapes.check_requests(self._ports, self.requests)
+        requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
+        shapes.check_requests(self._ports, requests)
         self._placed: dict[str, str] = {}
-        self._make_requests()
+        super().__init__(compiled, target.device, requests)
+        if self.requests > requests:
+            self._note(f"A batch takes {self.auto_batch} requests, so there are {self.requests}.")
         self.obtained()
-
-    def _make_requests(self) -> None:
-        self._queue = ov.AsyncInferQueue(self._compiled, self.requests)
-        self._use([self._queue[index] for index in range(self.requests)])
-
-    def _use(self, requests: list[ov.InferRequest]) -> None:
-        self._pool = requests
-        # Wrapping a tensor costs more than copying a small one, so each is wrapped once.
-        self._inputs = [[tensor.data for tensor in r.input_tensors] for r in self._pool]
-        self._outputs: dict[int, list[Array]] = {}
-        ends = ir.ports(self._compiled.outputs, "output")
-        self._outputs_stay = self._target.device == "CPU" and not any(p.dynamic for p in ends)
-
-    def add_spares(self, count: int) -> None:
-        # On other devices, the optimal number already allows for this.
-        if self._devices() == ("CPU",) and self._target.mode != "BATCH":
-            self.requests += count
-            self._make_requests()
 
     def _read(self, name: str) -> Any:
         try:
@@ -153,20 +134,6 @@ class OpenVINOSession(Session):
             for name in self._devices()
         }
 
-    def inputs(self, request: int) -> list[Array]:
-        return self._inputs[request]
-
-    def outputs(self, request: int) -> list[Array]:
-        if not self._outputs_stay or request not in self._outputs:
-            self._outputs[request] = [tensor.data for tensor in self._pool[request].output_tensors]
-        return [array.copy() for array in self._outputs[request]]
-
-    def infer(self) -> None:
-        self._call(self._pool[0].infer, share_outputs=True)
-
-    def infer_on(self, values: Sequence[Array]) -> None:
-        self._call(self._pool[0].infer, inputs=list(values), share_outputs=True)
-
     def layers(self, passes: int) -> list[Layer]:
         precisions, devices, found = {}, self._devices(), []
         with contextlib.suppress(RuntimeError):
@@ -201,57 +168,18 @@ class OpenVINOSession(Session):
         """Learn which device HETERO gave each layer. Its profile does not say."""
         self._placed = dict(ir.core().query_model(graph, self._target.device))
 
-    def on_done(self, callback: Callable[[Any], None]) -> None:
-        self._queue.set_callback(lambda _, token: callback(token))
-
-    def raise_if_failed(self, request: int) -> None:
-        self._call(self._pool[request].wait_for, timeout=0)
-
     def check_cache(self) -> None:
         with shares.log_of(self._target, self._config.hint):
             self._entry.check(self._compiled, self._inputs[0])
 
-    def use_state(self, source: int) -> None:
-        if source == self._state_owner:
-            return
-        variables = self._pool[0].query_state()
-        if self._state_owner is not None:
-            self._states[self._state_owner] = [each.state.data.copy() for each in variables]
-        self._pool[0].reset_state()
-        for variable, values in zip(variables, self._states.get(source, ()), strict=False):
-            variable.state = ov.Tensor(values)
-        self._state_owner = source
-
-    def acquire(self) -> int:
-        return self._call(self._queue.get_idle_request_id)
-
-    def submit(self, token: Any) -> None:
-        self._call(self._queue.start_async, userdata=token)
-
-    def wait(self) -> None:
-        self._call(self._queue.wait_all)
-
-    def _call(self, function: Callable[..., Any], **keywords: Any) -> Any:
-        try:
-            return function(**keywords)
-        except RuntimeError as error:
-            raise DeviceError(
-                f"Inference failed on {self._target.device}: {short_message(error)}. "
-                "If the model needs "
-                "meaningful inputs, pass them with inputs=; otherwise try another device."
-            ) from error
-
     def close(self) -> None:
-        # Dropping a busy queue can deadlock, and wait_all stops at the first failed request.
-        for index in range(len(self._pool)):
-            with contextlib.suppress(RuntimeError):
-                self._pool[index].wait()
-        # The callback may refer to this session from C++, where the collector cannot see it.
         with shares.log_of(self._target, self._config.hint) as log:
-            # The queue goes last, since only it lets go of the GIL while its threads end.
-            self._compiled, self._pool, self._queue = None, [], None
-            self._inputs, self._outputs = [], {}
+            super().close()
         self.shares = shares.read(log) or self.shares
+
+
+class BatchingSession(OpenVINOSession, BatchingRequests):
+    """The session of a device that batches requests by itself."""
 
 
 def _precision_of(kernel: str) -> str | None:

@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+import threading
 import time
 
 import cv2
@@ -12,8 +13,8 @@ import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.engine.predictor import Predictor
 from perfkit.models.ir import core
-from perfkit.runtimes.openvino.session import OpenVINOSession
 from tests import makers
 
 
@@ -26,25 +27,18 @@ def plain_loop(path, frames, threshold=0.5):
         yield rows[rows[:, 2] >= threshold, 3:].clip(0, 1) * (frame.shape[1::-1] * 2)
 
 
-def is_the_pipelines(callback):
-    """The session's check has a callback of its own."""
-    return callback.__module__ == "perfkit.video.launch"
-
-
 @pytest.fixture
 def finishing_order(monkeypatch):
     """Delay callbacks at random, and note which frames finish when."""
-    order, dice, on_done = [], random.Random(1), OpenVINOSession.on_done
+    order, delays, finished = [], random.Random(1), Predictor._finished
 
-    def delayed(session, callback):
-        def late(batch):
-            time.sleep(dice.random() * 0.004)
-            order.append(batch.jobs[0].view.frame.index)
-            callback(batch)
+    def late(predictor, request):
+        if name := predictor._running[request][0][0].name:  # The session's check names none.
+            time.sleep(delays.random() * 0.004)
+            order.append(name)
+        finished(predictor, request)
 
-        on_done(session, late if is_the_pipelines(callback) else callback)
-
-    monkeypatch.setattr(OpenVINOSession, "on_done", delayed)
+    monkeypatch.setattr(Predictor, "_finished", late)
     return order
 
 
@@ -66,20 +60,20 @@ def test_shuffled_frames_match_a_plain_f32_loop(spotter, tmp_path, finishing_ord
 
 
 def test_results_keep_their_order_when_requests_finish_backwards(spotter, monkeypatch):
-    on_done = OpenVINOSession.on_done
+    held, finished, lock = [], Predictor._finished, threading.Lock()
 
-    def backwards(session, callback):
-        held = []
-
-        def hold(batch):
-            held.append(batch)
+    def backwards(predictor, request):
+        calls = predictor._running[request][0]
+        if not calls[0].name:
+            finished(predictor, request)
+            return
+        with lock:
+            held.append((calls[0].name, request))
             if len(held) == 4:
-                for each in sorted(held, key=lambda batch: -batch.jobs[0].view.frame.index):
-                    callback(each)
+                for _, each in sorted(held, reverse=True):
+                    finished(predictor, each)
 
-        on_done(session, hold if is_the_pipelines(callback) else callback)
-
-    monkeypatch.setattr(OpenVINOSession, "on_done", backwards)
+    monkeypatch.setattr(Predictor, "_finished", backwards)
     # Each frame needs a request of its own while the callbacks are held back.
     results = list(pk.stream(makers.moving(4), spotter, requests=8))
     assert [(r.index, round(r.value.xyxy[0, 0])) for r in results] == [(i, 4 * i) for i in range(4)]

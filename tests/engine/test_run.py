@@ -1,11 +1,17 @@
 import errno
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
 from perfkit.engine.encoder import Encoder
+from perfkit.engine.predictor import Predictor
+from perfkit.runtimes.openvino.runtime import OpenVINO
 from tests import makers
 
 
@@ -126,3 +132,30 @@ def test_hardware_decoding_that_is_absent_goes_on_in_software(spotter, clip):
     with pytest.warns(pk.PerfkitWarning, match="decoded in software"):
         run = pk.run_video(clip, spotter, hwaccel="no-such-kind")
     assert run.frames == 20 and run.summary()["decoder"] == "in software"
+
+
+def test_crops_of_any_size_compile_a_model_twice_at_most(monkeypatch):
+    x = makers.image((1, 3, -1, -1))
+    large = ops.depth_to_space(ops.tile(x, [1, 4, 1, 1]), "blocks_first", 2)
+    model = pk.load_model(ov.Model([large], [x]), task="super-resolution")
+    frame = np.random.default_rng(0).integers(0, 255, (96, 128, 3), np.uint8)
+    model(frame, precision="f32")
+    calls, compile_ = [], OpenVINO.compile
+    monkeypatch.setattr(OpenVINO, "compile", lambda *a: calls.append(a) or compile_(*a))
+    for side in range(20, 32):
+        crop = frame[:side, : side + 7]
+        np.testing.assert_array_equal(model(crop, precision="f32")[::2, ::2], crop)
+    assert len(calls) == 1
+
+
+def test_a_region_is_no_reason_to_compile_and_one_model_does_not_hold_up_another(
+    spotter, monkeypatch
+):
+    first, second, frame = pk.load_model(spotter), pk.load_model(spotter), makers.square()
+    first(frame), second(frame)
+    monkeypatch.setattr(OpenVINO, "compile", pytest.fail)
+    assert first(frame, region=(16, 0, 96, 64)).xyxy[0] == pytest.approx([32, 16, 64, 48], abs=2)
+    both, infer = threading.Barrier(2, timeout=20), Predictor.infer
+    monkeypatch.setattr(Predictor, "infer", lambda *a: (both.wait(), infer(*a))[1])
+    with ThreadPoolExecutor(2) as threads:
+        assert [len(each) for each in threads.map(lambda m: m(frame), (first, second))] == [1, 1]

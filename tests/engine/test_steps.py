@@ -9,7 +9,7 @@ import pytest
 import perfkit as pk
 from perfkit.engine import tracking
 from perfkit.experiments.tune import clips
-from perfkit.video import levers
+from perfkit.video import launch
 from tests import makers
 
 EMPTY = makers.square((0, 0, 0, 0))
@@ -64,7 +64,7 @@ def test_boxes_are_not_drawn_across_a_cut(spotter):
 
 
 def test_each_source_has_its_own_state_and_few_frames_are_held(spotter, monkeypatch):
-    monkeypatch.setattr(levers, "HELD_BYTES", 1)
+    monkeypatch.setattr(launch, "memory_for_frames", lambda: 1)
     read = [0, 0]
 
     def source(place, frames):
@@ -144,7 +144,7 @@ def test_a_region_and_classes_keep_boxes_in_the_sources_pixels(spotter):
         ({"track": True, "task": "classification"}, "finds boxes"),
     ],
 )
-def test_a_lever_that_cannot_work_is_refused(spotter, settings, message):
+def test_a_setting_that_cannot_work_is_refused(spotter, settings, message):
     with pytest.raises(pk.PerfkitError, match=message):
         pk.run_video(EMPTY, spotter, **settings)
 

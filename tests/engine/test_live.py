@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from concurrent.futures import Future
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -15,7 +16,6 @@ from perfkit.engine import reader
 from perfkit.engine.decoder import name_of
 from perfkit.engine.errors import without_passwords
 from perfkit.engine.frame import Frame
-from perfkit.engine.lane import FrameQueue, Job
 from perfkit.engine.reader import Arrivals
 from perfkit.engine.threads import ThreadGroup
 from tests import makers
@@ -79,20 +79,6 @@ def test_limits_count_what_is_received(clip, spotter):
         assert run.frames + run.dropped == 3
 
 
-def test_a_slot_keeps_the_newest_and_sources_take_turns():
-    frame_queue = FrameQueue(3, 4, ThreadGroup())
-    for frame in range(4):
-        frame_queue.put(Job(0, frame, 0, {}))
-        frame_queue.offer(Job(1, frame, 0, {}))
-    taken = [frame_queue.take() for _ in range(3)]
-    frame_queue.offer(Job(2, 9, 0, {}))
-    frame_queue.offer(Job(1, 7, 0, {}))
-    taken += [frame_queue.take() for _ in range(4)]
-    order = [(job.source, job.frame) for job in taken]
-    assert order == [(0, 0), (1, 3), (0, 1), (2, 9), (1, 7), (0, 2), (0, 3)]
-    assert frame_queue.take(timeout=0.01) is None
-
-
 def replayed(stall_s, taken_until):
     """The frames offered by a 100 FPS replay whose 11th is slow to decode, on a made-up clock."""
     now, offered = [0.0], []
@@ -110,10 +96,8 @@ def replayed(stall_s, taken_until):
             step = Fraction(1, 100)
             yield Frame((makers.square(),), index=index, start=index * step, duration=step)
 
-    thread_group, frame_queue = SimpleNamespace(sleep=sleep), SimpleNamespace(offer=offer)
-    feed = reader.SourceReader(
-        0, [], reader.Shared(thread_group, frame_queue, lambda: now[0], True, None, None, 1, True)
-    )
+    shared = reader.Shared(SimpleNamespace(sleep=sleep), lambda: now[0], True, None, None, 1, True)
+    feed = reader.SourceReader(0, [], shared, SimpleNamespace(offer=offer))
     feed._replay(frames())
     assert feed.received == 100
     return sorted(set(range(100)) - set(offered)), feed.fell_behind
@@ -185,7 +169,7 @@ class FakeCapture:
 
     def read(self):
         time.sleep(0.005)
-        self.left -= FakeCapture.started.is_set()
+        self.left -= FakeCapture.started.done()
         return self.left >= 0 or self.opened > 1, makers.square()
 
     def release(self):
@@ -193,7 +177,7 @@ class FakeCapture:
 
 
 def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatch):
-    pauses, FakeCapture.started, start = [], threading.Event(), reader.SourceReader._receive
+    pauses, FakeCapture.started, start = [], Future(), reader.SourceReader._receive
     monkeypatch.setattr(FakeCapture, "opened", 0)
     monkeypatch.setattr(cv2, "VideoCapture", FakeCapture)
     monkeypatch.setattr(ThreadGroup, "sleep", lambda _, seconds: pauses.append(seconds))
