@@ -375,9 +375,6 @@ class Config:
     def _skips_frames(self) -> bool:
         return (self.stride or 1) > 1 or (self.adaptive and not self.stride)
 
-    def _without_levers(self) -> "Config":
-        return self.replace(**{name: getattr(Config, name) for name in LEVERS})
-
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, which `Config(**...)` and `--config` read."""
         shape = self.shape and {name: list(dims) for name, dims in self.shape}
@@ -394,7 +391,7 @@ class Config:
 
 
 FIELDS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Config)}
-LEVERS = tuple(name for name, setting in FIELDS.items() if setting.group == "results")
+RESULT_FIELDS = tuple(name for name, setting in FIELDS.items() if setting.group == "results")
 VIDEO_FIELDS = tuple(name for name, setting in FIELDS.items() if setting.group != "runtime")
 
 

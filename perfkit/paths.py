@@ -28,7 +28,7 @@ def bundled(name: str) -> Path:
 
 def read_text(path: PathLike, what: str) -> str:
     """Read text in any encoding, with any line ending. `what` names the file in messages."""
-    data = _read_bytes(path, what)
+    data = read_bytes(path, what)
     # The detector names nothing for ASCII that is full of control codes, such as a coloured log.
     encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES)["encoding"] or "utf-8"
     not_text = f"The {what} {path} is not text. Check the path, or save it as UTF-8."
@@ -43,7 +43,8 @@ def read_text(path: PathLike, what: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def _read_bytes(path: PathLike, what: str) -> bytes:
+def read_bytes(path: PathLike, what: str) -> bytes:
+    """Read a file that is small enough to be text. `what` names it in messages."""
     file = absolute(path)
     try:
         count = file.stat().st_size

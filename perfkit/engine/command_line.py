@@ -90,7 +90,6 @@ def results_of(
     task: Task,
     settings: VideoSettings,
     memory: int,
-    hwaccel: bool | str = False,
 ) -> Iterator[Iterator[Result]]:
     """Read the command line, and give the results. Leaving finishes the files, whatever happens."""
     parser = _parser(model.device)
@@ -98,7 +97,7 @@ def results_of(
     source = options.video if len(options.video) > 1 else options.video[0]
     try:
         with _as_a_command(), contextlib.ExitStack() as stack:
-            pipeline = Pipeline(source, options.live, options.max_frames, options.seconds, hwaccel)
+            pipeline = Pipeline(source, options.live, options.max_frames, options.seconds, settings)
             stack.enter_context(pipeline)
             writers = Writers(pipeline, options.out, options.detections, renames=True)
             writers.setup = options.device

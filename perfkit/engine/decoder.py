@@ -147,6 +147,7 @@ class Decoder:
         note: Callable[[str], None],
         live: bool | None,
         hwaccel: bool | str = False,
+        all_threads: bool = False,
     ) -> None:
         self._name, self._note = name, note
         self._hardware = _working_hardware(address, hwaccel, note) if hwaccel else None
@@ -182,7 +183,8 @@ class Decoder:
         prompt = self.endless if live is None else live
         small = codec.width * codec.height <= 1920 * 1088
         codec.thread_type = "SLICE" if prompt and small else "AUTO"
-        codec.thread_count = threads_for(codec.width, codec.height, threads)
+        usual = threads_for(codec.width, codec.height, threads)
+        codec.thread_count = threads if all_threads else usual
         self._reformatter = VideoReformatter()
         self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
         self._damaged = 0
@@ -203,8 +205,8 @@ class Decoder:
         self._duration: Ticks = 0
         self._shift: Ticks | None = None
         self._jump = round(_JUMP_S / self.time_base)
-        usual = 1 / self.rate / self.time_base
-        self._usual_duration = usual.numerator if usual.denominator == 1 else usual
+        step = 1 / self.rate / self.time_base
+        self._usual_duration = step.numerator if step.denominator == 1 else step
         self._others_end_s = 0.0
         self.timed = not raw
         # AVI times its packets and not its pictures, which B-frames put in another order.

@@ -14,6 +14,7 @@ from .errors import ConfigError, warn
 from .frame import Box, Frame
 from .lane import Lane, Plan
 from .reader import Shared
+from .settings import VideoSettings
 from .sources import SourceLike, is_several, refuse_a_model
 from .steps import Job
 from .threads import POLL_S, Clock, ThreadGroup
@@ -72,7 +73,7 @@ class Pipeline:
         live: bool | None = None,
         max_frames: int | None = None,
         seconds: float | None = None,
-        hwaccel: bool | str = False,
+        settings: VideoSettings = VideoSettings(),  # noqa: B008 - immutable
         cores: int = os.cpu_count() or 1,
         clock: Clock = time.perf_counter,
     ) -> None:
@@ -96,7 +97,8 @@ class Pipeline:
             seconds,
             self.codec_threads,
             alone=len(listed) == 1,
-            hwaccel=hwaccel,
+            hwaccel=settings.hwaccel,
+            skips=settings.step > 1,
         )
         self.lanes = [Lane(index, each, self._shared) for index, each in enumerate(listed)]
         self.readers = [lane.reader for lane in self.lanes]

@@ -131,7 +131,8 @@ class Detections(Prediction):
 
     @property
     def _extras(self) -> dict[str, Any]:
-        return {name: values for name in _EXTRAS if (values := getattr(self, name)) is not None}
+        own = vars(self)
+        return {name: own[name] for name in _EXTRAS if own[name] is not None}
 
     def __len__(self) -> int:
         return len(self.scores)

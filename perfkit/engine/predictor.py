@@ -60,7 +60,7 @@ class Predictor:
         self.capacity = pool.requests * batch  # The pictures that keep the device full.
         self.group = pool.auto_batch * batch  # Those that it infers together.
         self.turns = Turns(self.capacity)
-        self._open_size = not pool.inputs(0)[0].size
+        self._any_size = not pool.inputs(0)[0].size
         self.lanes = 0
         self.error: Exception | None = None
         self._lane_numbers = itertools.count()
@@ -69,20 +69,27 @@ class Predictor:
         self._waiting: dict[int, deque[_Call]] = {}
         self._running: dict[int, tuple[list[_Call], float]] = {}  # By request, with the start.
         self._group_began: float | None = None
-        self._closed = False
+        self._in_group = 0  # The requests that wait for the device to batch them.
+        self._driving = threading.Lock()  # One thread at a time drives the pool.
+        self._open = False
+        self._fault: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="perfkit-infer", daemon=True)
 
     def __enter__(self) -> Self:
         self._pool.on_done(self._finished)
+        self._open = True
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
-            self._closed = True
+            self._open = False
             self._changed.notify()
         self._thread.join()
-        with contextlib.suppress(DeviceError):  # A future has told whoever waited for it.
+        with (
+            self._driving,
+            contextlib.suppress(DeviceError),
+        ):  # A future has told whoever waited for it.
             self._pool.wait()
         self._waiting.clear()
 
@@ -110,7 +117,11 @@ class Predictor:
     @property
     def has_room(self) -> bool:
         """Whether a request is idle for want of pictures."""
-        return not self._waiting and len(self._running) < self._pool.requests
+        return not self._waiting and self._has_idle_request
+
+    @property
+    def _has_idle_request(self) -> bool:
+        return self._open and not self._fault and len(self._running) < self._pool.requests
 
     def submit(
         self, *inputs: Array, lane: int = 0, name: str = "", first: bool = False
@@ -123,12 +134,17 @@ class Predictor:
         with self._changed:
             calls = self._waiting.setdefault(lane, deque())
             calls.insert(0 if first else len(calls), call)
-            self._changed.notify()
+            # Waking another thread can cost more than a small inference does.
+            starts = self.group == 1 and self._has_idle_request and self._driving.acquire(False)
+            if not starts:
+                self._changed.notify()
+        if starts:
+            self._start_next()
         return call.future
 
     def infer(self, pixels: Array) -> list[Array]:
         """One picture's outputs, on the caller's thread. Nothing else may be using it."""
-        if self._open_size:
+        if self._any_size:
             self._pool.infer_on([np.stack([pixels] * self._batch)])
         else:
             self._pool.fill(0, [pixels])
@@ -136,24 +152,46 @@ class Predictor:
         return split(self._pool.outputs(0), self._batch)[0]
 
     def _serve(self) -> None:
-        pool, started = self._pool, 0
+        while self._open and not self._fault:
+            with self._changed:
+                if not self._waiting and self._group_began is None and self._open:
+                    self._changed.wait(POLL_S)
+                has_work = self._waiting or self._group_began is not None
+            if has_work:
+                self._driving.acquire()
+                self._start_next()
+            else:
+                self._look_for_a_fault()
+        if self._fault:
+            self._fail(self._fault)
+
+    def _start_next(self) -> None:
+        """Fill one request, and start it. This releases `_driving`, which the caller has taken."""
+        pool = self._pool
         try:
-            while not self._closed:
-                request = pool.acquire()
-                calls = self._fill(request)
-                if calls:
-                    if self._stateful:
-                        pool.use_state(calls[0].lane)
-                    self._running[request] = calls, self._clock()
-                    pool.submit(request)
-                    started += 1
-                if len(calls) < self._batch:
-                    pool.flush()
-                    started = 0
-                if started % pool.auto_batch == 0:
-                    self._group_began = None
+            request = pool.acquire()
+            calls = self._fill(request)
+            if calls:
+                if self._stateful:
+                    pool.use_state(calls[0].lane)
+                self._running[request] = calls, self._clock()
+                pool.submit(request)
+                self._in_group += 1
+            if len(calls) < self._batch or self._in_group == pool.auto_batch:
+                pool.flush()
+                self._in_group, self._group_began = 0, None
         except Exception as error:
-            self._fail(error)
+            self._fault = error
+        finally:
+            self._driving.release()
+
+    def _look_for_a_fault(self) -> None:
+        """A request that fails calls nothing, so a slow one has to be asked."""
+        try:
+            for request in list(self._running):
+                self._pool.raise_if_failed(request)
+        except DeviceError as error:
+            self._fault = error
 
     def _fill(self, request: int) -> list[_Call]:
         """Copy pictures into the request until its batch is full, or has waited long enough."""
@@ -170,27 +208,28 @@ class Predictor:
         return calls
 
     def _next_in_turn(self) -> _Call | None:
-        while True:
+        """Once a group has begun, this waits for a picture, as long as a batch may."""
+        while self._open and not self._fault:
             with self._changed:
-                if self._closed:
-                    return None
                 if self._waiting:
                     lane = next(iter(self._waiting))
                     calls = self._waiting.pop(lane)
                     if len(calls) > 1:
                         self._waiting[lane] = calls
-                    if self._group_began is None:
+                    if self.group > 1 and self._group_began is None:
                         self._group_began = self._clock()
                     return calls.popleft()
+                if self._group_began is None:
+                    return None
                 left = POLL_S
-                if self._group_began is not None and self._batch_wait_s is not None:
+                if self._batch_wait_s is not None:
                     left = self._group_began + self._batch_wait_s - self._clock()
                 if left <= 0:
                     return None
                 woken = self._changed.wait(min(left, POLL_S))
-            if not woken:  # A request that fails calls nothing, so a slow one has to be asked.
-                for request in list(self._running):
-                    self._pool.raise_if_failed(request)
+            if not woken:
+                self._look_for_a_fault()
+        return None
 
     def _finished(self, request: int) -> None:
         end = self._clock()
@@ -207,9 +246,9 @@ class Predictor:
         """Refuse every picture from here on. Those that are being inferred may still finish."""
         if not isinstance(error, DeviceError):
             self.error = error
-        with contextlib.suppress(DeviceError):
+        with self._driving, contextlib.suppress(DeviceError):
             self._pool.flush()
-        while not self._closed:
+        while self._open:
             for request, (calls, start) in list(self._running.items()):
                 try:
                     self._pool.raise_if_failed(request)

@@ -89,6 +89,7 @@ class Shared:
     threads: int
     alone: bool
     hwaccel: bool | str = False
+    skips: bool = False  # Then decoding is most of the work, and gets all its threads at any size.
     go: "Future[None]" = field(default_factory=Future)
     began: float = 0.0
 
@@ -157,7 +158,7 @@ class SourceReader:
         with contextlib.ExitStack() as stack:
             try:
                 live = self.endless or shared.live
-                source = Source(self.asked, shared.threads, live, shared.hwaccel)
+                source = Source(self.asked, shared.threads, live, shared.hwaccel, shared.skips)
                 stack.callback(source.close)
                 self.endless = source.endless and shared.live is not False
                 frames = self._started(source)

@@ -22,8 +22,9 @@ class TaskSettings(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class VideoSettings:
-    """Which frames are inferred, and what is done with the results. `Config` describes each."""
+    """How frames are decoded, which are inferred, and what is done with the results."""
 
+    hwaccel: bool | str = False
     stride: int | None = None
     adaptive: bool = False
     track: bool = False

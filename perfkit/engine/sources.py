@@ -75,6 +75,7 @@ class Source:
         threads: int = 1,
         live: bool | None = None,
         hwaccel: bool | str = False,
+        all_threads: bool = False,
     ) -> None:
         refuse_a_model(source)
         self.name = decoder.name_of(source)
@@ -108,6 +109,7 @@ class Source:
             note=self.notes.append,
             live=live,
             hwaccel=hwaccel,
+            all_threads=all_threads,
         )
         if self.address:
             self.decoder = self._decoder_of(self.address)

@@ -143,8 +143,9 @@ class View:
 
     def _points_to_frame(self, points: Array) -> Array:
         """Points of `[x, y]` in the input's pixels, moved onto the frame and not clipped."""
-        crop, place = np.array([self.crop, self.place]).reshape(2, 2, 2)
-        return (points - place[0]) * (crop[1] - crop[0]) / (place[1] - place[0]) + crop[0]
+        crop, place = self.crop, self.place
+        zoom = [(crop[at + 2] - crop[at]) / (place[at + 2] - place[at]) for at in (0, 1)]
+        return (points - place[:2]) * zoom + crop[:2]
 
 
 class Task:

@@ -1,6 +1,7 @@
 """Descriptions of a model's inputs and outputs, free of any runtime."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Port:
     def dynamic(self) -> bool:
         return self.shape is None or -1 in self.shape
 
-    @property
+    @cached_property
     def layout(self) -> str | None:
         """`NCHW` or `NHWC` if this looks like a batch of grey or colour images."""
         if len(self.dims) != 4 or self.dtype not in ("u8", "i8", "f16", "bf16", "f32", "f64"):

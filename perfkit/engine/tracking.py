@@ -54,38 +54,44 @@ def between(a: Detections, b: Detections, shares: Sequence[float]) -> list[Detec
         return [a] * len(shares)
     pairs = pair_up(_alike(a, b), SAME)
     ours, theirs = list(pairs), list(pairs.values())
-    results = []
-    for share in shares:
-        near, rows, far, others = (a, ours, b, theirs) if share <= 0.5 else (b, theirs, a, ours)
-        weight = min(share, 1 - share)
-        xyxy, scores = near.xyxy.copy(), near.scores.copy()
-        xyxy[rows] += weight * (far.xyxy[others] - xyxy[rows])
-        scores[rows] += weight * (far.scores[others] - scores[rows])
-        result = moved(near, xyxy, scores)
-        if (
-            result.keypoints is not None
-            and near.keypoints is not None
-            and far.keypoints is not None
-            and rows
-        ):
-            result.keypoints[rows] = near.keypoints[rows] + weight * (
-                far.keypoints[others] - near.keypoints[rows]
-            )
-        results.append(result)
+    early = [share for share in shares if share <= 0.5]
+    late = [1 - share for share in shares if share > 0.5]
+    return _towards(a, ours, b, theirs, early) + _towards(b, theirs, a, ours, late)
+
+
+def _towards(
+    near: Detections, rows: list[int], far: Detections, partners: list[int], shares: list[float]
+) -> list[Detections]:
+    """`near` with some rows moved towards their partners in `far`, by each of these shares."""
+
+    def blended(ours: Array, theirs: Array) -> Array:
+        target = ours.copy()
+        target[rows] = theirs[partners]
+        return ours + np.multiply.outer(shares, target - ours)
+
+    boxes, scores = blended(near.xyxy, far.xyxy), blended(near.scores, far.scores)
+    results = [moved(near, *each) for each in zip(boxes, scores, strict=True)]
+    if near.keypoints is not None and far.keypoints is not None and rows:
+        for result, points in zip(results, blended(near.keypoints, far.keypoints), strict=True):
+            result.keypoints[rows] = points[rows]  # type: ignore[index]
     return results
 
 
 def moved(found: Detections, xyxy: Array, scores: Array) -> Detections:
     """The same objects in other boxes. Their keypoints and outlines go with them."""
-    extras = {}
+    result = object.__new__(Detections)  # Its fields are checked already, and this is quicker.
+    vars(result).update(vars(found), xyxy=xyxy, scores=scores)
     for name, shapes in found._extras.items():
+        if name == "track_ids":
+            continue
         zoom = (xyxy[:, 2:] - xyxy[:, :2]) / np.maximum(found.xyxy[:, 2:] - found.xyxy[:, :2], 1e-6)
-        extras[name] = copies = (
-            [each.astype(float) for each in shapes] if name == "polygons" else shapes.copy()
+        copies = (
+            tuple(each.astype(float) for each in shapes) if name == "polygons" else shapes.copy()
         )
-        for row, points in enumerate(copies) if name != "track_ids" else ():
+        for row, points in enumerate(copies):
             points[:, :2] = (points[:, :2] - found.xyxy[row, :2]) * zoom[row] + xyxy[row, :2]
-    return Detections(xyxy, scores, found.class_ids, found.labels, **extras)  # type: ignore[arg-type]
+        vars(result)[name] = copies
+    return result
 
 
 class Tracker:

@@ -16,8 +16,8 @@ from perfkit.bench.workload import Workload
 from perfkit.cluster.client import on_every_machine
 from perfkit.config import (
     FIELDS,
-    LEVERS,
     MAX_CONFIGS,
+    RESULT_FIELDS,
     Config,
     check_count,
     check_seconds,
@@ -222,9 +222,9 @@ def sweep(
     if is_function(model):
         raise ConfigError("A callable has no settings to sweep. Use benchmark(function).")
     rest = dict(settings)
-    varied = {name: rest.pop(name) for name in FIELDS if name in rest and name not in LEVERS}
+    varied = {name: rest.pop(name) for name in FIELDS if name in rest and name not in RESULT_FIELDS}
     rows = _grid({"config": config, "rate": rate, "arrivals": arrivals, **varied})
-    of_results = {name: rest.pop(name) for name in LEVERS if name in rest}
+    of_results = {name: rest.pop(name) for name in RESULT_FIELDS if name in rest}
     obeyed = () if data is None else SCORED_SETTINGS
     rows = [
         (without_video_settings(merge(each, of_results), settings, MODEL_ONLY, obeyed), load)

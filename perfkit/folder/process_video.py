@@ -57,9 +57,7 @@ def annotate(
     files = {kind: f"{attempt.name}/{kind}{SUFFIXES[kind]}" for kind in kinds}
     paths: dict[str, Any] = {kind: Path(drafts, name) for kind, name in files.items()}
     config = keywords["config"]
-    pipeline = pipeline_of(
-        video, False, keywords["max_frames"], keywords["seconds"], config.hwaccel
-    )
+    pipeline = pipeline_of(video, config, False, keywords["max_frames"], keywords["seconds"])
     with pipeline, _shared(pipeline, model, config, keywords["job"]) as launched:
         height = keywords["out_height"]
         writers = Writers(pipeline, paths.get("out"), paths.get("detections"), height=height)

@@ -14,7 +14,7 @@ import numpy as np
 from perfkit import artifacts, runtimes
 from perfkit.bench import quantize
 from perfkit.cluster.client import connected
-from perfkit.config import LEVERS, Config, check_count, check_seconds
+from perfkit.config import RESULT_FIELDS, Config, check_count, check_seconds
 from perfkit.engine import storage
 from perfkit.engine.errors import (
     ConfigError,
@@ -37,7 +37,7 @@ from perfkit.models.inputs import frame_size
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, progress_listener
-from perfkit.results.page import Reportable
+from perfkit.results.page import Reportable, UntilCtrlC
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks.registry import KINDS
 
@@ -209,7 +209,7 @@ def run_folder(
     recipe = _recipe(loaded, asked, limits)
     results: dict[Path, FileResult] = {}
     keys: dict[Path, str] = {}  # Taken first, so that a video that grows meanwhile is not finished.
-    status, began = "ok", time.perf_counter()
+    until_stopped, began = UntilCtrlC(), time.perf_counter()
     with contextlib.ExitStack() as stack:
         drafts = stack.enter_context(
             checkpoint.holding(t.parent for t in items[0].targets.values())
@@ -232,17 +232,15 @@ def run_folder(
         else:
             answers = process_video.here(*work)
         stack.callback(answers.close)
-        try:
+        with until_stopped:
             on_progress(Progress("Videos", len(results), len(items)))
             for finished in answers:
                 if finished:
                     item, answer = finished
                     results[item.video] = _kept(item, answer, keys[item.video], drafts, overwrite)
                 on_progress(Progress("Videos", len(results), len(items)))
-        except KeyboardInterrupt:
-            status = "interrupted"
     files = tuple(results.get(item.video) or _result(item, "waiting") for item in items)
-    return FolderRun(loaded.name, files, time.perf_counter() - began, status)
+    return FolderRun(loaded.name, files, time.perf_counter() - began, until_stopped.status)
 
 
 def _items(folder: storage.PathLike, asked: dict[str, storage.PathLike | None]) -> list[Item]:
@@ -282,7 +280,7 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     if type(task) not in KINDS.values():  # One of the caller's own. Its code cannot be seen.
         own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
         recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}
-    recipe |= {name: getattr(config, name) for name in LEVERS if getattr(config, name)}
+    recipe |= {name: getattr(config, name) for name in RESULT_FIELDS if getattr(config, name)}
     return json.dumps(
         recipe | {"shape": config.shape, "precision": config.precision}, sort_keys=True
     )

@@ -34,11 +34,6 @@ def usable_cores() -> int:
     return min(visible_cores(), math.ceil(cpu_quota() or visible_cores()))
 
 
-def codec_threads() -> int:
-    """The most threads for a decoder or an encoder. Over eight would only hold more frames."""
-    return min(8, usable_cores())
-
-
 def cores() -> int:
     """Usable cores, not counting a core's second hardware thread, which gains little."""
     return min(usable_cores(), psutil.cpu_count(logical=False) or usable_cores())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from perfkit.config import LEVERS
+from perfkit.config import RESULT_FIELDS
 from perfkit.engine.tables import cell, number, size
 from perfkit.machine.readings import SENSORS
 
@@ -212,7 +212,7 @@ def conditions(run: "Run") -> dict[str, Any]:
         "load": run.load and str(run.load),
         "live": bool(run.video and run.video.live),
         "saves the video": METRICS["saved"].read(run),
-        **{name: getattr(run.config, name) or None for name in LEVERS},
+        **{name: getattr(run.config, name) or None for name in RESULT_FIELDS},
         "compile cache": _cache(run),
         "machine": run.machine,
     }

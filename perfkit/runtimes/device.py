@@ -8,12 +8,11 @@ from typing import Any
 
 from perfkit.engine.errors import DeviceError
 from perfkit.engine.tables import Table
-from perfkit.results.page import Block, Fold
-from perfkit.results.page import Reportable as Tabular
+from perfkit.results.page import Block, Fold, Reportable
 
 
 @dataclass(frozen=True, repr=False)
-class Device(Tabular):
+class Device(Reportable):
     """One device of a runtime.
 
     Attributes:
@@ -69,7 +68,7 @@ class Absence:
 
 
 @dataclass(frozen=True, repr=False)
-class Devices(Tabular):
+class Devices(Reportable):
     """The devices of a machine, as `devices` returns them. Index it by position or name.
 
     Attributes:

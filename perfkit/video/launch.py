@@ -36,13 +36,13 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 def pipeline_of(
     source: SourceLike,
+    config: Config,
     live: bool | None = False,
     max_frames: int | None = None,
     seconds: float | None = None,
-    hwaccel: bool | str = False,
 ) -> Pipeline:
     limits = check_count("max_frames", max_frames), check_seconds("seconds", seconds)
-    return Pipeline(source, live, *limits, hwaccel, cpu.usable_cores())
+    return Pipeline(source, live, *limits, video_settings(config), cpu.usable_cores())
 
 
 def video_settings(config: Config) -> VideoSettings:

@@ -63,7 +63,7 @@ def stream(
         1 1
     """
     wait_ms = check_number("batch_wait_ms", batch_wait_ms, zero=True)
-    pipeline = pipeline_of(source, live, max_frames, seconds, config_of(config, settings).hwaccel)
+    pipeline = pipeline_of(source, config_of(config, settings), live, max_frames, seconds)
     with running(pipeline, lambda: load_with_config(model, config, settings), wait_ms) as launched:
         yield from pipeline.results(launched.plan)
 
@@ -122,7 +122,7 @@ def run_video(
     """
     check_count("out_height", out_height, MAX_SIDE)
     wait_ms = check_number("batch_wait_ms", batch_wait_ms, zero=True)
-    pipeline = pipeline_of(source, live, max_frames, seconds, config_of(config, settings).hwaccel)
+    pipeline = pipeline_of(source, config_of(config, settings), live, max_frames, seconds)
     with pipeline, progress_listener(progress) as on_progress:
         writers = Writers(pipeline, out, detections, overwrite, out_height)  # Before any download.
         loaded, asked = load_with_config(model, config, settings)

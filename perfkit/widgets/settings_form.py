@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit.config import FIELDS, HINTS, LEVERS, Config
+from perfkit.config import FIELDS, HINTS, RESULT_FIELDS, Config
 from perfkit.engine import storage
 from perfkit.engine.errors import installed
 from perfkit.runtimes.device import Devices
@@ -42,7 +42,7 @@ class SettingsForm:
         )
         self.settings = {name: w.Dropdown(**controls.labelled(name.title())) for name in _MENUS}
         self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
-        self.for_video = {name: _control(name) for name in (*LEVERS, "shape")}
+        self.for_video = {name: _control(name) for name in (*RESULT_FIELDS, "shape")}
         self.for_video["shape"].description = "Input shape"
         self.approximate = w.Checkbox(False, **controls.labelled("Tune may skip"))
         self.approximate.tooltip = (
@@ -103,7 +103,7 @@ class SettingsForm:
             if value or name != "hint":
                 menu.value = value
         self.cache.value = bool(config.cache) and not self.cache.disabled
-        for name in LEVERS:
+        for name in RESULT_FIELDS:
             _set(self.for_video[name], getattr(config, name))
         shape = config.shape[0][1] if config.shape and len(config.shape) == 1 else None
         _set(self.for_video["shape"], shape)

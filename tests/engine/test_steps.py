@@ -99,7 +99,7 @@ def test_a_camera_never_waits_for_a_later_frame(spotter):
 
 
 def test_prediction_follows_a_steady_walk_and_the_replay_is_the_pipeline(spotter, clip):
-    model, part = pk.load_model(spotter), [clips.Stretch(clip, 2, 17)]
+    model, part = pk.load_model(spotter), [clips.Clip(clip, 2, 17)]
     every = clips.record(model, pk.Config(), part, True)
     config = pk.Config(stride=4, adaptive=True)
     real, replayed = (

@@ -142,8 +142,8 @@ def accuracy(
             yield Frame((image,), file=sample.path.name)
 
     status, notes = "ok", [*model.notes, *task._notes]
-    pipeline = pipeline_of(frames())
-    plain = config._without_levers().replace(region=config.region)
+    pipeline = pipeline_of(frames(), Config())
+    plain = config.replace(stride=None, adaptive=False, track=False, classes=None)
     try:
         with running(pipeline, lambda: (model.with_task(wide), plain)) as launched:
             got = launched.compiled.session.obtained().precision

@@ -45,9 +45,6 @@ class Clip:
             yield from itertools.islice(source.frames(), self.start, self.start + self.length)
 
 
-Stretch = Clip  # As the pipeline's tests still call it.
-
-
 def plan(video: PathLike, affordable: int) -> list[Clip]:
     """An even number of clips from all over the video, of that many frames in all."""
     with contextlib.closing(Source(video, threads=2)) as source:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.engine.errors import PerfkitError, warn
+from perfkit.engine.errors import PerfkitError
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tables import Table, cell, number
 from perfkit.experiments.tune import evaluator
@@ -48,14 +48,6 @@ class Approximation:
     objects: int
     inferred: float
     as_a_camera: float | None
-
-    def with_fixed_stride(self, best: Config) -> Config:
-        """The same with the longest fixed stride that is within a point of its agreement."""
-        fixed = best.replace(stride=None, adaptive=False)
-        least = next((p.agreement for p in self.curve if p.config == best), 1.0) - 0.01
-        own = (p for p in self.curve if p.config.replace(stride=None) == fixed)
-        strides = [p.config.stride or 1 for p in own if p.agreement >= least]
-        return fixed.replace(stride=max(strides, default=None))
 
     def summary(self) -> dict[str, Any]:
         curve = [{**vars(point), "config": point.config.to_dict()} for point in self.curve]
@@ -120,8 +112,6 @@ class Tuning(Saveable):
     def export(self, out: PathLike, overwrite: bool = False) -> Path:
         """Write the winner as a program that needs no perfkit, as `export` does.
 
-        The program is not adaptive. It gets the longest fixed stride that agreed as well.
-
         Args:
             out: The folder to write.
             overwrite: Replace the program's files if they exist.
@@ -131,14 +121,7 @@ class Tuning(Saveable):
         """
         if not self.winner:
             raise PerfkitError(f"There is no winner to export. {self.verdict}")
-        config = self.best
-        if self.approximation and config.adaptive:
-            config = self.approximation.with_fixed_stride(config)
-            warn(
-                f"The program is not adaptive, so it has a stride of {config.stride or 1}, which "
-                "agreed as well."
-            )
-        return export(self.model, out, overwrite=overwrite, config=config)
+        return export(self.model, out, overwrite=overwrite, config=self.best)
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""

@@ -12,7 +12,7 @@ from perfkit.config import Config
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError
 from perfkit.engine.tables import size
-from perfkit.paths import MAX_TEXT_BYTES, read_text
+from perfkit.paths import MAX_TEXT_BYTES, read_bytes
 from perfkit.results.page import Answer
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
@@ -68,7 +68,7 @@ def load_run(path: storage.PathLike) -> Run | Runs:
         True
     """
     try:
-        document = json.loads(read_text(path, "saved run"))
+        document = json.loads(read_bytes(path, "saved run"))
     except (ValueError, RecursionError) as error:
         raise FileError(
             f"{path} is not one JSON object, or is cut short ({error}). Expected a file from "
@@ -95,7 +95,7 @@ def load_run(path: storage.PathLike) -> Run | Runs:
 def load_answer(path: storage.PathLike) -> Answer | None:
     """The answer in a file of saved runs, if it has one."""
     try:
-        data = json.loads(read_text(path, "saved run")).get("answer")
+        data = json.loads(read_bytes(path, "saved run")).get("answer")
         return Answer.from_dict(data) if data else None
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise FileError(f"The answer in {path} is damaged ({error}). Save it again.") from error
