@@ -170,7 +170,7 @@ def test_with_the_workaround_off_the_answers_are_still_right(real, shared, monke
 
     assert "restated" in pk.load_model(path)._metadata
     expected = launch()
-    monkeypatch.setattr(ir, "apply", lambda *_: None)
+    monkeypatch.setattr(ir, "restate", lambda *_: None)
     # With VNNI, OpenVINO rounds the inputs of a packed last layer to bytes. The fault is near 1.
     rounding = 1e-2 if real else 1e-3
     for _ in range(6):

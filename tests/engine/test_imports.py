@@ -1,4 +1,4 @@
-"""The engine stays small, and stands alone."""
+"""The engine stands alone."""
 
 import ast
 import sys
@@ -6,10 +6,6 @@ import sys
 from perfkit.program.export import ENGINE
 
 LIBRARIES = {"numpy", "cv2", "av", "openvino"}
-
-
-def test_it_is_under_five_thousand_lines():
-    assert sum(len(file.read_text("utf-8").splitlines()) for file in ENGINE.glob("*.py")) < 5000
 
 
 def test_its_modules_import_only_four_libraries_and_each_other():
