@@ -14,6 +14,7 @@ import harness
 import numpy as np
 
 import perfkit as pk
+from perfkit.engine.decoder import MAX_THREADS
 from perfkit.engine.detectors import SSD
 from perfkit.machine import cpu
 
@@ -29,7 +30,7 @@ def decoding_alone(clip):
     with av.open(str(clip)) as container:
         codec = container.streams.video[0].codec_context
         codec.thread_type = "AUTO"
-        codec.thread_count = min(8, cpu.usable_cores())
+        codec.thread_count = min(MAX_THREADS, 2 * cpu.usable_cores())
         start = time.perf_counter()
         return sum(1 for _ in container.decode(video=0)) / (time.perf_counter() - start)
 

@@ -33,6 +33,7 @@ _OPEN_S, _READ_S, STALL_S = 10, 20, 5
 # UDP loses packets under load. Sound would hide a stall of the picture. A long probe is a backlog.
 _CAMERA = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
 _JUMP_S = 10
+MAX_THREADS = 8  # Of a codec. More would only hold more frames.
 _UPRIGHT = (False, 1, 1)
 _LONGEST_BACKLOG = 600  # Frames.
 # Tags need not be UTF-8. From version 19, PyAV knows that, and has no such option.
@@ -183,8 +184,10 @@ class Decoder:
         prompt = self.endless if live is None else live
         small = codec.width * codec.height <= 1920 * 1088
         codec.thread_type = "SLICE" if prompt and small else "AUTO"
-        usual = threads_for(codec.width, codec.height, threads)
-        codec.thread_count = threads if all_threads else usual
+        count = threads if all_threads else threads_for(codec.width, codec.height, threads)
+        if count > 1 and not prompt:  # With spares, no core idles while Python handles a frame.
+            count = min(MAX_THREADS, 2 * count)
+        codec.thread_count = count
         self._reformatter = VideoReformatter()
         self._tone_mapper: tuple[Any, av.filter.Graph] | None = None
         self._damaged = 0

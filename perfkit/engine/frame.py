@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import av
@@ -197,11 +197,17 @@ class DecodedFrame(Frame):
 
 
 def without_pixels(frame: Frame) -> Frame:
-    """The frame's number and times alone, so that the decoder can use its memory again."""
-    if vars(frame).pop("_picture", None) is None:
-        return dataclasses.replace(frame, planes=())
-    vars(frame)["planes"] = ()
+    """A black frame of this size, number and time. The decoder can use the memory again."""
+    picture = vars(frame).pop("_picture", None)
+    if picture is None:
+        return dataclasses.replace(frame, planes=_blank(frame.width, frame.height))
+    vars(frame)["planes"] = _blank(picture.width, picture.height)
     return frame
+
+
+@lru_cache(maxsize=64)
+def _blank(width: int, height: int) -> tuple[Array]:
+    return (np.broadcast_to(np.uint8(0), (height, width, 3)),)
 
 
 def check_size(width: int, height: int, name: str) -> None:

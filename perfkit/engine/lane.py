@@ -4,6 +4,7 @@ One thread reads, chooses, prepares and submits. Another decodes the outputs, ta
 writes. A camera has a third, since its reader must never wait.
 """
 
+import dataclasses
 import math
 import queue
 import threading
@@ -16,7 +17,7 @@ from functools import partial
 from . import steps
 from .detectors import Detection
 from .errors import warn
-from .frame import Frame
+from .frame import Frame, without_pixels
 from .predictor import BATCH_WAIT_S, NAN_WARNING, Inference, Predictor, has_nan
 from .reader import Shared, SourceReader
 from .settings import VideoSettings
@@ -26,6 +27,7 @@ from .steps import Job
 from .task import Task, fit
 from .tensors import Port
 from .threads import Stopped
+from .whole_image import SuperResolution
 
 MAX_STRIDE_BYTES = 256 * 2**20  # A longer stride is predicted, and not interpolated.
 NAN_CHECK_EVERY = 16  # Searching large outputs for NaN costs as much as reading them.
@@ -36,7 +38,7 @@ class Plan:
     """What every lane of a run does with its frames.
 
     `memory` is the most bytes of frames in flight, over all the predictor's lanes. `write` is given
-    each finished job, on its lane's thread. Unless `needs_pixels`, a skipped frame has none.
+    each finished job, on its lane's thread. Unless it `needs_pixels`, a frame may have none.
     """
 
     predictor: Predictor
@@ -85,7 +87,11 @@ class Lane:
         `like` is a frame such as this source's. Whoever takes a job from `deliver` releases it.
         """
         self._plan, self._deliver = plan, deliver
-        self._frame_bytes = like._bytes + math.prod(plan.port.dims[1:])
+        # A task of the user's own, and super-resolution, may look at the frame in `decode`.
+        built_in = type(plan.task).__module__.startswith(f"{__package__}.")
+        looks = not built_in or isinstance(plan.task, SuperResolution)
+        self._drops_pixels = not (plan.needs_pixels or looks)
+        self._job_bytes = math.prod(plan.port.dims[1:]) + (0 if self._drops_pixels else like._bytes)
         self._make_steps(like)
         with self._changed:
             if not self._ended:
@@ -98,7 +104,7 @@ class Lane:
     def _make_steps(self, like: Frame) -> None:
         plan, settings = self._plan, self._plan.settings
         self._task, self._stride = plan.task, None
-        self._frames_a_job = self._held_a_job = 1
+        self._frames_a_job = 1
         self._steps: list[steps.Step] = []
         if settings.classes:
             self._steps.append(steps.Classes(settings.classes))
@@ -132,7 +138,8 @@ class Lane:
         stride.ask = lambda job: self._submit(job, first=True)
         stride.drops_pixels = not (plan.needs_pixels or settings.adaptive)
         self._frames_a_job = settings.step
-        self._held_a_job = 1 if stride.drops_pixels else settings.step
+        if not stride.drops_pixels:
+            self._job_bytes += (settings.step - 1) * like._bytes
         return stride
 
     def feed(self, jobs: Iterable[Job]) -> None:
@@ -202,7 +209,7 @@ class Lane:
         else:  # Some are being finished, and some wait so that a request never has to.
             ahead = max(2, 4 // (lanes * self._frames_a_job)) + needed // 4
             wanted = max(needed + ahead, predictor.group)
-        affordable = max(1, plan.memory // (lanes * self._held_a_job * self._frame_bytes))
+        affordable = max(1, plan.memory // (lanes * self._job_bytes))
         if affordable <= self._held and affordable < wanted:
             predictor.limit_wait(BATCH_WAIT_S)
             if affordable <= needed:
@@ -211,7 +218,7 @@ class Lane:
 
     def _note_memory(self) -> None:
         plan = self._plan
-        needed = plan.predictor.capacity * self._held_a_job * self._frame_bytes
+        needed = plan.predictor.capacity * self._job_bytes
         plan.note(
             f"Memory held the device back. Keeping it full takes over {needed / 2**20:,.0f} MiB "
             f"for frames, and the run had {plan.memory / 2**20:,.0f}. Free some, or use a smaller "
@@ -259,6 +266,9 @@ class Lane:
         if job.inferred:
             start = self._clock()
             job.view, pixels = fit(plan.task, job.frame, plan.port, plan.settings.region)
+            if self._drops_pixels:
+                job.frame = without_pixels(job.frame)
+                job.view = dataclasses.replace(job.view, frame=job.frame)
             job.spans["preprocess"] = start, self._clock()
             name = f"Frame {job.frame.index} of {self.reader.name}"
             inference = plan.predictor.submit(pixels, lane=self._number, name=name, first=first)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from .decoder import ask_permission
+from .decoder import MAX_THREADS, ask_permission
 from .errors import ConfigError, warn
 from .frame import Box, Frame
 from .lane import Lane, Plan
@@ -21,7 +21,6 @@ from .threads import POLL_S, Clock, ThreadGroup
 from .whole_image import SuperResolution
 
 MAX_SOURCES = 512
-MAX_CODEC_THREADS = 8  # More would only hold more frames.
 BEHIND = (
     "Decoding fell more than a second behind a live source, which a faster model will not fix. "
     "Ask for a smaller picture or a lower frame rate, or run fewer sources."
@@ -88,7 +87,7 @@ class Pipeline:
             refuse_a_model(each)
             ask_permission(each)
         self.clock, self.threads = clock, ThreadGroup()
-        self.codec_threads = max(1, min(MAX_CODEC_THREADS, cores // len(listed)))
+        self.codec_threads = max(1, min(MAX_THREADS, cores // len(listed)))
         self._shared = Shared(
             self.threads,
             clock,

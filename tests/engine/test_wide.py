@@ -52,12 +52,13 @@ def test_the_last_source_gets_the_whole_device():
 def test_memory_bounds_the_frames_in_flight_and_the_run_says_so(monkeypatch):
     monkeypatch.setattr(launch, "memory_for_frames", lambda: 8 * 3_200_000)
     with Gate(32, 1).installed() as device, pytest.warns(pk.PerfkitWarning, match="Memory held"):
-        run = pk.run_video(frames_of(1920, 1080, 60), constant_detector(), model_only=False)
+        frames = frames_of(1920, 1080, 60)
+        run = pk.run_video(frames, constant_detector(), task=makers.Raw, model_only=False)
     assert device.most == 8 and run.frames == 60 and "Memory held the device back" in repr(run)
 
 
-def test_skipped_frames_that_nothing_draws_take_no_memory(monkeypatch):
-    monkeypatch.setattr(launch, "memory_for_frames", lambda: 40 * 3_200_000)
+def test_frames_that_nothing_draws_take_no_memory(monkeypatch):
+    monkeypatch.setattr(launch, "memory_for_frames", lambda: 3_200_000)
     with Gate(32).installed() as device:
         run = pk.run_video(
             frames_of(1920, 1080, 320), constant_detector(), stride=8, model_only=False

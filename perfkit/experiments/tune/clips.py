@@ -12,7 +12,7 @@ import numpy as np
 
 from perfkit.config import Config
 from perfkit.engine import skipping
-from perfkit.engine.frame import Frame
+from perfkit.engine.frame import Frame, without_pixels
 from perfkit.engine.predictions import Detections, Prediction, pair_up
 from perfkit.engine.skipping import Interpolate, Predict
 from perfkit.engine.sources import Source
@@ -74,13 +74,11 @@ def record(model: Model, config: Config, clips: Sequence[Clip], lenient: bool) -
     for result in stream(
         list(clips), model, task=task._lenient() if lenient else task, config=config, live=False
     ):
-        blank = np.broadcast_to(0, (result.frame.height, result.frame.width))  # Only its size.
-        frame, value = (
-            dataclasses.replace(result.frame, planes=(blank,)),
-            comparable(task, result.value),
-        )
+        value = comparable(task, result.value)
         thumbnail = skipping.thumbnail(result.frame, config.region)
-        records[result.source].append(Seen(frame, thumbnail, value, result.inferred))
+        records[result.source].append(
+            Seen(without_pixels(result.frame), thumbnail, value, result.inferred)
+        )
     return records
 
 
