@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, Generic, Literal, Never, TypedDict, TypeVar, Unpack, cast
 
 from perfkit.engine.errors import ConfigError, did_you_mean, warn
+from perfkit.engine.settings import VideoSettings
 from perfkit.engine.storage import PathLike
 
 RUNTIMES = ("openvino", "onnxruntime", "opencv", "torch")
@@ -373,7 +374,7 @@ class Config:
 
     @property
     def _skips_frames(self) -> bool:
-        return (self.stride or 1) > 1 or (self.adaptive and not self.stride)
+        return video_settings(self).step > 1
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, which `Config(**...)` and `--config` read."""
@@ -435,3 +436,8 @@ def values_of(name: str, value: Any) -> list[Any]:
         if isinstance(values[0], numbers.Number) or len(named) == len(values):
             return [values]
     return values
+
+
+def video_settings(config: Config) -> VideoSettings:
+    names = (field.name for field in dataclasses.fields(VideoSettings))
+    return VideoSettings(**{name: getattr(config, name) for name in names})

@@ -94,9 +94,14 @@ def benchmark(
         loaded, asked = load_for_model_only(model, config, settings)
         workload = Workload.of(loaded, asked, inputs, on_progress)
         run = measure(
-            workload, seconds, max_frames, load=load, monitor=monitor, on_progress=on_progress,
+            workload,
+            seconds,
+            max_frames,
+            load=load,
+            monitor=monitor,
+            on_progress=on_progress,
             clock=clock,
-        )  # fmt: skip
+        )
         if not profile or run.status != "ok":
             return run
         try:

@@ -177,14 +177,14 @@ def schedule(
 
     The times are fixed in advance. A slow call that put off the next would hide its wait.
     """
-    due, dice = clock(), random.Random()
+    due, rng = clock(), random.Random()
 
     def begin() -> float:
         nonlocal due
         first = due
         for _ in range(batch):
             last = due
-            due += dice.expovariate(load.rate) if load.arrivals == "poisson" else 1 / load.rate
+            due += rng.expovariate(load.rate) if load.arrivals == "poisson" else 1 / load.rate
         if (wait := last - clock()) > 0:
             sleep(wait)
         return min(first, clock())

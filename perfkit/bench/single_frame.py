@@ -9,19 +9,17 @@ from typing import Any
 
 from perfkit.bench.compiled import Compiled, open_session
 from perfkit.bench.session_check import ROUNDED, open_checked
-from perfkit.bench.workload import Workload
-from perfkit.config import Config, without_video_settings
+from perfkit.bench.workload import settled_on
+from perfkit.config import Config, video_settings, without_video_settings
 from perfkit.engine.errors import PerfkitError, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.predictor import NAN_WARNING, Predictor, has_nan, split
 from perfkit.engine.sources import Source
-from perfkit.engine.steps import boxes_of
+from perfkit.engine.steps import boxes_of, check_settings
 from perfkit.engine.task import fit
 from perfkit.engine.tensors import Port
 from perfkit.models.load import load_with_config
 from perfkit.models.model import Model
-from perfkit.progress import ignore_progress
-from perfkit.tasks import registry
 from perfkit.tasks.agreement import difference
 
 MAX_OPEN = 4  # Sets of settings for each model, and sizes for each set.
@@ -76,8 +74,7 @@ class _Sessions:
         self._any_size: tuple[Compiled, Predictor] | None = None
 
     def result(self, model: Model, config: Config, frame: Frame) -> Any:
-        x0, y0, x1, y1 = frame._area(config.region)
-        size = model._input_size(config, (x1 - x0, y1 - y0))
+        size = model._input_size(config, frame._size(config.region))
         with self._lock:
             if len(self._by_size) == 1 and size not in self._by_size and not self._any_size:
                 self._any_size = self._opened_for_any_size()
@@ -87,7 +84,7 @@ class _Sessions:
                 self._by_size[size] = self._opened(model, config, frame)
             compiled, predictor = self._by_size.get(size) or self._any_size  # type: ignore[misc]
             task, port = compiled.model.require_task(), compiled.model.inputs[0]
-            registry.check(config, task)
+            check_settings(video_settings(config), task)
             view, pixels = fit(task, frame, _sized(port, size), config.region)
             outputs = predictor.infer(pixels)
             compiled.session.check_cache()
@@ -99,12 +96,7 @@ class _Sessions:
         return boxes_of(result, "classes").filter(config.classes) if config.classes else result
 
     def _opened(self, model: Model, config: Config, frame: Frame) -> tuple[Compiled, Predictor]:
-        x0, y0, x1, y1 = frame._area(config.region)
-        size = x1 - x0, y1 - y0
-        model = model.fixed(config.replace(batch=None), size)
-        model = model._tried_on(lambda: [frame], config.region)
-        registry.check(config, model.require_task())
-        model = Workload.for_video(model, config, None, size, ignore_progress).model
+        model = settled_on(model, config, frame._size(config.region), lambda: [frame])
         checked = open_checked(model, config.replace(hint=config.hint or "latency"), [frame])
         compiled = dataclasses.replace(checked.compiled, config=checked.config)
         if model._stateful:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,9 @@ from perfkit import runtimes
 from perfkit.bench import quantize, session_check
 from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
 from perfkit.bench.loops import Clock
-from perfkit.config import Config
+from perfkit.config import Config, video_settings
+from perfkit.engine.frame import Frame
+from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tensors import Array
 from perfkit.models import inputs as model_inputs
@@ -105,6 +108,21 @@ class Workload:
             else:
                 values = model_inputs.generate(buffers, seed=request)
             session.fill(request, values)
+
+
+def settled_on(
+    model: Model,
+    config: Config,
+    frame_size: tuple[int, int] | None,
+    frames: Callable[[], Sequence[Frame]],
+    calibration: object = None,
+    on_progress: Listener = ignore_progress,
+) -> Model:
+    """The model for frames of this size, with its guesses tried on some of them."""
+    model = model.fixed(config.replace(batch=None), frame_size)._tried_on(frames, config.region)
+    # Before the work of quantising.
+    check_settings(video_settings(config), model.require_task(), model._stateful)
+    return _settled(model, config, calibration, frame_size, on_progress)
 
 
 def _settled(

@@ -210,7 +210,7 @@ def evaluate(model: str, data: str, **given: Any) -> int:
 @click.command()
 @click.argument("model")
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
-@click.option("--video", help="Typical footage, for INT8 and for an open input size.")
+@click.option("--video", help="Typical footage, to calibrate INT8 and check the model on.")
 @config_options()
 @video_options
 @task_options

@@ -26,6 +26,7 @@ from .pipeline import Pipeline, Result
 from .predictor import BATCH_WAIT_S, Predictor
 from .requests import BatchingRequests, OpenVINORequests, auto_batch_of
 from .settings import VideoSettings
+from .steps import check_settings
 from .task import Task, letterbox_size
 from .tensors import Port
 from .writers import Writers
@@ -52,11 +53,11 @@ class ExportedModel:
         graph = ov.Core().read_model(self.path)
         batch, height, width, channels = graph.input().shape
         if self.open_size == "frame":
-            width, height = pipeline.frame_size(settings.region)
+            width, height = pipeline.firsts[0]._size(settings.region)
         elif self.open_size:
             (width, height), stride = self.open_size
             if pipeline.has_one_shape:
-                frame_size = pipeline.frame_size(settings.region)
+                frame_size = pipeline.firsts[0]._size(settings.region)
                 width, height = letterbox_size((width, height), stride, frame_size)
         if self.open_size or batch != self.batch:
             graph.reshape([self.batch, height, width, channels])
@@ -142,6 +143,7 @@ def _plan(
             f"{device} cannot run {model.path.name}: {short_message(error)}."
         ) from error
     stack.callback(pool.close)
+    check_settings(settings, task, bool(graph.get_variables()))
     pool.infer()  # The first inference is slow, and would cost a camera frames.
     wait_s = BATCH_WAIT_S if pipeline.live or skips else None
     predictor = Predictor(pool, model.batch, wait_s, stateful=bool(graph.get_variables()))

@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each says what was found, what was expected, and what to try."""
+"""The errors that a user can fix. Each says what was found, what was expected, and what to try."""
 
 import difflib
 import importlib.util

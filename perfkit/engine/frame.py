@@ -162,6 +162,10 @@ class Frame:
             min(region[3], self.height),
         )
 
+    def _size(self, region: Box | None) -> tuple[int, int]:
+        x0, y0, x1, y1 = self._area(region)
+        return x1 - x0, y1 - y0
+
     def _part(self, box: Box) -> "Frame":
         return dataclasses.replace(self, planes=tuple(self._cut(p, box) for p in self.planes))
 

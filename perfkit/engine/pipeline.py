@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from .decoder import MAX_THREADS, ask_permission
 from .errors import ConfigError, warn
-from .frame import Box, Frame
+from .frame import Frame
 from .lane import Lane, Plan
 from .reader import Shared
 from .settings import VideoSettings
@@ -203,11 +203,6 @@ class Pipeline:
         """Whether later frames can be expected to have the proportions of the first."""
         source = self.lead.source
         return not self.several and bool(source and (source.decoder or source.expected == 1))
-
-    def frame_size(self, region: Box | None) -> tuple[int, int]:
-        """The width and height of what the model is to see of the first frame."""
-        x0, y0, x1, y1 = self.firsts[0]._area(region)
-        return x1 - x0, y1 - y0
 
     def shrunk(self, plan: Plan) -> float:
         """How many times smaller the model sees a first frame, at most."""

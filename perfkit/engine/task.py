@@ -301,7 +301,7 @@ class Task:
 
     def __repr__(self) -> str:
         restated = self._origins.get("scale", "").startswith(WHOLE_NUMBERS)
-        levels = ", in the input's levels" * restated
+        levels = ", in the input's levels" if restated else ""
         return f"{self.name} ({self._shown('color', 'resize', 'mean', 'scale')}{levels})"
 
 

@@ -250,9 +250,12 @@ class YOLOSegment(YOLOHead):
             # Only the part within the box is enlarged.
             source = [[across, 0, (x0 + 0.5) * across - 0.5], [0, down, (y0 + 0.5) * down - 0.5]]
             part = cv2.warpAffine(
-                mask, np.array(source), (max(1, x1 - x0), max(1, y1 - y0)),
-                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REPLICATE,
-            )  # fmt: skip
+                mask,
+                np.array(source),
+                (max(1, x1 - x0), max(1, y1 - y0)),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )
             polygons.append(
                 view._points_to_frame(predictions.polygon_of(part > 0) + np.array([x0, y0]))
             )

@@ -310,8 +310,7 @@ def capacity(
         first = next(source.frames())
         rate = float(fps or (source.decoder.rate if source.decoder else STILLS_RATE))
     loaded, asked = load_with_config(model, config, settings)
-    x0, y0, x1, y1 = first._area(asked.region)
-    size = x1 - x0, y1 - y0
+    size = first._size(asked.region)
     options: dict[str, Any] = {"config": asked, "batch_wait_ms": batch_wait_ms}
     options |= {"live": True, "model_only": False, "timeout": TIMEOUT_S + length}
     trials: list[Trial] = []

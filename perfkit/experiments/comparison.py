@@ -105,7 +105,7 @@ class Comparison(Reportable):
     def _catch(self) -> str:
         """What a reader of the speed alone must not miss."""
         found = self.agreement
-        if not found or found.value is None or found.value >= (0.95 if found.value <= 1 else 35):
+        if not found or found.is_enough:
             return ""
         if (found.lost or 0) >= 0.05:
             return f", but {found.lost:.0%} of A's boxes are gone"

@@ -16,7 +16,6 @@ from perfkit.experiments.diagnose.script.recording import Call, Recording
 from perfkit.tasks.agreement import TOLERANCE, Agreement, RawOutputs, agreement, difference
 
 ROUNDING = 1e-3  # Outputs that are this close are the same numbers.
-AGREES, AGREES_DB = 0.95, 35
 PAIRED = 0.9  # Of the shorter side. With fewer, a way of pairing frames is not trusted.
 
 
@@ -78,8 +77,7 @@ def _of_a_model(a: Recording, one: str, b: Recording, other: str) -> Sameness:
         return Sameness(None, f"The calls of {name} could not be paired frame for frame.")
     decoded = _agreement([(a.models[one], calls[0]), (b.models[other], calls[1])], pairs)
     if decoded and decoded.value is not None:
-        agrees = decoded.value >= (AGREES if decoded.value <= 1 else AGREES_DB)
-        return Sameness(agrees, f"For {name}, B agrees with A {scope}: {decoded}.")
+        return Sameness(decoded.is_enough, f"For {name}, B agrees with A {scope}: {decoded}.")
     if worst == np.inf:
         return Sameness(None, f"The outputs of {name} have other shapes in B.")
     text = f"The outputs of {name} differ by up to {worst:.1%} {scope}."

@@ -76,7 +76,7 @@ def annotate(
 @contextlib.contextmanager
 def _shared(pipeline: Pipeline, model: Model, config: Config, job: str) -> Iterator[Launch]:
     """The job's compiled model. One that follows the frames' size is compiled for each."""
-    key = job, model._input_size(config, pipeline.frame_size(config.region))
+    key = job, model._input_size(config, pipeline.firsts[0]._size(config.region))
     with _lock:
         for other, (launched, stack) in list(_launches.items()):
             stale = launched.plan.predictor.error or other[0] != job or len(_launches) > MAX_SIZES

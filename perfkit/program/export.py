@@ -13,10 +13,11 @@ from perfkit import artifacts, engine
 from perfkit.bench.compiled import pixel_inputs
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import Workload
-from perfkit.config import Config
+from perfkit.config import Config, video_settings
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
+from perfkit.engine.steps import check_settings
 from perfkit.footage import frames_from, sample_frame
 from perfkit.models import inputs, recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
@@ -25,7 +26,6 @@ from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import RUNTIME
 from perfkit.settings import KEYWORDS, Settings, lists_settings
 from perfkit.tasks import registry
-from perfkit.video.launch import video_settings
 
 ENGINE = Path(engine.__file__).parent
 MODULES = tuple(f"engine/{file.name}" for file in sorted(ENGINE.glob("*.py")))
@@ -35,6 +35,7 @@ _VALUES = {
     "embedding": "the vector, as an array",
     "super-resolution": "the enlarged picture, as a BGR array",
 }
+_HELP = {"classes": 'Keep only these classes, by name or id, such as ["person", "car"].'}
 _BOXES = "Detections: its xyxy, scores, class_ids, labels and track_ids"
 
 
@@ -92,7 +93,7 @@ def export(
             f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
             "nearest built-in task, and put your code into that program's loop."
         )
-    registry.check(config, task, loaded._stateful)
+    check_settings(video_settings(config), task, loaded._stateful)
     for doubt in task._doubts:
         warn(doubt)
     _write(folder, Workload.of(loaded, config, video), frames, open_size, overwrite)
@@ -148,7 +149,7 @@ def _write(
 
 def _app(model: Model, config: Config, got: Obtained, open_size: Any, caveats: list[str]) -> str:
     task = model.require_task()
-    names = ["mean", "scale", "output_names", "_traits", "_channels_last"]
+    names = ["mean", "scale", "output_names", "_class_count", "_traits", "_channels_last"]
     names += [f"_{name}" for name in registry.DETAILS]
     details = {name: vars(task)[name] for name in names if name in vars(task)}
     cached = got.cache_check == "passed" and not model.quantized and not open_size
@@ -165,7 +166,7 @@ def _app(model: Model, config: Config, got: Obtained, open_size: Any, caveats: l
         properties=RUNTIME.properties(config),
         batch=got.batch,
         video_settings=[
-            (name, value, KEYWORDS[name].help)
+            (name, value, _HELP.get(name, KEYWORDS[name].help))
             for name, value in vars(video_settings(config)).items()
         ],
         open_size=open_size,

@@ -49,6 +49,12 @@ class Agreement:
     text: str = ""
     lost: float | None = None
 
+    @property
+    def is_enough(self) -> bool:
+        """Whether it passes the usual limit, where there was something to compare."""
+        task = SuperResolution if self.measure == "PSNR" else Task
+        return self.value is None or self.value >= task._min_agreement
+
     def __str__(self) -> str:
         return self.text or ("nothing to compare" if self.value is None else f"{self.value:.1%}")
 

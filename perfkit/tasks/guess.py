@@ -46,12 +46,15 @@ def by_shapes(image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str]
     if "detr" in fitting:
         # Every softmax DETR has at most 100 queries; the sigmoid ones have 300 to 900.
         queries = shapes[0][1]
-        return ["detr"] if 0 < queries < 300 else ["detr", "detr-sigmoid"] * (queries <= 1000)
+        if queries > 1000:
+            return []
+        return ["detr"] if 0 < queries < 300 else ["detr", "detr-sigmoid"]
     if "super-resolution" in fitting:
         sizes = [s[2:] if s[1] in (1, 3) else s[1:3] for s in shapes]
-        return ["super-resolution"] * any(h > height and h * width == w * height for h, w in sizes)
+        enlarges = any(h > height and h * width == w * height for h, w in sizes)
+        return ["super-resolution"] if enlarges else []
     if "yolo-segment" in fitting:
-        return ["yolo-segment"] * (32 in max(shapes, key=len))
+        return ["yolo-segment"] if 32 in max(shapes, key=len) else []
     if len(shapes[0]) != 3:
         return []
     _, rows, columns = shapes[0]
@@ -63,7 +66,7 @@ def by_shapes(image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str]
         return ["yolov5"]
     if "yolox" in fitting and grid(width, height, rows) is not None:
         return ["yolox"]
-    return ["yolo-end-to-end"] * ("yolo-end-to-end" in fitting and rows <= 1000)
+    return ["yolo-end-to-end"] if "yolo-end-to-end" in fitting and rows <= 1000 else []
 
 
 class Finding(NamedTuple):
@@ -225,7 +228,7 @@ def _for_a_vector(output: Port, classifier: BuiltIn, recorded: Mapping[str, Fact
     if _OTHER_VECTORS.search(names):
         return []
     if length == 1 and last_layer == "logits":  # As likely an age or an angle as a logit.
-        return ["classification"] * bool(re.search("logit|class|binary", names))
+        return ["classification"] if re.search("logit|class|binary", names) else []
     if last_layer != "probabilities" and "logit" not in names and length >= 64:
         if _EMBEDDINGS.search(names):
             return ["embedding"]

@@ -120,7 +120,7 @@ def fitted(
     found = f"There are {len(names):,} labels for {count:,} classes"
     if extra == -1 and not first and (classifier or no_object):
         note = f"{found}, so class 0 was taken to be the background."
-        return ("background", *names), (note,) * (count not in (91, 1001))
+        return ("background", *names), () if count in (91, 1001) else (note,)
     if extra < 0:
         return names, (f"{found}. Check that they are this model's; the rest show as numbers.",)
     return (), (f"{found}, so they are another model's. Classes show as numbers.",)

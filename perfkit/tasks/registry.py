@@ -5,12 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.config import Config
 from perfkit.engine import detectors, yolo
-from perfkit.engine.detectors import Detection
-from perfkit.engine.errors import ConfigError, ModelError, did_you_mean, warn
-from perfkit.engine.predictions import ids_by_name
-from perfkit.engine.tables import some_of
+from perfkit.engine.errors import ConfigError, ModelError, did_you_mean
 from perfkit.engine.task import SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
 from perfkit.engine.tensors import Port
 from perfkit.engine.whole_image import Classification, Embedding, SuperResolution
@@ -116,7 +112,7 @@ def settle(
 
 
 def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> BuiltIn:
-    """A task whose layout needs no trial. That never refuses it, but may mend its scaling."""
+    """A task whose layout needs no trial. That never refuses it, but may correct its scaling."""
     task._origins = {"task": origin, **task._origins}
     if not thorough or not isinstance(task, detectors.Detection) or not needs_proof(task):
         return task
@@ -198,43 +194,3 @@ def _for_whole_numbers(
                 f"The model's quantised input holds only {low:g} to {high:g}, so this mean and "
                 f"scale cut off {lost:.0%} of the pixels' range. They are probably not its own.",
             )
-
-
-def check(config: Config, task: Task, stateful: bool = False) -> None:
-    for name in ("track", "classes"):
-        if getattr(config, name) and isinstance(task, BuiltIn) and not isinstance(task, Detection):
-            raise ConfigError(
-                f"{name} needs a model that finds boxes, and this one's task is {task.name}."
-            )
-    if isinstance(task, SuperResolution) and (config._skips_frames or config.region):
-        raise ConfigError(
-            "An enlarged video needs every frame, whole. Leave stride, adaptive and region out."
-        )
-    if stateful and config.adaptive:
-        raise ConfigError(
-            "This model keeps a state, so it must see frames in order. Leave adaptive out."
-        )
-    if isinstance(task, Detection):  # A user's own task names its results itself.
-        for wanted in config.classes or ():
-            _check_class(wanted, task)
-
-
-def _check_class(wanted: str | int, task: Detection) -> None:
-    if isinstance(wanted, str):
-        if ids_by_name([wanted], task.labels)[0] < 0:
-            known = some_of(list(dict.fromkeys(task.labels))) or "only numbers; pass labels"
-            raise ConfigError(
-                f"The model has no class {wanted!r}.{did_you_mean(wanted, task.labels)} "
-                f"It has {known}."
-            )
-    elif 0 < task._class_count <= wanted:
-        raise ConfigError(
-            f"The model has no class {wanted}. Its ids run from 0 to {task._class_count - 1}."
-        )
-    elif not task._class_count and not task.labels:
-        warn(f"The model lists no classes, so it is not known whether it has a class {wanted}.")
-    elif not task._class_count and len(task.labels) <= wanted:
-        warn(
-            f"The model's labels end at class {len(task.labels) - 1}, so class {wanted} will "
-            "probably never be found."
-        )

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,21 +13,19 @@ import psutil
 from perfkit import runtimes
 from perfkit.bench.compiled import Compiled, open_session
 from perfkit.bench.session_check import Checked, open_checked
-from perfkit.bench.workload import Workload
-from perfkit.config import Config, check_count, check_seconds
+from perfkit.bench.workload import settled_on
+from perfkit.config import Config, check_count, check_seconds, video_settings
 from perfkit.engine.errors import warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.lane import Plan
 from perfkit.engine.pipeline import Pipeline
 from perfkit.engine.predictor import BATCH_WAIT_S, Predictor
-from perfkit.engine.settings import VideoSettings
 from perfkit.engine.sources import SourceLike
 from perfkit.footage import frames_from
 from perfkit.machine import cpu
 from perfkit.models import trial
 from perfkit.models.model import Model
 from perfkit.progress import Listener, ignore_progress
-from perfkit.tasks import registry
 
 MEMORY_SHARE = 0.25  # Of what is free, for frames in flight.
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -43,11 +40,6 @@ def pipeline_of(
 ) -> Pipeline:
     limits = check_count("max_frames", max_frames), check_seconds("seconds", seconds)
     return Pipeline(source, live, *limits, video_settings(config), cpu.usable_cores())
-
-
-def video_settings(config: Config) -> VideoSettings:
-    names = (field.name for field in dataclasses.fields(VideoSettings))
-    return VideoSettings(**{name: getattr(config, name) for name in names})
 
 
 def memory_for_frames() -> int:
@@ -75,13 +67,11 @@ def settled(
     pipeline: Pipeline, model: Model, config: Config, on_progress: Listener = ignore_progress
 ) -> Model:
     """The model at the shape and precision for these sources, with its guesses tried on them."""
-    size, source = pipeline.frame_size(config.region), pipeline.lead.source
+    size, source = pipeline.firsts[0]._size(config.region), pipeline.lead.source
     if "size" in model._recorded and not pipeline.has_one_shape:
         model = model.fixed(config)
-    model = model.fixed(config.replace(batch=None), size)
-    model = model._tried_on(partial(_frames_of, pipeline), config.region)
-    registry.check(config, model.require_task(), model._stateful)
-    return Workload.for_video(model, config, source and source.again, size, on_progress).model
+    frames = partial(_frames_of, pipeline)
+    return settled_on(model, config, size, frames, source and source.again, on_progress)
 
 
 def launch(

@@ -218,3 +218,13 @@ def test_its_video_survives(ending, tmp_path, spotter):
     assert process.returncode == (0 if ending == "terminated" else 2) and "Traceback" not in said
     with av.open(tmp_path / "o.mp4") as kept:
         assert len(list(itertools.islice(kept.decode(video=0), 20))) == 20
+
+
+def test_a_setting_that_was_edited_into_nonsense_is_refused(
+    tmp_path, monkeypatch, spotter, clip, capsys
+):
+    app = pk.export(spotter, tmp_path / "app", labels=["a", "box"]) / "app.py"
+    app.write_text(app.read_text("utf-8").replace("CLASSES = None", "CLASSES = 'a,box'"), "utf-8")
+    with pytest.raises(SystemExit, match="2"):
+        run(app, monkeypatch, clip)
+    assert "expected a list" in capsys.readouterr().err

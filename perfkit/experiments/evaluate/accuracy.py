@@ -10,11 +10,12 @@ from typing import Unpack
 from perfkit.bench.benchmark import measure
 from perfkit.bench.session_check import LOWER_PRECISIONS
 from perfkit.bench.workload import Workload
-from perfkit.config import Config, check_count, without_video_settings
+from perfkit.config import Config, check_count, video_settings, without_video_settings
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, PerfkitWarning, VideoError, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.sources import read_image
+from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import BuiltIn
 from perfkit.experiments.evaluate.dataset import Dataset, Sample, matching
@@ -27,7 +28,6 @@ from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.settings import Settings, lists_settings
-from perfkit.tasks import registry
 from perfkit.tasks.base import guessed, other_scalings
 from perfkit.video.launch import pipeline_of, running
 
@@ -102,7 +102,7 @@ def settled(
 def tried(model: Model, config: Config, dataset: Dataset) -> Model:
     """The model with some of the images to prove its guesses on."""
     model = model._tried_on(lambda: dataset.frames(trial.OWN_FRAMES), config.region)
-    registry.check(config, model.require_task())
+    check_settings(video_settings(config), model.require_task())
     return model
 
 

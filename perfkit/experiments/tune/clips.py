@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.config import Config
+from perfkit.config import Config, video_settings
 from perfkit.engine import skipping
 from perfkit.engine.frame import Frame, without_pixels
 from perfkit.engine.predictions import Detections, Prediction, pair_up
@@ -21,7 +21,6 @@ from perfkit.engine.storage import PathLike
 from perfkit.engine.tracking import Tracker
 from perfkit.models.model import Model
 from perfkit.tasks.agreement import Agreement, agreement, comparable, overlaps
-from perfkit.video.launch import video_settings
 from perfkit.video.run_video import stream
 
 MAX_FRAMES = 6000  # Frames further in than this would take too long to get to.

@@ -7,9 +7,17 @@ import time
 from typing import Any, Unpack
 
 from perfkit import runtimes
-from perfkit.config import Config, check_number, check_seconds, values_of, without_video_settings
+from perfkit.config import (
+    Config,
+    check_number,
+    check_seconds,
+    values_of,
+    video_settings,
+    without_video_settings,
+)
 from perfkit.engine.errors import ConfigError, warn
 from perfkit.engine.frame import Frame
+from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import Task
 from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, calibration_of
@@ -28,7 +36,6 @@ from perfkit.models import inputs, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.settings import GridSettings, lists_settings
-from perfkit.tasks import registry
 
 GOALS = ("latency", "throughput", "end-to-end")
 ROUNDS_IN_A_BUDGET = 300
@@ -123,7 +130,7 @@ def tune(
     )
     if goal == "end-to-end":
         tried = base.replace(stride=2) if approximate else base
-        registry.check(tried, loaded.require_task(), loaded._stateful)
+        check_settings(video_settings(tried), loaded.require_task(), loaded._stateful)
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = calibration = None
