@@ -40,3 +40,11 @@ def test_an_int8_cache_hit_decodes_nothing_and_another_video_is_no_hit(tmp_path,
     again = quantize.int8(model, video, ignore_progress)
     assert (again.path, again.notes, decoded) == (first.path, first.notes, [])
     assert quantize._identity(model, video) != quantize._identity(model, brightening(video, 41))
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv"])
+def test_a_recording_whose_clock_starts_late_is_sampled_to_its_end(tmp_path, name):
+    frames = [np.full((32, 32, 3), index // 4, np.uint8) for index in range(1000)]
+    times = [3_600_000 + 40 * index for index in range(1000)]
+    video = makers.write_video(tmp_path / name, frames, rate=25, pts=times, options={"g": "25"})
+    assert [f.to_bgr().mean() for f in sample(video, 5)] == pytest.approx(range(0, 250, 50), abs=15)

@@ -132,4 +132,6 @@ def _sized(port: Port, size: Size | None) -> Port:
         return port
     sides = {"W": size[0], "H": size[1]}
     dims = (sides.get(axis, old) for axis, old in zip(port.layout or "", port.dims, strict=True))
-    return dataclasses.replace(port, shape=tuple(dims))
+    sized = dataclasses.replace(port, shape=tuple(dims))
+    vars(sized)["layout"] = port.layout  # A side of 1 or 3 would pass for the channels.
+    return sized

@@ -115,6 +115,11 @@ def results_of(
                 for key in (*range(len(pipeline.lanes)), "detections"):
                     if writers.written(key):
                         print("Wrote", ascii(writers.written(key)))
+        dropped = sum(max(0, lane.reader.received - lane.finished) for lane in pipeline.lanes)
+        if dropped:
+            print(f"Dropped {dropped} live frames.")
+        if not complete:
+            print("Stopped early.")
         print(f"{pipeline.frames} frames, {pipeline.frames / seconds:.1f} FPS")
         failures = [reader.failure for reader in pipeline.readers if reader.failure]
         if failures:

@@ -199,8 +199,16 @@ class Decoder:
         self.rate = Fraction(next(filter(None, rates), 25))
         self.time_base = 1 / self.rate if raw else Fraction(self._stream.time_base or 1 / self.rate)
         self.declared: int | None = self._stream.frames or None
-        seconds = (self._container.duration or 0) / av.time_base
-        self.expected = self.declared or round(seconds * self.rate) or None
+        self._began = (self._container.start_time or 0) / av.time_base
+        self._seconds = (self._container.duration or 0) / av.time_base
+        if "matroska" in self.format and self._seconds > self._began:  # It tells its end instead.
+            self._seconds -= self._began
+        self.expected = self.declared or round(self._seconds * self.rate) or None
+        # In this framing, a packet that was cut short is refused whole. With frame threads, that
+        # error comes at the very end, and takes the good frames before it along.
+        self._skips_cut_packets = (
+            codec.name in ("h264", "hevc") and (codec.extradata or b"")[:1] == b"\x01"
+        )
         self.has_audio = bool(self._container.streams.audio)
         self.first_timestamp = Fraction(0)
         # Times are kept in the stream's ticks, since whole numbers are far quicker than fractions.
@@ -235,7 +243,7 @@ class Decoder:
     def seek(self, share: float) -> None:
         """Before reading: start at the key frame before this share of the video, if it can."""
         with contextlib.suppress(av.FFmpegError):
-            self._container.seek(round(share * (self._container.duration or 0)))
+            self._container.seek(round(av.time_base * (self._began + share * self._seconds)))
 
     def close(self) -> None:
         """Only the thread that reads may close: closing under a blocked read would crash."""
@@ -297,7 +305,8 @@ class Decoder:
                     self._packets += 1
                     self._packet_times.append(packet.dts)
                     self._damaged += packet.is_corrupt
-                    yield from self._decode(packet)
+                    if not (packet.is_corrupt and self._skips_cut_packets):
+                        yield from self._decode(packet)
         except (av.FFmpegError, OSError) as error:
             self.failure = _why(error)
         yield from self._decode(None)
@@ -328,15 +337,14 @@ class Decoder:
             yield frame
 
     def _report(self, count: int, seconds: float) -> None:
-        promised = (self._container.duration or 0) / av.time_base
+        promised = self._seconds
         if self.declared:
             # An edit list hides frames that are present, and AVI counts frames that were
             # never recorded. Neither is damage.
             short = self._packets < self.declared and seconds < promised - 1.5 / self.rate
         else:
-            began = (self._container.start_time or 0) / av.time_base
             ends = max(float(self.first_timestamp) + seconds, self._others_end_s)
-            short = max(seconds, ends - began) < promised - 0.5
+            short = max(seconds, ends - self._began) < promised - 0.5
         # An address that tells no size in bytes ends in a read error, even when it is whole.
         whole = self._packets == self.declared or (promised and seconds > promised - 0.5)
         broken = self.failure and not whole and (promised or self._container.size)

@@ -66,6 +66,7 @@ class Lane:
         self._changed = threading.Condition(threading.Lock())
         self._newest: deque[Job] = deque()  # A camera's frame to infer, and skipped ones around it.
         self._held = 0  # The jobs that hold room.
+        self._released = 0
         self._started = self._live = self._ended = False
         # Jobs in the order to finish them. An error waits its turn, and `None` is the end.
         self._submitted: queue.SimpleQueue[Job | Exception | None] = queue.SimpleQueue()
@@ -74,8 +75,8 @@ class Lane:
     def read(self) -> None:
         try:
             self.reader.read()
-        except Stopped:
-            raise
+        except Stopped:  # It may be this lane's time that is over, and not the run's.
+            pass
         except Exception as error:
             self._submitted.put(error)
         finally:
@@ -173,9 +174,11 @@ class Lane:
             self._leave()
 
     def release(self, job: Job) -> None:
-        if job.holds_room:
+        self._released += 1
+        if job.holds_room or self._live:
             with self._changed:
-                self._held -= 1
+                if job.holds_room:
+                    self._held -= 1
                 self._changed.notify()
 
     def _hold(self, job: Job) -> None:
@@ -240,6 +243,8 @@ class Lane:
                     return
                 if self._is_next_inferred():
                     self._wait_for_room()
+                    # A result that waits to be taken only grows old.
+                    self._wait_until(lambda: self.finished - self._released <= 1)
                     self._threads.result(turns.take())
                     job = self._take_newest()
                     self._hold(job)
@@ -247,6 +252,8 @@ class Lane:
                     inference = self._submit(job)
                     assert inference
                     inference.add_done_callback(partial(give_back, prepare_s=self._clock() - began))
+        except Exception as error:
+            self._submitted.put(error)
         finally:
             self._leave()
 

@@ -73,6 +73,7 @@ class Predictor:
         self._driving = threading.Lock()  # One thread at a time drives the pool.
         self._open = False
         self._fault: Exception | None = None
+        self._unstarted: list[_Call] = []  # Taken from the line, when the fault came.
         self._thread = threading.Thread(target=self._serve, name="perfkit-infer", daemon=True)
 
     def __enter__(self) -> Self:
@@ -167,10 +168,10 @@ class Predictor:
 
     def _start_next(self) -> None:
         """Fill one request, and start it. This releases `_driving`, which the caller has taken."""
-        pool = self._pool
+        pool, calls = self._pool, list[_Call]()
         try:
             request = pool.acquire()
-            calls = self._fill(request)
+            self._fill(request, calls)
             if calls:
                 if self._stateful:
                     pool.use_state(calls[0].lane)
@@ -181,6 +182,7 @@ class Predictor:
                 pool.flush()
                 self._in_group, self._group_began = 0, None
         except Exception as error:
+            self._unstarted += calls
             self._fault = error
         finally:
             self._driving.release()
@@ -193,19 +195,16 @@ class Predictor:
         except DeviceError as error:
             self._fault = error
 
-    def _fill(self, request: int) -> list[_Call]:
+    def _fill(self, request: int, calls: list[_Call]) -> None:
         """Copy pictures into the request until its batch is full, or has waited long enough."""
-        calls: list[_Call] = []
         while len(calls) < self._batch and (call := self._next_in_turn()):
+            calls.append(call)
             if self._batch == 1:
                 self._pool.fill(request, call.inputs)
             else:
-                self._pool.inputs(request)[0][len(calls)] = call.inputs[0]
-            calls.append(call)
-            self._running[request] = calls, 0.0
+                self._pool.inputs(request)[0][len(calls) - 1] = call.inputs[0]
         if 0 < len(calls) < self._batch:
             self._pool.inputs(request)[0][len(calls) :] = 0
-        return calls
 
     def _next_in_turn(self) -> _Call | None:
         """Once a group has begun, this waits for a picture, as long as a batch may."""
@@ -240,7 +239,8 @@ class Predictor:
             _refuse(calls, error)
             return
         for call, outputs in zip(calls, parts, strict=False):
-            call.future.set_result(Inference(outputs, request, start, end))
+            with contextlib.suppress(InvalidStateError):  # A fault of its group has refused it.
+                call.future.set_result(Inference(outputs, request, start, end))
 
     def _fail(self, error: Exception) -> None:
         """Refuse every picture from here on. Those that are being inferred may still finish."""
@@ -249,18 +249,16 @@ class Predictor:
         with self._driving, contextlib.suppress(DeviceError):
             self._pool.flush()
         while self._open:
-            for request, (calls, start) in list(self._running.items()):
+            for request, (calls, _) in list(self._running.items()):
                 try:
                     self._pool.raise_if_failed(request)
                 except DeviceError as own:
                     where = f"{calls[0].name} ended the run. " if calls[0].name else ""
                     self.error = self.error or DeviceError(f"{where}{own}")
                     _refuse(calls, self.error)
-                if not start:
-                    _refuse(calls, self.error or error)
             with self._changed:
                 self.error = self.error or error
-                refused = list(itertools.chain(*self._waiting.values()))
+                refused = list(itertools.chain(self._unstarted, *self._waiting.values()))
                 self._waiting.clear()
             _refuse(refused, self.error)
             time.sleep(POLL_S)

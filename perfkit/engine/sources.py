@@ -57,8 +57,33 @@ _SIDECARS = (
     ".yaml",
 )
 VIDEO_SUFFIXES = (
-    *(".3gp", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
-    *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
+    ".264",
+    ".265",
+    ".3g2",
+    ".3gp",
+    ".asf",
+    ".avi",
+    ".dav",
+    ".flv",
+    ".h264",
+    ".h265",
+    ".hevc",
+    ".m2ts",
+    ".m2v",
+    ".m4v",
+    ".mjpeg",
+    ".mkv",
+    ".mov",
+    ".mp4",
+    ".mpeg",
+    ".mpg",
+    ".mts",
+    ".mxf",
+    ".ogv",
+    ".ts",
+    ".vob",
+    ".webm",
+    ".wmv",
 )
 _MODELS = (".onnx", ".pb", ".pt", ".tflite", ".xml")
 STILLS_RATE = 25
@@ -124,7 +149,8 @@ class Source:
         try:
             if path.is_dir():
                 self.files = _files_in(path, IMAGE_SUFFIXES)
-                self.notes += _passed_over(path) if self.files else []
+                if self.files and (others := passed_over(path, IMAGE_SUFFIXES)):
+                    self.notes.append(f"Passed over, since they are not images: {some_of(others)}.")
             elif path.stat().st_size == 0 and path.is_file():
                 raise VideoError(f"{source} is empty (0 bytes). Copy or download it again.")
             else:
@@ -279,11 +305,10 @@ def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted((file for file in files if not file.is_dir()), key=_natural)
 
 
-def _passed_over(folder: Path) -> list[str]:
-    known = (*IMAGE_SUFFIXES, *_SIDECARS)
-    others = (f for f in folder.iterdir() if f.suffix.lower() not in known and f.is_file())
-    names = sorted(file.name for file in others if file.name[0] != ".")
-    return [f"Passed over, since they are not images: {some_of(names)}."] if names else []
+def passed_over(folder: Path, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+    """The names of the other files, apart from labels and notes."""
+    others = (f for f in folder.iterdir() if f.suffix.lower() not in (*suffixes, *_SIDECARS))
+    return tuple(sorted(file.name for file in others if file.is_file() and file.name[0] != "."))
 
 
 def _natural(path: Path) -> list[str]:

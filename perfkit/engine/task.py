@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from .canvas import Canvas
-from .errors import ConfigError, ModelError, did_you_mean, warn
+from .errors import ConfigError, ModelError, did_you_mean, require, warn
 from .frame import Box, Frame
 from .predictions import Prediction
 from .settings import TaskSettings
@@ -112,7 +112,8 @@ class View:
         if self._resample is None:
             image = self.frame.resized(x1 - x0, y1 - y0, color, None if whole else self.crop)
         else:
-            from PIL import Image  # Only a model that was trained with its filters needs it.
+            require("PIL", "A model that was trained with Pillow's filters", "pillow")
+            from PIL import Image
 
             full = self.frame.resized(self.frame.width, self.frame.height, color)
             picture = Image.fromarray(full[..., 0] if color == "gray" else full)

@@ -28,7 +28,7 @@ class ThreadGroup:
         self.error: BaseException | None = None
         self.on_stop: list[Callable[[], None]] = []
         self._stop = threading.Event()
-        self._threads: list[tuple[threading.Thread, threading.Event, float | None]] = []
+        self._threads: list[tuple[threading.Thread, float | None]] = []
 
     def start(
         self, name: str, work: Callable[[], None], patience: float | None = None
@@ -48,7 +48,7 @@ class ThreadGroup:
                 finished.set()
 
         thread = threading.Thread(target=run, name=f"perfkit-{name}", daemon=True)
-        self._threads.append((thread, finished, patience))
+        self._threads.append((thread, patience))
         thread.start()
         return finished
 
@@ -73,10 +73,13 @@ class ThreadGroup:
         raise Stopped
 
     def close(self) -> None:
-        """Stop every thread, and wait for it."""
+        """Stop every thread, and wait for it. Ctrl-C ends only the wait for those with patience."""
         self.stop()
-        began = time.monotonic()
         threads, self._threads = self._threads, []
-        for thread, finished, patience in threads:
-            if finished.wait(patience and max(0, began + patience - time.monotonic())):
+        for thread, patience in threads:
+            if patience is None:
                 thread.join()
+        with contextlib.suppress(KeyboardInterrupt):
+            began = time.monotonic()
+            for thread, patience in threads:
+                thread.join(max(0, began + (patience or 0) - time.monotonic()))

@@ -4,6 +4,7 @@ A video may be processed on any machine, and more than once.
 """
 
 import contextlib
+import copy
 import secrets
 import statistics
 import tempfile
@@ -62,6 +63,7 @@ def annotate(
         height = keywords["out_height"]
         writers = Writers(pipeline, paths.get("out"), paths.get("detections"), height=height)
         sink = Sink(pipeline, launched, writers, show=False)
+        sink.plan.task = copy.deepcopy(sink.plan.task)  # It may keep a state, as of a count.
         sink.run(ignore_progress)
         with _lock:
             run = launched.compiled.run([*pipeline.notes, *sink.plan.notes])

@@ -24,8 +24,8 @@ from perfkit.engine.errors import (
     short_message,
     warn,
 )
-from perfkit.engine.sources import VIDEO_SUFFIXES, videos_in
-from perfkit.engine.tables import Table, number
+from perfkit.engine.sources import VIDEO_SUFFIXES, passed_over, videos_in
+from perfkit.engine.tables import Table, number, some_of
 from perfkit.engine.tensors import MAX_SIDE
 from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
@@ -93,6 +93,7 @@ class FolderRun(Reportable):
         seconds: The time of this call, with its compiling and sending.
         fps: Those frames over those seconds.
         status: `ok` or `interrupted`.
+        passed_over: The names of the files that were not taken for videos.
 
     Example:
         >>> pk.run_folder(".", "model.xml", detections="found").failed
@@ -103,6 +104,7 @@ class FolderRun(Reportable):
     files: tuple[FileResult, ...]
     seconds: float
     status: str = "ok"
+    passed_over: tuple[str, ...] = ()
 
     _heading = "A folder of videos"
     _if_stopped = "Stopped early. Run it again to go on."
@@ -139,6 +141,8 @@ class FolderRun(Reportable):
         ]
         notes = [f"{f.name}: {f.error}" for f in self.files if f.error]
         notes += dict.fromkeys(note for file in self.files for note in file.notes)
+        if self.passed_over:
+            notes.append(_passed_over_note(self.passed_over))
         if self.fps:
             notes.append(
                 f"{self.frames:,} frames in {number(self.seconds, 's')}: {number(self.fps)} FPS in "
@@ -149,6 +153,10 @@ class FolderRun(Reportable):
         if len(rows) <= MAX_SHOWN:
             return [Table(title, rows, header, notes)]
         return [Table(title, notes=notes), Table("Every video", rows, header, folded=True)]
+
+
+def _passed_over_note(names: tuple[str, ...]) -> str:
+    return f"Passed over, since their endings are not those of videos: {some_of(names)}."
 
 
 def _said(file: FileResult) -> str:
@@ -205,6 +213,9 @@ def run_folder(
         "max_frames": check_count("max_frames", max_frames),
     }
     items = _items(folder, {"out": out, "detections": detections})
+    others = passed_over(storage.absolute(folder), VIDEO_SUFFIXES)
+    if others:
+        warn(_passed_over_note(others))
     loaded, asked = load_with_config(model, config, settings)
     recipe = _recipe(loaded, asked, limits)
     results: dict[Path, FileResult] = {}
@@ -240,7 +251,7 @@ def run_folder(
                     results[item.video] = _kept(item, answer, keys[item.video], drafts, overwrite)
                 on_progress(Progress("Videos", len(results), len(items)))
     files = tuple(results.get(item.video) or _result(item, "waiting") for item in items)
-    return FolderRun(loaded.name, files, time.perf_counter() - began, until_stopped.status)
+    return FolderRun(loaded.name, files, time.perf_counter() - began, until_stopped.status, others)
 
 
 def _items(folder: storage.PathLike, asked: dict[str, storage.PathLike | None]) -> list[Item]:

@@ -171,10 +171,12 @@ def _from_graph(graph: ov.Model, path: Path) -> Facts:
 
 
 def _output_levels(output: ov.Output) -> tuple[float, float] | None:
-    node = output.node.input_value(0).node
-    if not output.element_type.is_integral() or node.get_type_name() != "Convert":
+    if not output.element_type.is_integral():
         return None
-    return _levels(node.input_value(0).node, (1, 2), (3, 4))
+    node = output.node.input_value(0).node
+    while node.get_type_name() in _PASSED_THROUGH and node.get_type_name() != "FakeQuantize":
+        node = node.input_value(0).node
+    return _levels(node, (1, 2), (3, 4))
 
 
 def _input_levels(port: ov.Output) -> tuple[float, float] | None:

@@ -12,14 +12,14 @@ import openvino as ov
 from perfkit import artifacts, engine
 from perfkit.bench.compiled import pixel_inputs
 from perfkit.bench.session_check import open_checked
-from perfkit.bench.workload import Workload
+from perfkit.bench.workload import settled_on
 from perfkit.config import Config, video_settings
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.steps import check_settings
-from perfkit.footage import frames_from, sample_frame
-from perfkit.models import inputs, recorded, trial
+from perfkit.footage import sample, sample_frame
+from perfkit.models import recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
 from perfkit.results.run import Obtained
@@ -30,6 +30,8 @@ from perfkit.tasks import registry
 ENGINE = Path(engine.__file__).parent
 MODULES = tuple(f"engine/{file.name}" for file in sorted(ENGINE.glob("*.py")))
 FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", *MODULES, "app.py")
+REQUIREMENTS = ("av>=18.1.1", "numpy>=2.0", "opencv-python-headless>=4.10.0.84")
+ANY_SIZE = (256, 256)  # To check a model at, whose program follows the frames' size.
 _VALUES = {
     "classification": "Classes: its labels, scores and class_ids, the likeliest first",
     "embedding": "the vector, as an array",
@@ -82,21 +84,22 @@ def export(
     if video_settings(config).step > 1:
         config = RUNTIME.for_uneven_load(config)
     open_size = _open_size(loaded, config)
-    size = inputs.frame_size(video) if video else None
-    frames = frames_from(video, trial.OWN_FRAMES) if video else []
-    region = config.region if frames else None
-    loaded = loaded.fixed(config.replace(batch=None), size)
-    loaded = loaded._tried_on(lambda: frames or [sample_frame()], region)
+    frames = list(sample(video, trial.OWN_FRAMES)) if video else []
+    size = frames[0]._size(config.region) if frames else None
+    if open_size == "frame" and not (size or loaded._usual_size):
+        size = ANY_SIZE
+    seen = config if frames else config.replace(region=None)  # It may lie outside the sample.
+    loaded = settled_on(loaded, seen, size, lambda: frames or [sample_frame()], video)
     task = loaded.require_task()
     if not registry.built_in(task):
         raise ConfigError(
             f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
             "nearest built-in task, and put your code into that program's loop."
         )
-    check_settings(video_settings(config), task, loaded._stateful)
+    check_settings(video_settings(config), task)
     for doubt in task._doubts:
         warn(doubt)
-    _write(folder, Workload.of(loaded, config, video), frames, open_size, overwrite)
+    _write(folder, loaded, config, frames, open_size, overwrite)
     return folder
 
 
@@ -111,18 +114,19 @@ def _open_size(model: Model, config: Config) -> Any:
 
 
 def _write(
-    folder: Path, workload: Workload, frames: list[Frame], open_size: Any, overwrite: bool
+    folder: Path, model: Model, config: Config, frames: list[Frame], open_size: Any, overwrite: bool
 ) -> None:
-    model, task = workload.model, workload.model.require_task()
-    checked = open_checked(model, workload.config, frames, later=lambda: frames)
+    task = model.require_task()
+    checked = open_checked(model, config, frames, later=lambda: frames)
     with checked.compiled.session as session:
         got = checked.compiled.run().obtained
     config = checked.config.replace(device=got.device)
     caveats = [*task._doubts, *model.notes, *session.notes]
-    packages = ["av", "numpy", "opencv-python-headless"]
+    packages = [*REQUIREMENTS]
     if task._resample is not None:
         packages.append("pillow")
     packages.append(f"openvino=={importlib.metadata.version('openvino')}")
+    packages.append("# For HEIC photos, add pillow-heif.")
     texts = {
         "app.py": _app(model, config, got, open_size, caveats),
         "labels.txt": "".join(f"{' '.join(label.splitlines())}\n" for label in task.labels),

@@ -1,6 +1,7 @@
 """Settling a model's task: the user's word, then what is recorded, and only then a guess."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,13 @@ def settle(
         task = guess.detector(first, [] if named else list(layouts.values()), outputs, trial)
     if not isinstance(task, detectors.Detection):
         task._doubts = guess.unrecorded(task)
+    for port, levels in zip_longest(outputs, task._output_levels):
+        # Class scores and a picture can be read from their bytes alone.
+        if port.dtype in ("i8", "u8") and not levels and isinstance(task, detectors.Detection):
+            task._notes += (
+                f"The output {port} is quantised, and the file does not record what its levels "
+                "stand for, so the results may be wrong. Export the model with float outputs.",
+            )
     if record.value and not named and asked is None:
         task._doubts += (
             f"By {record.origin}, the model's task is {' or '.join(record.value)}, but its outputs "

@@ -16,6 +16,7 @@ from perfkit.engine import reader
 from perfkit.engine.decoder import name_of
 from perfkit.engine.errors import without_passwords
 from perfkit.engine.frame import Frame
+from perfkit.engine.lane import Lane
 from perfkit.engine.reader import Arrivals
 from perfkit.engine.threads import ThreadGroup
 from tests import makers
@@ -304,3 +305,34 @@ def test_an_iterator_ends_by_the_clock(spotter):
 
     run = pk.run_video(slow(), spotter, live=True, seconds=0.5, model_only=False)
     assert run.frames + run.dropped < 10  # Counted at 25 a second, it would be 13.
+
+
+def test_an_error_in_preparing_a_cameras_frame_is_never_lost(spotter, monkeypatch):
+    class Failing(makers.Raw):
+        def prepare(self, view):
+            raise LookupError("mine")
+
+    leave = Lane._leave
+    monkeypatch.setattr(Lane, "_leave", lambda lane: (leave(lane), time.sleep(0.2)))
+    with pytest.raises(LookupError, match="mine"):
+        list(pk.stream(makers.moving(5), spotter, task=Failing(), live=True))
+
+
+def test_skipped_frames_do_not_queue_for_a_slow_reader(spotter):
+    made = [0]
+
+    def camera():
+        while True:
+            made[0] += 1
+            yield makers.square()
+            time.sleep(0.005)
+
+    marks, seen = [], []
+    for result in pk.stream(camera(), spotter, live=True, stride=4, requests=8):
+        seen.append(result.index)
+        marks.append(made[0])
+        if len(seen) == 24:
+            break
+        while made[0] < marks[-1] + 10:
+            time.sleep(0.001)
+    assert len([index for index in seen if index < 100]) < 20  # A queue would give all of them.

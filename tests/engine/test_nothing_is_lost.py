@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
+from perfkit.engine import threads
 from tests import makers
 from tests.runtimes.test_contract import as_onnx
 
@@ -149,3 +150,25 @@ def test_nan_is_written_as_null(spotter, tmp_path):
     pk.run_video(GREY, spotter, task=Odd(), detections=tmp_path / "a.jsonl")
     line = json.loads((tmp_path / "a.jsonl").read_text(), parse_constant=pytest.fail)
     assert (line["a"], line["b"], line["c"]) == ([1, None], [None], "NaN")
+
+
+def test_a_second_ctrl_c_does_not_cost_the_files(spotter, tmp_path, monkeypatch):
+    def camera():
+        yield from makers.moving(5)
+        over.wait(30)
+
+    def interrupt(update):
+        if update.done == 5:
+            monkeypatch.setattr(threads.time, "monotonic", again)
+            raise KeyboardInterrupt
+
+    def again():
+        if threading.current_thread() is not threading.main_thread():
+            return monotonic()
+        monkeypatch.setattr(threads.time, "monotonic", monotonic)
+        raise KeyboardInterrupt
+
+    over, monotonic = threading.Event(), time.monotonic
+    run = pk.run_video(camera(), spotter, out=tmp_path / "a.mp4", progress=interrupt)
+    over.set()
+    assert run.status == "interrupted" and len(makers.read_video(tmp_path / "a.mp4")[0]) == 5

@@ -4,6 +4,7 @@ import queue
 
 import numpy as np
 
+from perfkit.engine.errors import DeviceError
 from perfkit.engine.predictor import Predictor, Turns
 from perfkit.engine.tensors import Port
 from perfkit.runtimes.threaded import Layout, PooledSession, describe
@@ -53,3 +54,13 @@ def test_cameras_get_a_turn_as_a_request_comes_free_or_sooner_if_preparing_is_sl
     assert [turn.done() for turn in line[2:4]] == [True, False]
     turns.give_back(prepare_s=0.2, infer_s=0.05)
     assert sum(turn.done() for turn in line) == 2 + 6
+
+
+def test_a_picture_that_cannot_be_started_is_refused_and_not_left_waiting(monkeypatch):
+    def refuse(_):
+        raise DeviceError("gone")
+
+    with Echo() as pool, Predictor(pool) as predictor:
+        monkeypatch.setattr(pool, "submit", refuse)
+        futures = [predictor.submit(np.float32([n])) for n in range(3)]
+        assert [str(future.exception(10)) for future in futures] == ["gone"] * 3

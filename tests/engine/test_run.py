@@ -142,8 +142,8 @@ def test_crops_of_any_size_compile_a_model_twice_at_most(monkeypatch):
     model(frame, precision="f32")
     calls, compile_ = [], OpenVINO.compile
     monkeypatch.setattr(OpenVINO, "compile", lambda *a: calls.append(a) or compile_(*a))
-    for side in range(20, 32):
-        crop = frame[:side, : side + 7]
+    for side in range(1, 12):
+        crop = frame[: side + 7, :side]
         np.testing.assert_array_equal(model(crop, precision="f32")[::2, ::2], crop)
     assert len(calls) == 1
 

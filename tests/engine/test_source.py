@@ -276,3 +276,11 @@ def test_a_tiled_heic_photo_is_whole_and_each_line_names_its_file(tmp_path, spot
     line = json.loads((tmp_path / "d.jsonl").read_text())
     assert line["file"] == "a.HEIC"
     assert line["boxes"][0]["xyxy"] == pytest.approx([300, 200, 500, 400], abs=10)
+
+
+def test_a_cut_file_gives_the_same_frames_on_any_number_of_threads(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 15, (100, 96, 128, 3), np.uint8)
+    frames = [frame + each for frame, each in zip(makers.moving(100), noise, strict=True)]
+    whole = makers.write_video(tmp_path / "a.mp4", frames, muxer={"movflags": "faststart"})
+    whole.write_bytes(whole.read_bytes()[: whole.stat().st_size * 6 // 10])
+    assert len({len(list(Source(whole, threads).frames())) for threads in (1, 4, 8)}) == 1

@@ -293,3 +293,23 @@ def test_a_video_that_crashes_the_worker_takes_no_other_with_it(folder, spotter,
     with pytest.warns(pk.PerfkitWarning, match="0.mp4 failed"):
         done = pk.run_folder(folder, spotter, task=Crashing(), detections=tmp_path / "d")
     assert statuses(done) == ["failed", "done", "done", "done"]
+
+
+def test_files_that_are_passed_over_are_named(folder, spotter, tmp_path):
+    (folder / "clip.gif").write_bytes(b"GIF89a")
+    with pytest.warns(pk.PerfkitWarning, match=r"Passed over.*: clip\.gif\."):
+        done = pk.run_folder(folder, spotter, detections=tmp_path / "d", max_frames=1)
+    assert done.summary()["passed_over"] == ("clip.gif",) and "clip.gif" in repr(done)
+
+
+def test_each_video_gets_a_task_of_its_own(folder, spotter, tmp_path):
+    class Counting(pk.Task):
+        seen = 0
+
+        def decode(self, outputs, view):
+            self.seen += 1
+            return self.seen
+
+    pk.run_folder(folder, spotter, task=Counting(), detections=tmp_path / "d", max_frames=2)
+    lasts = [file.read_text().splitlines()[-1] for file in tmp_path.glob("d/*.jsonl")]
+    assert [json.loads(line)["result"] for line in lasts] == [2] * 4

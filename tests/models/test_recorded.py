@@ -202,3 +202,19 @@ def test_restated_graphs_compile_and_give_the_same_values():
     values = np.arange(45, dtype=np.float32).reshape(1, 5, 9)
     found = ir.core().compile_model(graph, "CPU")([values, np.full((1, 2, 4), 3)])[0]
     assert found[0, 0].tolist() == [27, 28, 29, 30]
+
+
+def test_a_quantised_output_is_read_behind_a_transpose_or_else_warned_of():
+    def detector(last):
+        graph = makers.answering({"o": [[[10, 10, 40, 40, 0.8, 0]] * 6]})
+        ends = [np.float32(end) for end in (-12.8, 38.2, -128, 127)]
+        real = graph.get_results()[0].input_value(0)
+        levels = ops.convert(ops.fake_quantize(real, *ends, 256), np.int8)
+        return pk.load_model(
+            ov.Model([last(levels)], graph.get_parameters()), task="yolo-end-to-end"
+        )
+
+    turned = detector(lambda x: ops.transpose(ops.transpose(x, [0, 2, 1]), [0, 2, 1]))
+    assert turned(GREY).scores[0] == pytest.approx(0.8, abs=0.01)
+    with pytest.warns(pk.PerfkitWarning, match="does not record what its levels stand for"):
+        detector(lambda x: ops.maximum(x, np.int8(-128))).require_task()

@@ -7,6 +7,8 @@ import runpy
 import subprocess
 import sys
 import time
+import tomllib
+from pathlib import Path
 
 import av
 import cv2
@@ -228,3 +230,20 @@ def test_a_setting_that_was_edited_into_nonsense_is_refused(
     with pytest.raises(SystemExit, match="2"):
         run(app, monkeypatch, clip)
     assert "expected a list" in capsys.readouterr().err
+
+
+def test_an_open_size_is_settled_on_the_region_and_needs_no_video(tmp_path, clip):
+    model = enlarger((1, 3, -1, -1))
+    assert (pk.export(model, tmp_path / "a") / "app.py").exists()
+    graph = answering({"out": rows(300, [*CORNERS, 0.9, 0])}, (1, 3, -1, -1))
+    makers.recording(graph, task="yolo-end-to-end", color="rgb", mean=0, scale=255)
+    graph.set_rt_info(json.dumps({"size": [64, 64], "stride": 16}), ["perfkit", "details"])
+    folder = pk.export(graph, tmp_path / "b", video=clip, region=(0, 0, 48, 96))
+    assert pk.load_model(folder / "model.xml").inputs[0].dims == (1, 64, 32, 3)
+
+
+def test_its_requirements_have_perfkits_own_floors(tmp_path, spotter):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    listed = (pk.export(spotter, tmp_path / "app") / "requirements.txt").read_text().splitlines()
+    floors = {line for line in listed if ">=" in line}
+    assert len(floors) == 3 and floors <= set(project["project"]["dependencies"])
