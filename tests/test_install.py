@@ -73,8 +73,8 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
     for _, *words in commands:
         if words[:1] == ["lab"] or not words:  # start.py alone means lab.
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
-        elif "mended.py" in words:
-            (tmp_path / "mended.py").write_text("import time; time.sleep(0.1)")
+        elif "faster.py" in words:
+            (tmp_path / "faster.py").write_text("import time; time.sleep(0.1)")
             assert "B is faster" in run(programs / "perfkit", *words)
         elif "app.py" in words:
             (tmp_path / "app.py").write_text("import time; time.sleep(1)")

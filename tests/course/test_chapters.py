@@ -9,6 +9,7 @@ import pytest
 from nbconvert import HTMLExporter
 
 import perfkit as pk
+from perfkit import paths
 from perfkit.cli import course
 from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from perfkit.redact import scrub
@@ -51,7 +52,7 @@ def test_it_runs_in_an_empty_folder(path, briefly, spotter, tmp_path_factory):
 def test_without_the_small_detector_a_chapter_goes_on_with_detr(
     briefly, home, tmp_path, monkeypatch
 ):
-    shutil.copytree(home() / "models" / DETECTOR, home / "models" / DETECTOR)
+    shutil.copytree(paths.home() / "models" / DETECTOR, home / "models" / DETECTOR)
     monkeypatch.setenv("PERFKIT_HOME", str(home))
     monkeypatch.delenv("PERFKIT_MODELS", raising=False)
     text = json.dumps(execute(CHAPTERS[4], tmp_path))

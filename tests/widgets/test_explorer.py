@@ -73,7 +73,7 @@ def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     explorer._table.ticks[0].value = True
     assert "Run 1, without perfkit" in panes["Code"].value
     assert "program/app.py" in press(explorer, "Export a program")
-    assert "BATCH" not in (tmp_path / "out/program/app.py").read_text("utf-8")
+    assert "BATCH = 1 " in (tmp_path / "out/program/app.py").read_text("utf-8")
 
 
 def test_stop_at_once_and_an_error_leave_it_working(explorer, clip):
