@@ -110,6 +110,18 @@ class Encoder:
             self._container = None
 
 
+def drop_torn_index(path: Path) -> None:
+    """Cut off the half of an index that a full disk left, since FFmpeg refuses such an MP4."""
+    if CONTAINERS.get(path.suffix.lower()) not in ("mp4", "mov"):
+        return
+    with contextlib.suppress(OSError), path.open("rb+") as file:
+        start, end = 0, path.stat().st_size
+        while len(header := file.read(8)) == 8 and (size := int.from_bytes(header[:4])) >= 8:
+            if header[4:] == b"moof" and start + size > end:
+                file.truncate(start)
+            start = file.seek(start + size)
+
+
 def move_index_to_front(path: Path) -> None:
     """Rewrite an MP4 so that a browser can play it while it loads. If that fails, it stays."""
     kind = CONTAINERS.get(path.suffix.lower())

@@ -147,8 +147,10 @@ class Writers:
                 closed = True
             finally:  # Even on a full disk, the frames that were written can be played.
                 recording.locate()
-                if closed and isinstance(key, int):
+                if isinstance(key, int) and closed:
                     encoder.move_index_to_front(recording.path)
+                elif isinstance(key, int):
+                    encoder.drop_torn_index(recording.path)
                 if kept := recording.finish(complete and closed):
                     self._written[key] = kept
 

@@ -1,6 +1,7 @@
 """A run's work survives a failing request, a killed process, and a disk that changes under it."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 
+import av
 import numpy as np
 import pytest
 
@@ -124,6 +126,25 @@ def test_a_recording_that_is_killed_leaves_a_visible_file_that_plays(spotter, tm
     (kept,) = (file for file in folder.iterdir() if file.suffix != ".jsonl")
     assert kept.name == (name if how == "HUP" else name.replace("a.", "a-partial."))
     assert makers.read_video(kept)[1][-1] >= json.loads(lines()[-1])["time"] - 1.5
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses POSIX limits")
+def test_a_video_opens_wherever_the_disk_fills(spotter, tmp_path):
+    makers.write_video(tmp_path / "in.mp4", makers.moving(120), rate=30)
+    script = f"""
+import contextlib, resource, perfkit as pk
+model = pk.load_model({str(spotter)!r})
+pk.run_video("in.mp4", model, out="whole.mp4", model_only=False)
+for room in range(8000, 11000, 70):  # Over a whole fragment, and several times in its index.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, 11000))
+    with contextlib.suppress(pk.PerfkitError):
+        pk.run_video("in.mp4", model, out=f"full-{{room}}.mp4", model_only=False)
+"""
+    subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "whole.mp4").stat().st_size > 11000
+    for room in range(8000, 11000, 70):
+        with av.open(tmp_path / f"full-{room}.mp4") as kept:
+            assert len(list(itertools.islice(kept.decode(video=0), 20))) == 20
 
 
 def test_the_saved_run_survives_its_name_being_taken(spotter, tmp_path, monkeypatch):
