@@ -134,14 +134,20 @@ class Sampler:
         _sleep(LOOK_S)
         brief = time.perf_counter() - began < LONGEST_LOOK_S
         alive = sys._current_frames()
+        still = []
         for row, loop, value in watched:
             thread = row[0]
             if thread in alive and clocks[thread] is not None:
                 row[WORKS] = _cpu_clock(thread) != clocks[thread]
+                if not row[WORKS] and sys.platform == "linux":
+                    still.append((row, ~time.pthread_getcpuclockid(thread) >> 3))  # Its task's id.
             if brief:
                 row[TURNS] = bool(loop) and variable(*loop) is not value
                 if row[WORKS] is not False:  # Or it may have had no core.
                     self._looks[row[STACK]] += 1
+        for row, task in still:
+            if _is_runnable(task):  # It has work, but no core to turn its loop with.
+                row[WORKS], row[TURNS] = True, None
 
     def _obey_a_stop(self) -> None:
         """Windows has no signal for a group of processes, so there a file stands for Ctrl-C."""
@@ -206,6 +212,14 @@ else:
             return time.clock_gettime(time.pthread_getcpuclockid(thread))
         except OSError:
             return None
+
+
+def _is_runnable(task: int) -> bool:
+    try:
+        with open(f"/proc/self/task/{task}/stat", "rb", buffering=0) as file:
+            return file.read(256).rpartition(b") ")[2].startswith(b"R")
+    except OSError:  # It has ended.
+        return False
 
 
 def _clock_is_fine() -> bool:

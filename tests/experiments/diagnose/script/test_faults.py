@@ -1,5 +1,6 @@
 """Planted faults, each in several spellings. Each takes nearly all of the time, on any machine."""
 
+import sys
 import textwrap
 
 import numpy as np
@@ -80,6 +81,24 @@ def test_a_planted_fault_is_named(stage, before, body, write, marked):
     assert (first.stage, first.line) == (stage, marked()), found
     assert bool(first.advice) != stage.startswith("a call into")
     assert sum(part["share"] for part in found.shares) == pytest.approx(1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who waits for a core")
+def test_a_line_that_waits_for_a_core_is_not_said_to_wait(write, marked):
+    script = write("""
+        import os, subprocess
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        subprocess.Popen(["sh", "-c", "while :; do :; done"])
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Waking gives it no core.
+        rows = np.zeros((12000, 85), np.float32)
+        while True:
+            infer(0)
+            for row in rows:  # here
+                row[5:].max()
+    """)
+    found = pk.diagnose(script, seconds=2)
+    assert found.findings[0].stage in ("a Python loop", "a slow line"), found
+    assert found.findings[0].line in (marked(), marked() + 1)
 
 
 def test_a_function_with_many_slow_lines_is_named_as_one(write, marked):
