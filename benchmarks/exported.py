@@ -1,27 +1,19 @@
-"""Exported programs beside `perfkit video`: their boxes, and their FPS.
+"""Exported programs beside `perfkit video`: their detections lines, and their FPS.
 
 `--python` is an interpreter that has only the program's requirements. `--more` lists other models.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import harness
-import numpy as np
 
 import perfkit as pk
-from perfkit.engine.predictions import iou, pair_up
 
 
-def boxes(path):
-    lines = map(json.loads, path.read_text().splitlines())
-    return [np.reshape([box["xyxy"] for box in line["boxes"]], (-1, 4)) for line in lines]
-
-
-def measure(options, folder, clip, model, settings):
+def measure(options, folder, clip, label, model, settings):
     app = pk.export(model, folder / "app", video=clip, device="CPU", overwrite=True, **settings)
     out, ours, theirs = folder / "out.mp4", folder / "app.jsonl", folder / "own.jsonl"
 
@@ -36,24 +28,25 @@ def measure(options, folder, clip, model, settings):
         return pk.run_video(clip, model, device="CPU", model_only=False, **files, **settings).fps
 
     fps = harness.interleave({"program": program, "perfkit": own}, options.rounds)
-    pairs = list(zip(boxes(ours), boxes(theirs), strict=True))
-    share = (
-        2 * sum(len(pair_up(iou(*pair))) for pair in pairs) / sum(len(a) + len(b) for a, b in pairs)
-    )
-    harness.ratio(f"{Path(model).stem} {settings or ''}", fps["program"], fps["perfkit"], 0.8)
-    print(f"  {share:.1%} of the boxes match on its last launch: {harness.verdict(share >= 0.97)}")
+    pairs = list(zip(ours.read_text().splitlines(), theirs.read_text().splitlines(), strict=True))
+    same, boxes = sum(a == b for a, b in pairs), ours.read_text().count("xyxy") / len(pairs)
+    harness.ratio(f"{label} {settings or ''}", fps["program"], fps["perfkit"], 0.8)
+    verdict = harness.verdict(same == len(pairs))
+    print(f"  {same} of {len(pairs)} lines are the same, with {boxes:.0f} boxes each: {verdict}")
 
 
 def main():
     options = harness.arguments(__doc__, rounds=3, frames=200, python=sys.executable, more="")
     yolox = harness.FIXTURES / "models/yolox_nano.onnx"
     cases = [(options.model, {}), (options.model, {"precision": "int8", "batch": 2})]
-    cases += [(yolox, {}), (yolox, {"stride": 4})]
+    cases += [(yolox, {}), (yolox, {"stride": 4, "adaptive": True, "track": True})]
     cases += [(model, {}) for model in filter(None, options.more.split(","))]
+    cases = [(Path(model).stem, model, settings) for model, settings in cases]
+    cases += [("YOLOX, a crowd of boxes", pk.load_model(yolox, threshold=1e-5), {})]
     with tempfile.TemporaryDirectory() as name:
         clip = harness.make_clip(options.video, Path(name, "in.mp4"), (768, 432), options.frames)
-        for model, settings in cases:
-            measure(options, Path(name), clip, model, settings)
+        for case in cases:
+            measure(options, Path(name), clip, *case)
 
 
 if __name__ == "__main__":
