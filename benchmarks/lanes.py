@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import av
@@ -66,22 +67,22 @@ class Working(SSD):
 def sixteen(options, _):
     model, picture = constant_detector().with_task(Working()), np.zeros((96, 128, 3), np.uint8)
 
-    def camera():
+    def camera(rate):
         while True:
-            time.sleep(WORK_S / 2)
+            time.sleep(1 / rate)
             yield picture
 
-    def fps(count, live):
-        sources = [camera() if live else [picture] * 300 for _ in range(count)]
-        limit = {"live": True, "seconds": 3} if live else {}
+    def fps(count, rate):
+        sources = [camera(rate) if rate else [picture] * 300 for _ in range(count)]
+        limit = {"live": True, "seconds": 3} if rate else {}
         return pk.run_video(sources, model, device="CPU", model_only=False, **limit).fps
 
-    for live in (False, True):
-        found = harness.interleave(
-            {n: lambda n=n, v=live: fps(n, v) for n in (1, 16)}, options.rounds
-        )
-        label = f"16 {'cameras' if live else 'files'} / 16 times one"
-        harness.ratio(label, found[16], [16 * each for each in found[1]], 0.8)
+    # The work allows each source 100 FPS, so the faster cameras drop half of their frames.
+    for rate in (None, 100, 200):
+        ways = {count: partial(fps, count, rate) for count in (1, 16)}
+        found = harness.interleave(ways, options.rounds)
+        label = f"16 cameras at {rate} FPS" if rate else "16 files"
+        harness.ratio(f"{label} / 16 times one", found[16], [16 * each for each in found[1]], 0.8)
 
 
 def skipping(options, folder):

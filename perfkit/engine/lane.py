@@ -157,11 +157,12 @@ class Lane:
         with self._changed:
             if self._ended:
                 raise Stopped
+            if not self._newest:  # Otherwise its thread waits for something else than a frame.
+                self._changed.notify()
             replaces = job.inferred and any(older.inferred for older in self._newest)
             if replaces:
                 self._newest.clear()
             self._newest.append(job)
-            self._changed.notify()
         return replaces
 
     def end(self) -> None:
