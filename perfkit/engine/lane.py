@@ -209,7 +209,7 @@ class Lane:
         lanes = max(1, predictor.lanes)
         needed = math.ceil(predictor.capacity / lanes)
         if self._live:  # If whoever takes the results is slow, frames are dropped and not queued.
-            wanted = needed + 1
+            wanted = needed + (1 if lanes <= 2 else 2)  # Many lanes also wait for the GIL.
         else:  # Some are being finished, and some wait so that a request never has to.
             ahead = max(2, 4 // (lanes * self._frames_a_job)) + needed // 4
             wanted = max(needed + ahead, predictor.group)
