@@ -21,6 +21,11 @@ def test_importing_loads_nothing_heavy():
     assert python(f"import sys, perfkit, perfkit.cli; print({heavy} & set(sys.modules))") == "set()"
 
 
+def test_no_public_name_loads_a_library_that_takes_seconds():
+    slow = "{'nbformat', 'nncf', 'torch', 'pandas', 'matplotlib', 'distributed'}"
+    assert python(f"import sys; from perfkit import *; print({slow} & set(sys.modules))") == "set()"
+
+
 def test_telemetry_is_off_unless_the_user_chose():
     code = "import os, perfkit; print(os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
     assert python(code) == "1"

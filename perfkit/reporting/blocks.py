@@ -6,9 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from markupsafe import Markup
-from nbconvert import HTMLExporter
 from pygments.formatters import HtmlFormatter
 
 from perfkit.engine.encoder import CONTAINERS
@@ -95,6 +93,9 @@ def code_style() -> str:
 
 def render(path: Path, folder: Path) -> tuple[str | None, str]:
     """The notebook's first heading, and its HTML for a page that lies in `folder`."""
+    import nbformat  # This takes seconds.
+    from nbconvert import HTMLExporter
+
     text = read_text(path, "notebook")
     try:
         notebook: Any = nbformat.reads(text, as_version=4)
