@@ -30,6 +30,7 @@ from .threads import Stopped
 from .whole_image import SuperResolution
 
 MAX_STRIDE_BYTES = 256 * 2**20  # A longer stride is predicted, and not interpolated.
+MAX_SPARE_BYTES = 64 * 2**20  # A lane that holds more keeps only what the device needs.
 NAN_CHECK_EVERY = 16  # Searching large outputs for NaN costs as much as reading them.
 
 
@@ -212,6 +213,9 @@ class Lane:
             wanted = needed + (1 if lanes <= 2 else 2)  # Many lanes also wait for the GIL.
         else:  # Some are being finished, and some wait so that a request never has to.
             ahead = max(2, 4 // (lanes * self._frames_a_job)) + needed // 4
+            least = math.ceil((predictor.capacity - predictor.spares) / lanes)
+            if (needed + ahead) * self._job_bytes > MAX_SPARE_BYTES:
+                needed, ahead = least, 1 + least // 4
             wanted = max(needed + ahead, predictor.group)
         affordable = max(1, plan.memory // (lanes * self._job_bytes))
         if affordable <= self._held and affordable < wanted:

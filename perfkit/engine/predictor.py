@@ -58,6 +58,7 @@ class Predictor:
         self._pool, self._batch, self._stateful, self._clock = pool, batch, stateful, clock
         self._batch_wait_s = batch_wait_s
         self.capacity = pool.requests * batch  # The pictures that keep the device full.
+        self.spares = pool.spares * batch  # Those of them that only wait in line.
         self.group = pool.auto_batch * batch  # Those that it infers together.
         self.turns = Turns(self.capacity)
         self._any_size = not pool.inputs(0)[0].size

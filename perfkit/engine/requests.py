@@ -18,6 +18,7 @@ class RequestPool(ABC):
     """The requests of a compiled model, numbered from 0. One thread drives it."""
 
     requests: int
+    spares = 0  # Those of the requests that only wait in line.
     auto_batch = 1  # The requests that the device joins into one inference.
 
     @abstractmethod
@@ -104,7 +105,8 @@ class OpenVINORequests(RequestPool):
         # On other devices, the optimal number already allows for this.
         on_cpu = self._compiled.get_property("EXECUTION_DEVICES") in (["CPU"], ["(CPU)"])
         if on_cpu and not self._device.startswith("BATCH"):
-            self.requests += min(self.requests, MAX_SPARES)
+            self.spares = min(self.requests, MAX_SPARES)
+            self.requests += self.spares
             self._make_requests()
 
     def inputs(self, request: int) -> list[Array]:

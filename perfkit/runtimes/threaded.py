@@ -136,7 +136,8 @@ class PooledSession(Session):
         return [Accelerator("CUDA")] if on_cuda else []
 
     def add_spares(self) -> None:
-        for _ in range(min(self.requests, MAX_SPARES)):
+        self.spares = min(self.requests, MAX_SPARES)
+        for _ in range(self.spares):
             self._inputs.append(self.allocate(self._ports))
             self._results.append(())
             self._idle.put(self.requests)

@@ -1,6 +1,7 @@
 """A wide device is kept full, and many sources work side by side. These count, and time nothing."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -47,6 +48,21 @@ def test_the_last_source_gets_the_whole_device():
     with SleepingDevice(32, 0.2).installed() as device:
         assert pk.run_video(sources, constant_detector(), model_only=False).frames == 207
     assert device.most > 16
+
+
+def test_a_narrow_device_is_not_read_far_ahead_of_when_strides_are_large(monkeypatch):
+    monkeypatch.setattr(launch, "memory_for_frames", lambda: 4 * 2**30)
+    read, ahead = [], []
+
+    def frames():
+        for frame in frames_of(1920, 1080, 200):
+            read.append(frame)
+            yield frame
+
+    for result in pk.stream(frames(), constant_detector(), device="CPU", streams=2, stride=16):
+        time.sleep(0.002)  # The reader gets as far ahead as it may.
+        ahead.append(len(read) - result.index)
+    assert 16 < max(ahead) <= 4 * 16 + 1  # One for each stream, one that waits, and this one's.
 
 
 def test_memory_bounds_the_frames_in_flight_and_the_run_says_so(monkeypatch):
