@@ -164,7 +164,11 @@ def test_the_explorer_is_kept_in_the_notebook_and_its_export(browser, lab, spott
     lab_driver.save(page)
     lab_driver.open_notebook(page, lab, "try.ipynb")
     run("THROUGHPUT", 2)
-    box.locator(".perfkit-spot").first.hover()
+    for _ in range(30):  # The plot moves from under the pointer while the page is being laid out.
+        box.locator(".perfkit-spot").first.hover()
+        page.wait_for_timeout(500)
+        if box.locator(".perfkit-spot > span").first.is_visible():
+            break
     expect(box.locator(".perfkit-spot > span").first).to_be_visible()
     expect(box.locator(".perfkit-spot > span").first).to_contain_text("Hint: latency")
     box.get_by_role("button", name="Selected").click()
