@@ -49,6 +49,14 @@ class Approximation:
     inferred: float
     as_a_camera: float | None
 
+    def with_fixed_stride(self, best: Config) -> Config:
+        """The same with the longest fixed stride that is within a point of its agreement."""
+        fixed = best.replace(stride=None, adaptive=False)
+        least = next((p.agreement for p in self.curve if p.config == best), 1.0) - 0.01
+        own = (p for p in self.curve if p.config.replace(stride=None) == fixed)
+        strides = [p.config.stride or 1 for p in own if p.agreement >= least]
+        return fixed.replace(stride=max(strides, default=None))
+
     def summary(self) -> dict[str, Any]:
         curve = [{**vars(point), "config": point.config.to_dict()} for point in self.curve]
         return {**vars(self), "curve": curve, "levers": dict(self.levers)}

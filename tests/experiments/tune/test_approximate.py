@@ -63,6 +63,7 @@ def test_the_search_looks_further_where_its_first_clips_are_empty(spotter, tmp_p
     held = {"precision": "f32", "shape": (1, 3, 64, 64), "budget": 0.01, "progress": False}
     tuned = pk.tune(spotter, video, approximate=True, **held)
     assert tuned.approximation and tuned.approximation.objects
+    assert not tuned.approximation.with_fixed_stride(tuned.best.replace(adaptive=True)).adaptive
 
 
 def test_f32_is_the_last_resort_where_the_devices_own_precision_disagrees(
