@@ -134,7 +134,7 @@ class Sampler:
         _sleep(LOOK_S)
         brief = time.perf_counter() - began < LONGEST_LOOK_S
         alive = sys._current_frames()
-        still = []
+        still: list[tuple[list[Any], int]] = []
         for row, loop, value in watched:
             thread = row[0]
             if thread in alive and clocks[thread] is not None:
