@@ -49,6 +49,11 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     return folder
 
 
+def holds(kind: str, key: object) -> bool:
+    """Whether `cached` would have nothing to make."""
+    return is_whole(_folder(home() / "models" / kind, key))
+
+
 def cached_text(kind: str, key: object, make: Callable[[], str]) -> str:
     """As `cached`, for a finding. It is made anyway if perfkit's home cannot be written."""
     try:
@@ -88,10 +93,14 @@ def _made(
 @contextlib.contextmanager
 def locked(root: Path, key: object) -> Iterator[Path]:
     """The entry's folder, which may not exist yet. Other processes wait for it meanwhile."""
-    folder = root / f"perfkit-{digest(key)}"
+    folder = _folder(root, key)
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         yield folder
+
+
+def _folder(root: Path, key: object) -> Path:
+    return root / f"perfkit-{digest(key)}"
 
 
 def is_whole(folder: Path) -> bool:

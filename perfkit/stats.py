@@ -87,9 +87,57 @@ def interval(centre: float, rates: Sequence[float]) -> Interval | None:
     freedom = len(rates) - 1
     if freedom < 1:
         return None
-    t = _T95[freedom - 1] if freedom <= len(_T95) else 1.96 + 2.7 / freedom
-    factor = math.exp(t * float(np.std(np.log(rates), ddof=1)) / math.sqrt(len(rates)))
+    factor = math.exp(_t95(freedom) * float(np.std(np.log(rates), ddof=1)) / math.sqrt(len(rates)))
     return centre / factor, centre * factor
+
+
+def _t95(freedom: int) -> float:
+    return _T95[freedom - 1] if freedom <= len(_T95) else 1.96 + 2.7 / freedom
+
+
+def share_interval(hits: Array, totals: Array, most: float) -> Interval:
+    """The 95% interval of a share, from its counts in clusters whose members are alike.
+
+    It is Wilson's, with the correction for continuity, for as many independent trials as would
+    vary as the clusters do (Korn and Graubard). They count as no more than `most`.
+    """
+    hits, totals = hits[totals > 0], totals[totals > 0]
+    count, z = len(totals), 1.96
+    if count < 2:
+        return 0.0, 1.0
+    share = hits.sum() / totals.sum()
+    variance = count / (count - 1) * np.sum((hits - share * totals) ** 2) / totals.sum() ** 2
+    trials = most
+    if variance > 1e-12:
+        trials = min(most, share * (1 - share) / variance * (z / _t95(count - 1)) ** 2)
+
+    def lower_end(of: float) -> float:
+        of = max(0.0, of - 0.5 / trials)
+        spread = z * math.sqrt(of * (1 - of) / trials + (z / trials / 2) ** 2)
+        return max(0.0, float(of + z * z / trials / 2 - spread) / (1 + z * z / trials))
+
+    return float(lower_end(share)), float(1 - lower_end(1 - share))
+
+
+def stratified(sizes: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """About `count` places, spread over all, each with a chance that follows its size.
+
+    Also gives how many places each one stands for. The steps between them are random, so that they
+    cannot keep time with a stride.
+    """
+    if count >= len(sizes):
+        return np.arange(len(sizes)), np.ones(len(sizes))
+    certain = np.zeros(len(sizes), bool)
+    while True:
+        left = count - int(certain.sum())
+        chances = np.where(certain, 0, sizes) * left / sizes[~certain].sum()
+        if chances.max() < 1:
+            break
+        certain |= chances >= 1
+    drawn = np.searchsorted(np.cumsum(chances), np.arange(left) + rng.random(left))
+    weights = certain.astype(float)
+    np.add.at(weights, drawn, 1 / chances[drawn])
+    return np.flatnonzero(weights), weights[weights > 0]
 
 
 def geometric_mean(values: Sequence[float]) -> float:

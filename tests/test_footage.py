@@ -6,7 +6,8 @@ import pytest
 import perfkit as pk
 from perfkit.bench import quantize
 from perfkit.engine.decoder import Decoder
-from perfkit.footage import sample
+from perfkit.engine.sources import Source
+from perfkit.footage import Recording, sample
 from perfkit.progress import ignore_progress
 from tests import makers
 
@@ -48,3 +49,41 @@ def test_a_recording_whose_clock_starts_late_is_sampled_to_its_end(tmp_path, nam
     times = [3_600_000 + 40 * index for index in range(1000)]
     video = makers.write_video(tmp_path / name, frames, rate=25, pts=times, options={"g": "25"})
     assert [f.to_bgr().mean() for f in sample(video, 5)] == pytest.approx(range(0, 250, 50), abs=15)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "uneven"),
+    [
+        ("a.mp4", "libx264", False),
+        ("a.mkv", "libx264", True),
+        ("a.ts", "libx264", False),
+        ("a.ts", "mpeg2video", False),
+        ("a.avi", "libx264", False),
+        ("a.avi", "mpeg4", False),
+        ("a.h264", "libx264", False),
+    ],
+)
+def test_a_frame_that_is_read_by_its_number_is_that_frame(tmp_path, name, codec, uneven):
+    noise = np.random.default_rng(0).integers(0, 256, (8, 632, 3), np.uint8).repeat(4, axis=0)
+    frames = [noise[:, index : index + 32].copy() for index in range(600)]
+    timing = {"pts": [5000 + 40 * index + 30 * (index // 7) for index in range(600)]}
+    options = {"g": "50", "bf": "2", "sc_threshold": "0" if codec == "libx264" else "1000000000"}
+    video = makers.write_video(
+        tmp_path / name, frames, codec, rate=25, options=options, **(timing if uneven else {})
+    )
+    with Source(video) as source:
+        every = [(frame.time, frame.planes[0].tobytes()) for frame in source.frames()]
+    recording, wanted = Recording.of(video), [0, 1, 149, 150, 151, 333, 598, 599]
+    found = {f.index: (f.time, f.planes[0].tobytes()) for f in recording.read(wanted)}
+    assert recording.length == 600 and list(found) == wanted
+    assert [pixels for _, pixels in found.values()] == [every[number][1] for number in wanted]
+    assert [time for time, _ in found.values()] == pytest.approx([every[n][0] for n in wanted])
+
+
+def test_reading_far_apart_frames_decodes_few_others(tmp_path, decoded):
+    recording = Recording.of(brightening(tmp_path / "a.mp4", 2000, g="20"))
+    assert len(list(recording.read([500, 1000, 1999]))) == 3 and len(decoded) < 100
+
+
+def test_a_sample_of_most_frames_still_reaches_the_end(tmp_path):
+    assert [frame.index for frame in sample(brightening(tmp_path / "a.mp4", 19), 10)][-1] == 17

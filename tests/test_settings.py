@@ -10,6 +10,8 @@ import pytest
 
 import perfkit as pk
 from perfkit.config import FIELDS, VIDEO_FIELDS
+from perfkit.experiments.tune.budget import Costs
+from perfkit.experiments.tune.stages import Stages
 from perfkit.runtimes.openvino.runtime import OpenVINO
 from perfkit.settings import KEYWORDS, keywords_of
 from perfkit.worker import Worker
@@ -88,6 +90,9 @@ def stop_at_compiling(monkeypatch):
     monkeypatch.setattr(OpenVINO, "check", check)
     monkeypatch.setattr(type(pk.runtimes.adapter("onnxruntime")), "check", check)
     monkeypatch.setattr(Worker, "call", in_this_process)
+    # The tuner begins with its reference, which is always in f32 on the CPU.
+    monkeypatch.setattr(Stages, "_timed", lambda *_: Costs(1, 1, 1, 1))
+    monkeypatch.setattr(Stages, "_survey", lambda _: None)
 
 
 def test_the_tables_here_are_whole():

@@ -20,6 +20,7 @@ from perfkit.ipython import stoppable
 from perfkit.machine import cpu, metadata
 from perfkit.machine.cpu import CpuTimes
 from perfkit.machine.monitor import Monitor
+from perfkit.models.layers import described
 from perfkit.models.load import ModelLike, is_function, load_for_model_only
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
 from perfkit.results.contention import WARNS_AFTER_S, Contention
@@ -259,8 +260,10 @@ def time_layers(workload: Workload) -> Profile:
         while clock() - start < WARNS_AFTER_S:  # Or a busy machine could not be told.
             session.infer()
         warning = Contention.since(before).warning
-    layers = tuple(
+    layers = [
         dataclasses.replace(same[-1], ms=statistics.median(layer.ms for layer in same))
         for same in seen.values()
-    )
-    return Profile(layers, (warning,) if warning else ())
+    ]
+    if workload.config.runtime != "torch":  # It tells only the totals of each kind of operator.
+        layers = described(layers, workload.model.to_openvino())
+    return Profile(tuple(layers), (warning,) if warning else ())

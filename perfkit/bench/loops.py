@@ -11,7 +11,7 @@ from perfkit.config import check_number
 from perfkit.engine.errors import ConfigError
 from perfkit.progress import Listener, Progress
 from perfkit.results.run import Load
-from perfkit.results.samples import Recorder
+from perfkit.results.samples import Recorder, Samples
 from perfkit.runtimes.base import Session
 
 Clock = Callable[[], float]
@@ -190,3 +190,14 @@ def schedule(
         return min(first, clock())
 
     return begin
+
+
+def for_a_moment(session: Session, clock: Clock, seconds: float, turns: int = 1) -> Samples:
+    """Time a session on what its requests hold, until each has had so many turns at least."""
+    loop = loop_for(session, clock)
+    loop.recorder.warmup = 0
+    deadline = clock() + seconds
+    while clock() < deadline or loop.recorder.count < turns * loop.width:
+        loop.run(deadline)
+    loop.drain()
+    return loop.recorder.samples()

@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
+import math
 import os
-import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import openvino as ov
-
-from perfkit import artifacts
-from perfkit.bench import answers
+from perfkit import artifacts, stats
+from perfkit.bench import answers, int8_repair, loops
+from perfkit.bench.compiled import open_session
+from perfkit.bench.int8_repair import CHECKED_FRAMES, Inputs, Labels, Repair
+from perfkit.config import Config
 from perfkit.engine.decoder import name_of
 from perfkit.engine.errors import (
     ConfigError,
@@ -22,70 +24,117 @@ from perfkit.engine.errors import (
     short_message,
     warn,
 )
+from perfkit.engine.tables import plural, some_of
 from perfkit.engine.tensors import Array, PixelInput
 from perfkit.footage import SAMPLE_VIDEO, fingerprint, sample_frame
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
+from perfkit.runtimes.base import Session
+from perfkit.runtimes.openvino.devices import read_property
+from perfkit.tasks import registry
 from perfkit.worker import Worker
 
-RECIPE = 1  # Part of the hash: raise it when `_quantize` changes.
-MAX_FRAMES, CHECKED_FRAMES = 24, 12
+RECIPE = 2  # Part of the hash: raise it when `int8_repair` changes.
+MAX_CANDIDATES = 48  # The frames among which those with objects are looked for.
+ROUNDS, ROUND_S = 6, 0.08
+WORTH_IT = 1.05
+
+Samples = tuple[list[Inputs], list[Inputs]]  # Some to calibrate on, and others to check with.
 
 
 @dataclasses.dataclass(frozen=True)
-class CalibrationVideos:
-    """Videos to calibrate one model on together."""
+class Calibration:
+    """Videos or lists of frames to calibrate one model on together, and labels to repair it by."""
 
-    videos: Sequence[Path]
+    videos: Sequence[Any]
+    labels: Labels | None = None
 
 
-def int8(model: Model, data: Any, on_progress: Listener, measured: bool = True) -> Model:
+def int8(model: Model, data: Any, on_progress: Listener, config: Config | None = None) -> Model:
     """An INT8 copy of a model whose shapes are fixed, with the same inputs, outputs and task.
 
-    It is calibrated on `data`: footage, arrays by input name, or `None` for the sample clip. If
-    `measured`, its note also says what it cost, on frames that it was not calibrated on.
+    It is calibrated on `data`: footage, a `Calibration`, arrays by input name, or `None` for the
+    sample clip. With a `config`, its note also says what it costs and gains on that device.
     """
     require("nncf", "INT8")
     calibration = functools.cache(lambda: _calibration(model, data))
-    identity = _identity(model, data) or artifacts.digest_of_arrays(
-        array for each in calibration()[0] for array in each
-    )
-    pixel = None if isinstance(data, dict) else _pixel_input(model)
-    key = RECIPE, metadata.version("nncf"), model.hash, model.inputs, pixel, identity
+    key = _key(model, data, calibration)
 
     def make(folder: Path) -> None:
         on_progress(Progress("Quantising"))
-        samples = calibration()[0]
-        (folder / "frames.txt").write_text(str(len(samples)))
+        arguments = *calibration(), _pixel_input(model, data), _labels(data), folder / "model.xml"
         try:
-            with Worker() as worker:  # NNCF prints, takes much memory, and cannot be interrupted.
-                worker.call(_quantize, model, samples, pixel, folder / "model.xml")
+            with Worker() as worker:
+                repair = worker.call(int8_repair.quantize, model, *arguments)
         except PerfkitError as error:
             raise ModelError(
                 f"NNCF could not quantise {model.name}: {short_message(error)}. "
                 "Use another precision."
             ) from error
-
-    def measure() -> str:
-        with Worker() as worker:  # A compile here would flatter the time of the next one.
-            return worker.call(_compared, model, small, calibration()[1])
+        (folder / "frames.txt").write_text(str(repair.frames))
+        (folder / "repair.txt").write_text(_repair_note(repair), "utf-8")
 
     xml = artifacts.cached("int8", key, make) / "model.xml"
     note = _note(data, xml.with_name("frames.txt").read_text())
+    note += xml.with_name("repair.txt").read_text("utf-8")
     small = stored_at(model, xml, note)
-    if not measured:
+    if not config:
         return small
-    cost = "What int8 costs is not known, since it was given no pictures."
-    if not isinstance(data, dict):
-        task = model.task and (repr(model.task), model.task.threshold)
-        cost = artifacts.cached_text("int8-costs", (key, small.hash, task), measure)
+
+    def measure() -> str:
+        pictures = [] if isinstance(data, dict) else [each for (each,) in calibration()[1]]
+        with Worker() as worker:  # A compile here would flatter the time of the next one.
+            return worker.call(_compared, model, small, pictures, config.device)
+
+    cost = artifacts.cached_text("int8-costs", (key, small.hash, config.device), measure)
     return stored_at(model, xml, warn(f"{note} {cost}"))
 
 
-def _compared(model: Model, small: Model, pictures: list[Array]) -> str:
-    sides = (answers.of_plain_request(each, "openvino", pictures) for each in (small, model))
-    return answers.cost_of("int8", model, next(sides), next(sides), pictures)
+def is_stored(model: Model, data: Any) -> bool:
+    """Whether `int8` would find its work done."""
+    return artifacts.holds("int8", _key(model, data, lambda: _calibration(model, data)))
+
+
+def _key(model: Model, data: Any, calibration: Callable[[], Samples]) -> object:
+    identity = _identity(model, data) or artifacts.digest_of_arrays(
+        array for sample in calibration()[0] for array in sample
+    )
+    task, labels = registry.built_in(model.task), _labels(data)
+    judged = task and (repr(task), task.threshold), labels and (labels.key, labels.max_drop)
+    # The repair depends on the processor, since some overflow where others do not.
+    made_by = RECIPE, metadata.version("nncf"), read_property("CPU", "FULL_DEVICE_NAME")
+    return made_by, model.hash, model.inputs, _pixel_input(model, data), identity, judged
+
+
+def _compared(model: Model, small: Model, pictures: list[Array], device: str | None) -> str:
+    cost = "What int8 costs is not known, since it was given no pictures."
+    if pictures:
+        pictures = _some_of(pictures, CHECKED_FRAMES * 2)
+        sides = (answers.of_plain_request(each, "openvino", pictures) for each in (small, model))
+        cost = answers.cost_of("int8", model, next(sides), next(sides), pictures)
+    gain = _gain(model, small, Config(device=device, hint="throughput", cache=False))
+    speed = gain.times("the FPS of the float model")
+    if gain.surely_gains(WORTH_IT):
+        return f"{cost} In a short test it gave {speed}."
+    return f"{cost} It was no faster here, for all that a short test could tell: {speed}."
+
+
+def _gain(model: Model, small: Model, config: Config) -> stats.Ratio:
+    clock = time.perf_counter
+
+    def fps(session: Session) -> float:
+        return loops.for_a_moment(session, clock, ROUND_S).rate or math.nan
+
+    with (
+        open_session(model, config, True, clock).session as exact,
+        open_session(small, config, True, clock).session as rounded,
+    ):
+        for session in (exact, rounded):
+            for request in range(session.requests):
+                session.fill(request, inputs.generate(session.inputs(request), request))
+        _, *rounds = ((fps(rounded), fps(exact)) for _ in range(1 + ROUNDS))
+    return stats.paired_ratio(*zip(*rounds, strict=True))
 
 
 def stored_at(model: Model, xml: Path, note: str) -> Model:
@@ -97,9 +146,13 @@ def stored_at(model: Model, xml: Path, note: str) -> Model:
 
 
 def _videos(data: Any) -> Sequence[Any]:
-    if isinstance(data, CalibrationVideos):
+    if isinstance(data, Calibration):
         return data.videos
     return [SAMPLE_VIDEO if data is None else data]
+
+
+def _labels(data: Any) -> Labels | None:
+    return data.labels if isinstance(data, Calibration) else None
 
 
 def _identity(model: Model, data: Any) -> tuple[str, ...]:
@@ -120,15 +173,14 @@ def _check_takes_an_image(model: Model) -> None:
         )
 
 
-def _calibration(model: Model, data: Any) -> tuple[list[list[Array]], list[Array]]:
-    """The inputs to calibrate on, and other pictures to check with."""
+def _calibration(model: Model, data: Any) -> Samples:
     if isinstance(data, dict):
-        return [list(data.values())], []
+        return [list(data.values())], [list(data.values())]
     _check_takes_an_image(model)
     parts = [inputs.spread(model, video) for video in _videos(data)]
-    frames = _some_of([frame for first, _ in parts for frame in first], MAX_FRAMES)
-    held_out = _some_of([frame for _, rest in parts for frame in rest] or frames, CHECKED_FRAMES)
-    return [[each] for each in frames], held_out
+    frames = _some_of([frame for first, _ in parts for frame in first], MAX_CANDIDATES)
+    held_out = _some_of([frame for _, rest in parts for frame in rest] or frames, MAX_CANDIDATES)
+    return [[each] for each in frames], [[each] for each in held_out]
 
 
 def _note(data: Any, frames: str) -> str:
@@ -151,34 +203,27 @@ def _some_of(frames: list[Array], most: int) -> list[Array]:
     return frames[:: -(-len(frames) // most)]
 
 
-def _pixel_input(model: Model) -> PixelInput:
+def _repair_note(repair: Repair) -> str:
+    before, after = repair.noise
+    steps = []
+    if repair.in_float:
+        kept = f"{len(repair.in_float)} of its {plural(repair.layers, 'layer')} in float"
+        steps.append(f"keeps {kept} ({some_of(repair.in_float, 3)})")
+    if repair.seven_bits:
+        steps.append("has weights of 7 bits, since this processor's sums overflow")
+    note = ""
+    if steps:
+        note = (
+            f" In plain INT8 it strayed from the float model, so it {' and '.join(steps)}. The "
+            f"noise in its last layers went from {before:.0%} of their spread to {after:.0%}."
+        )
+    if repair.restored:
+        return note
+    return f"{note} No few layers in float restored its answers; compare shows where they stray."
+
+
+def _pixel_input(model: Model, data: Any) -> PixelInput | None:
+    if isinstance(data, dict):
+        return None
     port = model.inputs[0]
     return model.task._pixel_input(port) if model.task else PixelInput(port)
-
-
-def _quantize(
-    model: Model, samples: Sequence[list[Array]], pixel: PixelInput | None, xml: Path
-) -> None:
-    if os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1":
-        os.environ["NNCF_CI"] = "1"  # NNCF's own switch for the same thing.
-    graph = model.to_openvino()
-    # NNCF would spend seconds on importing PyTorch, which it does not need here.
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-    import nncf
-
-    dataset = nncf.Dataset(samples, lambda sample: [pixel.apply(sample[0])] if pixel else sample)
-    kind = nncf.ModelType.TRANSFORMER if _has_attention(graph) else None
-    small = nncf.quantize(graph, dataset, subset_size=len(samples), model_type=kind)
-    ov.save_model(small, xml, compress_to_fp16=False)
-
-
-def _has_attention(graph: ov.Model) -> bool:
-    def feeds_matmul(op: Any) -> bool:
-        users = op.output(0).get_target_inputs()
-        return any(user.get_node().get_type_name() == "MatMul" for user in users)
-
-    return any(
-        op.get_type_name() == "ScaledDotProductAttention"
-        or (op.get_type_name() == "Softmax" and feeds_matmul(op))
-        for op in graph.get_ops()
-    )

@@ -54,19 +54,6 @@ class Workload:
             model = model.reshape({name: array.shape for name, array in arrays.items()})
         return cls(_settled(model, config, arrays, None, on_progress), config, arrays=arrays)
 
-    @classmethod
-    def for_video(
-        cls,
-        model: Model,
-        config: Config,
-        calibration: object,
-        frame_size: tuple[int, int],
-        on_progress: Listener,
-    ) -> Self:
-        """For a pipeline, which brings its own frames. INT8 is calibrated on `calibration`."""
-        model.fixed(config, frame_size).require_task()  # Before the work of quantising.
-        return cls(_settled(model, config, calibration, frame_size, on_progress), config)
-
     @property
     def inputs(self) -> Inputs:
         return self.arrays or self.footage
@@ -136,5 +123,5 @@ def _settled(
     runtimes.adapter(config.runtime).check(config)  # Before the work of quantising.
     if config.precision == "int8" and not model.quantized:
         single = model.fixed(config.replace(batch=None), frame_size)
-        model = quantize.int8(single, calibration, on_progress)
+        model = quantize.int8(single, calibration, on_progress, config)
     return model.fixed(config, frame_size)

@@ -242,8 +242,22 @@ class Decoder:
 
     def seek(self, share: float) -> None:
         """Before reading: start at the key frame before this share of the video, if it can."""
+        self.seek_time(self._began + share * self._seconds)
+
+    def seek_time(self, seconds: float) -> None:
+        """The same, for a time on the file's own clock."""
         with contextlib.suppress(av.FFmpegError):
-            self._container.seek(round(av.time_base * (self._began + share * self._seconds)))
+            self._container.seek(round(av.time_base * seconds))
+
+    def packets(self) -> Iterator[tuple[float | None, bool]]:
+        """In place of reading: each frame's time, if it is told, and whether it is a key frame."""
+        trusted = self.timed and not self._packet_times.maxlen
+        with contextlib.suppress(av.FFmpegError, OSError):
+            for packet in self._demuxed():
+                stamp = packet.dts if packet.pts is None else packet.pts
+                if packet.size and not packet.is_discard:
+                    seconds = None if stamp is None else stamp * float(self.time_base)
+                    yield seconds if trusted else None, packet.is_keyframe
 
     def close(self) -> None:
         """Only the thread that reads may close: closing under a blocked read would crash."""

@@ -8,11 +8,12 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from perfkit.bench.workload import Workload
+from perfkit.bench.workload import settled_on
 from perfkit.config import Config, check_count, check_number, check_seconds
 from perfkit.engine import storage
 from perfkit.engine.decoder import Decoder
@@ -22,10 +23,11 @@ from perfkit.engine.pipeline import MAX_SOURCES
 from perfkit.engine.sources import STILLS_RATE, Source
 from perfkit.engine.tables import Table, number, plural
 from perfkit.experiments.interleave import TIMEOUT_S
-from perfkit.footage import SAMPLE_VIDEO
+from perfkit.footage import SAMPLE_VIDEO, frames_from
 from perfkit.ipython import stoppable
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_with_config
+from perfkit.models.trial import OWN_FRAMES
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
 from perfkit.results.contention import BUSY, contention_margin
@@ -315,7 +317,8 @@ def capacity(
     options |= {"live": True, "model_only": False, "timeout": TIMEOUT_S + length}
     trials: list[Trial] = []
     with Worker() as worker, progress_listener(progress) as on_progress:
-        loaded = Workload.for_video(loaded, asked, video, size, on_progress).model
+        own_frames = partial(frames_from, video, OWN_FRAMES)
+        loaded = settled_on(loaded, asked, size, own_frames, video, on_progress)
 
         def passes(count: int) -> bool:
             on_progress(Progress(f"Trying {plural(count, 'camera')}", len(trials)))

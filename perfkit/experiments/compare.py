@@ -19,10 +19,12 @@ from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, accuracy
 from perfkit.experiments.evaluate.dataset import matching, over_shared_classes
 from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import SessionPool, for_seconds, rounds_of_callable
+from perfkit.experiments.layer_errors import NOT_COMPARED, layer_errors
 from perfkit.experiments.output_check import (
     how_they_agree,
     not_compared,
     output_shapes,
+    predict_enough,
     predict_on,
     rated,
 )
@@ -128,6 +130,7 @@ def compare(
         runs = outcome.paired()
         why = "it was stopped first" if workloads else "a callable's result is its own"
         checked = not_compared(why)
+        errors = NOT_COMPARED
         with UntilCtrlC() as work:
             outcome.check()
             for index, workload in enumerate(workloads):
@@ -136,8 +139,14 @@ def compare(
                     scored = pool.call(accuracy, workload.model, workload.config, dataset)
                     run = rated(run, scored._quality, scored.notes)
                 runs[index] = run
-            checked = _agreement(pool, *workloads) if workloads else checked
-    return dataclasses.replace(judge(runs[:1], runs[1:], noise, checked), status=work.status)
+            if workloads:
+                first, second = workloads[0], _read_alike(*workloads)
+                checked = _agreement(pool, first, second)
+                models = first.model, second.model
+                if any(each.quantized for each in models) and models[0].hash != models[1].hash:
+                    errors = pool.call(layer_errors, first, second)
+    result = judge(runs[:1], runs[1:], noise, checked)
+    return dataclasses.replace(result, status=work.status, layer_errors=errors)
 
 
 def _runs(side: Any) -> list[Run] | None:
@@ -183,17 +192,29 @@ def _workload(
     return Workload.of(loaded, config, inputs)
 
 
+def _read_alike(a: Workload, b: Workload) -> Workload:
+    """B, with A's task if it is a bare copy of A."""
+    if _takes(a) != _takes(b) or output_shapes(a.model) != output_shapes(b.model):
+        return b
+    is_told = (
+        b.model._recorded.keys() & {"mean", "scale"} or b.model._task or b.model._task_settings
+    )
+    if is_told or not a.model.task:
+        return b
+    return dataclasses.replace(b, model=b.model.with_task(a.model.task))
+
+
+def _takes(workload: Workload) -> list[tuple[int, ...]]:
+    return [port.dims[1:] for port in workload.model.inputs]
+
+
 def _agreement(pool: SessionPool, a: Workload, b: Workload) -> Agreement:
     """Whether B gives A's predictions."""
-    takes = [[port.dims[1:] for port in each.model.inputs] for each in (a, b)]
-    if takes[0] != takes[1] and not (a.model.task and b.model.task):
+    if _takes(a) != _takes(b) and not (a.model.task and b.model.task):
         return not_compared("their inputs differ, and perfkit knows no task for them")
-    if takes[0] == takes[1] and a.model.task and not b.model._recorded.keys() & {"mean", "scale"}:
-        same_ends = output_shapes(a.model) == output_shapes(b.model)
-        if same_ends and not b.model._task and not b.model._task_settings:  # A bare copy of A.
-            b = dataclasses.replace(b, model=b.model.with_task(a.model.task))
     try:
-        expected, found = (pool.call(predict_on, each, CHECKED_FRAMES) for each in (a, b))
+        count, expected = pool.call(predict_enough, a, CHECKED_FRAMES)
+        found = pool.call(predict_on, b, count)
     except PerfkitError as error:
         return Agreement(0.0, f"a failure: {error}".rstrip("."), 0)
     return how_they_agree(found, expected, b.model, a.model)

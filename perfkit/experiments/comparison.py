@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from perfkit import stats
 from perfkit.engine.tables import Table, cell, number
+from perfkit.experiments.layer_errors import NOT_COMPARED, LayerErrors
 from perfkit.results import metrics
 from perfkit.results.contention import contention_margin
-from perfkit.results.page import Chart, Reportable
+from perfkit.results.page import Chart, Plot, Reportable
 from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Run
 from perfkit.results.run_diff import Difference, differences
@@ -43,6 +44,7 @@ class Comparison(Reportable):
         headline: Any loss of accuracy, and then the verdict and the ratio.
         differences: Each setting or version that differs, with its two values.
         layers: Each layer in A and in B, the biggest change of time first.
+        layer_errors: If one side is quantised, where its error enters. It has a `plot()`.
         agreement: How closely B's predictions follow A's, if both were measured now.
         results: How the results differ, or why that is not known, in words.
 
@@ -61,6 +63,7 @@ class Comparison(Reportable):
     busier: str | None = None  # A or B, if the machine alone could explain that side's loss.
     status: str = "ok"
     unchecked: str = "they were not looked at"  # Why there is no agreement.
+    layer_errors: LayerErrors = NOT_COMPARED
 
     _if_stopped = "Stopped early. The verdict covers the rounds that had finished."
 
@@ -137,6 +140,7 @@ class Comparison(Reportable):
             "quality": [runs[0].quality and vars(runs[0].quality) for runs in (self.a, self.b)],
             "differences": [{"what": what, "a": a, "b": b} for what, (a, b) in self.differences],
             "layers": [{"a": a and vars(a), "b": b and vars(b)} for a, b in self.layers],
+            "layer_errors": [vars(layer) for layer in self.layer_errors],
         }
 
     def _tables(self) -> list[Table]:
@@ -155,7 +159,10 @@ class Comparison(Reportable):
             header = ("Layer", "A ms", "B ms", "Also")
             noise = self.verdict not in ("faster", "slower")
             tables.append(Table("Layers that changed most", lines, header, folded=noise))
-        return tables
+        return tables + ([] if self.layer_errors is NOT_COMPARED else self.layer_errors._tables())
+
+    def _plots(self) -> list[Plot]:
+        return [Plot(self.plot), *self.layer_errors._plots()]
 
     @property
     def _verdict(self) -> str:

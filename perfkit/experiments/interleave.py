@@ -176,7 +176,7 @@ def _in_series(runs: Sequence[Run]) -> list[Run]:
 class SessionPool:
     """A worker process, and the sessions that are open in it."""
 
-    def __init__(self, timeout: float = TIMEOUT_S, annotate: bool = True) -> None:
+    def __init__(self, timeout: float | None = TIMEOUT_S, annotate: bool = True) -> None:
         self._worker, self._timeout, self._annotate = Worker(), timeout, annotate
 
     def call(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:

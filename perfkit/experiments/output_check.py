@@ -11,7 +11,9 @@ from perfkit.bench.answers import Outputs
 from perfkit.bench.compiled import open_session
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
+from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ModelError
+from perfkit.engine.frame import without_pixels
 from perfkit.engine.predictions import Detections, Prediction, ids_by_name
 from perfkit.engine.predictor import has_nan
 from perfkit.engine.tensors import Array
@@ -20,6 +22,9 @@ from perfkit.footage import SAMPLE_VIDEO, sample
 from perfkit.models.model import Model
 from perfkit.results.run import Quality, Run
 from perfkit.tasks.agreement import Agreement, agreement, numbered_as
+
+MAX_HELD, MAX_FRAMES = 32, 256
+MORE_WITHIN_S = 5  # A slower model is not given more frames.
 
 
 def predict(
@@ -39,10 +44,27 @@ def predict_on(workload: Workload, count: int) -> list[Prediction]:
     model = workload.model
     if not model.task:
         return predict(model, workload.config, None)
-    task, frames = model.task, list(sample(workload.footage or SAMPLE_VIDEO, count))
-    views = [task._view(frame, model.inputs[0]) for frame in frames]
-    raw = _outputs(model, workload.config, [np.atleast_3d(task.prepare(view)) for view in views])
-    return answers.decoded(task, raw, views)
+    task, views, pictures = model.task, [], []
+    for frame in sample(workload.footage or SAMPLE_VIDEO, count):
+        view = task._view(frame, model.inputs[0])
+        pictures.append(np.atleast_3d(task.prepare(view)))
+        if count > MAX_HELD:  # Only a detector is given so many, and it needs no pixels to decode.
+            view = dataclasses.replace(view, frame=without_pixels(frame))
+        views.append(view)
+    return answers.decoded(task, _outputs(model, workload.config, pictures), views)
+
+
+def predict_enough(workload: Workload, count: int) -> tuple[int, list[Prediction]]:
+    """As `predict_on`, with the count. That grows until half so many frames show an object."""
+    wanted, began = count / 2, time.perf_counter()
+    found = predict_on(workload, count)
+    while isinstance(workload.model.task, Detection) and len(found) == count < MAX_FRAMES:
+        shown = sum(len(each) > 0 for each in found if isinstance(each, Detections))
+        if shown >= wanted or time.perf_counter() - began > MORE_WITHIN_S:
+            break
+        count = min(MAX_FRAMES, 4 * count)
+        found = predict_on(workload, count)
+    return count, found
 
 
 def how_they_agree(

@@ -32,7 +32,13 @@ from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, accuracy
 from perfkit.experiments.evaluate.dataset import Dataset, over_shared_classes
 from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import Candidate, interleave
-from perfkit.experiments.output_check import how_they_agree, predict_on, rated, strictly
+from perfkit.experiments.output_check import (
+    how_they_agree,
+    predict_enough,
+    predict_on,
+    rated,
+    strictly,
+)
 from perfkit.ipython import stoppable
 from perfkit.models.inputs import Inputs, is_footage
 from perfkit.models.load import MODEL_ONLY, ModelLike, is_function, load_with_config
@@ -134,16 +140,16 @@ def _with_quality(runs: list[Run], models: list[Model], plan: Plan, call: Call) 
         plan.dataset, [workload.model for workload in workloads.values()]
     )
     largest = max(workloads, key=size, default=0)
-    predictions = functools.cache(lambda index: call(predict_on, workloads[index], CHECKED_FRAMES))
+    reference = functools.cache(lambda: call(predict_enough, workloads[largest], CHECKED_FRAMES))
 
     def quality_of(index: int) -> tuple[Quality | None, Sequence[str]]:
         model, config = workloads[index].model, workloads[index].config
         if dataset:
             scored = call(accuracy, model, config, dataset)
             return scored._quality, scored.notes
-        found = how_they_agree(
-            predictions(index), predictions(largest), model, workloads[largest].model
-        )
+        count, expected = reference()
+        own = expected if index == largest else call(predict_on, workloads[index], count)
+        found = how_they_agree(own, expected, model, workloads[largest].model)
         value = strictly(found)
         if value is None:
             return None, [f"Its results were not compared: {found}."]

@@ -312,7 +312,7 @@ def _int8(
     key = model.hash, model.inputs, config.shape, repr(fixed.task)
     with artifacts.locked(hidden / "int8", key) as folder:
         if not artifacts.is_whole(folder):
-            made = quantize.int8(fixed, quantize.CalibrationVideos(list(sizes)), on_progress)
+            made = quantize.int8(fixed, quantize.Calibration(list(sizes)), on_progress, config)
             artifacts.remove(folder)
             shutil.copytree(made.path.parent, folder)
             (folder / "note.txt").write_text(made.notes[-1], encoding="utf-8")

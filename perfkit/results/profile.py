@@ -16,7 +16,11 @@ SHOWN = 12
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer as it ran, after the runtime had fused and reordered the model's."""
+    """A layer as it ran, after the runtime had fused and reordered the model's.
+
+    `shape` is that of its output, and `operations` are its multiplications and additions. Its
+    `block` is the module that its name tells, or else the size of the pictures that it works on.
+    """
 
     name: str
     kind: str
@@ -24,6 +28,9 @@ class Layer:
     device: str | None = None
     precision: str | None = None
     kernel: str | None = None
+    shape: tuple[int, ...] | None = None
+    operations: int | None = None
+    block: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +38,8 @@ class Profile(Reportable):
     """The layers of a model in the order that they ran, as `profile` returns them.
 
     Attributes:
-        layers: Each has a `name`, `kind`, `device`, `precision`, `kernel` and median `ms`.
+        layers: Each has a `name`, `kind`, `device`, `precision`, `kernel` and median `ms`, and
+            its output's `shape`, its `operations` and its `block`.
         total_ms: The sum of their times.
         notes: A warning, if other programs used the processor meanwhile.
 
@@ -50,7 +58,7 @@ class Profile(Reportable):
         """Add up the layers' times in groups.
 
         Args:
-            field: What to group by: `kind`, `device`, `precision` or `kernel`.
+            field: What to group by: `kind`, `block`, `device`, `precision` or `kernel`.
 
         Returns:
             The milliseconds of each group, the largest first.
@@ -65,11 +73,31 @@ class Profile(Reportable):
 
         def rows(layers: list[Layer]) -> list[tuple[object, ...]]:
             return [
-                (x.name, x.kind, x.ms, f"{x.ms / total:.0%}", x.device, x.precision, x.kernel)
+                (
+                    x.name,
+                    x.kind,
+                    x.ms,
+                    f"{x.ms / total:.0%}",
+                    shape_in_words(x.shape),
+                    _mflop(x.operations),
+                    x.device,
+                    x.precision,
+                    x.kernel,
+                )
                 for x in layers
             ]
 
-        header = ("Layer", "Kind", "ms", "Share", "Device", "Precision", "Kernel")
+        header = (
+            "Layer",
+            "Kind",
+            "ms",
+            "Share",
+            "Output",
+            "MFLOP",
+            "Device",
+            "Precision",
+            "Kernel",
+        )
         slowest = sorted(self.layers, key=lambda layer: -layer.ms)[:SHOWN]
         note = (
             f"The {len(self.layers)} layers add up to {number(self.total_ms, 'ms')}. Timing them "
@@ -81,8 +109,23 @@ class Profile(Reportable):
             return [Table("Layers", places, ("Layer", "Kind", "Device", "Precision"), [note])]
         return [
             Table("The slowest layers", rows(slowest), header, [*self.notes, note]),
+            *self._block_totals(),
             Table("Every layer, in order", rows(list(self.layers)), header, folded=True),
         ]
+
+    def _block_totals(self) -> list[Table]:
+        rows = []
+        for block in dict.fromkeys(layer.block for layer in self.layers if layer.block):
+            own = [layer for layer in self.layers if layer.block == block]
+            ms, work = sum(x.ms for x in own), sum(x.operations or 0 for x in own)
+            rate = work / ms / 1e6 if ms and work else None
+            rows.append((block, len(own), ms, f"{ms / self.total_ms:.0%}", _mflop(work), rate))
+        header = ("Block", "Layers", "ms", "Share", "MFLOP", "GFLOP/s")
+        advice = (
+            "A block with many operations gains from fewer channels or a lower precision. One with "
+            "a large share and few GFLOP/s mostly moves memory, and gains from a smaller input."
+        )
+        return [Table("By block, in order", rows, header, [advice])] if rows else []
 
     def _plots(self) -> list[Plot]:
         return [Plot(self.plot)] if self.total_ms else []
@@ -104,10 +147,18 @@ class Profile(Reportable):
         """Draw the layers' times as bars.
 
         Args:
-            by: What to group by: `kind`, `name`, `device`, `precision` or `kernel`.
+            by: What to group by: `kind`, `block`, `name`, `device`, `precision` or `kernel`.
             ax: Matplotlib axes to draw on. By default a new figure is made.
 
         Returns:
             The axes.
         """
         return self.chart(by).plot(ax)
+
+
+def shape_in_words(shape: tuple[int, ...] | None) -> str | None:
+    return "×".join(map(str, shape)) if shape else None
+
+
+def _mflop(operations: int | None) -> float | None:
+    return operations / 1e6 if operations else None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from perfkit import stats
 from perfkit.engine.detectors import ssd_rows
 from perfkit.engine.predictions import (
     MIN_IOU,
@@ -20,6 +21,7 @@ from perfkit.engine.predictions import (
     pair_up,
 )
 from perfkit.engine.predictor import is_ssd
+from perfkit.engine.tables import plural
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array
 from perfkit.engine.whole_image import Classes, Embedding, SuperResolution
@@ -27,8 +29,8 @@ from perfkit.engine.whole_image import Classes, Embedding, SuperResolution
 TOLERANCE = 0.05
 POSE_SLACK = 0.1  # The mean distance between two poses that count as one, over the box's diagonal.
 _GRID = 64
-
-
+# While some clips are unseen, one that agrees throughout counts as no more boxes than this.
+BOXES_A_CLIP = 5
 SURE_MARGIN = 2.0  # A classifier is sure if its top class scores this many times the next.
 
 
@@ -40,6 +42,9 @@ class Agreement:
     compare. `strict` forgives nothing: it is top-1 for classes, and for boxes has no slack at the
     score threshold. `text` is how to show it, if not as one percentage. `lost` is the share of the
     reference's boxes that are gone.
+
+    An estimate for a whole video also has the 95% `interval` of its value and its
+    `strict_interval`, and the number of `clips` and of the reference's `boxes` that it rests on.
     """
 
     value: float | None
@@ -48,6 +53,22 @@ class Agreement:
     strict: float | None = None
     text: str = ""
     lost: float | None = None
+    interval: stats.Interval | None = None
+    strict_interval: stats.Interval | None = None
+    clips: int = 0
+    boxes: int = 0
+
+    @property
+    def at_least(self) -> float | None:
+        """The lower end of the strict figure's interval, rounded down as it is shown."""
+        return self.strict_interval and math.floor(1000 * self.strict_interval[0]) / 1000
+
+    @property
+    def basis(self) -> str:
+        """What it rests on, in words."""
+        frames = plural(self.frames, "frame")
+        frames += f" in {plural(self.clips, 'clip')}" if self.clips else ""
+        return f"{self.boxes:,} box{'es' * (self.boxes != 1)} on {frames}" if self.boxes else frames
 
     @property
     def is_enough(self) -> bool:
@@ -113,20 +134,80 @@ def agreement(
     return _of_raw_outputs(pairs)
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """How some frames stand for a whole video.
+
+    Each lies in one of the `clips`, and has the `weights` of so many frames. `unseen` is the share
+    of the video that lies in other clips.
+    """
+
+    clips: Array
+    weights: Array
+    unseen: float
+
+
+def estimated(
+    found: Sequence[Prediction],
+    expected: Sequence[Prediction],
+    threshold: float,
+    sampling: Sampling,
+) -> Agreement:
+    """The `agreement` over a whole video. For boxes and classes it has intervals, over clips."""
+    pairs: Any = list(zip(found, expected, strict=True))
+    if isinstance(expected[0], Detections):
+        counts = _box_counts(pairs, threshold)
+        result = _from_box_counts(counts, sampling.weights)
+        (loose, strict, totals), trials = counts.sum(axis=1).T, counts[:, :, 2].max(axis=1)
+        result = dataclasses.replace(result, boxes=int(counts[:, 1, 2].sum()))
+    elif isinstance(expected[0], Classes):
+        result, (strict, close, sure) = _of_classes(pairs), _class_matches(pairs)
+        loose, totals, trials = strict | (close & ~sure), np.ones(len(pairs)), np.ones(len(pairs))
+    else:
+        return agreement(found, expected, threshold)
+    clips = np.unique(sampling.clips, return_inverse=True)[1]
+    result = dataclasses.replace(result, clips=int(clips.max()) + 1)
+    if result.value is None:
+        return result
+
+    def by_clip(counts: Array) -> Array:
+        return np.bincount(clips, sampling.weights * counts)
+
+    # Unequal weights make a sample count for less (Kish).
+    most = (sampling.weights @ trials) ** 2 / (sampling.weights**2 @ trials)
+    if sampling.unseen:
+        most = min(most, BOXES_A_CLIP * np.count_nonzero(by_clip(totals)) / sampling.unseen)
+    (low, high), strict_interval = (
+        stats.share_interval(by_clip(hits), by_clip(totals), most) for hits in (loose, strict)
+    )
+    interval = min(low, result.value), high
+    return dataclasses.replace(result, interval=interval, strict_interval=strict_interval)
+
+
 def _of_boxes(pairs: Sequence[tuple[Detections, Detections]], threshold: float) -> Agreement:
     """The share of either side's boxes that the other side has too."""
-    counts = np.zeros((2, 3), int)
-    for found, expected in pairs:
+    return _from_box_counts(_box_counts(pairs, threshold), np.ones(len(pairs)))
+
+
+def _box_counts(pairs: Sequence[tuple[Detections, Detections]], threshold: float) -> Array:
+    """What `_matched` gives, for each frame and each side."""
+    counts = np.zeros((len(pairs), 2, 3), int)
+    for own, (found, expected) in zip(counts, pairs, strict=True):
         if len(found) or len(expected):
             overlap = overlaps(found, expected)
-            counts[0] += _matched(overlap, found.scores, expected.scores, threshold)
-            counts[1] += _matched(overlap.T, expected.scores, found.scores, threshold)
+            own[0] = _matched(overlap, found.scores, expected.scores, threshold)
+            own[1] = _matched(overlap.T, expected.scores, found.scores, threshold)
+    return counts
+
+
+def _from_box_counts(by_frame: Array, weights: Array) -> Agreement:
+    counts, frames = np.tensordot(weights, by_frame, 1), len(by_frame)
     matched, strict, total = counts.sum(axis=0).tolist()
     if not total:
-        return Agreement(None, "matched boxes", len(pairs), text="no boxes to compare")
+        return Agreement(None, "matched boxes", frames, text="no boxes to compare")
     text = f"{strict / total:.1%} of boxes ({matched / total:.1%} with slack at the threshold)"
     lost = float(1 - counts[1, 1] / counts[1, 2]) if counts[1, 2] else None
-    return Agreement(matched / total, "matched boxes", len(pairs), strict / total, text, lost)
+    return Agreement(matched / total, "matched boxes", frames, strict / total, text, lost)
 
 
 def _matched(overlap: Array, ours: Array, theirs: Array, threshold: float) -> tuple[int, int, int]:
@@ -165,6 +246,14 @@ def _of_classes(pairs: Sequence[tuple[Classes, Classes]]) -> Agreement:
 
     The lower of the two shares counts, so many unclear frames cannot hide a few wrong ones.
     """
+    same, close, sure = _class_matches(pairs)
+    value = min(close.mean(), same[sure].mean())
+    text = f"top-1 {same.mean():.1%} ({value:.1%} apart from near-ties)"
+    return Agreement(float(value), "the top class", len(pairs), float(same.mean()), text)
+
+
+def _class_matches(pairs: Sequence[tuple[Classes, Classes]]) -> tuple[Array, Array, Array]:
+    """For each frame: is it the same class, is it a close rival, and is the reference sure?"""
     same, close, margins = [], [], []
     for found, expected in pairs:
         rivals = expected.class_ids[expected.scores * SURE_MARGIN > expected.scores[0]]
@@ -173,9 +262,7 @@ def _of_classes(pairs: Sequence[tuple[Classes, Classes]]) -> Agreement:
         margins.append(expected.scores[0] / max(expected.scores[1:].max(initial=0), 1e-9))
     # Footage without a clear class still has its surest frames.
     sure = np.array(margins) >= min(SURE_MARGIN, np.quantile(margins, 0.75))
-    value = min(np.mean(close), np.array(same)[sure].mean())
-    text = f"top-1 {np.mean(same):.1%} ({value:.1%} apart from near-ties)"
-    return Agreement(float(value), "the top class", len(pairs), float(np.mean(same)), text)
+    return np.array(same), np.array(close), sure
 
 
 def _of_vectors(pairs: Sequence[tuple[Vector, Vector]]) -> Agreement:

@@ -4,7 +4,6 @@ from collections.abc import Generator
 from typing import Unpack
 
 from perfkit.bench import loops
-from perfkit.bench.loops import Clock
 from perfkit.config import Config, check_count, check_number
 from perfkit.engine.pipeline import Result
 from perfkit.engine.sources import SourceLike
@@ -20,8 +19,6 @@ from perfkit.models.load import ModelLike, config_of, load_with_config
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
-from perfkit.results.samples import Samples
-from perfkit.runtimes.base import Session
 from perfkit.settings import Settings, lists_settings
 from perfkit.video.launch import launch, pipeline_of, running, settled
 from perfkit.video.sink import Sink
@@ -144,7 +141,7 @@ def run_video(
                 if show and complete:
                     on_progress(sink.progress())
                 if model_only and complete and pipeline.frames >= sink.plan.predictor.capacity + 10:
-                    alone = _model_only(session, pipeline.clock)
+                    alone = loops.for_a_moment(session, pipeline.clock, 0.5, turns=3)
             except KeyboardInterrupt:
                 complete = False
             record = sink.record(alone)
@@ -157,14 +154,3 @@ def run_video(
                 status="ok" if complete else "interrupted",
             )
         return compiled.with_shares(run)
-
-
-def _model_only(session: Session, clock: Clock) -> Samples:
-    """Time the warm session on the frames that its requests still hold."""
-    loop = loops.loop_for(session, clock)
-    loop.recorder.warmup = 0
-    deadline = clock() + 0.5
-    while clock() < deadline or loop.recorder.count < 3 * loop.width:
-        loop.run(deadline)
-    loop.drain()
-    return loop.recorder.samples()

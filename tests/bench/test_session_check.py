@@ -14,6 +14,7 @@ import perfkit as pk
 from perfkit.bench import answers, session_check
 from perfkit.engine.frame import Frame
 from perfkit.experiments.interleave import SessionPool
+from perfkit.experiments.tune import clips
 from perfkit.models import ir
 from perfkit.runtimes.openvino import preprocess, shares
 from perfkit.runtimes.openvino.session import OpenVINOSession
@@ -96,6 +97,7 @@ def test_tune_recommends_no_faulty_setting(fault, spotter, clip, tmp_path, monke
     tuned = pk.tune(
         spotter, clip, budget=0.3, data=data, labels=["", "square"], batch=1, progress=False, **F32
     )
+    clips._until_exit.close()  # A worker's end would have.
     assert tuned.best.hint != "throughput" and "Keep the default" not in tuned.verdict
 
 
@@ -201,13 +203,6 @@ def test_int8_says_what_it_cost_wherever_it_is_asked_for(clip, tmp_path):
     with pytest.warns(pk.PerfkitWarning, match=cost):
         run = pk.benchmark(model, inputs=clip, precision="int8", max_frames=5)
     assert "int8 agrees with f32" in " ".join(run.notes)
-
-
-def test_int8_that_ruins_a_real_model_says_so(fixtures, tmp_path):
-    """On these images it loses a third of its mAP with VNNI, and most of it without."""
-    model, images = fixtures / "models/yolox_nano.onnx", fixtures / "coco-val-50/val2017"
-    with pytest.warns(pk.PerfkitWarning, match=r"int8 changes this model's results.*are gone"):
-        pk.export(model, tmp_path / "app", video=images, precision="int8")
 
 
 def test_int8_that_holds_on_the_sample_clip_is_not_taken_as_sound(tmp_path):

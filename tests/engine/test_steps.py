@@ -9,6 +9,7 @@ import pytest
 import perfkit as pk
 from perfkit.engine import tracking
 from perfkit.experiments.tune import clips
+from perfkit.footage import Recording
 from perfkit.video import launch
 from tests import makers
 
@@ -99,18 +100,17 @@ def test_a_camera_never_waits_for_a_later_frame(spotter):
 
 
 def test_prediction_follows_a_steady_walk_and_the_replay_is_the_pipeline(spotter, clip):
-    model, part = pk.load_model(spotter), [clips.Clip(clip, 2, 17)]
-    every = clips.record(model, pk.Config(), part, True)
+    model, video, part = pk.load_model(spotter), Recording.of(clip), [range(2, 19)]
     config = pk.Config(stride=4, adaptive=True)
-    real, replayed = (
-        clips.record(model, config, part, True),
-        clips.replayed(every, config, 0.5),
+    every, real = (
+        list(clips.record(model, each, video, part, thumbnails=True).seen.values())
+        for each in (pk.Config(), config)
     )
-    assert [(s.inferred, s.value.to_dict()) for s in real[0]] == [
-        (s.inferred, s.value.to_dict()) for s in replayed[0]
+    assert [(s.inferred, s.value.to_dict()) for s in real] == [
+        (s.inferred, s.value.to_dict()) for s in clips.replayed(every, config, 0.5)
     ]
-    (live,) = clips.replayed(every, pk.Config(stride=4), 0.5, live=True)
-    assert boxes(live[4:]) == pytest.approx(boxes(every[0][4:]), abs=0.5)
+    live = clips.replayed(every, pk.Config(stride=4), 0.5, live=True)
+    assert boxes(live[4:]) == pytest.approx(boxes(every[4:]), abs=0.5)
 
 
 def test_ids_survive_a_crossing_and_a_short_gap_and_poses_move_with_their_boxes():

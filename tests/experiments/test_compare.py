@@ -142,3 +142,12 @@ def test_ctrl_c_keeps_the_rounds_that_had_finished():
         3,
     )
     assert "Stopped early" in repr(result) and result.interval
+
+
+def test_agreement_is_sought_on_more_frames_where_few_show_anything(spotter, tmp_path):
+    frames = (
+        [makers.square((0, 0, 0, 0))] * 410 + makers.moving(20) + [makers.square((0,) * 4)] * 50
+    )
+    video = makers.write_video(tmp_path / "v.mp4", frames)
+    found = pk.compare(pk.Config(), pk.Config(batch=2), model=spotter, inputs=video, seconds=0.1)
+    assert found.agreement.value == 1 and found.agreement.frames > 200

@@ -19,6 +19,7 @@ HOMES = {
     "experiments.evaluate.evaluation": ("Evaluation",),
     "experiments.diagnose.diagnosis": ("Diagnosis", "Finding"),
     "experiments.diagnose.script.script_diagnosis": ("ScriptDiagnosis",),
+    "experiments.layer_errors": ("LayerErrors",),
     "experiments.versions": ("Versions",),
     "engine.pipeline": ("Result",),
     "progress": ("Progress",),

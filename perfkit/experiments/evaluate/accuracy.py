@@ -5,11 +5,15 @@ import dataclasses
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Unpack
 
+from perfkit.artifacts import digest
 from perfkit.bench.benchmark import measure
+from perfkit.bench.int8_repair import Labels
+from perfkit.bench.quantize import Calibration
 from perfkit.bench.session_check import LOWER_PRECISIONS
-from perfkit.bench.workload import Workload
+from perfkit.bench.workload import Workload, settled_on
 from perfkit.config import Config, check_count, video_settings, without_video_settings
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, PerfkitWarning, VideoError, warn
@@ -34,6 +38,7 @@ from perfkit.video.launch import pipeline_of, running
 NMS_IOU = 0.65  # mAP allows more overlap than a picture would want.
 SCORED_SETTINGS = ("classes", "region")  # Of those of a video, the ones that images obey.
 CALIBRATION_IMAGES = 24
+MAX_DROP = 0.01
 RIVAL_IMAGES = 256  # To try other scalings on. An image with boxes tells as much as four without.
 CLEAR_GAIN = 0.02  # In mAP or top-1.
 SPEED_S = 1.5
@@ -96,7 +101,8 @@ def settled(
     matching(model.require_task(), dataset)  # Before the work of quantising.
     if config.precision != "int8" or model.quantized:
         return model
-    return Workload.for_video(model, config, calibration_of(dataset)[0], (1, 1), on_progress).model
+    frames = partial(dataset.frames, trial.OWN_FRAMES)
+    return settled_on(model, config, None, frames, calibration_of(dataset)[0], on_progress)
 
 
 def tried(model: Model, config: Config, dataset: Dataset) -> Model:
@@ -106,14 +112,29 @@ def tried(model: Model, config: Config, dataset: Dataset) -> Model:
     return model
 
 
-def calibration_of(dataset: Dataset) -> tuple[list[Frame], Dataset]:
-    """Some images to calibrate INT8 on, and the data without them."""
-    paths, rest = dataset.split(CALIBRATION_IMAGES)
+def calibration_of(
+    dataset: Dataset, video: PathLike | None = None, max_drop: float = MAX_DROP
+) -> tuple[Calibration, Dataset]:
+    """Some images to calibrate and repair INT8 by, and the data without them.
+
+    If there is a `video`, it is calibrated on that, and the images only judge the repair.
+    """
+    taken, rest = dataset.split(CALIBRATION_IMAGES)
     frames = []
-    for path in paths:
+    for sample in () if video else taken.samples:
         with contextlib.suppress(VideoError):
-            frames.append(Frame((read_image(path),)))
-    return frames, rest
+            frames.append(Frame((read_image(sample.path),)))
+    key = digest([vars(sample) for sample in taken.samples])
+    return Calibration([video or frames], Labels(partial(_score, taken), max_drop, key)), rest
+
+
+def _score(dataset: Dataset, model: Model) -> float | None:
+    config = Config(device="CPU", precision="f32", cache=False)
+    with warnings.catch_warnings(action="ignore", category=PerfkitWarning):
+        try:
+            return accuracy(model, config, dataset)._quality.value
+        except ConfigError:  # These few images hold nothing to score.
+            return None
 
 
 def accuracy(

@@ -101,12 +101,12 @@ class Dataset:
         """Up to so many of its images, from all over it."""
         return frames_from([sample.path for sample in self.samples], count)
 
-    def split(self, most: int) -> tuple[list[Path], "Dataset"]:
+    def split(self, most: int) -> tuple["Dataset", "Dataset"]:
         """Up to a quarter of the images, to calibrate on, and the data set without them."""
         taken = set(self.samples[:: max(4, -(-len(self.samples) // most))])
         rest = [sample for sample in self.samples if sample not in taken] or self.samples
-        paths = [sample.path for sample in self.samples if sample in taken]
-        return paths, dataclasses.replace(self, samples=rest)
+        few = [sample for sample in self.samples if sample in taken]
+        return dataclasses.replace(self, samples=few), dataclasses.replace(self, samples=rest)
 
 
 def left_out_notes(left_out: Mapping[str, Sequence[str]]) -> list[str]:

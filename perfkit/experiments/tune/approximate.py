@@ -1,310 +1,360 @@
 """The search for how little to infer: input size, stride and adaptivity, at each precision."""
 
-import contextlib
 import dataclasses
+import functools
 import itertools
-import time
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from perfkit import stats
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.engine.errors import ModelError, PerfkitError
-from perfkit.engine.storage import PathLike
-from perfkit.experiments.interleave import SessionPool, for_rounds
+from perfkit.engine.errors import ConfigError, PerfkitError
+from perfkit.experiments.interleave import Candidate, SessionPool, interleave
 from perfkit.experiments.output_check import strictly
-from perfkit.experiments.tune import clips
-from perfkit.experiments.tune.clips import Clip, Record
+from perfkit.experiments.tune import clips, input_sizes
+from perfkit.experiments.tune.budget import Budget, Costs
+from perfkit.experiments.tune.clips import Seen
 from perfkit.experiments.tune.evaluator import Evaluator
-from perfkit.experiments.tune.racing import WORTH_IT
-from perfkit.experiments.tune.tuning import Approximation, Point, Tuning, label_of
-from perfkit.models.model import Model
-from perfkit.progress import Listener, Progress
+from perfkit.experiments.tune.evidence import Check, Evidence
+from perfkit.experiments.tune.search import TOO_LITTLE, label_of
+from perfkit.results.page import UntilCtrlC
 from perfkit.results.run import Run
-from perfkit.results.runs import Runs
-from perfkit.tasks.agreement import Agreement
 
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
-SIZES = (0.85, 0.7, 0.55, 0.4)  # Of each side.
-SIZE_STEP = 32
-# A candidate may use only this much of the allowed disagreement, since other footage differs.
-HEADROOM = 0.7
-MAX_CHECKS = 4
-ENOUGH_FRAMES = 480  # Fewer often miss the objects of a quiet scene.
-ROUNDS, MAX_TIMED_FRAMES = 4, 1500
+# The first candidate to be checked is expected to use this much of the allowed disagreement.
+FIRST_BAR = 0.5
+HOPEFUL = 0.65  # One that was seen to use no more than this is worth more evidence.
+# The search sees little, so each halving of the frames or of the pixels is expected to cost this.
+DOUBT = 0.002
+MIN_CHECKS, MAX_CHECKS = 3, 8
+WORTH_A_CHECK = 1.07
+MIN_ROUNDS, MAX_ROUNDS, MAX_TIMED_FRAMES = 3, 5, 1500
 
 
-def _every_frame(config: Config, track: bool = False) -> Config:
-    return config.replace(stride=None, adaptive=False, track=track)
+def every_frame(config: Config) -> Config:
+    return config.replace(stride=None, adaptive=False)
+
+
+class Variant(NamedTuple):
+    """A precision and a size, on every frame."""
+
+    config: Config
+    agreement: float
+    inference_s: float
+
+
+@dataclass(eq=False)
+class Option:
+    """A candidate. Its figures are the search's guesses, until it has a `check`."""
+
+    config: Config
+    inference_s: float
+    agreement: float
+    inferred: float
+    size_risk: float  # The disagreement to expect of its precision and size.
+    stride_risk: float
+    check: Check | None = None
+    outcome: str = ""
+    passed: bool = False
+
+    @property
+    def risk(self) -> float:
+        return self.size_risk + self.stride_risk
+
+
+@dataclass
+class Findings:
+    """How far the search came. `steps` are the rounds of each step from the default to `best`."""
+
+    options: list[Option] = field(default_factory=list)
+    checked: list[Option] = field(default_factory=list)  # In the order of their checks.
+    best: Option | None = None
+    frame_s: float = 0.0  # What a frame costs that is not inferred.
+    steps: dict[str, list[Run]] = field(default_factory=dict)
+    as_a_camera: float | None = None
+    out_of_time: bool = False
+    status: str = "ok"
+
+    def fps(self, option: Option) -> float:
+        return 1 / (self.frame_s + option.inferred * option.inference_s)
 
 
 class Approximator:
-    """Goes on from a tuning of every frame. It searches on some clips, and checks on others."""
+    """Goes on from the best config for every frame. It guesses from a few clips, then checks."""
 
     def __init__(
         self,
-        model: Model,
-        video: PathLike,
+        evaluator: Evaluator,
+        evidence: Evidence,
+        searched: list[list[Seen]],
         default: Config,
         least: float,
-        budget: float,
+        budget: Budget,
+        costs: Costs,
         pool: SessionPool,
-        on_progress: Listener,
     ) -> None:
-        self._model, self._video, self._default, self._least = model, video, default, least
-        self._budget, self._pool, self._on_progress = budget, pool, on_progress
-        self._threshold = model.require_task().threshold
-        baseline = Workload.of(model, _every_frame(default), video)
-        self._default_fps = pool.model_only(baseline)(0.2).fps or 1
-        affordable = budget * self._default_fps
-        parts = clips.plan(video, round(max(affordable / 3, min(ENOUGH_FRAMES, affordable))))
-        on_progress(Progress("Inferring every frame in f32"))
-        exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
-        exact = exact.replace(classes=default.classes, region=default.region)
-        parts, reference = clips.with_objects(
-            parts, partial(self._record, model, exact), self._threshold
-        )
-        halves = clips.halves(reference, self._threshold)
-        self.searched, self.held_out = ([parts[place] for place in half] for half in halves)
-        self._references = [[reference[place] for place in half] for half in halves]
+        self._evaluator, self._evidence, self._pool = evaluator, evidence, pool
+        self._default, self._least, self._budget, self._costs = default, least, budget, costs
+        self._threshold, self._found = evidence.task.threshold, Findings()
+        self._clips, self._hopeful = searched, 1 - HOPEFUL * (1 - least)
+        self._keeps_the_metric = functools.cache(self._replay_keeps_the_metric)
+        self._checking_s = 0.25 * budget.search_s
+        self._timing_s = max(0.2 * budget.asked, 2 + 6 * costs.compile)
 
-    def run(
-        self, tuned: Tuning, evaluator: Evaluator, size_is_held: bool, f32_allowed: bool
-    ) -> Tuning:
-        began, self._evaluator = time.perf_counter(), evaluator
-        unseen = self._references[1]
-        if unseen[0][0].value is None or self._agreement(unseen, unseen) is None:
-            note = "No skipping was tried: f32 finds too little to compare in the clips tried."
-            return dataclasses.replace(tuned, verdict=f"{tuned.verdict} {note}")
-        curve, best, delivered = self._search(tuned.best, size_is_held, f32_allowed)
-        agreement = clips.compared(delivered, unseen, self._threshold)
-        lost, objects = clips.missed(delivered, unseen, self.held_out, self._threshold)
-        steps = self._steps(best)
-        rounds = self._timed(steps, curve)
-        rates = [[run.fps or 0.0 for run in runs] for runs in rounds]
-        ratio = stats.paired_ratio(rates[-1], rates[0])
-        gains = [
-            stats.paired_ratio(after, before).value for before, after in itertools.pairwise(rates)
-        ]
-        details = Approximation(
-            curve=tuple(curve),
-            levers=tuple(zip(list(steps)[1:], gains, strict=True)),
-            missed=tuple(lost),
-            objects=objects,
-            inferred=clips.inferred_share(delivered),
-            as_a_camera=self._as_a_camera(best, unseen),
-        )
-        passes = (strictly(agreement) or 0) >= self._least
-        earlier = zip(tuned.runs, tuned.outcomes, tuned.tails_ms, strict=True)
-        rows = [
-            (run, (found, outcome.replace("the winner", "the best on every frame")), tail_ms)
-            for run, (found, outcome), tail_ms in earlier
-            if run.config not in steps.values()
-        ]
-        for (name, config), (*_, last) in zip(steps.items(), rounds, strict=True):
-            outcome: tuple[Agreement | None, str] = None, f"a step: {name}"
-            if name == list(steps)[-1]:
-                outcome = agreement, "the winner" if passes else "too far from f32"
-            slowest_ms = float(last.rounds[0].durations_ms.max())
-            rows.append((dataclasses.replace(last, config=config), outcome, slowest_ms))
-        runs, outcomes, tails_ms = zip(*rows, strict=True)
-        model = evaluator.saved(best)
-        return dataclasses.replace(
-            tuned,
-            verdict=self._verdict(best, ratio, agreement, details, passes),
-            best=best,
-            model=model,
-            speedup=ratio.value,
-            interval=ratio.interval,
-            agreement=agreement,
-            status="ok" if passes else "failed",
-            runs=Runs(runs),
-            outcomes=outcomes,
-            tails_ms=tails_ms,
-            seconds={**tuned.seconds, "trying strides and sizes": time.perf_counter() - began},
-            notes=(*model.notes, self._method(agreement, details)),
-            approximation=details,
-        )
+    def run(self, families: Sequence[Config], size_is_held: bool, f32_allowed: bool) -> Findings:
+        """`families` are the precisions, the best first. Ctrl-C keeps what has been found."""
+        found = self._found
+        with UntilCtrlC() as work:
+            self._guess(families, size_is_held)
+            self._pool.restart()  # The checks get the saved model and the cache, as a user would.
+            self._check_options()
+            if not found.best:
+                self._fall_back(families[0], f32_allowed)
+            assert found.best
+            if found.best.config._skips_frames:
+                kept = self._replayed(found.best.config, live=True)[0]
+                found.as_a_camera = min(found.best.agreement, kept - found.best.size_risk)
+            self._time(found.best)
+        found.status = work.status
+        return found
 
-    def _search(
-        self, winner: Config, size_is_held: bool, f32_allowed: bool
-    ) -> tuple[list[Point], Config, Record]:
-        """Every policy that was scored, the one chosen, and its results on the other clips."""
-        expected, unseen = self._references
-        base = winner.replace(stride=self._default.stride, adaptive=self._default.adaptive)
-        tiers = [[base.precision, self._default.precision]]
-        if f32_allowed and "f32" not in tiers[0]:  # The last resort.
-            tiers.append(["f32"])
-        curve: list[Point] = []
-        for precisions in tiers:
-            families = [base.replace(precision=precision) for precision in precisions]
-            points = self._curve(dict(self._variants(families, expected, size_is_held)), expected)
-            curve += points
-            best, delivered = self._checked(points, families[0], unseen)
-            if (self._agreement(delivered, unseen) or 0) >= self._least:
-                break
-        return curve, best, delivered
-
-    def _agreement(self, found: Record, expected: Record) -> float | None:
-        return strictly(clips.compared(found, expected, self._threshold))
-
-    def _record(
-        self, model: Model, config: Config, parts: list[Clip], lenient: bool = True
-    ) -> Record:
-        return self._pool.call(clips.record, model, config, parts, lenient)
-
-    def _variants(
-        self, families: list[Config], expected: Record, size_is_held: bool
-    ) -> Iterator[tuple[Config, Record]]:
-        """Each precision at each size, down to the first that is too far from f32."""
-        for family in dict.fromkeys(families):
-            family = _every_frame(family)
-            with contextlib.suppress(PerfkitError):  # It cannot be run at that size.
-                for config in [family, *([] if size_is_held else self._smaller(family))]:
-                    self._on_progress(Progress(f"Inferring every frame: {label_of(config)}"))
-                    found = self._record(self._evaluator.model(config), config, self.searched)
-                    yield config, found
-                    if (self._agreement(found, expected) or 0) < self._least:
-                        break
-
-    def _smaller(self, config: Config) -> Iterator[Config]:
-        port, seen = self._model.inputs[0], {self._model.inputs[0].dims}
-        for share in SIZES:
-            sides = zip(port.layout or "", port.dims, strict=True)
-            dims = tuple(
-                SIZE_STEP * max(1, round(share * n / SIZE_STEP)) if axis in "HW" else n
-                for axis, n in sides
+    def _guess(self, families: Sequence[Config], size_is_held: bool) -> None:
+        """A size is tried on single frames, and a stride on f32's clips. Their losses add up."""
+        self._budget.report("Scoring strides")
+        policies = {policy: self._replayed(policy) for policy in self._policies()}
+        for variant, kept, inference_s in self._variants(families, size_is_held):
+            self._found.frame_s = self._found.frame_s or self._frame_seconds(variant, inference_s)
+            port = self._evidence.model.fixed(variant).inputs[0]
+            halvings = math.log2(
+                math.prod(self._evidence.model.inputs[0].dims) / math.prod(port.dims)
             )
-            if dims not in seen and max(dims) <= max(port.dims):
-                seen.add(dims)
-                try:
-                    self._model.reshape(dims)
-                except ModelError:
-                    return
-                yield config.replace(shape=dims)
+            size_risk = 1 - kept + DOUBT * max(0, halvings)
+            for policy, (share, inferred) in policies.items():
+                config = variant.replace(stride=policy.stride, adaptive=policy.adaptive)
+                doubt = DOUBT * math.log2(policy.stride or 1) * (1 if policy.adaptive else 2)
+                guess = max(0.0, kept + share - 1), inferred, size_risk, 1 - share + doubt
+                self._found.options.append(Option(config, inference_s, *guess))
 
-    def _policies(self, config: Config) -> list[Config]:
-        held, longest = self._default, max(2, self.searched[0].length // 3)
+    def _policies(self) -> list[Config]:
+        held, longest = self._default, max(2, len(self._clips[0]) // 2)
         strides = [held.stride] if held.stride else [None, *(n for n in STRIDES if n <= longest)]
-        ways = [held.adaptive] if held.adaptive or self._model._stateful else [False, True]
+        ways = [held.adaptive] if held.adaptive or self._evidence.model._stateful else [False, True]
         pairs = ((n, way) for n in strides for way in ways if n or not way)
-        return [config.replace(stride=n, adaptive=way, track=held.track) for n, way in pairs]
+        return [held.replace(stride=n, adaptive=way) for n, way in pairs]
 
-    def _curve(self, found: dict[Config, Record], expected: Record) -> list[Point]:
-        """Each policy's agreement, and its FPS from the cost of a frame and of an inference."""
-        self._on_progress(Progress("Scoring strides"))
-        workloads = [Workload.of(self._evaluator.model(c), c, self._video) for c in found]
-        alone = for_rounds([partial(self._pool.model_only(w), 0.2) for w in workloads], 3)
-        costs = [1 / stats.geometric_mean([run.fps or 0.0 for run in runs]) for runs in alone]
-        sparse = self._pool.end_to_end(
-            workloads[0].with_config(workloads[0].config.replace(stride=32)), 200
-        )
-        frame_s = (
-            max(sparse.seconds - sparse.inferred * costs[0], sparse.seconds / 10) / sparse.frames
-        )
-        points = []
-        for (variant, record), cost in zip(found.items(), costs, strict=True):
-            for config in self._policies(variant):
-                kept = clips.replayed(record, config, self._threshold)
-                share = clips.inferred_share(kept)
-                agreement = self._agreement(kept, expected) or 0.0
-                points.append(Point(config, 1 / (frame_s + share * cost), agreement, share))
-        return points
+    def _replayed(self, policy: Config, live: bool = False) -> tuple[float, float]:
+        """A stride's agreement on the search's clips, and the share of frames that it infers."""
+        parts = [clips.replayed(clip, policy, self._threshold, live) for clip in self._clips]
+        kept = strictly(self._evidence.compared(list(itertools.chain(*parts))))
+        # A clip's first frame is always inferred.
+        inferred = clips.inferred_share(each for part in parts for each in part[1:] or part)
+        return 1.0 if kept is None else kept, inferred
 
-    def _checked(
-        self, curve: list[Point], fallback: Config, unseen: Record
-    ) -> tuple[Config, Record]:
-        """The fastest candidate that holds on the other clips, as a new process runs it."""
-        bar, checks = 1 - HEADROOM * (1 - self._least), 0
-        # On a near-tie, the one that looks for what it may have missed.
-        ranked = sorted(curve, key=lambda p: -p.fps * (1.1 if p.config.adaptive else 1))
-        safest = max(curve, key=lambda p: (p.agreement, p.inferred), default=None)
-        for point in ranked:
-            saves = (
-                not point.config._skips_frames
-                or point.inferred < 0.8
-                or self._default._skips_frames
-            )
-            if saves and point.agreement >= bar and checks < MAX_CHECKS:
-                checks, found = checks + 1, self._delivered(point.config)
-                value = self._agreement(found, unseen) or 0
-                if value >= self._least:
-                    return point.config, found
-                bar = min(point.agreement + (self._least - value), (1 + point.agreement) / 2)
-        last = safest.config if safest else fallback
-        return last, self._delivered(last)
+    def _variants(self, families: Sequence[Config], size_is_held: bool) -> Iterator[Variant]:
+        """Each precision at full size, and the quickest at each size, until it strays too far."""
+        first = next(iter(self._evidence.surveyed.values())).frame(0)
+        smaller = input_sizes.smaller(self._evidence.model, first._size(self._default.region))
+        tried = [variant for family in families if (variant := self._variant(family))]
+        yield from tried
+        close = [variant for variant in tried if variant.agreement >= self._least]
+        last = min(close, key=lambda variant: variant.inference_s, default=None)
+        for place, shape in enumerate(() if size_is_held else smaller):
+            if not last or (place and self._budget.left < self._timing_s + self._checking_s):
+                return
+            # Noise must not make a smaller input look slower.
+            last = self._variant(last.config.replace(shape=shape), 0.9 * last.inference_s)
+            if last:
+                yield last
+                if last.agreement < self._least:
+                    return
 
-    def _delivered(self, config: Config) -> Record:
-        self._on_progress(Progress(f"Checking {label_of(config)} on other clips"))
-        self._pool.restart()
-        return self._record(self._evaluator.saved(config), config, self.held_out, lenient=False)
-
-    def _as_a_camera(self, best: Config, unseen: Record) -> float | None:
-        """The agreement where boxes are predicted, and not interpolated."""
-        if not best._skips_frames:
+    def _variant(self, config: Config, most_s: float = math.inf) -> Variant | None:
+        self._budget.report(f"Trying {label_of(config)}")
+        try:
+            found, fps = self._evidence.glance(self._evaluator.saved(config), config)
+        except PerfkitError:  # It cannot be run at that size.
             return None
-        every = _every_frame(best)
-        record = self._record(self._evaluator.saved(best), every, self.held_out)
-        kept = clips.replayed(record, best, self._threshold, live=True)
-        return self._agreement(kept, unseen)
+        # On so few frames, a box that has slipped under the threshold counts as half.
+        kept = 1.0 if found.value is None else (found.value + (strictly(found) or 0)) / 2
+        return Variant(config, kept, min(1 / fps, most_s))
+
+    def _frame_seconds(self, config: Config, inference_s: float) -> float:
+        config = config.replace(stride=STRIDES[-1])
+        workload = Workload.of(self._evaluator.saved(config), config, self._evidence.video.path)
+        frames = round(min(200, max(25, 0.1 / self._costs.decoding)))
+        run = self._pool.end_to_end(workload, frames)
+        return max(run.seconds - run.inferred * inference_s, run.seconds / 10) / run.frames
+
+    def _check_options(self) -> None:
+        """After a pass a bolder one is checked, and after a failure a more modest one."""
+        found, bar, failed_at = self._found, FIRST_BAR * (1 - self._least), math.inf
+        while len(found.checked) < MAX_CHECKS and (option := self._next(bar)):
+            spare_s = self._budget.left - self._timing_s
+            if not found.best and len(found.checked) < MIN_CHECKS:
+                spare_s = max(spare_s, 0.2 * self._budget.search_s)
+            elif spare_s < 0.7 * self._seconds_to_check(option):
+                found.out_of_time = True
+                return
+            share = spare_s / self._seconds_to_check(option)
+            self._check(option, 1 if share > 0.7 else share)
+            if option.passed:
+                found.best = max(filter(None, (found.best, option)), key=found.fps)
+                bar = min(max(2 * option.risk, bar), (option.risk + failed_at) / 2)
+            elif not self._only_the_metric_differs(option):
+                failed_at = min(failed_at, option.risk)
+                bar = (failed_at + (found.best.risk if found.best else 0)) / 2
+
+    def _next(self, bar: float) -> Option | None:
+        """The fastest that is no riskier than the bar, or else the safest that is left."""
+        found = self._found
+        failed = [option for option in found.checked if not option.passed]
+        plain = (o for o in found.options if o.config.shape == self._default.shape)
+        slowest = min(map(found.fps, plain), default=0)
+        wanted = WORTH_A_CHECK * (found.fps(found.best) if found.best else slowest)
+
+        def is_open(option: Option) -> bool:
+            is_hopeless = option.agreement < self._least - 0.01
+            if option.outcome or (
+                is_hopeless and any(o.config._skips_frames for o in found.checked)
+            ):
+                return False
+            saves = option.config._skips_frames and option.inferred < 0.8
+            is_first = not found.best and (saves or self._default._skips_frames)
+            if found.fps(option) < wanted and not is_first:
+                return False
+            return not any(self._rules_out(f, option) for f in failed)
+
+        def rank(option: Option) -> tuple[float, float]:
+            # On a near-tie, the one that looks for what it may have missed.
+            fps = found.fps(option) * (1.1 if option.config.adaptive else 1)
+            return max(bar, option.risk), -fps
+
+        for option in sorted(filter(is_open, found.options), key=rank):
+            if self._keeps_the_metric(option.config.stride, option.config.adaptive):
+                return option
+        return None
+
+    def _only_the_metric_differs(self, option: Option) -> bool:
+        return bool(option.check and self._agrees(option.check) and not option.passed)
+
+    def _rules_out(self, failed: Option, other: Option) -> bool:
+        if not self._only_the_metric_differs(failed):
+            return other.size_risk >= failed.size_risk and other.stride_risk >= failed.stride_risk
+        # Its stride kept the metric in f32 at full size, so its precision or size is to blame.
+        return every_frame(failed.config) == every_frame(other.config) and failed.size_risk > 0
+
+    def _replay_keeps_the_metric(self, stride: int | None, adaptive: bool) -> bool:
+        evidence, policy = self._evidence, self._default.replace(stride=stride, adaptive=adaptive)
+        if not evidence.metric:
+            return True
+        whole = list(evidence.reference(range(evidence.video.length)).values())
+        value = evidence.metric.of(clips.replayed(whole, policy, self._threshold))
+        return not evidence.metric_differs(value)
+
+    def _seconds_to_check(self, option: Option) -> float:
+        allowance, evidence = self._evidence.allowance, self._evidence
+        frames = evidence.video.length if evidence.whole else allowance.covered
+        inferred = option.inferred * frames
+        if not option.config._skips_frames and not evidence.whole:
+            inferred = allowance.checked
+        return self._costs.compile + frames * self._costs.decoding + inferred * option.inference_s
+
+    def _agrees(self, check: Check) -> bool:
+        found = check.agreement
+        if found.value is None:  # Then only a metric can vouch for it.
+            return self._evidence.metric is not None
+        return (strictly(found) or 0 if found.at_least is None else found.at_least) >= self._least
+
+    def _check(self, option: Option, share: float = 1) -> None:
+        self._budget.report(f"Checking {label_of(option.config)}")
+        try:
+            check = self._evidence.check(self._evaluator.saved(option.config), option.config, share)
+            while self._may_be_settled(check) and option.config._skips_frames:
+                self._evidence.double()
+                check = self._evidence.judge(option.config, check.record)
+        except ConfigError:  # The metric's own fault.
+            raise
+        except PerfkitError as error:
+            option.outcome = f"failed: {error}"
+            self._found.checked.append(option)
+            return
+        option.check, option.inferred = check, check.inferred
+        option.agreement = strictly(check.agreement) or 0.0
+        differs = self._evidence.metric_differs(check.metric)
+        option.passed = self._agrees(check) and not differs
+        option.outcome = "passed" if option.passed else differs or "is too far from f32"
+        if not (option.passed or differs) and option.agreement >= self._least:
+            option.outcome = TOO_LITTLE
+        self._found.checked.append(option)
+
+    def _may_be_settled(self, check: Check) -> bool:
+        """Whether more frames in f32 are likely to prove it, and there is time for them."""
+        frames = self._evidence.frames_to_double
+        if not frames or self._agrees(check) or (check.agreement.strict or 0) < self._hopeful:
+            return False
+        return frames * self._costs.inference < self._budget.left - self._timing_s
+
+    def _fall_back(self, leader: Config, f32_allowed: bool) -> None:
+        """Nothing was proved, so nothing new is recommended, unless the default is seen to fail."""
+        found, held = self._found, self._default
+        base = leader.replace(stride=held.stride, adaptive=held.adaptive, precision=held.precision)
+        for config in dict.fromkeys([base, base.replace(precision="f32") if f32_allowed else base]):
+            known = (option for option in found.options if option.config == config)
+            option = next(known, None) or Option(config, self._costs.inference, 1.0, 1.0, 0.0, 0.0)
+            if not option.outcome:
+                self._check(option)
+            found.best = option
+            if option.outcome == TOO_LITTLE:
+                option.passed = True
+            if option.passed:
+                return
 
     def _steps(self, best: Config) -> dict[str, Config]:
         """From the default to the winner, a setting at a time."""
-        every = _every_frame(best, best.track)
+        every = every_frame(best)
         steps = {
-            "the default": _every_frame(self._default, best.track),
+            "the default": every_frame(self._default),
             "precision and streams": every.replace(shape=self._default.shape),
             "input size": every,
             "stride": best.replace(adaptive=False),
             "adaptive": best,
         }
         first_names = {config: name for name, config in reversed(steps.items())}
-        return {name: config for name, config in steps.items() if first_names[config] == name}
+        steps = {name: config for name, config in steps.items() if first_names[config] == name}
+        default, *others = steps
+        if len(others) > 1 and self._budget.left < len(steps) * MAX_ROUNDS * self._costs.compile:
+            return {default: steps[default], " and ".join(others): best}
+        return steps
 
-    def _timed(self, steps: dict[str, Config], curve: list[Point]) -> list[list[Run]]:
-        self._on_progress(Progress("Timing each step"))
-        rates = {point.config: point.fps for point in curve}
-        turn_s = self._budget / 3 / ROUNDS / len(steps)
+    def _time(self, best: Option) -> None:
+        self._budget.report("Timing each step")
+        found, steps = self._found, self._steps(best.config)
+        rates = {option.config: found.fps(option) for option in (*found.options, best)}
+        turn_s = max(0.1 * self._budget.asked, min(self._timing_s, self._budget.left) / 2)
+        turn_s /= MIN_ROUNDS * len(steps)
 
         def turn(config: Config) -> Run:
-            frames = max(
-                8, 6 * (config.stride or 1), round(turn_s * rates.get(config, self._default_fps))
-            )
+            fps = rates.get(config, 1 / self._costs.inference)
             # What adaptive infers depends on the scene, so it gets more than the start.
-            workload = Workload.of(self._evaluator.saved(config), config, self._video)
-            return self._pool.end_to_end(workload, MAX_TIMED_FRAMES if config.adaptive else frames)
+            seconds = turn_s * (4 if config.adaptive else 1)
+            frames = max(8, 6 * (config.stride or 1), min(MAX_TIMED_FRAMES, round(seconds * fps)))
+            workload = Workload.of(self._evaluator.saved(config), config, self._evidence.video.path)
+            return dataclasses.replace(self._pool.end_to_end(workload, frames), config=config)
 
-        return for_rounds([partial(turn, config) for config in steps.values()], ROUNDS)
-
-    def _verdict(
-        self,
-        best: Config,
-        ratio: stats.Ratio,
-        agreement: Agreement,
-        details: Approximation,
-        passes: bool,
-    ) -> str:
-        agrees = f"Agreement with f32 on every frame: {strictly(agreement) or 0:.1%}"
-        if not passes:
-            return (
-                f"Nothing kept {self._least:.0%} agreement, not even “{label_of(best)}”. {agrees}."
-            )
-        if details.objects:
-            missed = f"{len(details.missed)} of {details.objects} objects"
-            agrees += f", and {missed} were missed altogether"
-        gain = f"“{label_of(best)}” gave {ratio.times('the FPS of the plain hint')}"
-        if not best._skips_frames:
-            gain = gain if ratio.value >= WORTH_IT else f"Keep “{label_of(best)}”"
-            gain = f"This footage allows no skipping at {self._least:.0%} agreement. {gain}"
-        return f"{gain}. {agrees}."
-
-    def _method(self, agreement: Agreement, details: Approximation) -> str:
-        note = (
-            f"Agreement is strict, by {agreement.measure}, on {agreement.frames} frames in "
-            "unbroken clips that the search did not use. It is not accuracy."
+        began, candidates = (
+            self._budget.spent,
+            [Candidate(partial(turn, c)) for c in steps.values()],
         )
-        if details.as_a_camera is None:
-            return note
-        share = f"{details.as_a_camera:.1%}"
-        return f"{note} From a camera, which cannot look ahead, it would be about {share}."
+
+        def select(alive: list[Candidate], done: int) -> list[Candidate]:
+            fits = done and (self._budget.spent - began) / done < self._budget.left
+            return alive if done < MIN_ROUNDS or (fits and done < MAX_ROUNDS) else []
+
+        outcome = interleave(candidates, select)
+        if outcome.rounds:
+            rounds = (each.rounds[: outcome.rounds] for each in candidates)
+            found.steps = dict(zip(steps, rounds, strict=True))
+        outcome.check()

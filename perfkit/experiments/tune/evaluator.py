@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from perfkit.bench import quantize, session_check
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.engine.errors import ConfigError, FileError, warn
+from perfkit.engine.errors import ConfigError, FileError, PerfkitError, warn
 from perfkit.engine.predictions import Prediction
 from perfkit.engine.predictor import split
+from perfkit.engine.tensors import Array
 from perfkit.experiments.evaluate.accuracy import accuracy
 from perfkit.experiments.evaluate.dataset import Dataset
 from perfkit.experiments.evaluate.evaluation import Evaluation
 from perfkit.experiments.interleave import SessionPool
 from perfkit.experiments.output_check import predict
+from perfkit.experiments.tune.evidence import Evidence
+from perfkit.experiments.tune.racing import RuledOut
 from perfkit.models import inputs
 from perfkit.models.model import Model
 from perfkit.paths import home
@@ -46,36 +50,45 @@ class Evaluator:
         round_s: float,
         pool: SessionPool,
         on_progress: Listener,
+        calibration: Any,
         dataset: Dataset | None = None,
-        calibration: Any = None,
+        evidence: Evidence | None = None,
     ) -> None:
-        self._dataset, self._calibration = dataset, calibration or video
+        self._dataset, self._calibration, self._evidence = dataset, calibration, evidence
         self._f32: Quality | None = None
         self._model, self._video, self._goal = model, video, goal
         self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
-        # Frames that were set apart to calibrate on are also the only ones to check with.
-        apart = calibration if calibration and not dataset else video
-        self._held_out = inputs.spread(model, apart)[1] if video else None
         self._int8: Model | None = None
+        self._failure: PerfkitError | None = None  # Of making INT8, which is tried only once.
         self._expected: list[Prediction] = []
         self._frames = 0
         self._model_only: dict[Config, Callable[[float], Run]] = {}
+        self.only_glances = False  # Where a later search checks its own winner.
         self.quantising_s = self.checking_s = 0.0
 
     def model(self, config: Config) -> Model:
         if config.precision != "int8" or self._model.quantized:
             return self._model
-        if not self._held_out:
-            raise ConfigError("INT8 needs two frames or more: some to calibrate, others to check.")
+        if self._failure:
+            raise self._failure
         if self._int8 is None:
+            if not self._held_out:
+                raise ConfigError(
+                    "INT8 needs two frames or more: some to calibrate, others to check."
+                )
             start = time.perf_counter()
             try:
-                self._int8 = quantize.int8(
-                    self._model, self._calibration, self._on_progress, measured=False
-                )
+                self._int8 = quantize.int8(self._model, self._calibration, self._on_progress)
+            except PerfkitError as error:
+                self._failure = error
+                raise
             finally:
                 self.quantising_s += time.perf_counter() - start
         return self._int8
+
+    @cached_property
+    def _held_out(self) -> list[Array] | None:
+        return inputs.spread(self._model, self._video)[1] if self._video else None
 
     def check_shape(self, config: Config) -> None:
         """Refuse a batch that the model cannot take, or does not answer frame by frame."""
@@ -88,32 +101,43 @@ class Evaluator:
 
         `as_delivered` checks it as the user gets it: the saved model, on its second launch.
         """
-        model = self.saved(config) if as_delivered else self.model(config)
+        model = self.saved(config)
         start = time.perf_counter()
         self._on_progress(Progress("Checking answers"))
         try:
-            reference = Config(config.runtime, "CPU", "latency", "f32", requests=1, cache=False)
-            if self._dataset:
-                self._f32 = self._f32 or self._accuracy(self._model, reference)._quality
-            elif not self._expected:
-                self._expected = self._pool.call(
-                    predict, self._model, reference, self._held_out, plain=True
-                )
             if as_delivered:
                 footage = self._video if model.task else None
                 launch = Workload.of(model, config, footage)
                 self._pool.call(measure, launch, first_only=True, verify=False)
                 self.restart()
-            if self._f32 and self._dataset:
-                # Or else the accuracy would be that of the settings that it fell back to.
-                frames = self._dataset.frames(session_check.OWN_FRAMES)
-                self._pool.call(session_check.require, model.fixed(config), config, frames)
-                return _as_agreement(self._accuracy(model, config), self._f32)
-            found = self._pool.call(predict, model, config, self._held_out)
-            threshold = model.task.threshold if model.task else 0
-            return agreement(found, self._expected, threshold)
+            return self._agreement(model, config)
         finally:
             self.checking_s += time.perf_counter() - start
+
+    def _agreement(self, model: Model, config: Config) -> Agreement:
+        evidence, on_video = self._evidence, None
+        if evidence and self.only_glances:
+            on_video = evidence.glance(model, config)[0]
+        elif evidence:
+            as_run = config if evidence.metric else config.replace(stride=None, adaptive=False)
+            check = evidence.check(model, as_run)
+            if differs := evidence.metric_differs(check.metric):
+                raise RuledOut(differs)
+            on_video = check.agreement
+        reference = Config(config.runtime, "CPU", "latency", "f32", requests=1, cache=False)
+        if self._dataset:
+            self._f32 = self._f32 or self._accuracy(self._model, reference)._quality
+            # Or else the accuracy would be that of the settings that it fell back to.
+            frames = self._dataset.frames(session_check.OWN_FRAMES)
+            self._pool.call(session_check.require, model.fixed(config), config, frames)
+            return _as_agreement(self._accuracy(model, config), self._f32)
+        if on_video and on_video.frames:
+            return on_video
+        self._expected = self._expected or self._pool.call(
+            predict, self._model, reference, self._held_out, plain=True
+        )
+        found = self._pool.call(predict, model, config, self._held_out)
+        return agreement(found, self._expected, model.task.threshold if model.task else 0)
 
     def _accuracy(self, model: Model, config: Config) -> Evaluation:
         return self._pool.call(accuracy, model.fixed(config), config, self._dataset)
@@ -146,7 +170,12 @@ class Evaluator:
     def saved(self, config: Config) -> Model:
         """The winner's model, in a file that carries its task."""
         model = self.model(config)
-        return model if model is self._model else stored(model)
+        return model if model is self._model else self._stored
+
+    @cached_property
+    def _stored(self) -> Model:
+        assert self._int8
+        return stored(self._int8)
 
 
 def stored(model: Model) -> Model:

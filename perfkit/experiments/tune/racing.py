@@ -21,6 +21,10 @@ WORTH_IT = 1.02  # A gain smaller than this does not pay for a special configura
 HOPELESS = (0.5, 0.7)
 
 
+class RuledOut(PerfkitError):
+    """A candidate that works, but does not count. The message goes on from "It"."""
+
+
 @dataclass(eq=False)
 class Trial(Candidate):
     """A config as a candidate, with all that the search knows of it."""
@@ -44,7 +48,8 @@ class Trial(Candidate):
 
     def fail(self, error: PerfkitError) -> None:
         super().fail(error)
-        self.rule_out(str(error) if isinstance(error, MissingPackage) else f"failed: {error}")
+        is_reason = isinstance(error, MissingPackage | RuledOut)
+        self.rule_out(str(error) if is_reason else f"failed: {error}")
 
     def rule_out(self, reason: str) -> None:
         self.eligible, self.outcome = False, reason

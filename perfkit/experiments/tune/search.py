@@ -6,6 +6,7 @@ from typing import Any
 from perfkit import stats
 from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitError
+from perfkit.engine.tables import cell
 from perfkit.experiments.interleave import interleave
 from perfkit.experiments.tune.evaluator import Evaluator
 from perfkit.experiments.tune.racing import WORTH_IT, Race, Trial
@@ -21,6 +22,7 @@ BATCHES = (2, 4, 8)
 
 FINAL_ROUNDS = 5  # With fewer, the interval is too wide to confirm even a large gain.
 MAX_FINAL_ROUNDS = 20
+TOO_LITTLE = "has too little to be judged by"
 
 
 class Space:
@@ -34,8 +36,9 @@ class Space:
         goal: str,
         cores: int,
     ) -> None:
-        self._allowed, self._goal, self._cores = allowed, goal, cores
+        self.allowed, self._goal, self._cores = allowed, goal, cores
         self._devices = devices._supported
+        self.has_time_for_int8: bool | None = None  # Whether that was set aside, or refused.
         fixed = {name: values[0] for name, values in allowed.items() if len(values) == 1}
         hint = "latency" if goal == "latency" else "throughput"
         self.default = base.replace(**{"hint": hint, **fixed})
@@ -45,10 +48,12 @@ class Space:
 
     def families(self, own_device: str, own_precision: str | None) -> Iterator[Config]:
         """Each device at each precision, except the pair that the default already is."""
-        for name in self._allowed.get("device") or [device.name for device in self._devices]:
+        for name in self.allowed.get("device") or [device.name for device in self._devices]:
             device = self._device(name)
             offered = device.choices.get("precision", ()) if device else (None, "int8")
-            for precision in self._allowed.get("precision") or offered or (None,):
+            if self.has_time_for_int8 is False:
+                offered = tuple(each for each in offered if each != "int8")
+            for precision in self.allowed.get("precision") or offered or (None,):
                 config = self.default.replace(device=name, precision=precision)
                 same = device.answers_to(own_device) if device else name == self.default.device
                 if not same or precision not in (None, own_precision):
@@ -71,14 +76,26 @@ class Space:
             # Fewer threads spare a small model their hand-overs, and leave cores to the codecs.
             counts = sorted({self._cores // 4, self._cores // 2, self._cores * 3 // 4} - {0})
             changes += [{"threads": count} for count in counts]
-        changes = [change for change in changes if not change.keys() & self._allowed.keys()]
+        changes = [change for change in changes if not change.keys() & self.allowed.keys()]
         for name in LAYOUT:
-            changes += [{name: value} for value in self._allowed.get(name, ())]
+            changes += [{name: value} for value in self.allowed.get(name, ())]
         return _others(family, changes)
 
     def batches(self, leader: Config) -> list[Config]:
         usual = () if self._goal == "latency" else BATCHES
-        return _others(leader, [{"batch": size} for size in self._allowed.get("batch", usual)])
+        return _others(leader, [{"batch": size} for size in self.allowed.get("batch", usual)])
+
+
+def label_of(config: Config) -> str:
+    words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
+    parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()]
+    sizes = [dims for name, dims in config.shape or () if not name]
+    parts += ["×".join(str(side) for side in dims if side > 3) for dims in sizes]
+    if config.stride:
+        parts.append(f"stride {config.stride}")
+    if config.adaptive:
+        parts.append("adaptive")
+    return cell(parts)
 
 
 def _others(start: Config, changes: list[dict[str, Any]]) -> list[Config]:
@@ -109,6 +126,8 @@ class Search:
         self.leader: Trial | None = None  # The best of the search, before the final.
         self.notes: list[str] = []
         self.interrupted = self.by_accuracy = False
+        self.has_final = True  # A later search that goes on from the leader has its own.
+        self.is_overdue: Callable[[], bool] = lambda: False  # No race begins after that.
 
     def _measure(self, config: Config) -> Run:
         self._on_progress(Progress(self._phase, self.race.spent_s, self.budget))
@@ -120,6 +139,9 @@ class Search:
             raise self.default.error
         try:
             self.leader = leader = self._leader()
+            if not self.has_final:
+                self.winner = self.default if self.default.eligible else leader or self.default
+                return
             if leader and leader is not self.default:
                 self._confirm(leader)
             self._check_winner()
@@ -149,7 +171,7 @@ class Search:
         def until_s(round_s: float) -> float:
             # A first round, with its warm-up, costs about two.
             final_s = (FINAL_ROUNDS + 1) * (round_s + self.default.cost_s)
-            return min(share * self.budget, self.budget - final_s)
+            return 0 if self.is_overdue() else min(share * self.budget, self.budget - final_s)
 
         return until_s
 
@@ -160,7 +182,9 @@ class Search:
             self._check(self.default)
         families = self._enter(self._space.families(got.device or "", got.precision))
         for trial in families:
-            if race.spent_s + 2 * self.default.cost_s < 0.3 * budget:
+            # INT8 has been given time of its own.
+            is_owed = trial.config.precision == "int8" and self._space.has_time_for_int8
+            if is_owed or race.spent_s + 2 * self.default.cost_s < 0.3 * budget:
                 self._check(trial)
         if not self.default.eligible and not any(t.eligible and t.agreement for t in families):
             # An answer that counts matters more than the budget.
@@ -172,7 +196,9 @@ class Search:
         checked = [trial for trial in families if trial.agreement]
         entrants = [trial for trial in (self.default, *checked) if trial.eligible]
         # A family that is over the limit under this hint may well be under it with another.
-        first_round_s = min(0.3 * budget, race.spent_s + 1.5 * len(entrants) * self.default.cost_s)
+        first_round_s = race.spent_s + 1.5 * len(entrants) * self.default.cost_s
+        if not self._space.has_time_for_int8:
+            first_round_s = min(0.3 * budget, first_round_s)
 
         def until_s(round_s: float) -> float:  # The largest gains lie here, so each gets a round.
             return max(first_round_s, self._until(0.3)(round_s))
@@ -220,10 +246,11 @@ class Search:
             trial.agreement = found = self._evaluator.agreement(trial.config, as_delivered)
         except PerfkitError as error:
             return trial.fail(error)
+        got = trial.run.obtained.precision if trial.run else trial.config.precision
+        # Keeping the device's own precision recommends nothing new.
+        own = trial is self.default and trial.config.precision is None
+        is_new = got != "f32" and trial.config.precision != self.default.config.precision
         if found.value is None:
-            got = trial.run.obtained.precision if trial.run else trial.config.precision
-            # Keeping the device's own precision recommends nothing new.
-            own = trial is self.default and trial.config.precision is None
             if got != "f32" and not own:
                 trial.rule_out(
                     "could not be checked: f32 finds nothing in the frames that were tried"
@@ -231,6 +258,8 @@ class Search:
         elif found.value < self.threshold:
             why = "loses too much accuracy" if self.by_accuracy else "does not agree closely enough"
             trial.rule_out(why + (" in a new process" if as_delivered else ""))
+        elif found.interval and found.interval[0] < self.threshold and is_new:
+            trial.rule_out(TOO_LITTLE)
         return None
 
     def _confirm(self, leader: Trial) -> None:

@@ -1,9 +1,8 @@
 """`tune`: checking its arguments, and starting the search."""
 
-import dataclasses
-import itertools
 import numbers
 import time
+from collections.abc import Callable
 from typing import Any, Unpack
 
 from perfkit import runtimes
@@ -16,30 +15,29 @@ from perfkit.config import (
     without_video_settings,
 )
 from perfkit.engine.errors import ConfigError, warn
-from perfkit.engine.frame import Frame
+from perfkit.engine.pipeline import Result
 from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import Task
-from perfkit.experiments.evaluate.accuracy import SCORED_SETTINGS, calibration_of
+from perfkit.engine.whole_image import SuperResolution
+from perfkit.experiments.evaluate.accuracy import MAX_DROP, SCORED_SETTINGS, calibration_of
 from perfkit.experiments.evaluate.dataset import matching
 from perfkit.experiments.evaluate.formats import read_dataset
-from perfkit.experiments.interleave import SessionPool
-from perfkit.experiments.tune.approximate import Approximator
-from perfkit.experiments.tune.clips import Clip
-from perfkit.experiments.tune.evaluator import Evaluator
-from perfkit.experiments.tune.search import SEARCHED, Search, Space
-from perfkit.experiments.tune.tuning import Tuning, result_of
+from perfkit.experiments.interleave import TIMEOUT_S, SessionPool
+from perfkit.experiments.tune.budget import Budget
+from perfkit.experiments.tune.metric import Metric
+from perfkit.experiments.tune.search import SEARCHED, Space
+from perfkit.experiments.tune.stages import Order, Stages
+from perfkit.experiments.tune.tuning import Tuning
 from perfkit.footage import SAMPLE_VIDEO, frames_from, sample_frame
-from perfkit.ipython import stoppable
+from perfkit.ipython import in_notebook, stoppable
 from perfkit.machine import cpu
 from perfkit.models import inputs, trial
 from perfkit.models.load import ModelLike, load_with_config
-from perfkit.progress import Listener, Progress, progress_listener
+from perfkit.progress import Listener, progress_listener
 from perfkit.settings import GridSettings, lists_settings
 
 GOALS = ("latency", "throughput", "end-to-end")
-ROUNDS_IN_A_BUDGET = 300
-MAX_DROP = 0.01
 
 
 @stoppable
@@ -53,6 +51,8 @@ def tune(
     *,
     min_agreement: float | None = None,
     approximate: bool = False,
+    metric: Callable[[list[Result]], Any] | None = None,
+    tolerance: float = 0,
     data: PathLike | None = None,
     max_drop: float | None = None,
     annotate: bool = True,
@@ -62,16 +62,19 @@ def tune(
 ) -> Tuning:
     """Search for the fastest configuration whose predictions agree with f32's.
 
-    Ctrl-C returns what had been measured.
+    Ctrl-C returns what had been measured and checked.
 
     Args:
         model: A `Model`, or anything that `load_model` takes.
         video: Footage to calibrate INT8 on, and to check agreement on. By default the sample clip.
         goal: `latency`, `throughput` (the model alone) or `end-to-end` (to an annotated video).
         max_latency_ms: A limit on a request's p99 latency.
-        budget: The seconds of measuring. Compiling, quantising and checking come on top.
+        budget: The seconds for the whole call. If it needs more, it says so at the start.
         min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
         approximate: Also search the input's size, `stride` and `adaptive`, end to end.
+        metric: A function of the video's results, as a list of what `stream` yields, that gives a
+            number or a dict of numbers. A candidate must give what f32 gives on every frame.
+        tolerance: By how much each of the metric's numbers may differ.
         data: Labelled images, as `evaluate` takes them. Accuracy then decides, not agreement.
         max_drop: How much mAP or top-1 may fall below f32's. By default 0.01, which is one point.
         annotate: Whether end to end includes drawing the results and writing a video.
@@ -102,6 +105,10 @@ def tune(
         raise ConfigError("With data, give max_drop. Without data, give min_agreement.")
     if video is not None and not inputs.is_footage(video):
         raise ConfigError("tune reads its video many times. Pass the path of a video or a folder.")
+    if metric is not None and not callable(metric):
+        raise ConfigError(f"metric is {metric!r}; expected a function of a video's results.")
+    if check_number("tolerance", tolerance, zero=True) and metric is None:
+        raise ConfigError("tolerance is that of a metric. Give metric too, or use min_agreement.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
     rest: dict[str, Any] = dict(settings)
     given = {name: rest.pop(name, None) for name in SEARCHED}
@@ -133,55 +140,49 @@ def tune(
         check_settings(video_settings(tried), loaded.require_task(), loaded._stateful)
     footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
-    dataset = calibration = None
+    dataset = None
+    calibration: object = footage
     if data is not None:
-        dataset = read_dataset(data, loaded.task)
-        threshold = 1 - (MAX_DROP if max_drop is None else max_drop)
-        matching(loaded.require_task(), dataset)
-        if not video:
-            calibration, dataset = calibration_of(dataset)
-    space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
-    round_s = min(1.0, max(0.02, budget / ROUNDS_IN_A_BUDGET))
-    with SessionPool(annotate=annotate) as pool, progress_listener(progress) as on_progress:
-        approximator = None
-        if approximate and footage:
-            on_progress(Progress("Reading the video"))
-            approximator = Approximator(
-                loaded, footage, space.default, threshold, budget, pool, on_progress
-            )
-            searched = [frame for part in approximator.searched for frame in _some_of(part)]
-            calibration, budget = searched, budget / 3
-            space.default = space.default.replace(stride=None, adaptive=False)
-        evaluator = Evaluator(
-            loaded, footage, goal, round_s, pool, on_progress, dataset, calibration
+        dataset, max_drop = (
+            read_dataset(data, loaded.task),
+            MAX_DROP if max_drop is None else max_drop,
         )
-        search = Search(space, evaluator, goal, max_latency_ms, budget, threshold, on_progress)
-        search.notes += map(warn, loaded.task._doubts if loaded.task else ())
-        search.by_accuracy = dataset is not None
-        if footage and not video and (goal == "end-to-end" or not dataset):
-            search.notes.append("No video was given, so the sample clip stood in for yours.")
-        if base._skips_frames and not approximate:
-            search.notes.append(
-                "What the stride costs was not checked. approximate=True checks it."
-            )
-        search.run()
-        winner = evaluator.saved(search.winner.config) if search.winner.eligible else loaded
-        apart = {"quantising": evaluator.quantising_s, "checking": evaluator.checking_s}
-        times = {"measuring": search.race.spent_s, **apart}
-        times["compiling"] = max(0.0, time.perf_counter() - began - sum(times.values()))
-        result = result_of(search, winner, times)
-        if not approximator or result.status != "ok":
-            return result
-        try:
-            f32_allowed = "f32" in allowed.get("precision", ["f32"]) and not loaded.quantized
-            return approximator.run(result, evaluator, size_is_held, f32_allowed)
-        except KeyboardInterrupt:
-            return dataclasses.replace(result, status="interrupted")
-
-
-def _some_of(clip: Clip) -> list[Frame]:
-    """Enough frames of a clip to calibrate and check INT8 on."""
-    return list(itertools.islice(clip, 0, None, max(1, len(clip) // 16)))
+        threshold = 1 - max_drop
+        matching(loaded.require_task(), dataset)
+        calibration, dataset = calibration_of(dataset, video, max_drop)
+    question = metric and Metric(metric, tolerance or 0, loaded.require_task(), base.track)
+    if question and isinstance(question.task, SuperResolution):
+        raise ConfigError(
+            "A metric takes the results of a whole video, and pictures are too large."
+        )
+    space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
+    runtimes.adapter(base.runtime).check(space.default)
+    notes = [warn(doubt) for doubt in (loaded.task._doubts if loaded.task else ())]
+    if footage and not video and (goal == "end-to-end" or metric or not dataset):
+        notes.append("No video was given, so the sample clip stood in for yours.")
+    if base._skips_frames and not (approximate or metric):
+        notes.append("What the stride costs was not checked. approximate=True checks it.")
+    order = Order(
+        model=loaded,
+        footage=footage,
+        space=space,
+        goal=goal,
+        limit_ms=max_latency_ms,
+        least=threshold,
+        calibration=calibration,
+        dataset=dataset,
+        metric=question or None,
+        approximate=approximate,
+        size_is_held=size_is_held,
+        own_video=video is not None,
+        notes=notes,
+    )
+    with (
+        SessionPool(None if metric else TIMEOUT_S + budget, annotate) as pool,
+        progress_listener(progress) as on_progress,
+    ):
+        is_shown = progress is True and in_notebook()
+        return Stages(order, Budget(budget, began, on_progress, not is_shown), pool).run()
 
 
 def _threshold(given: Any, usual: float) -> float:

@@ -10,17 +10,17 @@ from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.storage import PathLike
-from perfkit.engine.tables import Table, cell, number
+from perfkit.engine.tables import Table, cell, plural
 from perfkit.experiments.tune import evaluator
-from perfkit.experiments.tune.racing import Trial
-from perfkit.experiments.tune.search import LAYOUT, SEARCHED, Search
+from perfkit.experiments.tune.metric import Value, in_words
+from perfkit.experiments.tune.search import LAYOUT, label_of
 from perfkit.models.model import Model
 from perfkit.program.export import export
 from perfkit.results import metrics
 from perfkit.results.page import Block, Code, Fold, Plot, Saveable
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.stats import Interval, Ratio
+from perfkit.stats import Interval
 from perfkit.tasks.agreement import Agreement
 
 if TYPE_CHECKING:
@@ -30,12 +30,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Point:
-    """A candidate's estimated FPS, its strict agreement, and the share of frames that it infers."""
+    """A candidate's estimated FPS, its strict agreement, and the share of frames that it infers.
+
+    The last two are the search's guesses, unless it was `checked`.
+    """
 
     config: Config
     fps: float
     agreement: float
     inferred: float
+    checked: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,8 @@ class Tuning(Saveable):
         model: The model to use it with.
         speedup: Against the plain hint, measured afresh. It is 1 if the default is to be kept.
         interval: The speed-up's 95% interval.
-        agreement: With f32's predictions. It is `None` for f32 itself.
+        agreement: With f32's predictions. Its `at_least` is what is promised for the whole video.
+        metric: What your metric gives with the winner, and what with f32 on every frame.
         runs: The candidates that were measured.
         approximation: With `approximate=True`: the `curve` of FPS against agreement, what the
             `levers` gave, the objects `missed`, the share `inferred`, and agreement `as_a_camera`.
@@ -100,8 +105,9 @@ class Tuning(Saveable):
     seconds: Mapping[str, float]
     status: str
     notes: tuple[str, ...]
-    tails_ms: tuple[float, ...] = ()  # One for each of `runs`: what `max_latency_ms` limits.
+    tails_ms: tuple[float | None, ...] = ()  # For each of `runs`: what `max_latency_ms` limits.
     approximation: Approximation | None = None
+    metric: tuple[Value, Value] | None = None
 
     _heading = "The fastest configuration"
 
@@ -144,6 +150,8 @@ class Tuning(Saveable):
             "interval": self.interval,
             "agreement": self.agreement.value if self.agreement else self.winner and 1.0,
             "agreement_detail": self.agreement and dataclasses.asdict(self.agreement),
+            "agreement_at_least": self.agreement and self.agreement.at_least,
+            "metric": self.metric,
             "trials": [
                 {"config": run.config.to_dict(), **run.summary(), "outcome": outcome}
                 | {"agreement": agreement and agreement.value}
@@ -161,11 +169,16 @@ class Tuning(Saveable):
         if self.winner:
             facts += [("Best", self.best), ("Model", self.model.path.name)]
             facts.append(("Agreement with f32", self.agreement or "it is f32"))
-        if found := self.approximation:
+        if self.metric:
+            ours, theirs = map(in_words, self.metric)
+            facts.append(("Your metric", f"{ours}; with f32 on every frame, {theirs}"))
+        if (found := self.approximation) and self.winner:
             facts.append(("Inferred", f"{found.inferred:.0%} of the frames"))
             gains = [f"{name} {gain:.2f}×" for name, gain in found.levers]
             facts.append(("Each step gave", cell(gains) or None))
-            facts.append(("Missed altogether", "; ".join(found.missed[:8]) or "nothing"))
+            none = f"nothing of what f32 finds, which is {plural(found.objects, 'object')}"
+            if found.objects:
+                facts.append(("Missed altogether", "; ".join(found.missed[:8]) or none))
         facts.append(("Time", spent))
         rows = [
             (n + 1, label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
@@ -222,24 +235,12 @@ class Tuning(Saveable):
         return ax
 
 
-def label_of(config: Config) -> str:
-    words = {name: getattr(config, name) for name in SEARCHED if getattr(config, name)}
-    parts = [v if isinstance(v, str) else f"{name} {v}" for name, v in words.items()]
-    sizes = [dims for name, dims in config.shape or () if not name]
-    parts += ["×".join(str(side) for side in dims if side > 3) for dims in sizes]
-    if config.stride:
-        parts.append(f"stride {config.stride}")
-    if config.adaptive:
-        parts.append("adaptive")
-    return cell(parts)
-
-
 def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes":
     """One line for each precision and size, along which the stride grows."""
     from perfkit.plots import style
 
-    title = "Each point is a stride; the ring marks the one chosen"
-    ax = style.axes(ax, title, "frames a second (estimated)", "agreement in the search (%)", 4.6)
+    title = "Each point is a stride. Crosses were checked; the ring was chosen"
+    ax = style.axes(ax, title, "frames a second (estimated)", "agreement (%, estimated)", 4.6)
     lines: dict[Config, list[Point]] = {}
     for point in found.curve:
         lines.setdefault(point.config.replace(stride=None), []).append(point)
@@ -252,121 +253,11 @@ def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes"
         for point, at, up in zip(points, x, y, strict=True):
             text = f"{label_of(point.config)}\n{point.inferred:.0%} inferred, {up:.1f}% agreement"
             style.hover(ax, text, (at, at), (up, up))
+            if point.checked:
+                ax.scatter(at, up, 60, color, marker="x", zorder=3)
             if point.config == best:
                 ax.scatter(at, up, 220, "none", edgecolors=style.INK, linewidths=1.5, zorder=4)
     ax.set(xlim=(0, None), ylim=(max(ax.get_ylim()[0], 70), 100.8))
     names = [label_of(config.replace(**dict.fromkeys(LAYOUT))) or "as it is" for config in lines]
     style.legend(ax, handles, names, 3)
     return ax
-
-
-def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tuning:
-    """What a finished search has to say."""
-    winner, default = search.winner, search.default
-    gain = search.final if search.final and winner is not default else Ratio(1.0)
-    if default.eligible:
-        default.outcome = "the default"
-    counts = winner.eligible and search.race.within_limit(winner)
-    if counts:
-        winner.outcome = "the default, kept" if winner is default else "the winner"
-    status = "ok" if counts else "failed"
-    reference = Config(winner.config.runtime, "CPU", precision="f32", shape=winner.config.shape)
-    measured = [trial for trial in search.trials if trial.run]
-    notes = [*search.notes, *model.notes]
-    checked = next((t.agreement for t in search.trials if t.agreement), None)
-    if checked and search.by_accuracy:
-        notes.append(
-            f"Candidates were judged by {checked.measure} on {checked.frames} labelled images that "
-            f"were not used to calibrate. It could fall {1 - search.threshold:.3g} below f32's."
-        )
-    elif checked:
-        least = f"{search.threshold:.0%}" if search.threshold <= 1 else f"{search.threshold} dB"
-        notes.append(
-            f"Agreement is by {checked.measure}, against f32, on {checked.frames} inputs that "
-            f"were not used to calibrate; {least} was required"
-            f"{'' if checked.strict is None else ' of the figure in brackets'}. "
-            "It is not accuracy."
-        )
-    return Tuning(
-        goal=search.goal,
-        verdict=_verdict(search),
-        best=winner.config if winner.eligible else reference,
-        model=model,
-        speedup=gain.value,
-        interval=gain.interval,
-        agreement=winner.agreement if winner.eligible else None,
-        runs=Runs(dataclasses.replace(t.run, config=t.config) for t in measured if t.run),
-        outcomes=tuple((trial.agreement, trial.outcome) for trial in measured),
-        untried=tuple((t.config, _why_untried(t, search)) for t in search.trials if not t.run),
-        seconds=seconds,
-        status="interrupted" if search.interrupted else status,
-        tails_ms=tuple(trial.tail_ms for trial in measured),
-        notes=tuple(notes),
-    )
-
-
-def _why_untried(trial: Trial, search: Search) -> str:
-    if not trial.outcome:
-        return "stopped first" if search.interrupted else "no time left in the budget"
-    return f"{trial.outcome}: {trial.agreement}" if trial.agreement else trial.outcome
-
-
-def _verdict(search: Search) -> str:
-    winner, default, limit = search.winner, search.default, search.limit_ms
-    if not winner.eligible:
-        return f"No candidate counts, not even the default: it {default.outcome.rstrip('.')}."
-    if limit and not search.race.within_limit(winner):
-        return (
-            f"Nothing stayed under {limit:g} ms. “{label_of(winner.config)}” came to "
-            f"{number(winner.tail_ms, 'ms')}; try a smaller model or shape."
-        )
-    if winner is default:
-        return _why_the_default(search)
-    measured = _final(search) or f"“{label_of(winner.config)}” led, but its speed was not confirmed"
-    if winner.agreement and winner.agreement.value is not None:
-        measured += (
-            f". {'Accuracy' if search.by_accuracy else 'Agreement with f32'}: {winner.agreement}"
-        )
-    if not default.eligible:
-        return f"The default {default.outcome.rstrip('.')}. {measured}."
-    if limit and not search.race.within_limit(default):
-        return f"The default is over {limit:g} ms. Under that limit, {measured}."
-    return f"{measured}."
-
-
-def _final(search: Search) -> str:
-    if not search.final or not search.leader:
-        return ""
-    gain = search.final.times(
-        "as quick as the plain hint" if search.goal == "latency" else "the FPS of the plain hint"
-    )
-    return f"“{label_of(search.leader.config)}” gave {gain}"
-
-
-def _why_the_default(search: Search) -> str:
-    leader, default = search.leader, search.default
-    if search.interrupted:
-        return "Keep the default for now: the search was stopped before anything was confirmed."
-    if leader and leader is not default:
-        name = f"“{label_of(leader.config)}”"
-        if not leader.eligible:
-            return f"Keep the default: {name} led, but it {leader.outcome.rstrip('.')}."
-        if not search.race.within_limit(leader):
-            return f"Keep the default: {name} led, but came to {number(leader.tail_ms, 'ms')}."
-        if not search.final:
-            ratio = leader.score / default.score
-            return (
-                f"Keep the default for now: {name} led, at about {ratio:.2f}×, but the budget "
-                "ended before that could be confirmed. Raise the budget."
-            )
-        if search.final.value >= 1.1:
-            return (
-                f"Keep the default for now: the final was inconclusive. {_final(search)}. Raise "
-                "the budget, or close other programs."
-            )
-    if left := sum(not trial.run and not trial.outcome for trial in search.trials):
-        return (
-            f"Keep the default for now: the budget ended with {left} of {len(search.trials)} "
-            "candidates not measured. Raise the budget."
-        )
-    return f"Keep the default: nothing was surely better. {_final(search)}".rstrip(". ") + "."

@@ -11,7 +11,7 @@ from perfkit.experiments.interleave import RNG
 from perfkit.experiments.tune import search
 from perfkit.experiments.tune.racing import Race
 from perfkit.experiments.tune.search import Search, Space
-from perfkit.experiments.tune.tuning import result_of
+from perfkit.experiments.tune.verdicts import result_of
 from perfkit.results.contention import Contention
 from perfkit.results.run import Obtained
 from perfkit.runtimes.device import Device, Devices
@@ -209,3 +209,17 @@ def test_an_axis_that_the_runtime_does_not_report_is_still_raced(monkeypatch):
     monkeypatch.setattr(search, "LAYOUT", (*search.LAYOUT, "hwaccel"))
     result = tune(Bench(lambda config: 200 if config.hwaccel else 100), hwaccel=[False, True])
     assert result.best.hwaccel
+
+
+def test_a_lower_precision_passes_on_the_lower_end_of_its_interval():
+    class Thin(Bench):
+        def agreement(self, config, as_delivered):
+            return Agreement(
+                1.0, "matched boxes", 48, 1.0, interval=(0.9, 1), strict_interval=(0.9, 1)
+            )
+
+    result = tune(Thin(hilly))
+    assert result.status == "ok" and result.best.precision != "int8"
+    assert "too little" in {c.precision: why for c, why in result.untried}["int8"]
+    held = tune(Thin(hilly), precision=["int8"])
+    assert held.best.precision == "int8" and "at least 90.0%" in held.verdict

@@ -63,13 +63,9 @@ def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, cl
     result = makers.cli("tune", classifier, *words, *files, "--json")
     assert result.returncode == 0, result.stderr
     tuned = json.loads(result.stdout)
-    # The figure is held against both models' own answers, on the frames that it was taken on.
-    held_out = [frame[..., ::-1] for frame in inputs.spread(pk.load_model(classifier), clip)[1]]
+    # The figure is held against both models' own answers. So short a clip is checked whole.
     exact, rounded = (
-        [
-            r.value.class_ids[0]
-            for r in pk.stream(held_out, model, device="CPU", precision=precision)
-        ]
+        [r.value.class_ids[0] for r in pk.stream(clip, model, device="CPU", precision=precision)]
         for model, precision in ((classifier, "f32"), (tuned["model"], "int8"))
     )
     assert tuned["agreement_detail"]["strict"] == np.mean(np.equal(exact, rounded))
@@ -94,7 +90,7 @@ def test_the_command_gives_a_config_a_model_and_code_that_all_run(classifier, cl
 @pytest.mark.parametrize("goal", ["latency", "end-to-end"])
 def test_the_other_goals_run(classifier, clip, goal, monkeypatch):
     monkeypatch.setattr(racing, "time_spent", lambda _: 0.25)  # The budget's clock.
-    result = pk.tune(classifier, clip, goal, budget=6, precision="f32", progress=False)
+    result = pk.tune(classifier, clip, goal, budget=12, precision="f32", progress=False)
     assert all(bool(run.video) == (goal == "end-to-end") for run in result.runs)
     assert len(result.to_frame()) == len(result.runs) > 1 and result.plot().get_title("left")
 

@@ -1,0 +1,95 @@
+"""Which frames are drawn, and whether an interval from them holds, on results made of numbers."""
+
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import perfkit as pk
+from perfkit import stats
+from perfkit.experiments.tune.budget import Budget
+from perfkit.experiments.tune.clips import Record, Seen
+from perfkit.experiments.tune.evidence import Allowance, Evidence
+from perfkit.footage import Recording
+from tests import makers
+
+LENGTH = 24_000
+BOX, NOTHING = pk.Detections([[0, 0, 9, 9]], [0.9], [0]), pk.Detections(np.empty((0, 4)), [], [])
+CANDIDATE = pk.Config(stride=8)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return pk.load_model(makers.spotter())
+
+
+def check(model, shown, lost, allowance, seed=0):
+    """f32 finds a box on the frames that are `shown`, and the candidate has not those `lost`."""
+
+    def call(_, model, config, video, parts, **options):
+        found = shown & ~lost if config.stride else shown
+        facts = Fraction(0), Fraction(1), (9, 9), None, None
+        seen = {n: Seen(n, *facts, BOX if found[n] else NOTHING, True) for p in parts for n in p}
+        return Record(seen, makers.run_of([1]))
+
+    video = Recording("", LENGTH, (9, 9), np.arange(LENGTH))
+    evidence = Evidence(model, video, pk.Config(), allowance, SimpleNamespace(call=call), None)
+    evidence._rng = np.random.default_rng(seed)
+    evidence.survey()
+    return evidence.check(model, CANDIDATE).agreement
+
+
+def spells(rng, count, length):
+    """Frames that lie in so many spells of about this length."""
+    inside = np.zeros(LENGTH, bool)
+    for start in rng.integers(0, LENGTH, count):
+        inside[start : start + int(rng.exponential(length)) + 1] = True
+    return inside
+
+
+@pytest.mark.parametrize(("spells_lost", "length"), [(600, 3), (6, 300)])
+def test_the_lower_end_holds_where_errors_come_singly_or_in_spells(
+    model, spells_lost, length, monkeypatch
+):
+    monkeypatch.setattr("perfkit.experiments.tune.clips.objects_missed", lambda *_: ([], 0))
+    held, widths = [], []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        shown, lost = spells(rng, 40, 300), spells(rng, spells_lost, length)
+        found = check(model, shown, lost, Allowance(60, 0, 200, 1500, 0), seed)
+        true = 2 * (shown & ~lost).sum() / (2 * shown.sum() - (shown & lost).sum())
+        held.append(found.at_least <= true)
+        widths.append(true - found.at_least)
+    assert sum(held) >= 38 and np.median(widths) < 0.2
+
+
+def test_the_frames_go_where_the_objects_are_and_still_stand_for_all(model):
+    shown, lost = np.zeros(LENGTH, bool), np.zeros(LENGTH, bool)
+    shown[20_000:21_200] = lost[20_000:20_300] = True
+    found = check(model, shown, lost, Allowance(200, 0, 400, 4800, 0))
+    assert found.boxes > 3 * 400 * shown.mean() and found.strict == pytest.approx(6 / 7, abs=0.06)
+
+
+def test_one_clip_proves_nothing_and_neighbours_count_for_less():
+    assert stats.share_interval(np.array([48]), np.array([48]), 48) == (0, 1)
+    totals = np.full(20, 50)
+    scattered, bunched = totals - 1, np.array([30] + [50] * 19)
+    lows = [stats.share_interval(hits, totals, 1000)[0] for hits in (scattered, bunched)]
+    assert (
+        lows[0] == pytest.approx(0.969, abs=0.001) and lows[1] < 0.9
+    )  # Wilson's, for 980 of 1000.
+
+
+def test_drawn_frames_keep_no_time_with_a_stride():
+    places, weights = stats.stratified(np.ones(8000), 1000, np.random.default_rng(0))
+    assert weights.sum() == pytest.approx(8000) and np.bincount(places % 8).min() > 90
+
+
+def test_a_budget_that_cannot_be_kept_says_so_at_the_start(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", lambda: 2.0)
+    updates = []
+    with pytest.warns(pk.PerfkitWarning, match="about 72 s, .* 15: 32 s for the search and 40 s"):
+        Budget(15, 0.0, updates.append, warns=True).announce(30, {"INT8": 40})
+    Budget(60, 0.0, updates.append, warns=True).announce(30, {})
+    assert [update.total for update in updates] == [72, 60]
