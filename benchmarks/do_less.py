@@ -1,6 +1,7 @@
 """What `tune(approximate=True)` gains over inferring every frame.
 
 Each clip is cut in two. The tuner sees the first half, and every figure is from the second.
+Only the case `door` tunes on the whole clip, for a count of the people who leave it.
 `--yolo` is an Ultralytics export, and `--ultralytics` a Python that has that package.
 """
 
@@ -87,19 +88,53 @@ def measure(name, model, video, targets, options, folder):
         )
 
 
+def exits(results):
+    """The tracks that go over the line x = 580, to the right."""
+    last, count = {}, 0
+    for result in results:
+        for track, box in zip(result.value.track_ids, result.value.xyxy, strict=True):
+            x = (box[0] + box[2]) / 2
+            count += last.get(track, x) < 580 <= x
+            last[track] = x
+    return count
+
+
+def door(options):
+    held = {"device": "CPU", "track": True, "classes": "person"}
+    search = {"approximate": True, "annotate": False, "budget": options.budget, "progress": False}
+    tuned = pk.tune(YOLOX, PEOPLE, metric=exits, **search, **held)
+    count = exits(pk.stream(PEOPLE, tuned.model, config=tuned.best))
+    print(f"door: {tuned.verdict}\n  {count} exits  target 6: {harness.verdict(count == 6)}")
+    ways = {
+        "tuned": lambda: pk.run_video(PEOPLE, tuned.model, config=tuned.best, model_only=False).fps,
+        "default": lambda: (
+            pk.run_video(PEOPLE, YOLOX, max_frames=175, model_only=False, **held).fps
+        ),
+    }
+    fps = harness.interleave(ways, options.rounds)
+    harness.ratio("  without an output", fps["tuned"], fps["default"], 8)
+
+
 def main():
-    extra = {"cases": "people,bottles,cars,detr,yolo", "budget": 20, "yolo": "", "ultralytics": ""}
+    extra = {
+        "cases": "people,door,bottles,cars,detr,yolo",
+        "budget": 60,
+        "yolo": "",
+        "ultralytics": "",
+    }
     options = harness.arguments(__doc__, rounds=4, **extra)
     both = {"with an output": 3, "without an output": 5}
     cases = {
-        "people": (YOLOX, PEOPLE, both),
+        "people": (YOLOX, PEOPLE, {"with an output": 7, "without an output": 15}),
         "bottles": (YOLOX, VIDEOS / "bottle-detection.mp4", both),
         "cars": (YOLOX, VIDEOS / "car-detection.mp4", {"with an output": None}),
         "detr": ("detr-resnet-50", pk.SAMPLE_VIDEO, {"with an output": 6}),
         "yolo": (options.yolo, PEOPLE, {"over Ultralytics": 4}),
     }
     for name in options.cases.split(","):
-        if cases[name][0]:
+        if name == "door":
+            door(options)
+        elif cases[name][0]:
             with tempfile.TemporaryDirectory() as folder:
                 measure(name, *cases[name], options, Path(folder))
 

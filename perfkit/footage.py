@@ -152,11 +152,12 @@ class Recording:
         """The frames from this key frame on, or from one before it, with their true numbers."""
         with contextlib.closing(Source(self.path, threads=2)) as source:
             assert isinstance(source.decoder, Decoder)
-            if not key or self.times is None:
+            if self.times is None:
                 yield from source.frames()
                 return
-            source.decoder.seek_time(self.times[key])
-            between, found = (self.times[1:] + self.times[:-1]) / 2, False
+            if key:
+                source.decoder.seek_time(self.times[key])
+            between, found = (self.times[1:] + self.times[:-1]) / 2, not key
             with contextlib.suppress(VideoError):  # It was sought past its last key frame.
                 for frame in source.frames():
                     time = source.decoder.first_timestamp + frame.start

@@ -1,5 +1,6 @@
 """Frames from all over a video, without decoding all of it."""
 
+import av
 import numpy as np
 import pytest
 
@@ -87,3 +88,16 @@ def test_reading_far_apart_frames_decodes_few_others(tmp_path, decoded):
 
 def test_a_sample_of_most_frames_still_reaches_the_end(tmp_path):
     assert [frame.index for frame in sample(brightening(tmp_path / "a.mp4", 19), 10)][-1] == 17
+
+
+def test_a_frame_of_a_damaged_video_has_one_number_however_it_is_reached(tmp_path):
+    video = brightening(tmp_path / "a.mp4", 240, g="30")
+    with av.open(video) as container:
+        lost = [(packet.pos, packet.size) for packet in container.demux()][10:20]
+    with video.open("r+b") as file:
+        for place, size in lost:
+            file.seek(place)
+            file.write(bytes(size))
+    recording = Recording.of(video)
+    in_turn = {frame.index: frame.time for frame in recording.read(range(240))}
+    assert len(in_turn) < 240 and [frame.time for frame in recording.read([100])] == [in_turn[100]]

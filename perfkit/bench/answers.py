@@ -138,6 +138,8 @@ def cost_of(
         return f"What {precision} costs is not known: f32 found nothing in {where}; {advice}."
     gone = f" {kept.lost:.0%} of f32's boxes are gone." if kept.lost else ""
     figure = f"On {where}, {precision} agrees with f32 by {kept.measure}: {kept}.{gone}"
+    if model.task and not task:
+        return f"{figure} Those are raw outputs. tune compares the results of a task of your own."
     if kept.is_enough:
         return f"{figure} That is not accuracy: {advice}."
     return f"{precision} changes this model's results. {figure} Use f32, or let tune choose."

@@ -194,7 +194,7 @@ class _Judge:
             for frame in zip(last, self._last, strict=False)
             for found, exact in zip(*frame, strict=True)
         ]
-        return float(np.mean(errors)) if errors else 0.0
+        return float(np.nan_to_num(np.mean(errors), nan=1, posinf=1)) if errors else 0.0
 
     def _answers(self, outputs: Sequence[Inputs], samples: list[Inputs]) -> list[Prediction]:
         views = [answers.view_of(sample[0]) for sample in samples] if self._task else []

@@ -70,8 +70,8 @@ class LayerErrors(Reportable, Sequence[LayerError]):
     def _headline(self) -> str:
         """A later layer may only amplify what it is given, so the first large jump is named."""
         most = max(layer.added for layer in self.layers)
-        place = next(n for n, layer in enumerate(self.layers) if layer.added >= most / 2)
-        return f"The error first jumps at {self.layers[place].name}, layer {place + 1}"
+        place = next(n for n, layer in enumerate(self.layers) if layer.added >= most / 3)
+        return f"The first large error enters at {self.layers[place].name}, layer {place + 1}"
 
     def _tables(self) -> list[Table]:
         if not self.layers:

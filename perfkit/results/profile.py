@@ -125,7 +125,9 @@ class Profile(Reportable):
             "A block with many operations gains from fewer channels or a lower precision. One with "
             "a large share and few GFLOP/s mostly moves memory, and gains from a smaller input."
         )
-        return [Table("By block, in order", rows, header, [advice])] if rows else []
+        total = sum(layer.operations or 0 for layer in self.layers)
+        title = "By block, in order" + (f": {number(total / 1e9)} GFLOP in all" if total else "")
+        return [Table(title, rows, header, [advice])] if rows else []
 
     def _plots(self) -> list[Plot]:
         return [Plot(self.plot)] if self.total_ms else []

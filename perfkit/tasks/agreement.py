@@ -173,8 +173,12 @@ def estimated(
     def by_clip(counts: Array) -> Array:
         return np.bincount(clips, sampling.weights * counts)
 
-    # Unequal weights make a sample count for less (Kish).
-    most = (sampling.weights @ trials) ** 2 / (sampling.weights**2 @ trials)
+    def effective(counts: Array) -> float:  # Unequal weights make a sample count for less (Kish).
+        return float((sampling.weights @ counts) ** 2 / (sampling.weights**2 @ counts))
+
+    # A frame's boxes may all fail together, as in a blur, and most frames may not have been drawn.
+    undrawn = 1 - np.count_nonzero(trials) / (sampling.weights @ (trials > 0))
+    most = min(effective(trials), effective(trials > 0) / max(undrawn, 1e-9))
     if sampling.unseen:
         most = min(most, BOXES_A_CLIP * np.count_nonzero(by_clip(totals)) / sampling.unseen)
     (low, high), strict_interval = (

@@ -103,9 +103,9 @@ def test_compare_finds_where_a_colleagues_file_goes_wrong_under_other_names(vide
     assert (
         len(found.layer_errors.to_frame()) == 9 and found.layer_errors[0].error < 0.1 < worst.added
     )
-    assert "first jumps at /block2/conv4" in found.layer_errors.plot().get_title("left")
+    assert "large error enters at /block2/conv4" in found.layer_errors.plot().get_title("left")
     assert json.loads(json.dumps(found.summary()))["layer_errors"][4]["name"] == worst.name
-    assert "first jumps" in pk.report(found, tmp_path / "page.html").read_text("utf-8")
+    assert "large error enters" in pk.report(found, tmp_path / "page.html").read_text("utf-8")
 
 
 def plain_int8(frames, xml):

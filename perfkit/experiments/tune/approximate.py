@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, PerfkitError
@@ -193,7 +195,8 @@ class Approximator:
         found, bar, failed_at = self._found, FIRST_BAR * (1 - self._least), math.inf
         while len(found.checked) < MAX_CHECKS and (option := self._next(bar)):
             spare_s = self._budget.left - self._timing_s
-            if not found.best and len(found.checked) < MIN_CHECKS:
+            is_owed = len(found.checked) < (MIN_CHECKS if spare_s > 0 else MIN_CHECKS - 1)
+            if is_owed and not found.best:
                 spare_s = max(spare_s, 0.2 * self._budget.search_s)
             elif spare_s < 0.7 * self._seconds_to_check(option):
                 found.out_of_time = True
@@ -206,6 +209,8 @@ class Approximator:
             elif not self._only_the_metric_differs(option):
                 failed_at = min(failed_at, option.risk)
                 bar = (failed_at + (found.best.risk if found.best else 0)) / 2
+                if self._budget.left < self._timing_s:  # The next check is the last.
+                    bar /= 2
 
     def _next(self, bar: float) -> Option | None:
         """The fastest that is no riskier than the bar, or else the safest that is left."""
@@ -306,11 +311,10 @@ class Approximator:
             option = next(known, None) or Option(config, self._costs.inference, 1.0, 1.0, 0.0, 0.0)
             if not option.outcome:
                 self._check(option)
-            found.best = option
-            if option.outcome == TOO_LITTLE:
-                option.passed = True
+            option.passed = option.passed or option.outcome == TOO_LITTLE
             if option.passed:
-                return
+                break
+        found.best = option
 
     def _steps(self, best: Config) -> dict[str, Config]:
         """From the default to the winner, a setting at a time."""
@@ -340,7 +344,10 @@ class Approximator:
             fps = rates.get(config, 1 / self._costs.inference)
             # What adaptive infers depends on the scene, so it gets more than the start.
             seconds = turn_s * (4 if config.adaptive else 1)
-            frames = max(8, 6 * (config.stride or 1), min(MAX_TIMED_FRAMES, round(seconds * fps)))
+            least = max(32, 6 * config.stride) if config.stride else 8
+            frames = max(least, min(MAX_TIMED_FRAMES, round(seconds * fps)))
+            if config.adaptive and best.check:
+                frames = _typical_start(best.check, frames)
             workload = Workload.of(self._evaluator.saved(config), config, self._evidence.video.path)
             return dataclasses.replace(self._pool.end_to_end(workload, frames), config=config)
 
@@ -358,3 +365,12 @@ class Approximator:
             rounds = (each.rounds[: outcome.rounds] for each in candidates)
             found.steps = dict(zip(steps, rounds, strict=True))
         outcome.check()
+
+
+def _typical_start(check: Check, least: int) -> int:
+    """A number of frames from the start, of which it infers about as many as of the whole video."""
+    seen = check.record.seen
+    numbers = itertools.takewhile(seen.__contains__, range(3 * least))
+    counts = np.cumsum([seen[number].inferred for number in numbers])
+    gaps = abs(counts / np.arange(1, len(counts) + 1) / check.inferred - 1)[least - 1 :]
+    return least + int(gaps.clip(min=0.1).argmin()) if len(gaps) else least

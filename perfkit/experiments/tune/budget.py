@@ -52,5 +52,6 @@ class Budget:
 
     def report(self, phase: str) -> None:
         if self._said:
-            phase = f"{phase} (about {self.total:.0f} s in all)"
+            told = f"about {self.total:.0f} s in all"
+            phase = f"{phase} ({told})" if self.left > 0 else f"{phase} (longer than the {told})"
         self._on_progress(Progress(phase, self.spent, self.total if self._said else None))

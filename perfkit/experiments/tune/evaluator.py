@@ -1,5 +1,6 @@
 """The real work behind a search: quantising, checking predictions, and measuring."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -63,6 +64,7 @@ class Evaluator:
         self._expected: list[Prediction] = []
         self._frames = 0
         self._model_only: dict[Config, Callable[[float], Run]] = {}
+        self.checks_strides = False
         self.only_glances = False  # Where a later search checks its own winner.
         self.quantising_s = self.checking_s = 0.0
 
@@ -119,11 +121,13 @@ class Evaluator:
         if evidence and self.only_glances:
             on_video = evidence.glance(model, config)[0]
         elif evidence:
-            as_run = config if evidence.metric else config.replace(stride=None, adaptive=False)
+            as_run = config if self.checks_strides else config.replace(stride=None, adaptive=False)
             check = evidence.check(model, as_run)
             if differs := evidence.metric_differs(check.metric):
                 raise RuledOut(differs)
             on_video = check.agreement
+            if as_run != config:  # Nothing can be promised of a stride that was left out.
+                on_video = dataclasses.replace(on_video, strict_interval=None)
         reference = Config(config.runtime, "CPU", "latency", "f32", requests=1, cache=False)
         if self._dataset:
             self._f32 = self._f32 or self._accuracy(self._model, reference)._quality

@@ -27,7 +27,6 @@ from perfkit.experiments.tune.clips import Clip, Record, Seen
 from perfkit.experiments.tune.metric import Metric, Value, in_words
 from perfkit.footage import Recording
 from perfkit.models.model import Model
-from perfkit.results.run import Run
 from perfkit.tasks.agreement import Agreement, Sampling, agreement, comparable, estimated
 
 CLIP_FRAMES = 48  # Every stride divides it, so a clip infers the frames that a whole run would.
@@ -39,6 +38,7 @@ MIN_BUDGET_S, LAUNCHES = 8, 25
 MIN_SURVEYED, MAX_SURVEYED, MIN_CHECKED, MAX_CHECKED = 8, 240, 24, 3000
 REPLAYED = 7  # The frames to try every stride on, for each second of the budget.
 HANDLING_S = 4e-4  # What it takes to pass a frame through a pipeline, and to compare its result.
+TRIALS_FOR_A_SHARE = 5  # Over the disagreement allowed, the frames that can prove it.
 # How much more likely a clip is to be drawn, if the survey saw an object near it, or in it.
 NEAR, WITHIN = 4, 16
 
@@ -99,6 +99,10 @@ class Allowance:
         )
 
 
+def _is_empty(seen: Seen) -> bool:
+    return isinstance(seen.value, Detections) and not len(seen.value)
+
+
 def decoding_seconds(video: Recording) -> float:
     """Those of one frame."""
     stamps = []
@@ -132,8 +136,9 @@ class Evidence:
         self.exact = exact.replace(classes=default.classes, region=default.region)
         self._rng = np.random.default_rng(0)  # So that tuning again gives the same answer.
         self._known: dict[int, Seen] = {}
+        self._asked: set[int] = set()  # A damaged frame is never known.
         self._length = min(CLIP_FRAMES, max(1, video.length // MIN_CLIPS))  # Of a clip.
-        self.checks: dict[Config, Check] = {}
+        self.metrics: dict[Config, Value] = {}  # What each config that was checked gives.
         self.wanted: Value | None = None  # What the metric gives on every frame in f32.
 
     def survey(self) -> None:
@@ -175,10 +180,11 @@ class Evidence:
     def reference(self, numbers: Iterable[int]) -> dict[int, Seen]:
         """The results of f32, on those of these frames that can be read."""
         wanted = sorted(set(numbers))
-        if new := [number for number in wanted if number not in self._known]:
+        if new := [number for number in wanted if number not in self._asked]:
             options = {"is_reference": True, "thumbnails": bool(self.allowance.searched)}
             found = self._record(self.model, self.exact, [new], **options)
             self._known |= found.seen
+            self._asked.update(new)
         return {number: self._known[number] for number in wanted if number in self._known}
 
     def clips_to_search(self) -> list[list[Seen]]:
@@ -205,6 +211,8 @@ class Evidence:
 
     def check(self, model: Model, config: Config, share: float = 1) -> Check:
         """Run a config, and estimate its agreement. A `share` under 1 takes fewer of the clips."""
+        if same := self._as_the_reference(model, config):
+            return same
         step = min(math.ceil(1 / share), len(self._covered) // ENOUGH_CLIPS)
         chosen = self._covered[:: 1 if self.whole else max(1, step)]
         kept = set(chosen.tolist())
@@ -223,21 +231,24 @@ class Evidence:
         step = len(found) / len(expected)
         missed, objects = clips.objects_missed(found, expected, self.task.threshold, step)
         estimate = self._estimate({number: found[number] for number in expected})
-        if estimate.strict == 1 and self._is_the_reference(config, record.run):
-            estimate = dataclasses.replace(estimate, interval=(1, 1), strict_interval=(1, 1))
-        self.checks[config] = Check(
-            estimate,
-            record,
-            clips.inferred_share(found.values()),
-            tuple(missed),
-            objects,
-            self.metric.of(found.values()) if self.metric else None,
-        )
-        return self.checks[config]
+        if self.metric:
+            self.metrics[config] = self.metric.of(found.values())
+        share = clips.inferred_share(found.values())
+        return Check(estimate, record, share, tuple(missed), objects, self.metrics.get(config))
 
-    def _is_the_reference(self, config: Config, run: Run) -> bool:
-        computes = run.obtained.execution_devices, run.obtained.precision, config.shape
-        return computes == (("CPU",), "f32", self.exact.shape) and not config._skips_frames
+    def _as_the_reference(self, model: Model, config: Config) -> Check | None:
+        """The check of a config that computes just as the reference does. A few frames show it."""
+        differs = config._skips_frames or config.shape != self.exact.shape or model._stateful
+        if differs or model.quantized or config.precision not in (None, "f32"):
+            return None
+        record = self._record(model, config, [list(self.surveyed)])
+        found, got = self.compared(list(record.seen.values())), record.run.obtained
+        if (got.execution_devices, got.precision) != (("CPU",), "f32") or found.strict != 1:
+            return None
+        if self.wanted is not None:
+            self.metrics[config] = self.wanted
+        exact = dataclasses.replace(found, interval=(1, 1), strict_interval=(1, 1))
+        return Check(exact, record, 1.0, (), 0, self.wanted)
 
     def metric_differs(self, value: Value | None) -> str | None:
         """Says so, if this value of the metric is not the one of f32 on every frame."""
@@ -253,7 +264,12 @@ class Evidence:
 
     def what_would_settle(self, value: float, lowest: float, least: float, budget: float) -> str:
         """For an agreement whose interval reaches below `least`."""
-        if 2 * len(self._weights) > self.video.length:
+        drawn = self.reference(self._weights)
+        shown = sum(self._weights[n] for n, each in drawn.items() if not _is_empty(each))
+        is_hopeless = (
+            shown * (1 - least) < TRIALS_FOR_A_SHARE and 8 * len(drawn) > self.video.length
+        )
+        if is_hopeless or 2 * len(drawn) > self.video.length:
             return "Only more footage would settle it, best with more to find in it."
         more = ((value - lowest) / (value - least)) ** 1.5 if value > least else math.inf
         seconds = max(budget, MIN_BUDGET_S, self.allowance.least_budget) * np.clip(more, 2, 10)
@@ -268,8 +284,7 @@ class Evidence:
 
     def _interest_of_clips(self) -> Array:
         count = math.ceil(self.video.length / self._length)
-        values = [each.value for each in self.surveyed.values()]
-        shows = np.array([isinstance(value, Detections) and len(value) > 0 for value in values])
+        shows = np.array([not _is_empty(each) for each in self.surveyed.values()])
         numbers = np.array(list(self.surveyed))
         near = np.interp((np.arange(count) + 0.5) * self._length, numbers, shows) > 0.25
         interest = np.where(near, NEAR, 1.0)

@@ -140,7 +140,8 @@ class Search:
         try:
             self.leader = leader = self._leader()
             if not self.has_final:
-                self.winner = self.default if self.default.eligible else leader or self.default
+                counts = self.default.eligible and self.race.within_limit(self.default)
+                self.winner = self.default if counts else leader or self.default
                 return
             if leader and leader is not self.default:
                 self._confirm(leader)

@@ -20,8 +20,15 @@ from perfkit.experiments.tune import input_sizes, verdicts
 from perfkit.experiments.tune.approximate import MIN_CHECKS, MIN_ROUNDS, Approximator, every_frame
 from perfkit.experiments.tune.budget import Budget, Costs
 from perfkit.experiments.tune.evaluator import Evaluator
-from perfkit.experiments.tune.evidence import CLIP_FRAMES, Allowance, Evidence, decoding_seconds
+from perfkit.experiments.tune.evidence import (
+    CLIP_FRAMES,
+    ENOUGH_CLIPS,
+    Allowance,
+    Evidence,
+    decoding_seconds,
+)
 from perfkit.experiments.tune.metric import Metric
+from perfkit.experiments.tune.racing import Trial
 from perfkit.experiments.tune.search import Search, Space
 from perfkit.experiments.tune.tuning import Tuning
 from perfkit.footage import Recording
@@ -79,6 +86,7 @@ class Stages:
             order.dataset,
             self._evidence,
         )
+        evaluator.checks_strides = order.approximate or order.metric is not None
         if self._int8_s:
             with contextlib.suppress(PerfkitError):  # The search tells of it.
                 evaluator.model(self._default.replace(precision="int8"))
@@ -122,7 +130,8 @@ class Stages:
             assert self._evidence
             allowance = self._evidence.allowance
             frames += 3 * allowance.surveyed + max(CLIP_FRAMES, allowance.searched) + MIN_ROUNDS * 8
-            frames += allowance.covered // 6
+            # Where bold candidates fail, a modest one has to be checked too.
+            frames += min(allowance.covered, ENOUGH_CLIPS * CLIP_FRAMES) * 2 // 3
             least_s = 2 * costs.process + (12 + MIN_CHECKS) * costs.compile + 6 * reading_s
             budget.announce(least_s + frames * costs.inference + 0.2 * budget.asked, on_top)
             return BEFORE_STRIDES * budget.asked
@@ -230,7 +239,10 @@ class Stages:
         self._surveying_s += budget.spent - began
         if too_little:
             tuned = self._on_every_frame(evaluator, max(measuring_s, budget.left / 3))[0]
-            return dataclasses.replace(tuned, verdict=f"{too_little} {tuned.verdict}")
+            is_exact = tuned.agreement and tuned.agreement.at_least in (None, 1)
+            is_kept = tuned.status == "ok" and tuned.best == self._default and is_exact
+            rest = "Keep the default." if is_kept else tuned.verdict
+            return dataclasses.replace(tuned, verdict=f"{too_little} {rest}")
         order.space.default, evaluator.only_glances = every_frame(self._default), True
         tuned, search = self._on_every_frame(evaluator, measuring_s)
         if tuned.status != "ok":
@@ -247,8 +259,10 @@ class Stages:
             self._costs,
             self._pool,
         )
+        if order.limit_ms:
+            f32_allowed &= any(t.config.precision == "f32" for t in _candidates(search) if t.run)
         leader = (search.leader or search.winner).config
-        agreeing = (t.config for t in search.trials if t.eligible and (t.agreement or t.run))
+        agreeing = (trial.config for trial in _candidates(search))
         # One round on every frame is too little to rule INT8 out by.
         precisions = [
             c.precision for c in agreeing if c.precision in (self._default.precision, "int8")
@@ -262,3 +276,9 @@ class Stages:
         tuned = verdicts.approximated(tuned, found, winner, evidence, order.least, budget.asked)
         seconds = {**tuned.seconds, "trying strides and sizes": budget.spent - began}
         return dataclasses.replace(tuned, seconds=seconds)
+
+
+def _candidates(search: Search) -> list[Trial]:
+    """Those that agree, and that were not seen to be over the limit."""
+    agreeing = (t for t in search.trials if t.eligible and (t.agreement or t.run))
+    return [trial for trial in agreeing if not trial.run or search.race.within_limit(trial)]

@@ -62,7 +62,7 @@ def tune(
 ) -> Tuning:
     """Search for the fastest configuration whose predictions agree with f32's.
 
-    Ctrl-C returns what had been measured and checked.
+    Once a candidate has been measured, Ctrl-C returns what had been measured and checked.
 
     Args:
         model: A `Model`, or anything that `load_model` takes.
@@ -149,7 +149,8 @@ def tune(
         )
         threshold = 1 - max_drop
         matching(loaded.require_task(), dataset)
-        calibration, dataset = calibration_of(dataset, video, max_drop)
+        calibration, rest_of_data = calibration_of(dataset, video, max_drop)
+        dataset = dataset if video else rest_of_data
     question = metric and Metric(metric, tolerance or 0, loaded.require_task(), base.track)
     if question and isinstance(question.task, SuperResolution):
         raise ConfigError(
@@ -178,7 +179,7 @@ def tune(
         notes=notes,
     )
     with (
-        SessionPool(None if metric else TIMEOUT_S + budget, annotate) as pool,
+        SessionPool(None if metric or loaded._stateful else TIMEOUT_S + budget, annotate) as pool,
         progress_listener(progress) as on_progress,
     ):
         is_shown = progress is True and in_notebook()

@@ -148,7 +148,7 @@ class Tuning(Saveable):
             "model": str(self.model.path) if self.winner else None,
             "speedup": self.speedup,
             "interval": self.interval,
-            "agreement": self.agreement.value if self.agreement else self.winner and 1.0,
+            "agreement": self.agreement and self.agreement.value,
             "agreement_detail": self.agreement and dataclasses.asdict(self.agreement),
             "agreement_at_least": self.agreement and self.agreement.at_least,
             "metric": self.metric,
@@ -167,8 +167,9 @@ class Tuning(Saveable):
         spent = ", ".join(f"{name} {value:.0f} s" for name, value in self.seconds.items())
         facts: list[tuple[str, Any]] = [("Answer", self.verdict)]
         if self.winner:
+            unchecked = "not checked" if self.status == "interrupted" else "it is f32"
             facts += [("Best", self.best), ("Model", self.model.path.name)]
-            facts.append(("Agreement with f32", self.agreement or "it is f32"))
+            facts.append(("Agreement with f32", self.agreement or unchecked))
         if self.metric:
             ours, theirs = map(in_words, self.metric)
             facts.append(("Your metric", f"{ours}; with f32 on every frame, {theirs}"))
@@ -181,7 +182,7 @@ class Tuning(Saveable):
                 facts.append(("Missed altogether", "; ".join(found.missed[:8]) or none))
         facts.append(("Time", spent))
         rows = [
-            (n + 1, label_of(run.config), *metrics.values(run, metrics.SPEED), tail, *outcome)
+            (n + 1, label_of(run.config), *_speed(run), tail, *outcome)
             for n, (run, tail, outcome) in enumerate(
                 zip(self.runs, self.tails_ms, self.outcomes, strict=True)
             )
@@ -233,6 +234,11 @@ class Tuning(Saveable):
             title = f"Number {place} was chosen. Points differ by the machine's drift too"
             ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
         return ax
+
+
+def _speed(run: Run) -> list[Any]:
+    """A candidate that was only checked has none."""
+    return [value if run.rounds else None for value in metrics.values(run, metrics.SPEED)]
 
 
 def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes":

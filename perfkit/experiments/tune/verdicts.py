@@ -21,7 +21,7 @@ from perfkit.tasks.agreement import Agreement
 
 Row = tuple[Run, tuple[Agreement | None, str], float | None]  # With its outcome and its tail.
 
-UNLIKE = 1.3  # The timed frames are unlike the video, if the shares inferred differ by this factor.
+UNLIKE = 1.2  # The timed frames are unlike the video, if the shares inferred differ by this factor.
 
 
 def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tuning:
@@ -150,14 +150,20 @@ def _promise(found: Agreement, reference: str = "f32") -> str:
 
 def _too_little(config: Config, found: Agreement, lowest: float, seen: float) -> str:
     return (
-        f"“{label_of(config)}” agreed at {seen:.1%} on {found.basis}, but over the whole video "
-        f"that could be as low as {lowest:.1%}."
+        f"“{label_of(config)}” agreed at {seen:.1%} on {found.basis}, but on footage like this "
+        f"it could be as low as {lowest:.1%}."
     )
 
 
 def with_doubts(tuned: Tuning, search: Search, evidence: Evidence, budget: float) -> Tuning:
     """The tuning of every frame, with its metric, and with what the evidence left open."""
-    said = [tuned.verdict]
+    said, own = [tuned.verdict], tuned.agreement
+    if own and own.interval and own.at_least is not None and own.at_least < search.threshold:
+        loosely = (
+            f"With slack, which is what min_agreement limits, it is at least {own.interval[0]:.1%}"
+        )
+        is_proved = own.interval[0] >= search.threshold
+        said.append(f"{loosely}." if is_proved else f"{loosely}, so the limit is not proved.")
     for trial in search.trials:
         found = trial.agreement
         if found and found.interval and found.value and trial.outcome == TOO_LITTLE:
@@ -167,9 +173,8 @@ def with_doubts(tuned: Tuning, search: Search, evidence: Evidence, budget: float
                 evidence.what_would_settle(found.value, found.interval[0], search.threshold, budget)
             )
             break
-    check = evidence.checks.get(tuned.best) if tuned.winner else None
-    if check and check.metric is not None and evidence.wanted is not None:
-        tuned = dataclasses.replace(tuned, metric=(check.metric, evidence.wanted))
+    if tuned.winner and tuned.best in evidence.metrics and evidence.wanted is not None:
+        tuned = dataclasses.replace(tuned, metric=(evidence.metrics[tuned.best], evidence.wanted))
         said.append(_metric_in_words(tuned))
     return dataclasses.replace(tuned, verdict=" ".join(said))
 
@@ -285,7 +290,16 @@ def _speed(found: Findings, best: Option, ratio: Ratio) -> str:
         return f"Stopped early. {name} is the fastest that had passed; its speed was not measured."
     if ratio.value < WORTH_IT and not best.config._skips_frames:
         return f"Keep {name}."
-    return f"{name} gave {ratio.times('the FPS of the plain hint')}."
+    gain = f"{name} gave {ratio.times('the FPS of the plain hint')}."
+    timed = list(found.steps.values())[-1][-1]
+    share = timed.inferred / timed.frames
+    if not best.config.adaptive or 1 / UNLIKE < share / best.inferred < UNLIKE:
+        return gain
+    there = "faster" if share > best.inferred else "slower"
+    return (
+        f"{gain} That is on the first {timed.frames} frames, of which it infers {share:.0%}. Of "
+        f"the whole video it infers {best.inferred:.0%}, so it is {there} there."
+    )
 
 
 def _kept(best: Option) -> str:
@@ -297,7 +311,8 @@ def _kept(best: Option) -> str:
         return f"Its agreement is not known: {found}."
     lost = f" Of {plural(objects, 'object')}, it missed {len(missed) or 'none'} altogether."
     lost = lost if objects else ""
-    return f"{_promise(found, 'f32 on every frame')}.{lost}"
+    unproved = " That is too little to prove the limit." if best.outcome == TOO_LITTLE else ""
+    return f"{_promise(found, 'f32 on every frame')}.{unproved}{lost}"
 
 
 def _why_no_skipping(found: Findings, evidence: Evidence, least: float, budget: float) -> str:
@@ -327,21 +342,18 @@ def _why_no_skipping(found: Findings, evidence: Evidence, least: float, budget: 
 def _method(found: Findings, best: Option, least: float) -> list[str]:
     assert best.check
     notes = []
-    if best.check.agreement.value is not None:
+    own = best.check.agreement
+    if own.value is not None:
+        gate = f"It has no interval, and had to reach {least:.0%}"
+        if own.at_least is not None:
+            gate = f"The lower end of its 95% interval had to reach {least:.0%}"
+            gate += "" if own.at_least >= least else ", and did not, so the limit is not proved"
         notes.append(
-            f"Agreement is strict, by {best.check.agreement.measure}, on frames that were drawn at "
-            f"random from the whole video. The lower end of its 95% interval had to reach "
-            f"{least:.0%}. It is not accuracy."
+            f"Agreement is strict, by {own.measure}, on frames that were drawn at random from the "
+            f"whole video. {gate}. It is not accuracy."
         )
     if found.as_a_camera is not None:
         notes.append(
             f"From a camera, which cannot look ahead, it would be about {found.as_a_camera:.0%}."
         )
-    for *_, timed in list(found.steps.values())[-1:]:
-        share = timed.inferred / timed.frames
-        if best.config.adaptive and not 1 / UNLIKE < share / best.inferred < UNLIKE:
-            notes.append(
-                f"It was timed on the first {timed.frames} frames, and inferred {share:.0%} of "
-                f"them. Over the whole video it infers {best.inferred:.0%}, at another speed."
-            )
     return notes

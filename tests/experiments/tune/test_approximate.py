@@ -192,3 +192,9 @@ def test_f32_is_the_last_resort_where_the_devices_own_precision_disagrees(
     video = makers.write_video(tmp_path / "v.mp4", walking(150))
     tuned = pk.tune(spotter, video, approximate=True, **QUICKLY | {"precision": None})
     assert (tuned.status, tuned.best.precision, tuned.best.stride) == ("ok", "f32", None)
+
+
+def test_a_held_stride_is_never_promised_what_every_frame_gives(spotter, tmp_path):
+    video = makers.write_video(tmp_path / "v.mp4", jumping(40))
+    assert pk.tune(spotter, video, "end-to-end", stride=8, **QUICKLY).agreement.at_least is None
+    assert pk.tune(spotter, video, approximate=True, stride=8, **QUICKLY).status == "failed"

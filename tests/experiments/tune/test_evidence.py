@@ -8,10 +8,12 @@ import pytest
 
 import perfkit as pk
 from perfkit import stats
+from perfkit.experiments.tune.approximate import _typical_start
 from perfkit.experiments.tune.budget import Budget
 from perfkit.experiments.tune.clips import Record, Seen
 from perfkit.experiments.tune.evidence import Allowance, Evidence
 from perfkit.footage import Recording
+from perfkit.tasks.agreement import Sampling, estimated
 from tests import makers
 
 LENGTH = 24_000
@@ -24,7 +26,7 @@ def model():
     return pk.load_model(makers.spotter())
 
 
-def check(model, shown, lost, allowance, seed=0):
+def surveyed(model, shown, lost, allowance, seed=0):
     """f32 finds a box on the frames that are `shown`, and the candidate has not those `lost`."""
 
     def call(_, model, config, video, parts, **options):
@@ -37,7 +39,11 @@ def check(model, shown, lost, allowance, seed=0):
     evidence = Evidence(model, video, pk.Config(), allowance, SimpleNamespace(call=call), None)
     evidence._rng = np.random.default_rng(seed)
     evidence.survey()
-    return evidence.check(model, CANDIDATE).agreement
+    return evidence
+
+
+def check(model, *arguments):
+    return surveyed(model, *arguments).check(model, CANDIDATE).agreement
 
 
 def spells(rng, count, length):
@@ -93,3 +99,25 @@ def test_a_budget_that_cannot_be_kept_says_so_at_the_start(monkeypatch):
         Budget(15, 0.0, updates.append, warns=True).announce(30, {"INT8": 40})
     Budget(60, 0.0, updates.append, warns=True).announce(30, {})
     assert [update.total for update in updates] == [72, 60]
+
+
+def test_many_boxes_on_a_few_frames_do_not_stand_for_many_frames():
+    crowd = pk.Detections([[x, 0, x + 9, 9] for x in range(0, 200, 10)], [0.9] * 20, [0] * 20)
+    sampling = Sampling(np.arange(24), np.full(24, 48.0), unseen=0)
+    assert estimated([crowd] * 24, [crowd] * 24, 0.5, sampling).at_least < 0.88
+
+
+def test_no_budget_is_advised_where_the_whole_video_shows_too_little(model):
+    shown = np.arange(LENGTH) % 400 == 0
+    advice = {}
+    for name, frames in (("few", shown), ("many", np.arange(LENGTH) % 20 == 0)):
+        advice[name] = surveyed(model, frames, frames, Allowance(60, 0, 4000, LENGTH, 0))
+    assert "more footage" in advice["few"].what_would_settle(1, 0.5, 0.95, 60)
+    assert "A budget of" in advice["many"].what_would_settle(1, 0.9, 0.95, 60)
+
+
+def test_adaptive_is_timed_on_a_start_that_is_like_the_whole_video():
+    facts = Fraction(0), Fraction(1), (9, 9), None, None, BOX
+    seen = {n: Seen(n, *facts, n < 40 or n % 8 == 0) for n in range(400)}
+    frames = _typical_start(SimpleNamespace(record=Record(seen, None), inferred=0.5), 40)
+    assert sum(seen[n].inferred for n in range(frames)) / frames == pytest.approx(0.5, abs=0.051)

@@ -223,3 +223,11 @@ def test_a_lower_precision_passes_on_the_lower_end_of_its_interval():
     assert "too little" in {c.precision: why for c, why in result.untried}["int8"]
     held = tune(Thin(hilly), precision=["int8"])
     assert held.best.precision == "int8" and "at least 90.0%" in held.verdict
+
+
+def test_without_a_final_the_leader_wins_if_the_default_is_over_the_limit():
+    space = Space(pk.Config(), {"precision": ["f32"]}, Devices((CPU,), ()), "throughput", 8)
+    found = Search(space, Bench(lambda _: 100, noise=0), "throughput", 15, 60, 0.95, lambda _: None)
+    found.has_final = False
+    found.run()
+    assert found.race.within_limit(found.winner) and not found.race.within_limit(found.default)
