@@ -29,6 +29,7 @@ STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
 # The first candidate to be checked is expected to use this much of the allowed disagreement.
 FIRST_BAR = 0.5
 HOPEFUL = 0.65  # One that was seen to use no more than this is worth more evidence.
+NEXT_TO_NOTHING = 0.25  # After a size that uses no more than this, one is passed over.
 # The search sees little, so each halving of the frames or of the pixels is expected to cost this.
 DOUBT = 0.002
 MIN_CHECKS, MAX_CHECKS = 3, 8
@@ -101,9 +102,10 @@ class Approximator:
         self._evaluator, self._evidence, self._pool = evaluator, evidence, pool
         self._default, self._least, self._budget, self._costs = default, least, budget, costs
         self._threshold, self._found = evidence.task.threshold, Findings()
+        self._nearly_all = 1 - NEXT_TO_NOTHING * (1 - least)
         self._clips, self._hopeful = searched, 1 - HOPEFUL * (1 - least)
         self._keeps_the_metric = functools.cache(self._replay_keeps_the_metric)
-        self._checking_s = 0.25 * budget.search_s
+        self._checking_s = 0.2 * budget.search_s
         self._timing_s = max(0.2 * budget.asked, 2 + 6 * costs.compile)
 
     def run(self, families: Sequence[Config], size_is_held: bool, f32_allowed: bool) -> Findings:
@@ -163,17 +165,21 @@ class Approximator:
         yield from tried
         close = [variant for variant in tried if variant.agreement >= self._least]
         last = min(close, key=lambda variant: variant.inference_s, default=None)
-        for place, shape in enumerate(() if size_is_held else smaller):
-            if not last or (place and self._budget.left < self._timing_s + self._checking_s):
+        shapes = [] if size_is_held else list(smaller)
+        step = 0  # The first size may only leave padding out, so it is always tried.
+        while last and shapes:
+            variant = self._variant(last.config.replace(shape=shapes[step]), last.inference_s)
+            if variant:
+                yield variant
+            if variant and variant.agreement >= self._least:
+                last, shapes = variant, shapes[step + 1 :]
+                step = int(variant.agreement >= self._nearly_all and len(shapes) > 1)
+            else:  # Back to the size that was passed over.
+                shapes, step = shapes[:step], 0
+            if self._budget.left < self._timing_s + self._checking_s:
                 return
-            # Noise must not make a smaller input look slower.
-            last = self._variant(last.config.replace(shape=shape), 0.9 * last.inference_s)
-            if last:
-                yield last
-                if last.agreement < self._least:
-                    return
 
-    def _variant(self, config: Config, most_s: float = math.inf) -> Variant | None:
+    def _variant(self, config: Config, larger_s: float = math.inf) -> Variant | None:
         self._budget.report(f"Trying {label_of(config)}")
         try:
             found, fps = self._evidence.glance(self._evaluator.saved(config), config)
@@ -181,7 +187,8 @@ class Approximator:
             return None
         # On so few frames, a box that has slipped under the threshold counts as half.
         kept = 1.0 if found.value is None else (found.value + (strictly(found) or 0)) / 2
-        return Variant(config, kept, min(1 / fps, most_s))
+        # Noise must not make a smaller input look slower.
+        return Variant(config, kept, min(1 / fps, 0.9 * larger_s))
 
     def _frame_seconds(self, config: Config, inference_s: float) -> float:
         config = config.replace(stride=STRIDES[-1])

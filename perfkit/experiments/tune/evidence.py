@@ -136,6 +136,7 @@ class Evidence:
         self.exact = exact.replace(classes=default.classes, region=default.region)
         self._rng = np.random.default_rng(0)  # So that tuning again gives the same answer.
         self._known: dict[int, Seen] = {}
+        self._glanced: dict[Config, tuple[Agreement, float]] = {}
         self._asked: set[int] = set()  # A damaged frame is never known.
         self._length = min(CLIP_FRAMES, max(1, video.length // MIN_CLIPS))  # Of a clip.
         self.metrics: dict[Config, Value] = {}  # What each config that was checked gives.
@@ -201,8 +202,10 @@ class Evidence:
 
     def glance(self, model: Model, config: Config) -> tuple[Agreement, float]:
         """A config's agreement on the survey's frames alone, and its model's FPS."""
-        found = self._record(model, config, [list(self.surveyed)], timed=True)
-        return self.compared(list(found.seen.values())), found.fps
+        if config not in self._glanced:
+            found = self._record(model, config, [list(self.surveyed)], timed=True)
+            self._glanced[config] = self.compared(list(found.seen.values())), found.fps
+        return self._glanced[config]
 
     def compared(self, found: Sequence[Seen]) -> Agreement:
         """With f32, on just these frames."""

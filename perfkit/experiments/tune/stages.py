@@ -262,16 +262,12 @@ class Stages:
         if order.limit_ms:
             f32_allowed &= any(t.config.precision == "f32" for t in _candidates(search) if t.run)
         leader = (search.leader or search.winner).config
-        agreeing = (trial.config for trial in _candidates(search))
         # One round on every frame is too little to rule INT8 out by.
-        precisions = [
-            c.precision for c in agreeing if c.precision in (self._default.precision, "int8")
-        ]
-        families = [
-            leader.replace(precision=each)
-            for each in dict.fromkeys([leader.precision, *precisions])
-        ]
-        found = approximator.run(families, order.size_is_held, f32_allowed)
+        families = {leader.precision: leader}
+        for trial in _candidates(search):
+            if trial is search.default or trial.config.precision == "int8":
+                families.setdefault(trial.config.precision, trial.config)
+        found = approximator.run(list(families.values()), order.size_is_held, f32_allowed)
         winner = evaluator.saved(found.best.config) if found.best else model
         tuned = verdicts.approximated(tuned, found, winner, evidence, order.least, budget.asked)
         seconds = {**tuned.seconds, "trying strides and sizes": budget.spent - began}
