@@ -167,13 +167,13 @@ class Stages:
         # With a repair, as timed for some detectors and classifiers.
         seconds = 2 * costs.process + 36 * costs.compile + 600 * costs.inference
         is_stored = quantize.is_stored(order.model, order.calibration)
-        most_s = self._budget.asked / (2 if order.approximate else 1)  # Strides gain far more.
+        most_s = self._budget.asked / (4 if order.approximate else 1)  # Strides gain far more.
         fits = is_stored or seconds <= most_s or "precision" in space.allowed
         space.has_time_for_int8 = fits
         if fits:
             return 0 if is_stored else seconds
         self._notes.append(
-            f"INT8 was not tried, since making it takes up to about {seconds:.0f} s. Give a larger "
+            f"INT8 was not tried, since making it takes about {seconds:.0f} s. Give a larger "
             "budget, or name it among the precisions."
         )
         return 0
