@@ -63,7 +63,9 @@ def trial(model, video, budget, approximate, expected):
     held = true is None or true >= stated
     outcome = "held" if held else "BROKEN"
     print(f"  stated {stated:.1%}, true {true or 0:.1%}: {outcome}", flush=True)
-    return held
+    # Keeping the default could hardly be wrong, so it earns no credit.
+    changes = tuned.best.stride or tuned.best.shape or tuned.best.precision not in (None, "f32")
+    return None if held and not changes else held
 
 
 def main():
@@ -85,7 +87,7 @@ def main():
     print(
         f"\nThe promise held in {sum(promised)} of {len(promised)} trials  target 19 of 20: "
         f"{harness.verdict(20 * sum(promised) >= 19 * len(promised))}\n"
-        f"{outcomes.count(None)} more kept f32 on every frame, or found nothing to compare."
+        f"{outcomes.count(None)} more changed no precision, size or stride."
     )
 
 

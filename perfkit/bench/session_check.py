@@ -64,6 +64,14 @@ class Checked:
     compiled: Compiled
     config: Config
     first_call: Samples | None = None
+    fallback: str = ""  # In words, if the settings that were asked for failed.
+
+    def refuse_a_fallback(self) -> None:
+        if self.fallback:
+            raise ModelError(
+                "It gives other results than one plain f32 request. "
+                f"It gives the same {self.fallback}."
+            )
 
 
 def open_checked(
@@ -113,7 +121,7 @@ def open_checked(
                 )
                 kept = dataclasses.replace(_noting(checked.compiled, warn(note)), config=config)
                 unless_kept.pop_all()
-                return dataclasses.replace(checked, compiled=kept)
+                return dataclasses.replace(checked, compiled=kept, fallback=words)
     raise _refusal(compiled)
 
 
@@ -146,8 +154,7 @@ def require(model: Model, config: Config, frames: Sequence[Frame]) -> None:
     with warnings.catch_warnings(action="ignore", category=PerfkitWarning):
         checked = open_checked(model, config, frames)
     checked.compiled.session.close()
-    if checked.config != config:
-        raise ModelError("It gives other results than one plain f32 request.")
+    checked.refuse_a_fallback()
 
 
 def _int8_is_in_doubt(model: Model, config: Config) -> bool:

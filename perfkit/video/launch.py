@@ -56,7 +56,6 @@ class Launch:
 
     checked: Checked
     plan: Plan
-    fell_back: bool
 
     @property
     def compiled(self) -> Compiled:
@@ -112,7 +111,7 @@ def launch(
             on_error.pop_all()
     predictor = Predictor(compiled.session, compiled.batch, wait_s, model._stateful)
     plan = Plan(predictor, task, model.inputs[0], settings, memory, notes=notes)
-    return Launch(checked, plan, fell_back=checked.config != config)
+    return Launch(checked, plan)
 
 
 def _frames_of(pipeline: Pipeline) -> list[Frame]:

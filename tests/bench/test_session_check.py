@@ -99,6 +99,7 @@ def test_tune_recommends_no_faulty_setting(fault, spotter, clip, tmp_path, monke
     )
     clips._until_exit.close()  # A worker's end would have.
     assert tuned.best.hint != "throughput" and "Keep the default" not in tuned.verdict
+    assert "It gives the same with the hint latency" in str(tuned.outcomes)
 
 
 def test_one_wrong_request_among_many_is_caught(spotter, clip, monkeypatch):

@@ -182,7 +182,7 @@ def accuracy(
             f"It was computed in {got}, the device's own precision. Most tools compute in f32, "
             "so give that precision to compare with their figures."
         )
-    if launched.fell_back:
+    if launched.checked.fallback:
         notes.append(
             "The accuracy is of that way, and the FPS of the settings that were asked for."
         )

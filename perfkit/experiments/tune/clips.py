@@ -169,8 +169,8 @@ def _launched(
         stays_open = is_reference and not model._stateful
         launched = (_until_exit if stays_open else stack).enter_context(opened)
         # The results would be those of other settings. For the reference, any that are right do.
-        if launched.fell_back and not is_reference:
-            raise ModelError("It gives other results than one plain f32 request.")
+        if not is_reference:
+            launched.checked.refuse_a_fallback()
         if stays_open:
             _kept[key] = launched
         yield launched

@@ -244,7 +244,10 @@ class Evidence:
         differs = config._skips_frames or config.shape != self.exact.shape or model._stateful
         if differs or model.quantized or config.precision not in (None, "f32"):
             return None
-        record = self._record(model, config, [list(self.surveyed)])
+        shown = self._showing(self.surveyed) or self._showing(self.reference(self._weights))
+        if not shown:
+            return None
+        record = self._record(model, config, [shown[: len(self.surveyed)]])
         found, got = self.compared(list(record.seen.values())), record.run.obtained
         if (got.execution_devices, got.precision) != (("CPU",), "f32") or found.strict != 1:
             return None
@@ -252,6 +255,15 @@ class Evidence:
             self.metrics[config] = self.wanted
         exact = dataclasses.replace(found, interval=(1, 1), strict_interval=(1, 1))
         return Check(exact, record, 1.0, (), 0, self.wanted)
+
+    def _showing(self, frames: Mapping[int, Seen]) -> list[int]:
+        """Without those on which a detector has no box over its threshold."""
+        return [
+            number
+            for number, each in frames.items()
+            if not isinstance(each.value, Detections)
+            or (each.value.scores >= self.task.threshold).any()
+        ]
 
     def metric_differs(self, value: Value | None) -> str | None:
         """Says so, if this value of the metric is not the one of f32 on every frame."""

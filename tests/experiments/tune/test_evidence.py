@@ -121,3 +121,10 @@ def test_adaptive_is_timed_on_a_start_that_is_like_the_whole_video():
     seen = {n: Seen(n, *facts, n < 40 or n % 8 == 0) for n in range(400)}
     frames = _typical_start(SimpleNamespace(record=Record(seen, None), inferred=0.5), 40)
     assert sum(seen[n].inferred for n in range(frames)) / frames == pytest.approx(0.5, abs=0.051)
+
+
+def test_f32_is_known_to_be_the_reference_even_where_the_survey_saw_nothing(model):
+    shown = np.arange(LENGTH) % 400 == 7
+    evidence = surveyed(model, shown, shown, Allowance(8, 0, 4000, LENGTH, 0))
+    assert not any(len(each.value) for each in evidence.surveyed.values())
+    assert evidence.check(model, pk.Config()).agreement.at_least == 1
