@@ -284,7 +284,7 @@ class Evidence:
         is_hopeless = (
             shown * (1 - least) < TRIALS_FOR_A_SHARE and 8 * len(drawn) > self.video.length
         )
-        if is_hopeless or 2 * len(drawn) > self.video.length:
+        if is_hopeless or len(drawn) > 0.9 * self.video.length:
             return "Only more footage would settle it, best with more to find in it."
         more = ((value - lowest) / (value - least)) ** 1.5 if value > least else math.inf
         seconds = max(budget, MIN_BUDGET_S, self.allowance.least_budget) * np.clip(more, 2, 10)

@@ -114,6 +114,8 @@ def test_no_budget_is_advised_where_the_whole_video_shows_too_little(model):
         advice[name] = surveyed(model, frames, frames, Allowance(60, 0, 4000, LENGTH, 0))
     assert "more footage" in advice["few"].what_would_settle(1, 0.5, 0.95, 60)
     assert "A budget of" in advice["many"].what_would_settle(1, 0.9, 0.95, 60)
+    most = surveyed(model, frames, frames, Allowance(60, 0, 3 * LENGTH // 5, LENGTH, 0))
+    assert "A budget of" in most.what_would_settle(1, 0.9, 0.95, 60)
 
 
 def test_adaptive_is_timed_on_a_start_that_is_like_the_whole_video():
