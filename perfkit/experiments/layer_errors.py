@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FRAMES, POSITIONS = 4, 512  # The positions of each channel that are compared, on each frame.
+LARGE = 0.05  # An added error. A model that INT8 ruins has layers that add several times this.
 MIN_LIKENESS = 0.05
 UNRELATED = 0.5  # If even the closest two layers have this error, they have other weights.
 SHOWN = 8
@@ -70,6 +71,8 @@ class LayerErrors(Reportable, Sequence[LayerError]):
     def _headline(self) -> str:
         """A later layer may only amplify what it is given, so the first large jump is named."""
         most = max(layer.added for layer in self.layers)
+        if most < LARGE:
+            return f"No layer adds much error: the most is {most:.1%}"
         place = next(n for n, layer in enumerate(self.layers) if layer.added >= most / 3)
         return f"The first large error enters at {self.layers[place].name}, layer {place + 1}"
 

@@ -1,5 +1,6 @@
 """Finding and repairing what INT8 spoils, with the real NNCF and OpenVINO."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -105,6 +106,8 @@ def test_compare_finds_where_a_colleagues_file_goes_wrong_under_other_names(vide
     )
     assert "large error enters at /block2/conv4" in found.layer_errors.plot().get_title("left")
     assert json.loads(json.dumps(found.summary()))["layer_errors"][4]["name"] == worst.name
+    sound = dataclasses.replace(found.layer_errors, layers=found.layer_errors[:2])
+    assert "No layer adds much" in sound.plot().get_title("left")
     assert "large error enters" in pk.report(found, tmp_path / "page.html").read_text("utf-8")
 
 
