@@ -99,8 +99,8 @@ class Allowance:
         )
 
 
-def _is_empty(seen: Seen) -> bool:
-    return isinstance(seen.value, Detections) and not len(seen.value)
+def _is_empty(seen: Seen, min_score: float = -math.inf) -> bool:
+    return isinstance(seen.value, Detections) and not len(seen.value.filter(min_score=min_score))
 
 
 def decoding_seconds(video: Recording) -> float:
@@ -244,10 +244,9 @@ class Evidence:
         differs = config._skips_frames or config.shape != self.exact.shape or model._stateful
         if differs or model.quantized or config.precision not in (None, "f32"):
             return None
-        shown = self._showing(self.surveyed) or self._showing(self.reference(self._weights))
-        if not shown:
+        if not (numbers := self._telling_frames()):
             return None
-        record = self._record(model, config, [shown[: len(self.surveyed)]])
+        record = self._record(model, config, [numbers])
         found, got = self.compared(list(record.seen.values())), record.run.obtained
         if (got.execution_devices, got.precision) != (("CPU",), "f32") or found.strict != 1:
             return None
@@ -256,14 +255,13 @@ class Evidence:
         exact = dataclasses.replace(found, interval=(1, 1), strict_interval=(1, 1))
         return Check(exact, record, 1.0, (), 0, self.wanted)
 
-    def _showing(self, frames: Mapping[int, Seen]) -> list[int]:
-        """Without those on which a detector has no box over its threshold."""
-        return [
-            number
-            for number, each in frames.items()
-            if not isinstance(each.value, Detections)
-            or (each.value.scores >= self.task.threshold).any()
-        ]
+    def _telling_frames(self) -> list[int]:
+        """The survey's frames, or if none has a box, as many of the drawn ones that do."""
+        threshold = self.task.threshold
+        if not all(_is_empty(each, threshold) for each in self.surveyed.values()):
+            return list(self.surveyed)
+        drawn = self.reference(self._weights)
+        return [n for n in drawn if not _is_empty(drawn[n], threshold)][: len(self.surveyed)]
 
     def metric_differs(self, value: Value | None) -> str | None:
         """Says so, if this value of the metric is not the one of f32 on every frame."""

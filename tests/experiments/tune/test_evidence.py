@@ -130,3 +130,12 @@ def test_f32_is_known_to_be_the_reference_even_where_the_survey_saw_nothing(mode
     evidence = surveyed(model, shown, shown, Allowance(8, 0, 4000, LENGTH, 0))
     assert not any(len(each.value) for each in evidence.surveyed.values())
     assert evidence.check(model, pk.Config()).agreement.at_least == 1
+
+
+def test_f32_with_boxes_on_empty_frames_is_not_taken_for_the_reference(model):
+    shown, nowhere = np.arange(LENGTH) < LENGTH // 2, np.zeros(LENGTH, bool)
+    allowance = Allowance(20, 0, 200, LENGTH, 0)
+    evidence = surveyed(model, shown, nowhere, allowance)
+    evidence.best_case()  # The reference is now known on all the frames that were drawn.
+    evidence._pool = surveyed(model, ~nowhere, nowhere, allowance)._pool
+    assert evidence.check(model, pk.Config()).agreement.at_least < 0.95
