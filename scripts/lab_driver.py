@@ -40,8 +40,8 @@ def jupyterlab(folder, perfkit=(sys.executable, "-m", "perfkit")):
     with (state / "log").open("w") as log:
         server = psutil.Popen(command, env=env, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
     try:
-        while "Control-C" not in (said := (state / "log").read_text()):
-            assert server.poll() is None, said
+        while not any(state.glob("*/jpserver-*-open.html")):  # It is written after the facts.
+            assert server.poll() is None, (state / "log").read_text()
             time.sleep(0.1)
         facts = json.loads(next(state.glob("*/jpserver-*.json")).read_text())
         while not _listens(facts["port"]):  # It announces itself a moment early.
