@@ -26,6 +26,12 @@ KEYWORDS = {
     **FIELDS,
     **{name: Setting(text, group="task") for name, text in _OF_TASKS.items()},
     "threshold": Setting("The lowest score of a box that is kept.", kind=float, group="task"),
+    "nms_iou": Setting(
+        "Of two boxes that overlap by more than this IoU, NMS keeps the surer.",
+        kind=float,
+        group="task",
+    ),
+    "agnostic_nms": Setting("Let NMS compare boxes of different classes.", kind=bool, group="task"),
 }
 
 

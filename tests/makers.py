@@ -57,6 +57,19 @@ def spotter(side=64):
     return recording(graph, task="ssd", color="bgr", mean=0, scale=1)
 
 
+def segmenter(side=64):
+    """Class 1 where the picture is bright, and otherwise class 0."""
+    x = image((1, 3, side, side))
+    light = ops.multiply(ops.reduce_mean(x, [1], True), np.float32(4))
+    return ov.Model([named(ops.concat([ops.negative(light), light], 1), "scores")], [x], "made")
+
+
+def brightness(name, side=64):
+    """The mean of the channels, as one map."""
+    x = image((1, 3, side, side))
+    return ov.Model([named(ops.reduce_mean(x, [1], False), name)], [x], "made")
+
+
 def recording(graph, **settings):
     """The graph with its settings noted in it, so that nothing has to be guessed and tried."""
     graph.set_rt_info(json.dumps(settings), ["perfkit", "task"])

@@ -42,6 +42,8 @@ VALUES = {
     "resize": "letterbox",
     "labels": ["", "square", "more"],
     "threshold": 0.3,
+    "nms_iou": 0.3,
+    "agnostic_nms": True,
 }
 BOTH = ("classes", "region")
 

@@ -9,7 +9,6 @@ import numpy as np
 from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session, pixel_inputs
 from perfkit.config import Config
 from perfkit.engine.errors import ModelError, PerfkitWarning
-from perfkit.engine.frame import Frame
 from perfkit.engine.predictions import Prediction
 from perfkit.engine.predictor import Predictor, split
 from perfkit.engine.task import BuiltIn, Task, View
@@ -30,10 +29,12 @@ def count_of(pictures: Pictures) -> int:
     return pictures if isinstance(pictures, int) else len(pictures)
 
 
-def inputs_for(pictures: Pictures, buffers: Sequence[Array], indices: Sequence[int]) -> list[Array]:
+def inputs_for(
+    model: Model, pictures: Pictures, buffers: Sequence[Array], indices: Sequence[int]
+) -> list[Array]:
     """One call's inputs. Each generated frame gets the same values at any batch size."""
     if not isinstance(pictures, int):
-        return [np.stack([pictures[index] for index in indices])]
+        return inputs.batch_of(model, [pictures[index] for index in indices])
 
     def frame(row: Array, place: int, index: int) -> Array:
         (values,) = inputs.generate([row], index * len(buffers) + place)
@@ -58,7 +59,7 @@ def of_session(compiled: Compiled, pictures: Pictures) -> list[Outputs]:
 
     def fill(buffers: Sequence[Array], call: int) -> list[Array]:
         indices = [(call * batch + place) % count for place in range(batch)]
-        return inputs_for(pictures, buffers, indices)
+        return inputs_for(compiled.model, pictures, buffers, indices)
 
     return [each for call in _calls(compiled, calls, fill) for each in call]
 
@@ -72,7 +73,7 @@ def of_plain_request(
     Without `int8_kernels`, a quantised model's layers are in f32 too.
     """
     try:
-        single = model.reshape(batch=1) if model.batch or model.inputs[0].layout else model
+        single = model.reshape(batch=1) if model.batch or model._image.layout else model
     except ModelError:  # Its batch is built in, and is filled with copies of the one frame.
         single = model
     config = Config(runtime, "CPU", "latency", "f32", requests=1, cache=False)
@@ -82,8 +83,9 @@ def of_plain_request(
         compiled = open_session(single, config, generated, float)
 
     def fill(buffers: Sequence[Array], call: int) -> list[Array]:
-        values = inputs_for(pictures, buffers, [call] * compiled.batch)
-        return values if generated else [pixel_inputs(single)[0].apply(values[0])]
+        if isinstance(pictures, int):
+            return inputs_for(single, pictures, buffers, [call] * compiled.batch)
+        return inputs.batch_of(single, [pictures[call]] * compiled.batch, pixel_inputs(single)[0])
 
     with compiled.session:
         return [call[0] for call in _calls(compiled, count_of(pictures), fill)]
@@ -96,13 +98,6 @@ def _calls(
     with Predictor(compiled.session, batch_wait_s=1) as predictor:  # Each call is a whole batch.
         futures = [predictor.submit(*fill(buffers, call)) for call in range(count)]
         return [split(future.result().outputs, compiled.batch) for future in futures]
-
-
-def view_of(pixels: Array) -> View:
-    """A fitted frame, as if it were the source's."""
-    height, width, _ = pixels.shape
-    picture = np.ascontiguousarray(np.broadcast_to(pixels, (height, width, 3)))
-    return View.of(Frame((picture,)), width, height, "stretch")
 
 
 def decoded(task: Task | None, found: Sequence[Outputs], views: Sequence[View]) -> list[Prediction]:
@@ -129,7 +124,7 @@ def cost_of(
 ) -> str:
     """What a lower precision cost against f32, in words."""
     task = registry.built_in(model.task)
-    views = [] if isinstance(pictures, int) else [view_of(each) for each in pictures]
+    views = [] if isinstance(pictures, int) else [inputs.view_of(each) for each in pictures]
     sides = (decoded(task, side[: count_of(pictures)], views) for side in (found, expected))
     kept: Agreement = agreement(next(sides), next(sides), task.threshold if task else 0)
     where = f"{kept.frames} {'frames' if views else 'generated inputs'}"

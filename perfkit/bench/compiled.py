@@ -113,7 +113,7 @@ def _for_one_state(model: Model, config: Config) -> Config:
 
 def pixel_inputs(model: Model) -> list[PixelInput]:
     if task := model.task:
-        return [task._pixel_input(model.inputs[0])]
+        return [task._pixel_input(model._image)]
     return [PixelInput(port) for port in model.inputs if port.layout]
 
 

@@ -22,6 +22,7 @@ from perfkit.bench.compiled import WITHOUT_INT8_KERNELS
 from perfkit.engine.predictions import Detections, Prediction
 from perfkit.engine.tensors import Array, PixelInput
 from perfkit.models import layers
+from perfkit.models.inputs import batch_of, view_of
 from perfkit.models.layers import Tapped
 from perfkit.models.model import Model
 from perfkit.tasks import registry
@@ -153,7 +154,7 @@ class _Judge:
         self._exact = Tapped(graph, self.last_layers)
 
     def prepared(self, sample: Inputs) -> Inputs:
-        return [self._pixel.apply(sample[0])] if self._pixel else sample
+        return batch_of(self._model, sample, self._pixel) if self._pixel else sample
 
     def telling(self, samples: list[Inputs], count: int) -> list[Inputs]:
         """So many from all over the samples. Those that show an object come first."""
@@ -197,7 +198,7 @@ class _Judge:
         return float(np.nan_to_num(np.mean(errors), nan=1, posinf=1)) if errors else 0.0
 
     def _answers(self, outputs: Sequence[Inputs], samples: list[Inputs]) -> list[Prediction]:
-        views = [answers.view_of(sample[0]) for sample in samples] if self._task else []
+        views = [view_of(sample[0]) for sample in samples] if self._task else []
         return answers.decoded(self._task, outputs, views)
 
     @functools.cached_property

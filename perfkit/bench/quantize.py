@@ -166,7 +166,7 @@ def _identity(model: Model, data: Any) -> tuple[str, ...]:
 
 
 def _check_takes_an_image(model: Model) -> None:
-    if len(model.inputs) != 1 or not model.inputs[0].layout:
+    if not model._takes_frames:
         raise ConfigError(
             f"INT8 is calibrated on real inputs, and {model.name} does not take one image. "
             "Pass typical arrays with inputs=."
@@ -225,5 +225,5 @@ def _repair_note(repair: Repair) -> str:
 def _pixel_input(model: Model, data: Any) -> PixelInput | None:
     if isinstance(data, dict):
         return None
-    port = model.inputs[0]
+    port = model._image
     return model.task._pixel_input(port) if model.task else PixelInput(port)

@@ -226,7 +226,8 @@ class _Check:
 
     def of(self, compiled: Compiled, config: Config, clock: loops.Clock) -> Checked:
         session = compiled.session
-        session.fill(0, answers.inputs_for(self._pictures, session.inputs(0), [0] * compiled.batch))
+        first = [0] * compiled.batch
+        session.fill(0, answers.inputs_for(self._model, self._pictures, session.inputs(0), first))
         loop = loops.BlockingLoop(session.infer, clock)
         loops.first_call(loop)
         outcome = self._outcome(compiled)
@@ -273,7 +274,7 @@ class _Check:
 
         self._expected = self._expected or self._kept_or_plain()
         if self._task and not isinstance(self._pictures, int):
-            views = map(answers.view_of, self._pictures)
+            views = map(inputs.view_of, self._pictures)
             self._task._settle(list(zip(self._expected, views, strict=True)))
         if (gap(found, chosen) > allowed).any() and not self._dithered:
             self._ask_again()
@@ -314,7 +315,7 @@ class _Check:
             return None
         wide = self._task.replace(threshold=LOWEST_SCORE)
         wide._every_class = True
-        return wide.decode(outputs, answers.view_of(self._pictures[index]))
+        return wide.decode(outputs, inputs.view_of(self._pictures[index]))
 
     def _plain(self, pictures: Pictures) -> list[Outputs]:
         return answers.of_plain_request(
@@ -336,7 +337,7 @@ class _Check:
         model, pictures = self._model, self._pictures
         if not self._config.cache or isinstance(pictures, int):
             return self._plain(pictures)
-        scaling = model.task and model.task._pixel_input(model.inputs[0])
+        scaling = model.task and model.task._pixel_input(model._image)
         asked = (
             self._config.runtime,
             ov.get_version(),
@@ -359,7 +360,7 @@ class _Check:
 
 def _pictures(model: Model, frames: Sequence[Frame], region: Box | None) -> Pictures:
     """The user's first frames, a darker mirror image, and a frame with known objects in it."""
-    if len(model.inputs) != 1 or not model.inputs[0].layout:
+    if not model._takes_frames:
         return 3
     own = [inputs.fitted(model, frame, region) for frame in frames]
     sample = inputs.fitted(model, sample_frame())

@@ -16,7 +16,7 @@ from perfkit.engine.frame import Frame
 from perfkit.engine.predictor import NAN_WARNING, Predictor, has_nan, split
 from perfkit.engine.sources import Source
 from perfkit.engine.steps import boxes_of, check_settings
-from perfkit.engine.task import fit
+from perfkit.engine.task import fit, inputs_of
 from perfkit.engine.tensors import Port
 from perfkit.models.load import load_with_config
 from perfkit.models.model import Model
@@ -83,10 +83,10 @@ class _Sessions:
                     self._by_size.pop(next(iter(self._by_size)))[0].session.close()
                 self._by_size[size] = self._opened(model, config, frame)
             compiled, predictor = self._by_size.get(size) or self._any_size  # type: ignore[misc]
-            task, port = compiled.model.require_task(), compiled.model.inputs[0]
+            task, port = compiled.model.require_task(), compiled.model._image
             check_settings(video_settings(config), task)
             view, pixels = fit(task, frame, _sized(port, size), config.region)
-            outputs = predictor.infer(pixels)
+            outputs = predictor.infer(*inputs_of(task, view, pixels, compiled.model.inputs))
             compiled.session.check_cache()
         for doubt in task._doubts:
             warn(doubt)
@@ -106,8 +106,10 @@ class _Sessions:
     def _opened_for_any_size(self) -> tuple[Compiled, Predictor] | None:
         """The checked session's model with its sides open, if it then gives the same outputs."""
         ((fixed, _),) = self._by_size.values()
+        if len(fixed.model.inputs) > 1:
+            return None
         open_model = dataclasses.replace(
-            fixed.model, inputs=(_sized(fixed.model.inputs[0], (-1, -1)),)
+            fixed.model, inputs=(_sized(fixed.model._image, (-1, -1)),)
         )
         with contextlib.suppress(PerfkitError), contextlib.ExitStack() as unless_kept:
             task = fixed.model.require_task()

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from perfkit import runtimes
 from perfkit.bench import quantize, session_check
 from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
@@ -89,7 +87,7 @@ class Workload:
             buffers = session.inputs(request)
             if frames:
                 own = [frames[(request * batch + place) % len(frames)] for place in range(batch)]
-                values = [np.stack(own)]
+                values = model_inputs.batch_of(self.model, own)
             elif self.arrays:
                 values = model_inputs.check_arrays(self.arrays, buffers)
             else:

@@ -10,12 +10,12 @@ import click
 import perfkit as pk
 from perfkit.cli.command import (
     Command,
+    box_options,
     config_options,
     data_option,
     if_none_measured,
     json_option,
     keywords_from,
-    options_for,
     overwrite_option,
     report_option,
     result_options,
@@ -40,7 +40,7 @@ from perfkit.engine.errors import PerfkitError
 @click.option(
     "--annotate/--no-annotate", default=None, help="End to end, write a video. Default: yes."
 )
-@options_for("threshold")
+@box_options
 @video_options
 @data_option
 @click.option("--max-drop", type=float, help="With --data: of mAP or top-1. Default: 0.01.")
@@ -214,7 +214,7 @@ def evaluate(model: str, data: str, **given: Any) -> int:
 @config_options()
 @video_options
 @task_options
-@options_for("threshold")
+@box_options
 @overwrite_option
 @json_option
 def export(model: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:

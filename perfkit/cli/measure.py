@@ -11,12 +11,12 @@ import perfkit as pk
 from perfkit.cli.command import (
     Command,
     Decorator,
+    box_options,
     config_options,
     data_option,
     if_none_measured,
     keywords_from,
     monitor_option,
-    options_for,
     report_option,
     result_options,
     scheduler_option,
@@ -104,7 +104,7 @@ def sweep(model: str, more: tuple[str, ...], **given: Any) -> int:
 @click.option("--out", metavar="FILE", help="The annotated video, such as out.mp4.")
 @click.option("--out-height", type=int, help="Scale the annotated video to this height.")
 @click.option("--detections", metavar="FILE", help="One line of JSON for each frame.")
-@options_for("threshold")
+@box_options
 @click.option(
     "--live/--no-live", default=None, help="Keep only the newest frame. Default: for cameras."
 )

@@ -136,6 +136,21 @@ class Canvas:
         for row, line in enumerate(text.splitlines()):
             self._stamp(line, left, top + row * self._text_height, color)
 
+    def _paint(self, bgr: Array, xyxy: Sequence[float], opacity: Array) -> None:
+        """Stretch a picture over a box. `opacity` is from 0 to 1, for each of its pixels."""
+        layers = cv2.split(cv2.transform(bgr, from_bgr(self.encoding)))
+        for plane, layer, step in zip(self._planes, layers, (1, 2, 2), strict=True):
+            x0, y0, x1, y1 = (round(v * self._scale[i % 2] / step) for i, v in enumerate(xyxy))
+            under = plane[y0:y1, x0:x1]
+            if under.size:
+                over = cv2.resize(layer, under.shape[::-1])
+                weights = cv2.resize(opacity.astype(np.float32), under.shape[::-1])
+                under[...] = cv2.blendLinear(over, under, weights, 1 - weights)
+
+    def _legend(self, lines: Sequence[tuple[str, RGB]]) -> None:
+        for row, (text, color) in enumerate(lines):
+            self._stamp(text, 0, row * self._text_height, color)
+
     def caption(self, text: str) -> None:
         """Write one line in the bottom left corner."""
         self._stamp(text, 0, self.height, (20, 20, 20))

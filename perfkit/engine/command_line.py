@@ -24,11 +24,11 @@ from .errors import (
 from .lane import Plan
 from .pipeline import Pipeline, Result
 from .predictor import BATCH_WAIT_S, Predictor
-from .requests import BatchingRequests, OpenVINORequests, auto_batch_of
+from .requests import BatchingRequests, OpenVINORequests, auto_batch_of, ports_of
 from .settings import VideoSettings
 from .steps import check_settings
 from .task import Task, letterbox_size
-from .tensors import Port
+from .tensors import image_of
 from .writers import Writers
 
 
@@ -51,7 +51,8 @@ class ExportedModel:
 
     def read(self, pipeline: Pipeline, settings: VideoSettings) -> ov.Model:
         graph = ov.Core().read_model(self.path)
-        batch, height, width, channels = graph.input().shape
+        ports = ports_of(graph.inputs, "input")
+        batch, height, width, channels = image_of(ports).dims
         if self.open_size == "frame":
             width, height = pipeline.firsts[0]._size(settings.region)
         elif self.open_size:
@@ -60,7 +61,11 @@ class ExportedModel:
                 frame_size = pipeline.firsts[0]._size(settings.region)
                 width, height = letterbox_size((width, height), stride, frame_size)
         if self.open_size or batch != self.batch:
-            graph.reshape([self.batch, height, width, channels])
+            shapes = {
+                n: [self.batch, *port.dims[1:]] for n, port in enumerate(ports) if port.dims[1:]
+            }
+            shapes[ports.index(image_of(ports))] = [self.batch, height, width, channels]
+            graph.reshape(shapes)
         return graph
 
     def compile(self, graph: ov.Model, device: str, live: bool, skips: bool) -> OpenVINORequests:
@@ -153,8 +158,7 @@ def _plan(
     wait_s = BATCH_WAIT_S if pipeline.live or skips else None
     predictor = Predictor(pool, model.batch, wait_s, stateful=bool(graph.get_variables()))
     stack.enter_context(predictor)
-    port = Port("pixels", tuple(graph.input().shape), "u8")
-    return Plan(predictor, task, port, settings, memory)
+    return Plan(predictor, task, ports_of(graph.inputs, "input"), settings, memory)
 
 
 def _parser(device: str) -> argparse.ArgumentParser:

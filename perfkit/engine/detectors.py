@@ -1,4 +1,4 @@
-"""Detectors: what all share, and the layouts other than YOLO's."""
+"""Detectors: what all share, and the layouts of SSD and DETR."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from .tensors import Array
 Candidates = tuple[Array, Array, Array]
 
 MAX_CANDIDATES = 30_000  # That go into NMS, as in Ultralytics' `val`.
+USUAL_NMS_IOU = 0.7
 _NOTHING = Detections(np.empty(0), np.empty(0), np.empty(0))
 
 
@@ -23,12 +24,12 @@ class Detection(BuiltIn):
 
     name = "detection"
     normalized = False  # Whether boxes come as 0–1 and not as the input's pixels.
-    nms_iou: float | None = None
+    nms_iou: float | None = None  # `None` for a model that needs no NMS, or has done it.
+    agnostic_nms = False
     _scored_by_every_class = False  # Whether its makers' mAP counts each class of a box.
     _every_class = False  # Whether a box is a candidate for each class, and not only its best.
     _lowest_score = 0.0  # Below which the model itself gives no box, if its file says so.
     _proven = False  # Whether real frames have shown this reading to be right.
-    _strongly = False  # Whether they did so beyond what more frames could change.
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
         raise NotImplementedError
@@ -55,10 +56,19 @@ class Detection(BuiltIn):
 
     def _survivors(self, boxes: Array, scores: Array, ids: Array) -> Array:
         """The candidates that no better one overlaps, the surest first."""
-        if self.nms_iou is None or len(scores) < 2:
+        if self._nms_limit is None or len(scores) < 2:
             return np.argsort(-scores, kind="stable")
         xywh = np.hstack([boxes[:, :2], boxes[:, 2:4] - boxes[:, :2]]).astype(float)
-        return np.ravel(cv2.dnn.NMSBoxesBatched(xywh, scores, ids, 0.0, self.nms_iou))  # type: ignore[arg-type,call-overload]
+        groups = self._nms_groups(ids)
+        return np.ravel(cv2.dnn.NMSBoxesBatched(xywh, scores, groups, 0.0, self._nms_limit))  # type: ignore[arg-type,call-overload]
+
+    @property
+    def _nms_limit(self) -> float | None:
+        return USUAL_NMS_IOU if self.nms_iou is None and self.agnostic_nms else self.nms_iou
+
+    def _nms_groups(self, ids: Array) -> Array:
+        """Only the boxes of one group suppress each other."""
+        return np.zeros_like(ids) if self.agnostic_nms else ids
 
     def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:
         """The optional fields of `Detections` for these candidates."""
@@ -104,6 +114,30 @@ class Detection(BuiltIn):
         return ((sides > 0.002) & (sides < 2) & (centres > -0.1) & (centres < 1.1)).all(axis=1)
 
 
+class WithKeypoints(Detection):
+    """Each candidate's corners are followed by its points, as `x, y, score`."""
+
+    _point_count = 17
+
+    def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:
+        points = boxes[:, 4:].reshape(len(boxes), (boxes.shape[1] - 4) // 3, 3).copy()
+        limits = view.frame.width, view.frame.height
+        points[..., :2] = view._points_to_frame(points[..., :2]).clip(0, limits)
+        return {"keypoints": points} if points.shape[1] else {}
+
+    def _nothing(self) -> Detections:
+        points = np.empty((0, self._point_count, 3)) if self._point_count else None
+        return Detections(np.empty(0), np.empty(0), np.empty(0), keypoints=points)
+
+    def _sane(self, boxes: Array, view: View) -> Array:
+        if boxes.shape[1] == 4:
+            return super()._sane(boxes, view)
+        points = boxes[:, 4:].reshape(len(boxes), -1, 3)
+        away = np.abs(points[..., :2].mean(axis=1) - (boxes[:, :2] + boxes[:, 2:4]) / 2)
+        near = (away < 0.75 * (boxes[:, 2:4] - boxes[:, :2])).all(axis=1)
+        return super()._sane(boxes, view) & near
+
+
 class SSD(Detection):
     name = "ssd"
     expects = "[1,1,N,7]"
@@ -118,25 +152,6 @@ class SSD(Detection):
         rows = ssd_rows(outputs[0])
         rows = rows[rows[:, 2] >= self.threshold]
         return rows[:, 3:], rows[:, 2], rows[:, 1]
-
-
-class BoxesAndLabels(Detection):
-    """The Open Model Zoo's newer detectors, and MMDetection's exports."""
-
-    name = "boxes-and-labels"
-    expects = "boxes [N,5], which are corners and a score, and labels [N]"
-    color = "bgr"
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        ranked = sorted(shapes, key=len)
-        return [len(shape) for shape in ranked] in ([1, 2], [2, 3]) and ranked[1][-1] == 5
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        ids, rows = sorted(outputs, key=np.ndim)
-        ids, rows = ids.ravel(), rows.reshape(-1, 5)
-        keep = (rows[:, 4] >= self.threshold) & (ids >= 0)
-        return self._in_pixels(rows[keep, :4], view), rows[keep, 4], ids[keep]
 
 
 class DETR(Detection):
@@ -211,29 +226,6 @@ class RTDETR(Detection):
             return self._best(corners(rows[:, :4]), rows[:, 4:])
         rows = rows[rows[:, 4] >= self.threshold]
         return corners(rows[:, :4]), rows[:, 4], rows[:, 5]
-
-
-class TensorFlowDetection(Detection):
-    name = "tensorflow"
-    expects = "boxes [1,N,4], classes [1,N], scores [1,N] and a count [1]"
-    mean = scale = 127.5
-    normalized = True
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        ranked = sorted(shapes, key=len)
-        return [len(shape) for shape in ranked] == [1, 2, 2, 3] and ranked[3][2] == 4
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        count, ids, scores, boxes = (output[0] for output in sorted(outputs, key=np.ndim))
-        names = [n for n, out in zip(self.output_names, outputs, strict=False) if out.ndim == 2]
-        # TFLite exports have no telling names, but class ids are whole and scores are not.
-        if "scores_first" not in self._traits and (ids % 1).any() != (scores % 1).any():
-            self._traits["scores_first"] = bool((ids % 1).any())
-        if self._traits.get("scores_first", "score" in "".join(names[:1])):
-            ids, scores = scores, ids
-        keep = (scores >= self.threshold) & (np.arange(len(scores)) < count)
-        return boxes[keep][:, [1, 0, 3, 2]], scores[keep], ids[keep]
 
 
 def ssd_rows(output: Array) -> Array:

@@ -9,7 +9,7 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,8 +24,8 @@ from .settings import VideoSettings
 from .skipping import Interpolate, Predict, Stride
 from .sources import SourceLike
 from .steps import Job
-from .task import Task, fit
-from .tensors import Port
+from .task import Task, fit, inputs_of
+from .tensors import Port, image_of
 from .threads import Stopped
 from .whole_image import SuperResolution
 
@@ -44,12 +44,16 @@ class Plan:
 
     predictor: Predictor
     task: Task
-    port: Port
+    ports: Sequence[Port]
     settings: VideoSettings
     memory: int
     write: Callable[[Job], None] = lambda _: None
     needs_pixels: bool = True
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def port(self) -> Port:
+        return image_of(self.ports)
 
     def note(self, text: str, warns: bool = False) -> None:
         if text not in self.notes:
@@ -278,12 +282,13 @@ class Lane:
         if job.inferred:
             start = self._clock()
             job.view, pixels = fit(plan.task, job.frame, plan.port, plan.settings.region)
+            inputs = inputs_of(plan.task, job.view, pixels, plan.ports)
             if self._drops_pixels:
                 job.frame = without_pixels(job.frame)
                 job.view = dataclasses.replace(job.view, frame=job.frame)
             job.spans["preprocess"] = start, self._clock()
             name = f"Frame {job.frame.index} of {self.reader.name}"
-            inference = plan.predictor.submit(pixels, lane=self._number, name=name, first=first)
+            inference = plan.predictor.submit(*inputs, lane=self._number, name=name, first=first)
             job.inference = inference
         self._submitted.put(job)
         return inference

@@ -61,7 +61,7 @@ class Predictor:
         self.spares = pool.spares * batch  # Those of them that only wait in line.
         self.group = pool.auto_batch * batch  # Those that it infers together.
         self.turns = Turns(self.capacity)
-        self._any_size = not pool.inputs(0)[0].size
+        self._any_size = not all(buffer.size for buffer in pool.inputs(0))
         self.lanes = 0
         self.error: Exception | None = None
         self._lane_numbers = itertools.count()
@@ -144,12 +144,12 @@ class Predictor:
             self._start_next()
         return call.future
 
-    def infer(self, pixels: Array) -> list[Array]:
+    def infer(self, *inputs: Array) -> list[Array]:
         """One picture's outputs, on the caller's thread. Nothing else may be using it."""
         if self._any_size:
-            self._pool.infer_on([np.stack([pixels] * self._batch)])
+            self._pool.infer_on([np.stack([values] * self._batch) for values in inputs])
         else:
-            self._pool.fill(0, [pixels])
+            self._pool.fill(0, inputs)
             self._pool.infer()
         return split(self._pool.outputs(0), self._batch)[0]
 
@@ -202,10 +202,12 @@ class Predictor:
             calls.append(call)
             if self._batch == 1:
                 self._pool.fill(request, call.inputs)
-            else:
-                self._pool.inputs(request)[0][len(calls) - 1] = call.inputs[0]
+                continue
+            for buffer, values in zip(self._pool.inputs(request), call.inputs, strict=True):
+                has_rows = buffer.ndim > values.ndim  # Or else the whole batch shares it.
+                buffer[len(calls) - 1 if has_rows else ...] = values
         if 0 < len(calls) < self._batch:
-            self._pool.inputs(request)[0][len(calls) :] = 0
+            max(self._pool.inputs(request), key=np.ndim)[len(calls) :] = 0
 
     def _next_in_turn(self) -> _Call | None:
         """Once a group has begun, this waits for a picture, as long as a batch may."""

@@ -8,7 +8,7 @@ from typing import Any
 import openvino as ov
 
 from .errors import DeviceError, short_message
-from .tensors import Array
+from .tensors import Array, Port
 
 MAX_SPARES = 4
 _PADDING = object()
@@ -231,6 +231,17 @@ class BatchingRequests(OpenVINORequests):
     def infer_on(self, values: Sequence[Array]) -> None:
         self.fill(0, values)
         self.infer()
+
+
+def ports_of(ends: Sequence[ov.Output], kind: str) -> tuple[Port, ...]:
+    def port(index: int, end: ov.Output) -> Port:
+        shape = end.partial_shape
+        known = shape.rank.is_static
+        dims = tuple(d.get_length() if d.is_static else -1 for d in shape) if known else None
+        name = end.any_name if end.names else f"{kind}{index}"
+        return Port(name, dims, end.element_type.get_type_name())
+
+    return tuple(port(index, end) for index, end in enumerate(ends))
 
 
 def auto_batch_of(compiled: ov.CompiledModel) -> int:

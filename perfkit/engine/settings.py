@@ -18,6 +18,8 @@ class TaskSettings(TypedDict, total=False):
     resize: str | None
     labels: PathLike | Sequence[str] | Mapping[int, str] | None
     threshold: float | None
+    nms_iou: float | None
+    agnostic_nms: bool | None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import numbers
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -17,13 +18,14 @@ from .errors import ConfigError, ModelError, did_you_mean, require, warn
 from .frame import Box, Frame
 from .predictions import Prediction
 from .settings import TaskSettings
-from .tensors import Array, PixelInput, Port
+from .tensors import Array, PixelInput, Port, image_of
 
 RESIZES = ("stretch", "letterbox", "letterbox-top-left", "crop")
 PADDING = 114
 
 COLORS = ("rgb", "bgr", "gray")
 SETTINGS = ("color", "mean", "scale", "resize", "labels", "threshold")
+NMS_SETTINGS = ("nms_iou", "agnostic_nms")  # Only a detector has these.
 
 WHOLE_NUMBERS = "the input's"  # The same, for a scaling that was restated for such an input.
 SCORE_SLACK = 0.1
@@ -54,6 +56,7 @@ class View:
     crop: Box
     place: Box
     _resample: int | None = None  # Pillow's filter, for a model whose own preprocessing has one.
+    _padding: int = PADDING
 
     @classmethod
     def of(
@@ -65,6 +68,7 @@ class View:
         crop_share: float = 1.0,
         resample: int | None = None,
         rounds_crop: bool = False,
+        padding: int = PADDING,
     ) -> "View":
         crop, place = (0, 0, frame.width, frame.height), (0, 0, width, height)
         shown_width = frame.width * float(frame.pixel_aspect)
@@ -96,7 +100,7 @@ class View:
                     .ravel()
                     .tolist()
                 )
-        return cls(frame, width, height, crop, place, resample)
+        return cls(frame, width, height, crop, place, resample, padding)
 
     def pixels(self, color: str) -> Array:
         """Fit the frame to the model's input.
@@ -122,7 +126,7 @@ class View:
             )
         if image.shape[:2] == (self.height, self.width):
             return image
-        padded = np.full((self.height, self.width, image.shape[2]), PADDING, np.uint8)
+        padded = np.full((self.height, self.width, image.shape[2]), self._padding, np.uint8)
         padded[y0:y1, x0:x1] = image
         return padded
 
@@ -147,6 +151,11 @@ class View:
         crop, place = self.crop, self.place
         zoom = [(crop[at + 2] - crop[at]) / (place[at + 2] - place[at]) for at in (0, 1)]
         return (points - place[:2]) * zoom + crop[:2]
+
+    def _within(self, frame: Frame, area: Box) -> "View":
+        """This view of a part of a frame, as a view of the whole frame."""
+        x0, y0, x1, y1 = (edge + shift for edge, shift in zip(self.crop, area[:2] * 2, strict=True))
+        return dataclasses.replace(self, frame=frame, crop=(x0, y0, x1, y1))
 
 
 class Task:
@@ -179,6 +188,7 @@ class Task:
     _crop_share = 1.0  # Of the largest crop that fits.
     _stretch_share = 1.0  # Of each side, for a model that cuts a margin off a stretched picture.
     _resample: int | None = None
+    _padding = PADDING
     _rounds_crop = False  # torchvision rounds where a crop starts, and transformers rounds down.
     # perfkit puts its reader of label files here. A program without it gives a list of names.
     _read_labels: Callable[[Any], tuple[str, ...]] = tuple
@@ -213,6 +223,24 @@ class Task:
             A u8 array of `(height, width, channels)`.
         """
         return view.pixels(self.color)
+
+    def further_inputs(self, view: View) -> Mapping[str, Any]:
+        """Give the values of a model's inputs other than its picture.
+
+        The usual ones are given the input's own size, so that boxes come in the input's pixels.
+
+        Args:
+            view: The frame, and how it fits the model's input.
+
+        Returns:
+            One frame's values, by the input's name. Names that the model lacks are passed over.
+        """
+        return {
+            "orig_target_sizes": (view.width, view.height),  # RT-DETR, D-FINE and DEIM.
+            "im_shape": (view.height, view.width),  # PaddleDetection.
+            "scale_factor": 1,
+            "pixel_mask": 1,  # Transformers' DETR.
+        }
 
     def decode(self, outputs: list[Array], view: View) -> Any:
         """Turn one frame's outputs into a result.
@@ -265,14 +293,18 @@ class Task:
 
     def _view(self, frame: Frame, port: Port, region: Box | None = None) -> View:
         """How a frame, or a region of it, fits the model's input."""
-        size, area = (port.size_of("W"), port.size_of("H")), frame._area(region)
-        part = frame._part(area) if region else frame
+        if region:
+            area = frame._area(region)
+            return self._view(frame._part(area), port)._within(frame, area)
+        size = port.size_of("W"), port.size_of("H")
         share = self._stretch_share if self.resize == "stretch" else self._crop_share
-        view = View.of(part, *size, self.resize, share, self._resample, self._rounds_crop)
-        if not region:
-            return view
-        x0, y0, x1, y1 = (edge + shift for edge, shift in zip(view.crop, area[:2] * 2, strict=True))
-        return dataclasses.replace(view, frame=frame, crop=(x0, y0, x1, y1))
+        return View.of(
+            frame, *size, self.resize, share, self._resample, self._rounds_crop, self._padding
+        )
+
+    @property
+    def _setting_names(self) -> tuple[str, ...]:
+        return SETTINGS + tuple(name for name in NMS_SETTINGS if hasattr(type(self), name))
 
     def _lenient(self) -> Self:
         """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""
@@ -310,6 +342,7 @@ class BuiltIn(Task):
     """A task that perfkit can choose by itself. It reads quantised outputs as their real values."""
 
     expects = ""
+    _strongly = False  # Whether real frames proved its guesses, beyond what more could change.
     _class_count = 0  # The registry sets it, if the shapes tell.
     # For each output: `real = level * step + offset`, or `None` if it is not quantised.
     _output_levels: Sequence[tuple[float, float] | None] = ()
@@ -352,6 +385,31 @@ def fit(task: Task, frame: Frame, port: Port, region: Box | None = None) -> tupl
     return view, np.atleast_3d(pixels)
 
 
+def inputs_of(task: Task, view: View, pixels: Array, ports: Sequence[Port]) -> list[Array]:
+    """One frame's value for each of a model's inputs, with no batch dimension."""
+    if len(ports) == 1:
+        return [pixels]
+    given, image = task.further_inputs(view), image_of(ports)
+    return [pixels if port is image else _further_input(task, given, port) for port in ports]
+
+
+def _further_input(task: Task, given: Mapping[str, Any], port: Port) -> Array:
+    if port.name not in given:
+        raise ModelError(
+            f"The model also takes {port}, which {task.name} gives no value. Write a task of your "
+            f"own, whose further_inputs(self, view) returns {{{port.name!r}: ...}}."
+        )
+    shape = port.dims[1:] if len(port.dims) > 1 else port.dims
+    try:
+        values = np.asarray(given[port.name], port.numpy_type)
+        return np.broadcast_to(values, (1, *shape))[0]
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{task.name}.further_inputs gave {reprlib.repr(given[port.name])} for {port}; "
+            f"expected numbers of the shape {list(shape)}."
+        ) from error
+
+
 def letterbox_size(
     size: tuple[int, int], stride: int, frame_size: tuple[int, int]
 ) -> tuple[int, int]:
@@ -365,8 +423,8 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Task settings in their normal form, without those that are `None`."""
     clean: dict[str, Any] = {}
     for name, value in settings.items():
-        if name not in SETTINGS:
-            raise ConfigError(f"A task has no setting {name!r}.{did_you_mean(name, SETTINGS)}")
+        if name not in (known := SETTINGS + NMS_SETTINGS):
+            raise ConfigError(f"A task has no setting {name!r}.{did_you_mean(name, known)}")
         if value is None:
             continue
         if name in ("color", "resize"):
@@ -376,10 +434,15 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
                 raise ConfigError(f"{name} is {value!r}; expected one of {', '.join(choices)}.")
         elif name == "labels":
             clean[name] = Task._read_labels(value)
-        elif name == "threshold":
+        elif name in ("threshold", "nms_iou"):
             if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-                raise ConfigError(f"threshold is {value!r}; expected a score from 0 to 1.")
+                kind = "a score" if name == "threshold" else "an overlap"
+                raise ConfigError(f"{name} is {value!r}; expected {kind} from 0 to 1.")
             clean[name] = float(value)
+        elif name == "agnostic_nms":
+            if value not in (True, False):
+                raise ConfigError(f"{name} is {value!r}; expected True or False.")
+            clean[name] = bool(value)
         else:
             clean[name] = _numbers(name, value)
             if name == "scale" and max(clean[name]) < 1:

@@ -1,5 +1,6 @@
 """Descriptions of a model's inputs and outputs, free of any runtime."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,6 +77,12 @@ class Port:
 
     def __str__(self) -> str:
         return f"{self.name} {self.shape_text} {self.dtype}"
+
+
+def image_of(ports: Sequence[Port]) -> Port:
+    """The input that takes the picture: the only one of four dimensions, or else the first."""
+    images = [port for port in ports if len(port.dims) == 4]
+    return images[0] if len(images) == 1 else ports[0]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The tasks that give one result for a whole picture: classes, a vector, or a larger picture."""
+"""The tasks that give one result for a whole picture: classes, points, a vector or a picture."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from .canvas import Canvas
+from .canvas import PALETTE, Canvas
 from .errors import warn
 from .frame import Frame
 from .predictions import Prediction, name_classes
@@ -105,6 +105,60 @@ class Classification(BuiltIn):
 
 def _beyond_0_to_1(values: Array) -> bool:
     return bool(values.min() < -0.01 or values.max() > 1.01)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Points(Prediction):
+    """The landmarks of one face or object.
+
+    Attributes:
+        xy: Each point as `[x, y]`, in the pixels of the upright source frame.
+
+    Example:
+        >>> next(pk.stream("video.mp4", "landmarks.xml")).value.xy.shape
+        (5, 2)
+    """
+
+    xy: Array
+
+    def to_dict(self) -> dict[str, Any]:
+        """The points as plain data, as a detections file holds them."""
+        return {"points": self.xy.round(2).tolist()}
+
+    def _draw(self, canvas: Canvas) -> None:
+        for point in np.nan_to_num(self.xy):
+            canvas.line(point, PALETTE[6])
+
+    def _tables(self) -> list[Table]:
+        return [Table(f"Points: {len(self.xy)}", self.xy.round(1).tolist(), ("x", "y"))]
+
+
+class Landmarks(BuiltIn):
+    """Pairs of `x, y`: from 0 to 1, from -1 to 1, or in the input's pixels."""
+
+    name = "landmarks"
+    expects = "[1,2×points] or [1,points,2]"
+    scale = 255.0
+
+    @classmethod
+    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
+        sides = [side for side in shapes[0][1:] if side != 1]
+        is_flat = len(sides) == 1 and sides[0] % 2 == 0
+        return len(shapes) == 1 and (is_flat or sides[1:] == [2])
+
+    def decode(self, outputs: list[Array], view: View) -> Points:
+        self._settle([(outputs, view)])
+        points = self._real(outputs)[0].reshape(-1, 2).astype(float)
+        if not self._traits["pixels"]:
+            points = (points + 1) / 2 if self._traits["centred"] else points
+            points = points * (view.width, view.height)
+        return Points(view._points_to_frame(points))
+
+    def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
+        if "pixels" not in self._traits:
+            values = np.ravel([self._real(outputs)[0] for outputs, _ in samples])
+            self._traits["pixels"] = bool(np.median(values) > 2)
+            self._traits["centred"] = bool((values < 0).mean() > 0.2)
 
 
 class Embedding(BuiltIn):

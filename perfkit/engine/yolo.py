@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from . import predictions
-from .detectors import Candidates, Detection, corners
+from .detectors import Candidates, Detection, WithKeypoints, corners
 from .errors import ModelError
 from .predictions import Detections
 from .task import View
@@ -46,6 +46,7 @@ class YOLOv5(YOLO):
     name = "yolov5"
     expects = "[1,N,5+classes]"
     nms_iou = 0.45
+    _has_objectness = True
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
@@ -62,14 +63,21 @@ class YOLOv5(YOLO):
 
     def impossible_values(self, outputs: list[Array], view: View) -> str:
         rows = self._real(outputs)[0][0]
+        if (len(rows) > 1 and (rows[:, 4] == 1).all()) == self._has_objectness:
+            return f"its fifth value is {'' if self._has_objectness else 'not '}1 everywhere"
         objects = rows[rows[:, 4] >= 0.5]
-        # YOLOv6 gives an objectness of 1 everywhere.
         if 0 < len(objects) < len(rows) and np.median(objects[:, 5:].max(axis=1)) < 0.1:
             return "its objects have no class, so the fifth value is no objectness"
         return super().impossible_values(outputs, view)
 
     def centres(self, rows: Array, chosen: Array, view: View) -> Array:
         return self._in_pixels(rows[chosen, :4], view)
+
+
+class YOLOv6(YOLOv5):
+    name = "yolov6"
+    expects = "[1,N,5+classes], whose fifth value is always 1"
+    _has_objectness = False
 
 
 class YOLOX(YOLOv5):
@@ -92,19 +100,6 @@ class YOLOX(YOLOv5):
         return np.hstack([raw[:, :2] + cell[:, :2], np.exp(raw[:, 2:4])]) * cell[:, 2:]
 
 
-class YOLOv7(YOLO):
-    name = "yolov7"
-    expects = "[N,7]: the frame's number, corners, class and score"
-
-    @classmethod
-    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and shapes[0][1:] == (7,)
-
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        rows = outputs[0][outputs[0][:, 6] >= self.threshold]
-        return rows[:, 1:5], rows[:, 6], rows[:, 5]
-
-
 class YOLOv8(YOLO):
     name = "yolov8"
     expects = "[1,4+classes,N]"
@@ -123,18 +118,46 @@ class YOLOv8(YOLO):
         return corners(self._in_pixels(boxes, view)), scores, ids
 
 
-class EndToEndYOLO(YOLO):
-    name = "yolo-end-to-end"
-    expects = "[1,N,6]: corners, score and class"
+class TransposedYOLOv8(YOLOv8):
+    name = "yolov8-transposed"
+    expects = "[1,N,4+classes]"
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][2] == 6
+        return len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][1] > shapes[0][2] > 4
+
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        return shapes[0][2] - 4
 
     def candidates(self, outputs: list[Array], view: View) -> Candidates:
-        rows = outputs[0][0]
-        rows = rows[rows[:, 4] >= self.threshold]
-        return self._in_pixels(rows[:, :4], view), rows[:, 4], rows[:, 5]
+        return super().candidates([outputs[0].transpose(0, 2, 1)], view)
+
+
+class CornersAndScores(YOLO):
+    """YOLO-NAS, PP-YOLOE and DAMO-YOLO, before NMS."""
+
+    name = "corners-and-scores"
+    expects = "corners [1,N,4], and scores [1,N,classes] or [1,classes,N]"
+    nms_iou = 0.7
+
+    @classmethod
+    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
+        if [len(shape) for shape in shapes] != [3, 3]:
+            return False
+        return any(a[2] == 4 and a[1] in b[1:] for a, b in (shapes, shapes[::-1]))
+
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        return min(shapes[0][1:]) + min(shapes[1][1:]) - 4
+
+    def candidates(self, outputs: list[Array], view: View) -> Candidates:
+        first, second = (output[0] for output in outputs)
+        if "boxes_first" not in self._traits:  # With four classes, only the values tell.
+            by_values = first.shape == second.shape
+            is_first = first.mean() > second.mean() if by_values else first.shape[1] == 4
+            self._traits["boxes_first"] = bool(is_first)
+        boxes, table = (first, second) if self._traits["boxes_first"] else (second, first)
+        boxes, scores, ids = self._best(boxes, table if len(table) == len(boxes) else table.T)
+        return self._in_pixels(boxes, view), scores, ids
 
 
 class YOLOHead(YOLO):
@@ -144,7 +167,7 @@ class YOLOHead(YOLO):
     `[1, N, 6+more]`, with corners, a score and a class.
     """
 
-    nms_iou = 0.7
+    nms_iou: float | None = 0.7
     _after_nms = False  # The registry sets it, from the file's record or else the shapes.
 
     @classmethod
@@ -172,13 +195,8 @@ class YOLOHead(YOLO):
     def _corners(self, boxes: Array) -> Array:
         return boxes if self._after_nms else corners(boxes)
 
-    def _survivors(self, boxes: Array, scores: Array, ids: Array) -> Array:
-        if self._after_nms:
-            return np.argsort(-scores, kind="stable")
-        return super()._survivors(boxes, scores, ids)
 
-
-class YOLOPose(YOLOHead):
+class YOLOPose(YOLOHead, WithKeypoints):
     name = "yolo-pose"
     expects = "[1,4+classes+keypoints,N] or [1,N,6+keypoints]"
     _keypoints: tuple[int, int] | None = None  # How many, and whether each has 2 or 3 values.
@@ -198,22 +216,9 @@ class YOLOPose(YOLOHead):
         flat = (points * (*unit, 1)).reshape(len(rows), 3 * points.shape[1])
         return np.hstack([self._corners(rows[:, :4] * (unit * 2)), flat]), scores, ids
 
-    def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:
-        points = boxes[:, 4:].reshape(len(boxes), (boxes.shape[1] - 4) // 3, 3).copy()
-        limits = view.frame.width, view.frame.height
-        points[..., :2] = view._points_to_frame(points[..., :2]).clip(0, limits)
-        return {"keypoints": points}
-
-    def _nothing(self) -> Detections:
-        count = self._keypoints[0] if self._keypoints else 17
-        return Detections(np.empty(0), np.empty(0), np.empty(0), keypoints=np.empty((0, count, 3)))
-
-    def _sane(self, boxes: Array, view: View) -> Array:
-        points = boxes[:, 4:].reshape(len(boxes), -1, 3)
-        away = np.abs(points[..., :2].mean(axis=1) - (boxes[:, :2] + boxes[:, 2:4]) / 2)
-        return super()._sane(boxes, view) & (away < 0.75 * (boxes[:, 2:4] - boxes[:, :2])).all(
-            axis=1
-        )
+    @property
+    def _point_count(self) -> int:  # type: ignore[override]
+        return self._keypoints[0] if self._keypoints else 17
 
 
 class YOLOSegment(YOLOHead):
@@ -282,12 +287,12 @@ class YOLOOriented(YOLOHead):
 
     def _survivors(self, boxes: Array, scores: Array, ids: Array) -> Array:
         order = np.argsort(-scores, kind="stable")[:MAX_ORIENTED]
-        if self._after_nms:
+        if self._nms_limit is None:
             return order
-        beaten = np.zeros(len(order), bool)
-        for own in (ids[order] == class_id for class_id in np.unique(ids[order])):
+        beaten, groups = np.zeros(len(order), bool), self._nms_groups(ids[order])
+        for own in (groups == group for group in np.unique(groups)):
             alike = np.triu(predictions.prob_iou(boxes[order[own], 4:]), 1)
-            beaten[own] = (alike > (self.nms_iou or 1)).any(axis=0)
+            beaten[own] = (alike > self._nms_limit).any(axis=0)
         return order[~beaten]
 
     def _extras(self, boxes: Array, outputs: list[Array], view: View) -> dict[str, Any]:

@@ -130,7 +130,7 @@ NOT_COMPARED = LayerErrors()
 
 def layer_errors(a: Workload, b: Workload) -> LayerErrors:
     """Both run in OpenVINO on the CPU. Their layers are paired by shape, and by what they give."""
-    if not (a.arrays or (len(a.model.inputs) == 1 and a.model.inputs[0].layout)):
+    if not (a.arrays or a.model._takes_frames):
         return LayerErrors(note="To compare the layers, pass typical arrays with inputs=.")
     try:
         (ours, expected), (theirs, found) = _values(a), _values(b)
@@ -178,8 +178,8 @@ def _values(workload: Workload) -> tuple[list[ov.Node], list[Array]]:
     tapped = layers.Tapped(graph, [op.friendly_name for op in weighted])
     calls = [list(workload.arrays.values())] if workload.arrays else []
     for frame in () if calls else sample(workload.footage or SAMPLE_VIDEO, FRAMES):
-        pixels = np.stack([np.atleast_3d(inputs.fitted(model, frame))] * model.inputs[0].dims[0])
-        calls.append([pixel_inputs(model)[0].apply(pixels)])
+        pictures = [np.atleast_3d(inputs.fitted(model, frame))] * model._image.dims[0]
+        calls.append(inputs.batch_of(model, pictures, pixel_inputs(model)[0]))
     by_call = [[_some_positions(values) for values in tapped(call)[1]] for call in calls]
     return weighted, [np.hstack(values) for values in zip(*by_call, strict=True)]
 

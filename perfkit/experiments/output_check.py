@@ -19,6 +19,7 @@ from perfkit.engine.predictor import has_nan
 from perfkit.engine.tensors import Array
 from perfkit.engine.whole_image import Classes
 from perfkit.footage import SAMPLE_VIDEO, sample
+from perfkit.models.inputs import view_of
 from perfkit.models.model import Model
 from perfkit.results.run import Quality, Run
 from perfkit.tasks.agreement import Agreement, agreement, numbered_as
@@ -35,7 +36,7 @@ def predict(
     They come from this very config, with its batch, its requests and its cache, or else from one
     `plain` f32 request of its runtime.
     """
-    views = [answers.view_of(pixels) for pixels in frames or ()]
+    views = [view_of(pixels) for pixels in frames or ()]
     return answers.decoded(model.task, _outputs(model, config, frames, plain), views)
 
 
@@ -46,7 +47,7 @@ def predict_on(workload: Workload, count: int) -> list[Prediction]:
         return predict(model, workload.config, None)
     task, views, pictures = model.task, [], []
     for frame in sample(workload.footage or SAMPLE_VIDEO, count):
-        view = task._view(frame, model.inputs[0])
+        view = task._view(frame, model._image)
         pictures.append(np.atleast_3d(task.prepare(view)))
         if count > MAX_HELD:  # Only a detector is given so many, and it needs no pixels to decode.
             view = dataclasses.replace(view, frame=without_pixels(frame))

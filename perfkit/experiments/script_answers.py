@@ -13,6 +13,7 @@ from perfkit.engine.predictor import has_nan, split
 from perfkit.engine.tensors import Array
 from perfkit.experiments.diagnose.script.notes import model_at
 from perfkit.experiments.diagnose.script.recording import Call, Recording
+from perfkit.models.inputs import view_of
 from perfkit.tasks.agreement import TOLERANCE, Agreement, RawOutputs, agreement, difference
 
 ROUNDING = 1e-3  # Outputs that are this close are the same numbers.
@@ -141,10 +142,10 @@ def _agreement(
     with contextlib.suppress(PerfkitError, ValueError, IndexError):
         models = [model_at(facts["file"], calls[0].shape or []) for facts, calls in sides]
         tasks = [model.require_task() for model in models]
-        sizes = [[model.inputs[0].size_of(axis) for axis in "HW"] for model in models]
+        sizes = [[model._image.size_of(axis) for axis in "HW"] for model in models]
         if sizes[0] != sizes[1]:
             return None
-        views = [answers.view_of(np.zeros((*sizes[0], 3), np.uint8))] * len(pairs)
+        views = [view_of(np.zeros((*sizes[0], 3), np.uint8))] * len(pairs)
         expected, found = (
             answers.decoded(task, outputs, views)
             for task, outputs in zip(tasks, zip(*pairs, strict=True), strict=True)

@@ -134,7 +134,7 @@ def _with_quality(runs: list[Run], models: list[Model], plan: Plan, call: Call) 
 
     def size(index: int) -> tuple[int, bool]:
         model = workloads[index].model
-        return model.parameters * math.prod(model.inputs[0].dims[1:]), not model.quantized
+        return model.parameters * math.prod(model._image.dims[1:]), not model.quantized
 
     dataset = plan.dataset and over_shared_classes(
         plan.dataset, [workload.model for workload in workloads.values()]

@@ -285,9 +285,10 @@ def _items(folder: storage.PathLike, asked: dict[str, storage.PathLike | None]) 
 def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     """The settings that change the outputs. Devices, hints and streams only change the speed."""
     task = model.fixed(config, (64, 64)).require_task()
-    recipe = {"model": model.hash, "size": model.inputs[0].dims[1:], "task": task.name, **limits}
+    recipe = {"model": model.hash, "size": model._image.dims[1:], "task": task.name, **limits}
     recipe |= {name: getattr(task, name) for name in ("color", "resize", "labels", "threshold")}
     recipe |= {n: np.atleast_1d(getattr(task, n)).astype(float).tolist() for n in ("mean", "scale")}
+    recipe |= {name: value for name, value in model._task_settings.items() if "nms" in name}
     if type(task) not in KINDS.values():  # One of the caller's own. Its code cannot be seen.
         own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
         recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}

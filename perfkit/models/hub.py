@@ -25,6 +25,7 @@ from perfkit.engine.errors import (
     short_message,
     warn,
 )
+from perfkit.engine.requests import ports_of
 from perfkit.models import download, files, hub_settings, ir, recorded
 from perfkit.paths import home, read_text
 from perfkit.worker import Worker
@@ -289,7 +290,7 @@ def _has_no_pooler(config: dict[str, Any]) -> bool:
 def _without_mask(path: Path, folder: Path) -> Path:
     """A detector's export with its `pixel_mask` built in. Every pixel of a frame counts."""
     graph, facts = ir.read(path), recorded.from_hub_files(folder)
-    names = [port.name for port in ir.ports(graph.inputs, "input")]
+    names = [port.name for port in ports_of(graph.inputs, "input")]
     if names != ["pixel_values", "pixel_mask"] or "size" not in facts:
         return path
 

@@ -11,8 +11,8 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message
 from perfkit.engine.frame import Box, Frame
 from perfkit.engine.sources import Source
-from perfkit.engine.task import Task, fit
-from perfkit.engine.tensors import Array
+from perfkit.engine.task import Task, View, fit, inputs_of
+from perfkit.engine.tensors import Array, PixelInput
 from perfkit.footage import sample
 from perfkit.models.model import Model
 
@@ -50,16 +50,40 @@ def frame_size(footage: Any) -> tuple[int, int]:
 
 def frames(model: Model, footage: Any, count: int) -> list[Array]:
     """Up to `count` frames, each fitted to the model's input."""
-    task, port = model.require_task(), model.inputs[0]
+    task, port = model.require_task(), model._image
     with Source(footage) as source:
         return [fit(task, frame, port)[1] for frame in source.frames(count)]
 
 
 def fitted(model: Model, frame: Frame, region: Box | None = None) -> Array:
     """A frame at the size of the model's input. No code of a user's own task is called."""
-    port = model.inputs[0]
+    port = model._image
     task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
     return task._view(frame, port, region).pixels(task.color)
+
+
+def view_of(pixels: Array) -> View:
+    """A fitted frame, as if it were the source's."""
+    height, width, _ = pixels.shape
+    picture = np.ascontiguousarray(np.broadcast_to(pixels, (height, width, 3)))
+    return View.of(Frame((picture,)), width, height, "stretch")
+
+
+def batch_of(
+    model: Model, pictures: Sequence[Array], scaling: PixelInput | None = None
+) -> list[Array]:
+    """The values of all its inputs for some fitted frames, as u8 or with this `scaling` done."""
+    values = [np.stack(pictures)]
+    if len(model.inputs) > 1:
+        task = model.require_task()
+        rows = [inputs_of(task, view_of(each), each, model.inputs) for each in pictures]
+        values = [np.stack(column) for column in zip(*rows, strict=True)]
+    for place, port in enumerate(model.inputs):
+        if port is not model._image:
+            values[place] = np.resize(values[place], port.dims)
+        elif scaling:
+            values[place] = scaling.apply(values[place])
+    return values
 
 
 def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
@@ -67,7 +91,7 @@ def spread(model: Model, footage: Any) -> tuple[list[Array], list[Array]]:
 
     The two take alternate parts, since neighbouring frames are nearly the same picture.
     """
-    port = model.inputs[0]
+    port = model._image
     task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
     pictures = [fit(task, frame, port)[1] for frame in sample(footage, SPREAD_FRAMES)]
     length = -(-len(pictures) // 8)

@@ -12,6 +12,7 @@ import openvino as ov
 import openvino.opset13 as ops
 
 from perfkit.engine.errors import ModelError, short_message
+from perfkit.engine.requests import ports_of
 from perfkit.engine.tensors import Port
 
 _LACKING = re.compile(
@@ -52,20 +53,9 @@ def read(path: Path) -> ov.Model:
     return graph
 
 
-def ports(ends: Sequence[ov.Output], kind: str) -> tuple[Port, ...]:
-    def port(index: int, end: ov.Output) -> Port:
-        shape = end.partial_shape
-        known = shape.rank.is_static
-        dims = tuple(d.get_length() if d.is_static else -1 for d in shape) if known else None
-        name = end.any_name if end.names else f"{kind}{index}"
-        return Port(name, dims, end.element_type.get_type_name())
-
-    return tuple(port(index, end) for index, end in enumerate(ends))
-
-
 def reshape(graph: ov.Model, inputs: Sequence[Port], name: str) -> None:
     """Give the graph these inputs' shapes, where it does not have them already."""
-    current = ports(graph.inputs, "input")
+    current = ports_of(graph.inputs, "input")
     changes = {
         index: ov.PartialShape(list(new.dims))
         for index, (old, new) in enumerate(zip(current, inputs, strict=True))

@@ -14,8 +14,9 @@ from perfkit import artifacts
 from perfkit.config import Config, merge, without_video_settings
 from perfkit.engine import storage
 from perfkit.engine.errors import ModelError, did_you_mean
+from perfkit.engine.requests import ports_of
 from perfkit.engine.settings import TaskSettings
-from perfkit.engine.task import SETTINGS, Task
+from perfkit.engine.task import NMS_SETTINGS, SETTINGS, Task
 from perfkit.models import catalog, download, files, hub, ir, recorded, shapes, torch_module
 from perfkit.models.model import Model
 from perfkit.paths import home
@@ -23,7 +24,7 @@ from perfkit.settings import lists_settings
 
 ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
 
-TASK_KEYWORDS = ("task", *SETTINGS)
+TASK_KEYWORDS = ("task", *SETTINGS, *NMS_SETTINGS)
 MODEL_ONLY = "a measurement of the model alone"
 
 
@@ -153,9 +154,9 @@ def _read(path: Path, name: str | None = None, source: str | None = None) -> Mod
     name = name or path.stem
     found = files.files_of(path)
     graph = ir.read(path)
-    inputs = shapes.wanted(name, ir.ports(graph.inputs, "input"), None, None)
+    inputs = shapes.wanted(name, ports_of(graph.inputs, "input"), None, None)
     ir.reshape(graph, inputs, name)
-    outputs = ir.ports(graph.outputs, "output")
+    outputs = ports_of(graph.outputs, "output")
     count, facts = ir.parameter_count(graph), recorded.read(graph, path)
     return Model(
         name, source or path.name, found, inputs, outputs, count, ir.metadata(graph), facts

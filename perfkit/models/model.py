@@ -16,11 +16,13 @@ from perfkit.config import Config
 from perfkit.engine import storage, tables
 from perfkit.engine.errors import FileError, ModelError, short_message, warn
 from perfkit.engine.frame import Box, Frame
+from perfkit.engine.requests import ports_of
 from perfkit.engine.settings import TaskSettings
 from perfkit.engine.tables import Table, Tabular
-from perfkit.engine.task import SETTINGS, Task, checked, letterbox_size
-from perfkit.engine.tensors import Port
+from perfkit.engine.task import Task, checked, inputs_of, letterbox_size
+from perfkit.engine.tensors import Port, image_of
 from perfkit.engine.whole_image import SuperResolution
+from perfkit.footage import sample_frame
 from perfkit.models import files, ir, recorded, shapes, torch_module, trial
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import registry
@@ -95,6 +97,19 @@ class Model(Tabular):
         return "stateful" in self._metadata
 
     @property
+    def _image(self) -> Port:
+        return image_of(self.inputs)
+
+    @property
+    def _has_one_image(self) -> bool:
+        return sum(len(port.dims) == 4 for port in self.inputs) == 1 and bool(self._image.layout)
+
+    @property
+    def _takes_frames(self) -> bool:
+        """Whether a frame is all that it needs. Only a task knows the values of further inputs."""
+        return self._has_one_image and (len(self.inputs) == 1 or self.task is not None)
+
+    @property
     def task(self) -> Task | None:
         """How frames become results, or `None` if perfkit cannot tell."""
         with contextlib.suppress(ModelError):
@@ -109,13 +124,16 @@ class Model(Tabular):
     def _found_task(self) -> Task:
         if any(port.dynamic for port in self.inputs):
             return self.fixed(Config(), frame_size=(64, 64)).require_task()
-        if len(self.inputs) != 1 or not self.inputs[0].layout:
+        if not self._has_one_image:
             raise ModelError(
                 f"{self.name} takes {', '.join(map(str, self.inputs))}; a video needs a model "
                 "with one image input. It can still be benchmarked."
             )
+        if len(self.inputs) > 1:  # Refuse inputs that get no value, before any is needed.
+            feeder = self._task if isinstance(self._task, Task) else Task()
+            inputs_of(feeder, feeder._view(sample_frame(), self._image), np.empty(0), self.inputs)
         task = registry.settle(
-            self.inputs[0],
+            self._image,
             self.outputs,
             self._recorded,
             self._task,
@@ -131,16 +149,16 @@ class Model(Tabular):
         file = self._as_file() if self._own_frames else self  # Converting a module takes long.
         if torch_module.holds_one(file.path):
             return None
-        return trial.evidence(file.path, self.hash, self.inputs[0], self._own_frames, readings)
+        return trial.evidence(file.path, self.hash, self.inputs, self._own_frames, readings)
 
     def _tried_on(self, frames: Callable[[], Sequence[Frame]], region: Box | None) -> "Model":
         """The model with the user's frames to prove its guesses on, if it has any to prove."""
         if self._own_frames or (self.task and not registry.needs_proof(self.task)):
             return self
-        if len(self.inputs) != 1 or not self.inputs[0].layout:
+        if not self._has_one_image:
             return self
         parts = (frame._part(frame._area(region)) for frame in frames())
-        shrunk = tuple(part._within(max(self.inputs[0].dims)) for part in parts)
+        shrunk = tuple(part._within(max(self._image.dims)) for part in parts)
         return dataclasses.replace(self, _own_frames=shrunk)
 
     @lists_settings
@@ -203,14 +221,14 @@ class Model(Tabular):
             except ModelError as error:
                 if (
                     "size" not in self._recorded
-                    or -1 in ir.ports(ir.read(self.path).inputs, "")[0].dims[2:]
+                    or -1 in ports_of(ir.read(self.path).inputs, "")[0].dims[2:]
                 ):
                     raise
                 raise ModelError(
                     f"{self.name} was exported for one size and batch. For others, export it "
                     "again with dynamic=True."
                 ) from error
-            outputs = ir.ports(graph.outputs, "output")
+            outputs = ports_of(graph.outputs, "output")
         return dataclasses.replace(self, inputs=inputs, outputs=outputs, batch=asked.batch)
 
     def fixed(
@@ -242,7 +260,7 @@ class Model(Tabular):
 
     def _input_size(self, config: Config, frame_size: tuple[int, int]) -> tuple[int, int] | None:
         """The width and height that `fixed` would give its input, if they follow the frame's."""
-        if config.shape or self.inputs[0].dims[1:].count(-1) < 2:
+        if config.shape or self._image.dims[1:].count(-1) < 2:
             return None
         return self._size_for(frame_size) if "size" in self._recorded else frame_size
 
@@ -260,14 +278,15 @@ class Model(Tabular):
 
     def _at_size(self, width: int, height: int) -> "Model | None":
         """At this image size, in whichever layout the graph accepts."""
-        dims = self.inputs[0].dims
-        if len(self.inputs) != 1 or len(dims) != 4:
+        dims = self._image.dims
+        if len(dims) != 4:
             return None
         layouts = [(3, height, width), (height, width, 3), (1, height, width), (height, width, 1)]
         for shape in layouts:
             if all(old in (-1, new) for old, new in zip(dims[1:], shape, strict=True)):
                 with contextlib.suppress(ModelError):
-                    return self.reshape((dims[0], *shape))
+                    sized = self.reshape({self._image.name: (dims[0], *shape)})
+                    return None if any(port.dynamic for port in sized.inputs) else sized
         return None
 
     def to_openvino(self) -> ov.Model:
@@ -351,7 +370,9 @@ class Model(Tabular):
         """The task and each of its settings, with where it came from."""
         if not (task := self.task):
             return []
-        values = {"task": task.name, **{name: getattr(task, name) for name in SETTINGS}}
+        values = {"task": task.name, **{name: getattr(task, name) for name in task._setting_names}}
+        if values.get("nms_iou") is None and not values.get("agnostic_nms"):
+            values = {name: value for name, value in values.items() if "nms" not in name}
         rows = [(name, value, task._origins[name]) for name, value in values.items()]
         if "size" in self._recorded and any(port.dynamic for port in self.inputs):
             rows.append(("size", *self._recorded["size"]))
@@ -361,6 +382,6 @@ class Model(Tabular):
 def _shown(name: str, value: Any) -> str:
     if name == "labels":
         return tables.some_of([label.partition(",")[0] for label in value], 2) or "numbers"
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str | bool | None):
+        return tables.cell(value)
     return (" × " if name == "size" else ", ").join(f"{each:g}" for each in np.atleast_1d(value))

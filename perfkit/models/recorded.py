@@ -26,7 +26,9 @@ import openvino as ov
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from perfkit.engine.box_lists import PINTO
 from perfkit.engine.errors import PerfkitError
+from perfkit.engine.requests import ports_of
 from perfkit.engine.task import SETTINGS, Task, checked
 from perfkit.models import hub_settings
 from perfkit.models.hub_settings import BILINEAR, Facts
@@ -58,6 +60,14 @@ _ZOO = {
     r"person-vehicle-bike-detection-crossroad-0078": ("", "person", "vehicle", "bike"),
     r"person-vehicle-bike-detection-crossroad-1016": ("non-vehicle", "vehicle", "person"),
     r"vehicle-license-plate-detection-barrier-0106": ("", "vehicle", "license plate"),
+}
+_OTHERS_OF_THE_ZOO: dict[str, Facts] = {
+    r"landmarks-regression-retail-0009|facial-landmarks-35-adas-0002": {"task": "landmarks"},
+    r"(person|face)-reidentification-retail-0\d{3}": {"task": "embedding"},
+    r"road-segmentation-adas-0001": {
+        "task": "semantic-segmentation",
+        "labels": ("background", "road", "curb", "mark"),
+    },
 }
 _PASSED_THROUGH = ("Convert", "FakeQuantize", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
@@ -130,7 +140,10 @@ def write(graph: ov.Model, task: Task | None, facts: Mapping[str, Fact]) -> None
     kept = {k: facts[k].value for k in ("size", "stride", *registry.DETAILS) if k in facts}
     graph.set_rt_info(json.dumps(kept), ["perfkit", "details"])
     if task:
-        settings = {"task": task.name, **{name: getattr(task, name) for name in SETTINGS}}
+        settings = {
+            "task": task.name,
+            **{name: getattr(task, name) for name in task._setting_names},
+        }
         settings["guessed"] = guessed(task)
         graph.set_rt_info(
             json.dumps(settings if registry.built_in(task) else {}), ["perfkit", "task"]
@@ -164,6 +177,7 @@ def _from_graph(graph: ov.Model, path: Path) -> Facts:
     levels = [_output_levels(output) for output in graph.outputs]
     return {
         "name": f"{path.stem} {graph.get_friendly_name()}",
+        "task": "pinto" if PINTO.columns_in(ports_of(graph.outputs, "")[0].name) else None,
         "scores": scores,
         "output_levels": levels if any(levels) else None,
         "input_levels": _input_levels(graph.input(0)),
@@ -309,10 +323,13 @@ def _model_info(noted: Mapping[str, str]) -> Facts:
 def _from_zoo_name(name: str, suffix: str) -> Facts:
     """Every IR of the Open Model Zoo has its scaling built in."""
     bare = re.sub(r"([-_.](fp16|fp32|int8))+$", "", name.lower())
+    pixels = {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch"}
+    for known, facts in _OTHERS_OF_THE_ZOO.items():
+        if re.fullmatch(known, bare):
+            return facts | (pixels if suffix == ".xml" else {})
     names = next((names for known, names in _ZOO.items() if re.fullmatch(known, bare)), None)
     if not names or suffix != ".xml":
         return {"labels": names}
-    pixels = {"color": "bgr", "mean": 0, "scale": 1, "resize": "stretch"}
     return {"labels": names, "task": ("ssd", "boxes-and-labels"), **pixels}
 
 

@@ -16,8 +16,9 @@ def wanted(
     """The inputs with `shapes` and `batch` applied. A batch that is left open becomes 1."""
     given = dict(shapes or ())
     names = [port.name for port in inputs]
-    if "" in given and len(names) == 1:
-        given[names[0]] = given.pop("")
+    images = [port.name for port in inputs if len(port.dims) == 4]
+    if "" in given and 1 in (len(names), len(images)):
+        given[(images or names)[0]] = given.pop("")
     for name in given.keys() - names:
         problem = f"has no input {name!r}" if name else "has several inputs"
         raise ModelError(

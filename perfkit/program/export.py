@@ -18,6 +18,7 @@ from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.steps import check_settings
+from perfkit.engine.task import NMS_SETTINGS
 from perfkit.footage import sample, sample_frame
 from perfkit.models import recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
@@ -35,6 +36,9 @@ ANY_SIZE = (256, 256)  # To check a model at, whose program follows the frames' 
 _VALUES = {
     "classification": "Classes: its labels, scores and class_ids, the likeliest first",
     "embedding": "the vector, as an array",
+    "landmarks": "Points: its xy",
+    "semantic-segmentation": "Mask: its class_ids and shares",
+    "depth": "Depth: its values",
     "super-resolution": "the enlarged picture, as a BGR array",
 }
 _HELP = {"classes": 'Keep only these classes, by name or id, such as ["person", "car"].'}
@@ -154,6 +158,7 @@ def _write(
 def _app(model: Model, config: Config, got: Obtained, open_size: Any, caveats: list[str]) -> str:
     task = model.require_task()
     names = ["mean", "scale", "output_names", "_class_count", "_traits", "_channels_last"]
+    names += NMS_SETTINGS
     names += [f"_{name}" for name in registry.DETAILS]
     details = {name: vars(task)[name] for name in names if name in vars(task)}
     cached = got.cache_check == "passed" and not model.quantized and not open_size

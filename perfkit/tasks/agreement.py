@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 
 from perfkit import stats
 from perfkit.engine.detectors import ssd_rows
+from perfkit.engine.maps import Depth, Mask
 from perfkit.engine.predictions import (
     MIN_IOU,
     VISIBLE,
@@ -24,13 +26,19 @@ from perfkit.engine.predictor import is_ssd
 from perfkit.engine.tables import plural
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array
-from perfkit.engine.whole_image import Classes, Embedding, SuperResolution
+from perfkit.engine.whole_image import Classes, Embedding, Points, SuperResolution
 
 TOLERANCE = 0.05
 POSE_SLACK = 0.1  # The mean distance between two poses that count as one, over the box's diagonal.
 _GRID = 64
 # While some clips are unseen, one that agrees throughout counts as no more boxes than this.
 BOXES_A_CLIP = 5
+MIN_TELLING = 0.01  # Of a mask's pixels. A few stray ones in an empty mask are no disagreement.
+_MEASURES = {
+    Mask: "pixels outside the commonest class",
+    Depth: f"pixels within {TOLERANCE:.0%} of the range",
+    Points: f"points within {POSE_SLACK:.0%} of their spread",
+}
 SURE_MARGIN = 2.0  # A classifier is sure if its top class scores this many times the next.
 
 
@@ -129,6 +137,9 @@ def agreement(
             return _of_classes(pairs)
         case Vector():
             return _of_vectors(pairs)
+        case Mask() | Depth() | Points():
+            shares = [_alike(*pair) for pair in pairs]
+            return Agreement(float(np.mean(shares)), _MEASURES[type(expected[0])], len(pairs))
         case Picture():
             return _of_pictures(pairs)
     return _of_raw_outputs(pairs)
@@ -275,6 +286,21 @@ def _of_vectors(pairs: Sequence[tuple[Vector, Vector]]) -> Agreement:
 
     lowest = min(float(unit(a) @ unit(b)) for a, b in pairs)
     return Agreement(lowest, "the lowest cosine similarity", len(pairs), text=f"{lowest:.3f}")
+
+
+def _alike(found: Any, expected: Mask | Depth | Points) -> float:
+    """From 0 to 1, by the measure of their kind."""
+    if isinstance(expected, Points):
+        gaps = np.hypot(*(found.xy - expected.xy).T)
+        return float(np.mean(gaps <= POSE_SLACK * np.hypot(*np.ptp(expected.xy, axis=0))))
+    theirs = expected._cells
+    ours = cv2.resize(found._cells, theirs.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    if isinstance(expected, Depth):
+        return float(np.mean(np.abs(ours - theirs) <= TOLERANCE * np.ptp(theirs)))
+    # Most pixels are often of one class, which would hide the loss of all the others.
+    usual = np.bincount(theirs.ravel()).argmax()
+    telling = (ours != usual) | (theirs != usual)
+    return 1 - np.count_nonzero(ours != theirs) / max(telling.sum(), MIN_TELLING * theirs.size)
 
 
 def _of_pictures(pairs: Sequence[tuple[Picture, Picture]]) -> Agreement:

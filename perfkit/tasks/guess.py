@@ -1,12 +1,14 @@
 """Guessing a task where nothing is recorded: from the shapes, and then from real frames."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ModelError
+from perfkit.engine.maps import Dense
 from perfkit.engine.task import BuiltIn
 from perfkit.engine.tensors import Port
 from perfkit.engine.yolo import grid
@@ -14,13 +16,31 @@ from perfkit.tasks.base import GUESS, Fact, guessed, other_scalings
 from perfkit.tasks.proof import Evidence
 
 # Runs the model on real frames for some groups of readings, in turn. `None` if it cannot.
-Trial = Callable[[Sequence[Sequence[Detection]]], list[list[Evidence]] | None]
+Trial = Callable[[Sequence[Sequence[BuiltIn]]], list[list[Evidence]] | None]
 
 FROM_SHAPES = f"{GUESS} from the outputs' shapes"
 CLEARLY_BETTER = 1.5  # What another scaling must find, over the usual one, to take its place.
 EMBEDDING_LENGTHS = (128, 256, 384, 512, 768, 1024, 1280, 1536, 2048)
 _OTHER_VECTORS = re.compile(r"landmarks?|keypoints?|regression|head.?pose|gaze|(?<![a-z])ocr")
+COARSEST_MAP = 1 / 8.5  # Of the input's side. A detector's grids are coarser.
+LANDMARK_COUNTS = (5, 35, 68, 98, 106)
+_TOLD_BY_THEIR_SHAPES = (
+    *("yolov4", "tensorflow", "classification", "boxes-and-labels", "yolov7"),
+    *("yolo-nas", "labels-boxes-scores", "yunet", "scrfd"),
+)
+# These give some boxes for nearly any table of numbers.
+_ONLY_IF_PROVEN = (
+    "yolov8-transposed",
+    "deepstream",
+    "corners-and-scores",
+    "pinto",
+    "yolo-nas-flat",
+)
+_LANDMARKS = re.compile(r"landmark|pfld|2d106")
+_DEPTHS = re.compile(r"depth|disp(?!lay)|midas")
+_MASKS = re.compile(r"seg|mask|matt(e|ing)|alpha|parsing|deeplab|u-?2-?net|bisenet|salien")
 _EMBEDDINGS = re.compile(r"embed|re-?id|feature|arcface|facenet|pooler")
+_IF_A_MASK = "If they score a class for each pixel, give --task semantic-segmentation (task=)."
 OWN_TASK = """class Mine(pk.Task):
     color, mean, scale, resize = "rgb", 0, 255, "stretch"  # As the model was trained.
 
@@ -35,20 +55,28 @@ OWN_TASK = """class Mine(pk.Task):
 pk.run_video("video.mp4", "model.onnx", task=Mine, out="annotated.mp4")"""
 
 
-def by_shapes(image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str]) -> list[str]:
+def by_shapes(
+    image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str], output_name: str
+) -> list[str]:
     """The tasks that these shapes are typical of."""
     width, height, ranks = image.size_of("W"), image.size_of("H"), sorted(map(len, shapes))
     if "ssd" in fitting and ranks == [4]:
         return ["ssd"]
-    for name in ("yolov4", "tensorflow", "classification", "boxes-and-labels", "yolov7"):
+    for name in _TOLD_BY_THEIR_SHAPES:
         if name in fitting:
             return [name]
+    if "corners-and-scores" in fitting and grid(width, height, max(shapes[0])) is not None:
+        return ["corners-and-scores"]
     if "detr" in fitting:
         # Every softmax DETR has at most 100 queries; the sigmoid ones have 300 to 900.
         queries = shapes[0][1]
         if queries > 1000:
             return []
         return ["detr"] if 0 < queries < 300 else ["detr", "detr-sigmoid"]
+    if "semantic-segmentation" in fitting and all(_is_a_map(image, shape) for shape in shapes):
+        return [name for name in ("semantic-segmentation", "depth") if name in fitting]
+    if "landmarks" in fitting and _LANDMARKS.search(output_name.lower()):
+        return ["landmarks"]
     if "super-resolution" in fitting:
         sizes = [s[2:] if s[1] in (1, 3) else s[1:3] for s in shapes]
         enlarges = any(h > height and h * width == w * height for h, w in sizes)
@@ -67,6 +95,28 @@ def by_shapes(image: Port, shapes: list[tuple[int, ...]], fitting: Sequence[str]
     if "yolox" in fitting and grid(width, height, rows) is not None:
         return ["yolox"]
     return ["yolo-end-to-end"] if "yolo-end-to-end" in fitting and rows <= 1000 else []
+
+
+def has_channels_last(image: Port, shape: tuple[int, ...]) -> bool:
+    """For a map: whether its height and width come before its channels."""
+    if len(shape) != 4:
+        return False
+
+    def skew(rows: int, columns: int) -> float:
+        return abs(math.log(abs(rows / columns) * image.size_of("W") / image.size_of("H")))
+
+    early, late = skew(*shape[1:3]), skew(*shape[2:])
+    return early < late or (early == late and image.layout == "NHWC")
+
+
+def _is_a_map(image: Port, shape: tuple[int, ...]) -> bool:
+    """Whether it has the input's proportions, and is no coarser than a segmenter's."""
+    if len(shape) not in (3, 4):
+        return False
+    rows, columns = shape[1:3] if has_channels_last(image, shape) else shape[-2:]
+    down, across = rows / image.size_of("H"), columns / image.size_of("W")
+    coarsest = COARSEST_MAP if len(shape) == 4 else 0.5
+    return coarsest <= down <= 1 and abs(across / down - 1) < 0.05
 
 
 class Finding(NamedTuple):
@@ -96,8 +146,7 @@ def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Fin
     best = weights.index(max(weights))
     task = readings[best]
     if best:
-        tried = {name for name in ("color", "mean", "scale") if name in guessed(task)}
-        task._origins = {**task._origins, **dict.fromkeys(tried, f"{GUESS}: it worked best")}
+        _mark_as_best(task)
         task._doubts = (
             f"The model's file does not record how it takes its pixels. It finds more with "
             f"{task._shown('color', 'mean', 'scale')} than with what is usual for {task.name}, so "
@@ -109,6 +158,11 @@ def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Fin
         return Finding(task, evidence[best], "")
     faults = (evidence[0].fault, *(each.impossible for each in evidence))
     return Finding(task, evidence[0], next(filter(None, faults), ""))
+
+
+def _mark_as_best(task: BuiltIn) -> None:
+    tried = {name for name in ("color", "mean", "scale") if name in guessed(task)}
+    task._origins = {**task._origins, **dict.fromkeys(tried, f"{GUESS}: it worked best")}
 
 
 def detector(
@@ -127,7 +181,7 @@ def detector(
             or sorted(proven, key=lambda each: -each.evidence.weight)[:1]
             or typical
             # Shapes that are typical of nothing count only with boxes that make sense.
-            or [each for each in unusual if each.evidence.boxes]
+            or [e for e in unusual if e.evidence.boxes and e.task.name not in _ONLY_IF_PROVEN]
         )
     if len(left) > 1:
         raise _choose(outputs, "can be read in several ways", [each.task.name for each in left])
@@ -173,13 +227,17 @@ def other_task(
     choices = list(likely)
     if choices == ["classification"]:
         choices = _for_a_vector(outputs[0], fitting["classification"], recorded)
-    if choices == list(likely):
+    elif "semantic-segmentation" in choices:
+        choices = _for_a_map(outputs, fitting, recorded)
+    if len(choices) == 1 and choices != ["embedding"]:
         task = fitting[choices[0]]
         task._origins = {"task": FROM_SHAPES, **task._origins}
         return task
     if choices:
         problem = "can be read in several ways" if len(choices) > 1 else "are not class scores"
         raise _choose(outputs, problem, choices)
+    if "semantic-segmentation" in likely:
+        raise _unknown(outputs, f" {_IF_A_MASK}")
     hint = _OTHER_VECTORS.search(_names(outputs[0], recorded))
     why = f" Its name says “{hint[0]}”, so they are not class scores." if hint else ""
     raise _unknown(outputs, why)
@@ -218,6 +276,39 @@ def _names(output: Port, recorded: Mapping[str, Fact]) -> str:
     return f"{recorded['name'].value if 'name' in recorded else ''} {output.name}".lower()
 
 
+def _for_a_map(
+    outputs: Sequence[Port], fitting: Mapping[str, BuiltIn], recorded: Mapping[str, Fact]
+) -> list[str]:
+    """A map may also be a picture, a density or heat for keypoints, which are not read."""
+    names = _names(outputs[0], recorded)
+    last_layer = recorded["scores"].value if "scores" in recorded else None
+    if "depth" in fitting and _DEPTHS.search(names):
+        return ["depth"]
+    if _MASKS.search(names) or outputs[0].dtype in ("i32", "i64"):
+        return ["semantic-segmentation"]
+    if "depth" in fitting:
+        return ["depth", "semantic-segmentation"]
+    is_picture = fitting["semantic-segmentation"]._class_count == 3
+    is_picture &= last_layer != "probabilities"
+    return [] if is_picture or len(outputs) > 1 else ["semantic-segmentation"]
+
+
+def scaled(task: Dense, trial: Trial, outputs: Sequence[Port]) -> Dense:
+    """The task at the scaling under which its map follows the picture best."""
+    readings = [task, *other_scalings(task)]
+    found = trial([readings]) if readings[1:] or "task" in guessed(task) else None
+    if not found:
+        return task
+    if "task" in guessed(task) and all(each.impossible for each in found[0]):
+        raise _unknown(outputs, f" Read as {task.name}, {found[0][0].impossible}.")
+    misses = [1 - each.weight for each in found[0]]
+    misses[0] /= CLEARLY_BETTER
+    best = misses.index(min(misses))
+    if best:
+        _mark_as_best(readings[best])
+    return readings[best]
+
+
 def _for_a_vector(output: Port, classifier: BuiltIn, recorded: Mapping[str, Fact]) -> list[str]:
     """No frame tells class scores from other numbers, so the names and the last layer must."""
     if classifier.labels and "labels" not in guessed(classifier):
@@ -225,6 +316,8 @@ def _for_a_vector(output: Port, classifier: BuiltIn, recorded: Mapping[str, Fact
     names = _names(output, recorded)
     last_layer = recorded["scores"].value if "scores" in recorded else None
     length = max(output.dims[1:])
+    if _LANDMARKS.search(names) and length / 2 in LANDMARK_COUNTS:
+        return ["landmarks"]
     if _OTHER_VECTORS.search(names):
         return []
     if length == 1 and last_layer == "logits":  # As likely an age or an angle as a logit.

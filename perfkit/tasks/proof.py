@@ -1,4 +1,4 @@
-"""Proving a reading of a detector's outputs on real frames.
+"""Proving a reading of a detector's outputs, or of a map, on real frames.
 
 A right reading has marks that a wrong one lacks. Its values are possible, its boxes do not pile up
 on one object, and they move with the picture when that is mirrored, shrunk and shifted.
@@ -7,13 +7,15 @@ on one object, and they move with the picture when that is mirrored, shrunk and 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ModelError
 from perfkit.engine.frame import Frame
+from perfkit.engine.maps import Dense
 from perfkit.engine.predictions import iou
-from perfkit.engine.task import PADDING, View
+from perfkit.engine.task import PADDING, BuiltIn, View
 from perfkit.engine.tensors import Array
 
 SURE, WEAK = 0.25, 0.1  # A sure box may fade to a weak one when the picture moves.
@@ -22,9 +24,11 @@ ZOOM, SHIFT = 0.8, (0.18, 0.04)
 FOLLOWS_IOU, PILE_IOU = 0.6, 0.75
 ENOUGH_TO_REFUTE = 4  # Boxes. Fewer may all be the model's own mistakes.
 STRONG = 2.0  # A weight that a false box or two, under a wrong scaling, does not reach.
+MIN_LOGIT_RANGE = 2.0  # Heat maps of keypoints run from 0 to 1.
+PATTERN_SIDE = 48
 
 # What the model gives for a frame that was prepared as this task says.
-Infer = Callable[[Detection, Frame], tuple[list[Array], View]]
+Infer = Callable[[BuiltIn, Frame], tuple[list[Array], View]]
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Evidence:
 
 
 def gather(
-    groups: Sequence[Sequence[Detection]], frames: Sequence[Frame], infer: Infer
+    groups: Sequence[Sequence[BuiltIn]], frames: Sequence[Frame], infer: Infer
 ) -> list[list[Evidence]]:
     """The evidence for each reading. It stops with the first group in which one is proven."""
     found = [[Evidence() for _ in group] for group in groups]
@@ -73,7 +77,9 @@ def gather(
         for frame, moved in pairs:
             for task, own in zip(group, evidence, strict=True):
                 try:
-                    if not own.impossible:
+                    if isinstance(task, Dense):
+                        _add_map(own, task, frame, moved, infer, 1 / len(frames))
+                    elif isinstance(task, Detection) and not own.impossible:
                         _add(own, task, frame, moved, infer)
                 except (ModelError, ValueError, IndexError):
                     own.impossible = "the outputs do not have its form"
@@ -106,6 +112,31 @@ def _add(evidence: Evidence, task: Detection, frame: Frame, moved: Frame, infer:
     followed = ((there >= FOLLOWS_IOU) & (there > here + 0.1)).any(axis=1)
     evidence.followed += int(followed.sum())
     evidence.weight += float(sure.scores[followed].sum())
+
+
+def _add_map(
+    evidence: Evidence, task: Dense, frame: Frame, moved: Frame, infer: Infer, share: float
+) -> None:
+    """Its weight is the correlation of the map with that of the moved picture, moved back."""
+    before, after = (task.planes(*infer(task, each)).astype(np.float32) for each in (frame, moved))
+    are_chances = abs(before.sum(axis=0).mean() - 1) < 0.1
+    if len(before) > 1 and np.ptp(before) < MIN_LOGIT_RANGE and not are_chances:
+        evidence.impossible = "its values are neither logits nor the chances of classes"
+    left, top, width, height = _placement(frame)
+    down, across = after.shape[1] / frame.height, after.shape[2] / frame.width
+    rows = slice(round(top * down), round((top + height) * down))
+    columns = slice(round(left * across), round((left + width) * across))
+    ours, theirs = (_patterns(planes) for planes in (before, after[:, rows, columns][..., ::-1]))
+    spread = np.linalg.norm(ours) * np.linalg.norm(theirs)
+    if spread > 0:
+        evidence.weight += share * float(ours @ theirs / spread)
+
+
+def _patterns(planes: Array) -> Array:
+    """Small copies, without what each channel has everywhere."""
+    size = (PATTERN_SIDE, PATTERN_SIDE)
+    small = np.array([cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes])
+    return (small - small.mean(axis=(1, 2), keepdims=True)).ravel().astype(float)
 
 
 def _placement(frame: Frame) -> tuple[int, int, int, int]:

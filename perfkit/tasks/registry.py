@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from perfkit.engine import detectors, yolo
+from perfkit.engine import box_lists, detectors, faces, maps, yolo
 from perfkit.engine.errors import ConfigError, ModelError, did_you_mean
-from perfkit.engine.task import SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
+from perfkit.engine.task import NMS_SETTINGS, SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
 from perfkit.engine.tensors import Port
-from perfkit.engine.whole_image import Classification, Embedding, SuperResolution
+from perfkit.engine.whole_image import Classification, Embedding, Landmarks, SuperResolution
 from perfkit.tasks import guess, labels
 from perfkit.tasks.base import GUESS, Fact, guessed
 from perfkit.tasks.proof import Evidence
@@ -18,11 +18,14 @@ from perfkit.tasks.proof import Evidence
 KINDS: dict[str, type[BuiltIn]] = {
     str(kind.name): kind
     for kind in (
-        *(detectors.SSD, detectors.BoxesAndLabels, detectors.TensorFlowDetection),
-        *(detectors.DETR, detectors.SigmoidDETR, detectors.RTDETR),
-        *(yolo.YOLOX, yolo.YOLOv4, yolo.YOLOv5, yolo.YOLOv7, yolo.YOLOv8, yolo.EndToEndYOLO),
-        *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented),
-        *(Classification, Embedding, SuperResolution),
+        *(detectors.SSD, box_lists.BoxesAndLabels, box_lists.TensorFlowDetection),
+        *(detectors.DETR, detectors.SigmoidDETR, detectors.RTDETR, box_lists.LabelsBoxesScores),
+        *(yolo.YOLOX, yolo.YOLOv4, yolo.YOLOv5, yolo.YOLOv6, box_lists.YOLOv7, yolo.YOLOv8),
+        *(box_lists.EndToEndYOLO, box_lists.DeepStream, yolo.TransposedYOLOv8, box_lists.PINTO),
+        *(yolo.CornersAndScores, box_lists.YOLONAS, box_lists.FlatYOLONAS),
+        *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented, faces.YuNet, faces.SCRFD),
+        *(Classification, Embedding, Landmarks, SuperResolution),
+        *(maps.SemanticSegmentation, maps.DepthEstimation),
     )
 }
 NAMES = ("detection", *KINDS)
@@ -66,7 +69,8 @@ def settle(
     """
     if isinstance(asked, Task):
         own = asked.replace()
-        vars(own).update(settings, _origins=dict.fromkeys(("task", *SETTINGS), YOU))
+        vars(own).update(settings, _origins=dict.fromkeys(("task", *own._setting_names), YOU))
+        _refuse_unused_nms(own, settings)
         if isinstance(own, BuiltIn):
             own._traits = {}  # They may be another model's.
         return own
@@ -79,7 +83,7 @@ def settle(
         for name, kind in KINDS.items()
         if kind.fits(shapes) and (asked != "detection" or issubclass(kind, detectors.Detection))
     }
-    likely = guess.by_shapes(image, shapes, list(fitting))
+    likely = guess.by_shapes(image, shapes, list(fitting), outputs[0].name)
     record = recorded.get("task", Fact((), ""))
     named = [name for name in record.value if name in fitting]
     # A record such as "detect" leaves a few layouts, which the shapes may tell apart.
@@ -96,12 +100,15 @@ def settle(
         task = _known(fitting[named[0]], record.origin, trial, thorough)
     elif likely == ["ssd"] and len(outputs[0].dims) == 4 and not thorough:
         task = _known(fitting["ssd"], guess.FROM_SHAPES, trial, thorough)
-    elif likely in (["classification"], ["super-resolution"]) and not named:
+    elif not named and likely and not isinstance(fitting[likely[0]], detectors.Detection):
         task = guess.other_task(likely, fitting, outputs, recorded)
     else:
         layouts = {n: t for n, t in fitting.items() if isinstance(t, detectors.Detection)}
         first = [layouts.pop(name) for name in named or likely]
         task = guess.detector(first, [] if named else list(layouts.values()), outputs, trial)
+    _refuse_unused_nms(task, settings)
+    if isinstance(task, maps.Dense):
+        task = guess.scaled(task, trial, outputs)
     if not isinstance(task, detectors.Detection):
         task._doubts = guess.unrecorded(task)
     for port, levels in zip_longest(outputs, task._output_levels):
@@ -119,6 +126,11 @@ def settle(
     return task
 
 
+def _refuse_unused_nms(task: Task, settings: Mapping[str, Any]) -> None:
+    for name in settings.keys() - task._setting_names:
+        raise ConfigError(f"{name} needs a task that does NMS, which {task.name} does not.")
+
+
 def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> BuiltIn:
     """A task whose layout needs no trial. That never refuses it, but may correct its scaling."""
     task._origins = {"task": origin, **task._origins}
@@ -131,8 +143,8 @@ def _known(task: BuiltIn, origin: str, trial: guess.Trial, thorough: bool) -> Bu
 
 
 def needs_proof(task: Task) -> bool:
-    """Whether it is a detector that rests on a guess which more frames could prove."""
-    if not isinstance(task, detectors.Detection) or task._strongly:
+    """Whether it rests on a guess which more frames could prove."""
+    if not isinstance(task, detectors.Detection | maps.Dense) or task._strongly:
         return False
     return "task" in guessed(task) or {"mean", "scale"} <= set(guessed(task))
 
@@ -142,20 +154,25 @@ def _configured(
 ) -> BuiltIn:
     """The task with what is known in place of its usual settings."""
     task._origins = origins = dict.fromkeys(SETTINGS, f"{GUESS}: usual for {task.name}")
-    origins["threshold"] = "the default"
+    origins |= dict.fromkeys(("threshold", *NMS_SETTINGS), "the default")
     if image.size_of("C") == 1:
         task.color, origins["color"] = "gray", "the input's one channel"
         if isinstance(task.mean, tuple):
             task.mean, task.scale = 0.0, 255.0
     for name, (value, origin) in facts.items():
         for_colour = name == "color" or (name in ("mean", "scale") and np.size(value) == 3)
-        if name in SETTINGS and (origin == YOU or not for_colour or image.size_of("C") == 3):
+        suits = origin == YOU or not for_colour or image.size_of("C") == 3
+        if name in task._setting_names and suits:
             vars(task)[name], origins[name] = value, origin
         elif name in DETAILS:
             vars(task)[f"_{name}"] = value
     if isinstance(task, yolo.YOLOHead) and "after_nms" not in facts:
         table, size = min(shapes, key=len), (image.size_of("W"), image.size_of("H"))
         task._after_nms = yolo.grid(*size, table[2]) is None and not 0 < table[1] < table[2] / 8
+    if isinstance(task, yolo.YOLOHead) and task._after_nms and "nms_iou" not in facts:
+        task.nms_iou = None
+    if isinstance(task, maps.Dense):
+        task._channels_last = guess.has_channels_last(image, shapes[0])
     if isinstance(task, yolo.YOLOSegment):
         masks = max(shapes, key=len)
         task._channels_last = masks[3] == 32 and (masks[1] != 32 or image.layout == "NHWC")
@@ -168,6 +185,8 @@ def _configured(
             task.labels, count, isinstance(task, Classification), no_object
         )
         task._notes += notes
+    elif task.labels:
+        origins["labels"] = "the task"
     elif (nearby := facts.get("nearby_labels")) and len(nearby.value) == count:
         task.labels, origins["labels"] = nearby.value, f"{GUESS} ({nearby.origin})"
     else:

@@ -84,7 +84,7 @@ def launch(
     if pipeline.live or settings.step > 1:
         config = runtimes.adapter(config.runtime).for_uneven_load(config)
         wait_s = BATCH_WAIT_S if wait_s is None else wait_s
-    request_bytes = pipeline.firsts[0]._bytes * model.inputs[0].dims[0]
+    request_bytes = pipeline.firsts[0]._bytes * model._image.dims[0]
 
     def open_with(each: Config) -> Compiled:
         compiled = open_session(model, each, True, time.perf_counter)
@@ -110,7 +110,7 @@ def launch(
             on_error.enter_context(compiled.session).check_cache()
             on_error.pop_all()
     predictor = Predictor(compiled.session, compiled.batch, wait_s, model._stateful)
-    plan = Plan(predictor, task, model.inputs[0], settings, memory, notes=notes)
+    plan = Plan(predictor, task, model.inputs, settings, memory, notes=notes)
     return Launch(checked, plan)
 
 

@@ -122,7 +122,7 @@ def test_sigmoid_detr_is_not_taken_for_detr():
         {"scores": np.full((1, 2000, 2), 0.5), "offsets": np.full((1, 2000, 4), -1)},
         {"characters": np.full((1, 25, 37), 1 / 37)},
         {"typical_but_raw_logits": np.full((1, 7, CELLS), 30)},
-        {"landmarks": np.full((1, 10, 1, 1), 0.5)},
+        {"landmarks": np.full((1, 63, 1, 1), 0.5)},
     ],
 )
 def test_what_makes_no_sense_gets_no_task_and_no_choice(outputs):

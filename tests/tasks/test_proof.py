@@ -76,12 +76,8 @@ def test_with_no_proof_every_result_warns(tmp_path):
     assert "not proven" in " ".join((tmp_path / "app" / "app.py").read_text().split())
 
 
-@pytest.mark.parametrize(
-    ("model", "cause"),
-    [(("turned",), "do not move with the picture"), (("corners", 8), "pile up on one object")],
-)
-def test_a_wrong_reading_is_refused_with_its_cause_unless_it_was_asked_for(model, cause):
-    model = pk.load_model(finder(*model))
+def test_a_wrong_reading_is_refused_with_its_cause_unless_it_was_asked_for():
+    model, cause = pk.load_model(finder("turned")), "do not move with the picture"
     with pytest.raises(pk.PerfkitError, match=f"Read as yolo-end-to-end, its boxes {cause}"):
         pk.run_video(SQUARES, model)
     with pytest.warns(pk.PerfkitWarning, match=f"probably wrong: its boxes {cause}"):
@@ -163,12 +159,26 @@ def test_four_logits_are_told_from_boxes_by_their_values(order):
     assert found.xyxy.tolist() == [CORNERS.tolist()] and found.class_ids.tolist() == [1]
 
 
-def test_other_exporters_heads_give_the_right_boxes_or_a_refusal(shared, fixtures, tmp_path):
+def test_other_exporters_heads_give_the_right_boxes(shared, fixtures, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["", str(tmp_path)])
         runpy.run_path(str(shared("cases/models/other_heads.py")))
-    expected = pk.load_model(fixtures / "models/yolox_nano.onnx")(pk.SAMPLE_VIDEO)
-    assert pk.load_model(tmp_path / "v6.onnx")(pk.SAMPLE_VIDEO).labels == expected.labels
-    for name in ("deepstream", "v8_transposed", "pinto_post"):
-        with pytest.raises(pk.PerfkitError, match="match no layout"):
-            pk.load_model(tmp_path / f"{name}.onnx")(pk.SAMPLE_VIDEO)
+    settings = {"resize": "letterbox-top-left", "precision": "f32"}
+    settings |= {"nms_iou": 0.45, "agnostic_nms": True}
+    expected = pk.load_model(fixtures / "models/yolox_nano.onnx")(pk.SAMPLE_VIDEO, **settings)
+    tasks = {"v6": "yolov6", "deepstream": "deepstream", "v8_transposed": "yolov8-transposed"}
+    tasks |= {"pinto_post": "pinto", "nas_flat": "yolo-nas-flat"}
+    for name, task in {**tasks, "boxes_scores": "corners-and-scores"}.items():
+        model = pk.load_model(tmp_path / f"{name}.onnx")
+        found = quietly(model, pk.SAMPLE_VIDEO, **settings)
+        assert model.task.name == task
+        assert found.class_ids.tolist() == expected.class_ids.tolist()
+        assert found.xyxy == pytest.approx(expected.xyxy, abs=0.1)
+
+
+def test_rows_that_pile_up_get_the_nms_that_they_lack():
+    model = pk.load_model(finder("corners", 8))
+    run = quietly(pk.run_video, SQUARES, model)
+    assert run.video.task.startswith("deepstream") and run.video.found == {"0": 6}
+    with pytest.warns(pk.PerfkitWarning, match="probably wrong: its boxes pile up on one object"):
+        assert pk.run_video(SQUARES, model, task="yolo-end-to-end").video.found == {"0": 48}

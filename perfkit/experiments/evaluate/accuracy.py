@@ -147,7 +147,8 @@ def accuracy(
     wide = task.replace(threshold=LOWEST_SCORE if dataset.has_boxes else 0)
     if isinstance(wide, Detection):
         wide._every_class = wide._scored_by_every_class
-        wide.nms_iou = wide.nms_iou and max(wide.nms_iou, NMS_IOU)
+        if "nms_iou" not in model._task_settings:
+            wide.nms_iou = wide.nms_iou and max(wide.nms_iou, NMS_IOU)
     waiting: deque[Sample] = deque()
     unread: list[str] = []
     remarks: dict[str, None] = {}

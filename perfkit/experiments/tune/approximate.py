@@ -131,10 +131,8 @@ class Approximator:
         policies = {policy: self._replayed(policy) for policy in self._policies()}
         for variant, kept, inference_s in self._variants(families, size_is_held):
             self._found.frame_s = self._found.frame_s or self._frame_seconds(variant, inference_s)
-            port = self._evidence.model.fixed(variant).inputs[0]
-            halvings = math.log2(
-                math.prod(self._evidence.model.inputs[0].dims) / math.prod(port.dims)
-            )
+            port = self._evidence.model.fixed(variant)._image
+            halvings = math.log2(math.prod(self._evidence.model._image.dims) / math.prod(port.dims))
             size_risk = 1 - kept + DOUBT * max(0, halvings)
             for policy, (share, inferred) in policies.items():
                 config = variant.replace(stride=policy.stride, adaptive=policy.adaptive)

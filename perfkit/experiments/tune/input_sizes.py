@@ -24,10 +24,10 @@ Dims = tuple[int, ...]
 
 def smaller(model: Model, frame_size: tuple[int, int]) -> Iterator[Dims]:
     """Ever smaller shapes that the model takes. The first only leaves a letterbox's padding out."""
-    seen = {model.inputs[0].dims}
+    seen = {model._image.dims}
     for share in (1, *SIZES):
         dims = _scaled(model, frame_size, share)
-        if dims not in seen and all(np.less_equal(dims, model.inputs[0].dims)):
+        if dims not in seen and all(np.less_equal(dims, model._image.dims)):
             seen.add(dims)
             if _takes(model, dims):
                 yield dims
@@ -39,7 +39,7 @@ def larger_finds_more(evidence: Evidence, pool: SessionPool, inferences: float) 
     surveyed = list(evidence.surveyed.values())
     if not isinstance(surveyed[0].value, Detections) or model._stateful:
         return None
-    size, port = surveyed[0].frame(0)._size(config.region), model.inputs[0]
+    size, port = surveyed[0].frame(0)._size(config.region), model._image
     shrunk = max(size[0] / port.size_of("W"), size[1] / port.size_of("H"))
     boxes = np.vstack([each.value.filter(min_score=threshold).xyxy for each in surveyed])
     sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) / shrunk
@@ -69,7 +69,7 @@ def larger_finds_more(evidence: Evidence, pool: SessionPool, inferences: float) 
 
 
 def _scaled(model: Model, frame_size: tuple[int, int], zoom: float) -> Dims:
-    port = model.inputs[0]
+    port = model._image
     sides = {axis: float(port.size_of(axis)) for axis in "WH"}
     pads = model.require_task().resize.startswith("letterbox")
     if pads:

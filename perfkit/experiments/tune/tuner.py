@@ -122,7 +122,7 @@ def tune(
         if values is not None:
             configs = (base.replace(**{name: value}) for value in values_of(name, values))
             allowed[name] = [getattr(each, name) for each in configs]
-    pictures = len(loaded.inputs) == 1 and len(loaded.inputs[0].dims) == 4
+    pictures = sum(len(port.dims) == 4 for port in loaded.inputs) == 1
     footage = video or (SAMPLE_VIDEO if pictures else None)
     size = inputs.frame_size(footage) if video or (goal == "end-to-end" and footage) else None
     size_is_held = base.shape is not None
@@ -138,7 +138,7 @@ def tune(
     if goal == "end-to-end":
         tried = base.replace(stride=2) if approximate else base
         check_settings(video_settings(tried), loaded.require_task(), loaded._stateful)
-    footage = footage if len(loaded.inputs) == 1 and loaded.inputs[0].layout else None
+    footage = footage if loaded._takes_frames else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = None
     calibration: object = footage

@@ -19,9 +19,10 @@ import openvino as ov
 from perfkit import artifacts
 from perfkit.engine import storage
 from perfkit.engine.errors import short_message
+from perfkit.engine.requests import ports_of
 from perfkit.engine.tensors import Array
 from perfkit.footage import sample_frame
-from perfkit.models import inputs, ir
+from perfkit.models import inputs
 from perfkit.paths import home
 from perfkit.results.run import CheckOutcome
 from perfkit.runtimes.base import Timer
@@ -189,7 +190,7 @@ def compare_outputs(
 
 
 def _probes(compiled: ov.CompiledModel, own: Tensors) -> list[Tensors]:
-    ports = ir.ports(compiled.inputs, "input")
+    ports = ports_of(compiled.inputs, "input")
     noise = inputs.generate([np.empty(port.dims, port.numpy_type) for port in ports], seed=0)
     other = inputs.generate(noise, seed=1)
     if all(map(np.array_equal, noise, other)):  # Ids and masks are generated as all ones.

@@ -10,7 +10,7 @@ from openvino.preprocess import PrePostProcessor
 from perfkit import artifacts
 from perfkit.config import Config
 from perfkit.engine.errors import ConfigError, DeviceError, short_message, warn
-from perfkit.engine.requests import auto_batch_of
+from perfkit.engine.requests import auto_batch_of, ports_of
 from perfkit.engine.tensors import PixelInput
 from perfkit.models import ir
 from perfkit.models.model import Model
@@ -143,7 +143,7 @@ class OpenVINO(Runtime):
             model = model._stored_at(folder / "model.xml")
         lines = ["import openvino as ov", "", "core = ov.Core()"]
         lines.append(f"model = core.read_model({codegen.path(model)})")
-        if ir.ports(ir.read(model.path).inputs, "input") != model.inputs:
+        if ports_of(ir.read(model.path).inputs, "input") != model.inputs:
             shapes = {index: list(port.dims) for index, port in enumerate(model.inputs)}
             lines.append(f"model.reshape({shapes})")
         if pixels:

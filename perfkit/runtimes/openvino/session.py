@@ -8,7 +8,7 @@ import openvino as ov
 
 from perfkit.config import Config
 from perfkit.engine.errors import warn
-from perfkit.engine.requests import BatchingRequests, OpenVINORequests
+from perfkit.engine.requests import BatchingRequests, OpenVINORequests, ports_of
 from perfkit.machine.monitor import Accelerator
 from perfkit.models import ir, shapes
 from perfkit.results.profile import Layer
@@ -31,7 +31,7 @@ class OpenVINOSession(OpenVINORequests, Session):
     ) -> None:
         self._compiled, self._target, self._config = compiled, target, config
         self.notes, self._fell_back, self._entry = notes, fell_back, entry
-        self._ports = ir.ports(compiled.inputs, "input")
+        self._ports = ports_of(compiled.inputs, "input")
         requests = config.requests or self._read("OPTIMAL_NUMBER_OF_INFER_REQUESTS") or 1
         shapes.check_requests(self._ports, requests)
         self._placed: dict[str, str] = {}
