@@ -14,8 +14,8 @@ import harness
 import numpy as np
 
 import perfkit as pk
+from perfkit.engine.boxes import iou, pair_up
 from perfkit.engine.encoder import FAST
-from perfkit.engine.predictions import iou, pair_up
 from perfkit.machine import cpu
 
 TARGETS = {"the tutorial's way": 1.8, "FFmpeg": 1.15, "the limit": 0.9}

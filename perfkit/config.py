@@ -5,13 +5,14 @@ the command line and its control in the explorer follow from that. A type checke
 it also needs the setting's line in `ConfigKeywords`.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, Never, TypedDict, TypeVar, Unpack, cast
@@ -25,6 +26,7 @@ HINTS = ("latency", "throughput", "cumulative_throughput")
 PRECISIONS = ("f32", "bf16", "f16", "int8")
 
 MAX_CONFIGS = 10_000  # In a sweep.
+MAX_TILES = 1024
 _SPELLINGS = {
     "tput": "throughput",
     "ctput": "cumulative_throughput",
@@ -138,6 +140,28 @@ def _classes(name: str, value: Any) -> tuple[str | int, ...] | None:
     return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
+def _track(name: str, value: Any) -> Any:
+    if hasattr(value, "update") and not isinstance(value, type):
+        raise ConfigError(
+            f"{name} is a {type(value).__name__}; expected a function that makes one, such as its "
+            "class, since each source needs a tracker of its own."
+        )
+    return value if callable(value) else _flag(name, value)
+
+
+def _regions(name: str, value: Any) -> tuple[Any, ...] | None:
+    """One region, or one for each source. As text, those are apart by semicolons."""
+    if isinstance(value, str) and ";" in value:
+        value = [part.strip() or None for part in value.split(";")]
+    is_list = isinstance(value, list | tuple) and all(
+        each is None or ("," in each if isinstance(each, str) else isinstance(each, Sized))
+        for each in value
+    )
+    return (
+        tuple(_region(name, each) for each in value) if is_list and value else _region(name, value)
+    )
+
+
 def _region(name: str, value: Any) -> tuple[int, ...] | None:
     if value is None:
         return None
@@ -152,6 +176,19 @@ def _region(name: str, value: Any) -> tuple[int, ...] | None:
             "100,50,740,410."
         ) from error
     return corners
+
+
+def _tiles(name: str, value: Any) -> tuple[int, ...] | str | None:
+    if value is None or (isinstance(value, str) and value.strip().lower() == "auto"):
+        return value and "auto"
+    with contextlib.suppress(TypeError, ValueError):
+        grid = _dimensions(value.lower() if isinstance(value, str) else value)
+        if len(grid) == 2 and math.prod(grid) <= MAX_TILES:
+            return grid
+    raise ConfigError(
+        f"{name} is {value!r}; expected auto, or the numbers of columns and rows, such as (3, 2) "
+        f"or 3x2, for at most {MAX_TILES:,} tiles."
+    )
 
 
 def _cache(name: str, value: Any) -> bool | str:
@@ -194,7 +231,7 @@ class Setting:
     help: str
     check: Callable[[str, Any], Any] = lambda _, value: value
     kind: type = str
-    group: Literal["runtime", "decoder", "results", "task"] = "runtime"
+    group: Literal["runtime", "decoder", "results", "second", "task"] = "runtime"
     option: Mapping[str, str] = dataclasses.field(default_factory=dict)
     menu: tuple[int, ...] | None = None
     placeholder: str = ""
@@ -227,9 +264,14 @@ class ConfigKeywords(TypedDict, Generic[Words, Counts, Others], total=False):
     hwaccel: bool | str | None
     stride: int | None
     adaptive: bool | None
-    track: bool | None
+    track: bool | Callable[[], Any] | None
     classes: str | int | Sequence[str | int] | None
-    region: str | Sequence[int] | None
+    region: str | Sequence[Any] | None
+    tiles: str | tuple[int, int] | None
+    then_every: float | None
+    then_device: str | Words | None
+    then_precision: str | Words | None
+    then_batch: int | Counts | None
 
 
 class ConfigSettings(ConfigKeywords[Never, Never, Never]):
@@ -329,9 +371,9 @@ class Config:
         kind=bool,
         group="results",
     )
-    track: bool = _setting(
-        "Give each object an id that follows it from frame to frame.",
-        _flag,
+    track: Any = _setting(
+        "Give each object an id that follows it. In Python, also a function that makes a tracker.",
+        _track,
         default=False,
         kind=bool,
         group="results",
@@ -344,11 +386,46 @@ class Config:
         placeholder="all",
     )
     region: Any = _setting(
-        "Look only at this part of the frame: `(x0, y0, x1, y1)` in its pixels.",
-        _region,
+        "Look only at this part of the frame: `(x0, y0, x1, y1)`. Sources may each have one.",
+        _regions,
         group="results",
         option={"metavar": "X0,Y0,X1,Y1"},
         placeholder="x0,y0,x1,y1",
+    )
+    tiles: Any = _setting(
+        "Infer a large frame in overlapping parts: `(columns, rows)`, or `auto`.",
+        _tiles,
+        group="results",
+        option={
+            "metavar": "3x2",
+            "help": "Infer a large frame in so many columns and rows, or auto.",
+        },
+        placeholder="3x2 or auto",
+    )
+    then_every: float | None = _setting(
+        "With `track`, use the second model's result for a track again for so many seconds.",
+        check_seconds,
+        kind=float,
+        group="results",
+        option={"metavar": "SECONDS"},
+    )
+    then_device: str | None = _setting(
+        "The second model's device. By default the first's.",
+        _device,
+        group="second",
+        placeholder="the same",
+    )
+    then_precision: str | None = _setting(
+        "The second model's precision. By default the first's, unless that is `int8`.",
+        partial(_choice, choices=PRECISIONS),
+        group="second",
+        placeholder="the same",
+    )
+    then_batch: int | None = _setting(
+        "The number of crops in one inference of the second model, from any frames and sources.",
+        partial(check_count, most=4096),
+        kind=int,
+        group="second",
     )
 
     def __post_init__(self) -> None:
@@ -376,10 +453,31 @@ class Config:
     def _skips_frames(self) -> bool:
         return video_settings(self).step > 1
 
+    @property
+    def _reuses_results(self) -> bool:
+        """Whether a frame's result depends on the frames around it."""
+        return self._skips_frames or bool(self.then_every or (self.adaptive and self.tiles))
+
+    def _of_second(self) -> "Config":
+        """The settings of the second model."""
+        same_device = self.then_device in (None, self.device)
+        inherited = self.precision if same_device and self.precision != "int8" else None
+        return Config(
+            self.runtime,
+            self.then_device or self.device,
+            self.hint,
+            self.then_precision or inherited,
+            batch=self.then_batch,
+            threads=self.threads if same_device else None,
+            cache=self.cache,
+            properties=self.properties if same_device else (),
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form, which `Config(**...)` and `--config` read."""
+        """The JSON form, which `Config(**...)` and `--config` read. Any tracker is `True`."""
         shape = self.shape and {name: list(dims) for name, dims in self.shape}
-        listed = {k: v for k, v in dataclasses.asdict(self).items() if v or k not in VIDEO_FIELDS}
+        values = {**vars(self), "track": bool(self.track)}
+        listed = {k: v for k, v in values.items() if v or k not in VIDEO_FIELDS}
         return {**listed, "shape": shape, "properties": dict(self.properties)}
 
     def changed(self) -> dict[str, Any]:
@@ -393,6 +491,7 @@ class Config:
 
 FIELDS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Config)}
 RESULT_FIELDS = tuple(name for name, setting in FIELDS.items() if setting.group == "results")
+THEN_FIELDS = tuple(name for name in FIELDS if name.startswith("then_"))
 VIDEO_FIELDS = tuple(name for name, setting in FIELDS.items() if setting.group != "runtime")
 
 
@@ -414,8 +513,10 @@ def without_video_settings(
     One that was given as a keyword is refused. One that came in a whole config, such as a tuning's
     best, is left out with a warning.
     """
+    but = tuple(but)
     unused = [name for name in VIDEO_FIELDS if getattr(config, name) and name not in but]
-    if named := [name for name in unused if keywords.get(name)]:
+    refused = unused if "then" in but else [*unused, "then"]
+    if named := [name for name in refused if keywords.get(name)]:
         raise ConfigError(
             f"{' and '.join(named)} cannot apply to {subject}. Leave that out, or use run_video."
         )
@@ -436,6 +537,15 @@ def values_of(name: str, value: Any) -> list[Any]:
         if isinstance(values[0], numbers.Number) or len(named) == len(values):
             return [values]
     return values
+
+
+def as_text(name: str, value: Any) -> str:
+    """A setting's value, as the command line and the explorer take it."""
+    if not isinstance(value, tuple):
+        return "" if value is None else str(value)
+    if name == "region" and not isinstance(value[0], int):
+        return ";".join(as_text(name, each) for each in value)
+    return ("x" if name == "tiles" else ",").join(map(str, value))
 
 
 def video_settings(config: Config) -> VideoSettings:

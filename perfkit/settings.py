@@ -32,13 +32,19 @@ KEYWORDS = {
         group="task",
     ),
     "agnostic_nms": Setting("Let NMS compare boxes of different classes.", kind=bool, group="task"),
+    "then": Setting(
+        "A second model to run on each box: a classifier, landmarks or an embedding.",
+        group="second",
+        option={"metavar": "MODEL"},
+    ),
 }
 
 
 class ModelSettings(TaskSettings, total=False):
-    """A model's task, and that task's settings."""
+    """A model's task, that task's settings, and a second model."""
 
     task: "Task | type[Task] | str | None"
+    then: Any
 
 
 class Settings(ConfigSettings, ModelSettings):

@@ -76,6 +76,18 @@ def recording(graph, **settings):
     return graph
 
 
+def scripted(boxes_of):
+    """A task that finds `boxes_of(frame)`, as rows of corners, a score and a class."""
+
+    class Scripted(pk.Task):
+        def decode(self, outputs, view):
+            rows = np.array(boxes_of(view.frame), float).reshape(-1, 6)
+            rows = rows[rows[:, 4] >= self.threshold]
+            return pk.Detections(rows[:, :4], rows[:, 4], rows[:, 5])
+
+    return Scripted()
+
+
 def answering(outputs, shape=(1, 3, 64, 64), dtype=np.float32):
     """A model that always gives these named outputs."""
     x = image(shape, dtype)

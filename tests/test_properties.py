@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import perfkit as pk
 from perfkit import stats
+from perfkit.engine.boxes import iou, pair_up
 from perfkit.engine.frame import Frame
-from perfkit.engine.predictions import iou, pair_up
 from perfkit.engine.task import RESIZES, View
 from perfkit.results.run import Load
 from perfkit.results.samples import Samples

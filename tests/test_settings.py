@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import perfkit as pk
-from perfkit.config import FIELDS, VIDEO_FIELDS
+from perfkit.config import FIELDS, THEN_FIELDS, VIDEO_FIELDS
 from perfkit.experiments.tune.budget import Costs
 from perfkit.experiments.tune.stages import Stages
 from perfkit.runtimes.openvino.runtime import OpenVINO
@@ -35,6 +35,11 @@ VALUES = {
     "track": True,
     "classes": [1],
     "region": (0, 0, 64, 64),
+    "tiles": (2, 1),
+    "then_every": 1,
+    "then_device": "CPU",
+    "then_precision": "f32",
+    "then_batch": 2,
     "task": "ssd",
     "color": "rgb",
     "mean": 1,
@@ -44,6 +49,7 @@ VALUES = {
     "threshold": 0.3,
     "nms_iou": 0.3,
     "agnostic_nms": True,
+    "then": "classifier.xml",
 }
 BOTH = ("classes", "region")
 
@@ -66,13 +72,14 @@ CALLS = {
     "tune": (lambda m, v, d, **s: pk.tune(m, v, **s), ()),
     "tune video": (lambda m, v, d, **s: pk.tune(m, v, "end-to-end", **s), VIDEO_FIELDS),
     "evaluate": (lambda m, v, d, **s: pk.evaluate(m, d, **s), BOTH),
-    "model": (lambda m, v, d, **s: m(makers.square(), **s), BOTH),
+    "model": (lambda m, v, d, **s: m(makers.square(), **s), (*BOTH, "tiles")),
     "stream": (lambda m, v, d, **s: next(pk.stream(v, m, **s)), VIDEO_FIELDS),
     "run_video": (lambda m, v, d, **s: pk.run_video(v, m, **s), VIDEO_FIELDS),
     "run_folder": (lambda m, v, d, **s: in_folder(m, v, **s), VIDEO_FIELDS),
     "capacity": (lambda m, v, d, **s: pk.capacity(m, v, **s), VIDEO_FIELDS),
     "export": (lambda m, v, d, **s: pk.export(m, d.parent / "app", **s), VIDEO_FIELDS),
 }  # fmt: skip
+TAKE_A_PAIR = {call for call, (_, obeyed) in CALLS.items() if "tiles" in obeyed} | {"tune"}
 
 
 class Reached(BaseException):
@@ -111,17 +118,22 @@ def test_each_setting_is_obeyed_or_refused(call, spotter, clip, tmp_path, stop_a
     for name, value in VALUES.items():
         if name == "shape":  # The spotter has one size.
             value = (2, 3, 64, 64)
+        if name == "then":
+            value = pk.load_model(makers.channel_means())
         with (
             warnings.catch_warnings(record=True, action="always") as caught,
             pytest.raises((Reached, pk.PerfkitError)) as stopped,
         ):
             run(model, clip, data, **{name: value})
         if stopped.type is not Reached:
-            assert name in str(stopped.value) and name not in obeyed
+            # Those of a second model are refused without one, and have tests of their own.
+            assert name in str(stopped.value) and (name not in obeyed or name in THEN_FIELDS)
             continue
         assert name in obeyed or name not in VIDEO_FIELDS, name
         used, config = stopped.value.args
-        if name not in FIELDS:
+        if name == "then":
+            assert call in TAKE_A_PAIR
+        elif name not in FIELDS:
             asked = model.with_task(**{name: value}).task
             scored_widely = (call, name) == ("evaluate", "threshold")
             assert scored_widely or vars(used.task).get(name) == vars(asked).get(name), name

@@ -46,6 +46,7 @@ class Compiled:
             obtained = dataclasses.replace(obtained, precision="int8")
         environment = metadata.environment(self.session.device_names(), self.session.drivers())
         task = self.model.task
+        own = (*self.model.notes, *(task._notes if task else ()), *self.session.notes)
         return Run(
             name=self.model.name,
             config=self.config,
@@ -55,13 +56,7 @@ class Compiled:
             read_s=self.read_s,
             compile_s=self.compile_s,
             environment=environment,
-            notes=(
-                *self.model.notes,
-                *(task._notes if task else ()),
-                *self.session.notes,
-                *notes,
-                *metadata.caveats(environment),
-            ),
+            notes=tuple(dict.fromkeys([*own, *notes, *metadata.caveats(environment)])),
             **measured,
         )
 

@@ -49,6 +49,7 @@ class Calibration:
 
     videos: Sequence[Any]
     labels: Labels | None = None
+    origin: str = ""  # What the frames are, if they are not the user's own.
 
 
 def int8(model: Model, data: Any, on_progress: Listener, config: Config | None = None) -> Model:
@@ -186,6 +187,8 @@ def _calibration(model: Model, data: Any) -> Samples:
 def _note(data: Any, frames: str) -> str:
     if isinstance(data, dict):
         return "INT8 was calibrated on the one set of arrays given."
+    if isinstance(data, Calibration) and data.origin:
+        return f"INT8 was calibrated on {frames} {data.origin}."
     videos = _videos(data)
     if data is None:
         origin = (

@@ -20,6 +20,7 @@ from perfkit.bench.answers import Outputs, Pictures
 from perfkit.bench.compiled import WITHOUT_INT8_KERNELS, Compiled, open_session
 from perfkit.config import Config
 from perfkit.engine import storage
+from perfkit.engine.boxes import MIN_IOU
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import (
     ConfigError,
@@ -29,8 +30,8 @@ from perfkit.engine.errors import (
     PerfkitWarning,
     warn,
 )
-from perfkit.engine.frame import Box, Frame
-from perfkit.engine.predictions import MIN_IOU, Detections
+from perfkit.engine.frame import Frame
+from perfkit.engine.predictions import Detections
 from perfkit.engine.predictor import has_nan
 from perfkit.engine.tensors import Array
 from perfkit.footage import frames_from, sample_frame
@@ -152,7 +153,7 @@ def check_apart(compiled: Compiled, footage: storage.PathLike | None) -> None:
 def require(model: Model, config: Config, frames: Sequence[Frame]) -> None:
     """Refuse settings that a run would fall back from."""
     with warnings.catch_warnings(action="ignore", category=PerfkitWarning):
-        checked = open_checked(model, config, frames)
+        checked = open_checked(model, config, [each._in_region(config.region) for each in frames])
     checked.compiled.session.close()
     checked.refuse_a_fallback()
 
@@ -218,7 +219,7 @@ class _Check:
         self._use(frames)
 
     def _use(self, frames: Sequence[Frame]) -> None:
-        self._pictures = _pictures(self._model, frames, self._config.region)
+        self._pictures = _pictures(self._model, frames)
         self._count = answers.count_of(self._pictures)
         self._expected: list[Outputs] = []
         self._dithered: list[Outputs] = []
@@ -358,11 +359,11 @@ class _Check:
         return expected
 
 
-def _pictures(model: Model, frames: Sequence[Frame], region: Box | None) -> Pictures:
+def _pictures(model: Model, frames: Sequence[Frame]) -> Pictures:
     """The user's first frames, a darker mirror image, and a frame with known objects in it."""
     if not model._takes_frames:
         return 3
-    own = [inputs.fitted(model, frame, region) for frame in frames]
+    own = [inputs.fitted(model, frame) for frame in frames]
     sample = inputs.fitted(model, sample_frame())
     mirrored = (own or [sample])[0][:, ::-1]
     return [*own, sample] if len(own) > 1 else [*own, mirrored - mirrored // 4, sample]

@@ -2,26 +2,31 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from perfkit.bench.compiled import Compiled, open_session
+from perfkit.bench.second_model import doubts_of
 from perfkit.bench.session_check import ROUNDED, open_checked
-from perfkit.bench.workload import settled_on
+from perfkit.bench.workload import check_has_a_second, settled_on
 from perfkit.config import Config, video_settings, without_video_settings
+from perfkit.engine.crops import area_of
 from perfkit.engine.errors import PerfkitError, warn
-from perfkit.engine.frame import Frame
+from perfkit.engine.frame import Box, Frame
 from perfkit.engine.predictor import NAN_WARNING, Predictor, has_nan, split
 from perfkit.engine.sources import Source
 from perfkit.engine.steps import boxes_of, check_settings
 from perfkit.engine.task import fit, inputs_of
 from perfkit.engine.tensors import Port
-from perfkit.models.load import load_with_config
+from perfkit.engine.tiles import Tiles, joined
+from perfkit.models.load import load_model, load_with_config
 from perfkit.models.model import Model
 from perfkit.tasks.agreement import difference
 
+OBEYED = ("classes", "region", "tiles", "then", "then_device", "then_precision")
 MAX_OPEN = 4  # Sets of settings for each model, and sizes for each set.
 _open: dict[int, dict[object, "_Sessions"]] = {}
 _lock = threading.RLock()  # For `_open` alone.
@@ -38,11 +43,35 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         if len(source.files) > 1:
             warn(f"This is the result for the first image of {source.name}. For all, use stream.")
     asked, config = load_with_config(model, None, settings)
-    config = without_video_settings(config, settings, "one frame", but=("classes", "region"))
+    config = without_video_settings(config, settings, "one frame", but=OBEYED)
+    check_has_a_second(asked, config)
+    found = _result(model, asked, config, frame, settings.get("task"))
+    if not asked.then:
+        return found
+    second = model.then if settings.get("then") is None else _kept_second(model, settings["then"])
+    assert second
+    own = config._of_second()
+    areas = (area_of(box, frame) for box in boxes_of(found, "then").xyxy)
+    return found._with(then=tuple(_result(second, second, own, frame, None, a) for a in areas))
+
+
+def _kept_second(first: Model, given: Any) -> Model:
+    """The same `Model` for each call, since its sessions last only as long as it does."""
+    if isinstance(given, Model):
+        return given
+    kept = vars(first).setdefault("_seconds", {})
+    key = given if isinstance(given, str | os.PathLike) else id(given)
+    return kept.get(key) or kept.setdefault(key, load_model(given))
+
+
+def _result(
+    model: Model, asked: Model, config: Config, frame: Frame, task: Any, area: Box | None = None
+) -> Any:
+    """`model` owns the sessions, and `asked` is that with the call's settings."""
     key = (
-        config.replace(classes=None, region=None),
+        config.replace(classes=None, region=None, tiles=None),
         repr(asked._task_settings),
-        settings.get("task"),
+        task,
     )
     with _lock:
         if id(model) not in _open:
@@ -53,7 +82,8 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         oldest = own.pop(next(iter(own))) if len(own) > MAX_OPEN else None
     if oldest:
         oldest.close()
-    return sessions.result(asked, config, frame)
+    first_only = config.replace(then_device=None, then_precision=None)
+    return sessions.result(asked._alone(), first_only, frame, area)
 
 
 def _forget(model_id: int) -> None:
@@ -73,30 +103,38 @@ class _Sessions:
         self._by_size: dict[Size | None, tuple[Compiled, Predictor]] = {}
         self._any_size: tuple[Compiled, Predictor] | None = None
 
-    def result(self, model: Model, config: Config, frame: Frame) -> Any:
-        size = model._input_size(config, frame._size(config.region))
+    def result(self, model: Model, config: Config, frame: Frame, area: Box | None) -> Any:
+        seen = frame._part(area) if area else frame._in_region(config.region)
+        size = model._input_size(config, seen._size(None))
         with self._lock:
             if len(self._by_size) == 1 and size not in self._by_size and not self._any_size:
                 self._any_size = self._opened_for_any_size()
             if size not in self._by_size and not self._any_size:
                 if len(self._by_size) == MAX_OPEN:
                     self._by_size.pop(next(iter(self._by_size)))[0].session.close()
-                self._by_size[size] = self._opened(model, config, frame)
+                self._by_size[size] = self._opened(model, config, seen)
             compiled, predictor = self._by_size.get(size) or self._any_size  # type: ignore[misc]
             task, port = compiled.model.require_task(), compiled.model._image
             check_settings(video_settings(config), task)
-            view, pixels = fit(task, frame, _sized(port, size), config.region)
-            outputs = predictor.infer(*inputs_of(task, view, pixels, compiled.model.inputs))
+            port = _sized(port, size)
+            parts = [area] if area else Tiles(video_settings(config), port).of(frame)
+            fitted = [fit(task, frame, port, part) for part in parts]
+            ports = compiled.model.inputs
+            outputs = [predictor.infer(*inputs_of(task, *each, ports)) for each in fitted]
             compiled.session.check_cache()
-        for doubt in task._doubts:
+        for doubt in doubts_of(compiled.model) if area else task._doubts:
             warn(doubt)
-        if has_nan(outputs):
+        if any(map(has_nan, outputs)):
             warn(NAN_WARNING)
-        result = task.decode(outputs, view)
+        result, *_ = results = [
+            task.decode(o, v) for o, (v, _) in zip(outputs, fitted, strict=True)
+        ]
+        if config.tiles:
+            result = joined([boxes_of(each, "tiles") for each in results], parts, task.threshold)
         return boxes_of(result, "classes").filter(config.classes) if config.classes else result
 
     def _opened(self, model: Model, config: Config, frame: Frame) -> tuple[Compiled, Predictor]:
-        model = settled_on(model, config, frame._size(config.region), lambda: [frame])
+        model = settled_on(model, config, frame._size(None), lambda: [frame])
         checked = open_checked(model, config.replace(hint=config.hint or "latency"), [frame])
         compiled = dataclasses.replace(checked.compiled, config=checked.config)
         if model._stateful:

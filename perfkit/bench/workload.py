@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from perfkit import runtimes
-from perfkit.bench import quantize, session_check
+from perfkit.bench import quantize, second_model, session_check
 from perfkit.bench.compiled import Compiled, open_session, pixel_inputs
 from perfkit.bench.loops import Clock
-from perfkit.config import Config, video_settings
+from perfkit.config import THEN_FIELDS, Config, video_settings
+from perfkit.engine.errors import ConfigError
 from perfkit.engine.frame import Frame
 from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
@@ -103,11 +104,23 @@ def settled_on(
     calibration: object = None,
     on_progress: Listener = ignore_progress,
 ) -> Model:
-    """The model for frames of this size, with its guesses tried on some of them."""
-    model = model.fixed(config.replace(batch=None), frame_size)._tried_on(frames, config.region)
+    """The model for frames of this size, with its guesses tried on some, cut to the region."""
+    model = model.fixed(config.replace(batch=None), frame_size)._tried_on(frames)
     # Before the work of quantising.
-    check_settings(video_settings(config), model.require_task(), model._stateful)
-    return _settled(model, config, calibration, frame_size, on_progress)
+    check_video_settings(model, config)
+    second = model.then and second_model.settled(model, config, frames, calibration, on_progress)
+    return _settled(model, config, calibration, frame_size, on_progress)._followed_by(second)
+
+
+def check_video_settings(model: Model, config: Config) -> None:
+    """Refuse those that this model, or this pair, cannot obey."""
+    check_has_a_second(model, config)
+    check_settings(video_settings(config), model.require_task(), model._stateful, bool(model.then))
+
+
+def check_has_a_second(model: Model, config: Config) -> None:
+    if not model.then and (given := [name for name in THEN_FIELDS if getattr(config, name)]):
+        raise ConfigError(f"{given[0]} is for a second model. Give that with --then (then=).")
 
 
 def _settled(

@@ -19,7 +19,7 @@ from perfkit.settings import KEYWORDS
 
 Decorator = Callable[[Any], Any]
 
-_INPUTS = ("video", "inputs", "labels", "config", "data")
+_INPUTS = ("then", "video", "inputs", "labels", "config", "data")
 _OUTPUTS = ("out", "weights", "code", "best", "detections", "preview", "report", "save")
 
 
@@ -55,10 +55,12 @@ def config_options(multiple: bool = False) -> Decorator:
     )
 
 
-video_options = options_for(*VIDEO_FIELDS)
+video_options = options_for(*VIDEO_FIELDS, "then")
 _FOR_BOXES = ("threshold", "nms_iou", "agnostic_nms")  # Only for the commands that keep boxes.
 box_options = options_for(*_FOR_BOXES)
-task_options = options_for(*(name for name in KEYWORDS if name not in (*FIELDS, *_FOR_BOXES)))
+task_options = options_for(
+    *(name for name in KEYWORDS if name not in (*FIELDS, *_FOR_BOXES, "then"))
+)
 data_option = click.option("--data", help="Labelled images, for accuracy. As for evaluate.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")

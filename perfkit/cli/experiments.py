@@ -78,6 +78,7 @@ def _write_winner(
 ) -> tuple[Any, str]:
     """The result with its model where it was saved, and a line on how to use it."""
     from perfkit.engine import storage
+    from perfkit.experiments.tune.evaluator import kept
     from perfkit.results.run_tables import options_of
 
     if path := command.write(lambda at, replace: result.model.save(at, False, replace), out):
@@ -86,6 +87,8 @@ def _write_winner(
     best = command.write(lambda at, replace: storage.write_text(at, text, replace), best)
     command.write(lambda at, replace: storage.write_text(at, result.code(), replace), code)
     settings = ["--config", str(best)] if best else options_of(result.best)
+    if second := result.model.then:
+        settings += ["--then", str(kept(second).path)]
     words = shlex.join(["--model", str(result.model.path), *settings])
     return result, f"\n\nTo use it: perfkit video VIDEO {words}"
 
@@ -98,6 +101,7 @@ def _write_winner(
 @click.option("--cause", "causes", multiple=True, help="Check only this. May be repeated.")
 @config_options()
 @click.option("--shapes", multiple=True, help="Once for each shape that the model will meet.")
+@video_options
 @task_options
 @click.option(
     "--seconds", type=float, help="The main run's length. Default: 8, or all of a script."

@@ -99,11 +99,13 @@ class RemoteRef:
     bundle: FileBundle
     model: Model | None = None
     folder: bool = False
+    then: "RemoteRef | None" = None
 
-    def resolve(self) -> Model | Path:
+    def resolve(self) -> Any:
         paths = self.bundle.paths()
         if self.model:
-            return dataclasses.replace(self.model, files=tuple(paths))
+            second = self.then.resolve() if self.then else None
+            return dataclasses.replace(self.model, files=tuple(paths), then=second)
         return paths[0].parent if self.folder else paths[0]
 
 
@@ -111,7 +113,11 @@ def pack(thing: Any, bundles: dict[FileBundle, list[Path]]) -> Any:
     """A `RemoteRef` for a model or a path, whose files are then added to `bundles`."""
     if isinstance(thing, Model):
         paths = [storage.absolute(file) for file in thing.files]
-        ref = RemoteRef(FileBundle.of(paths), dataclasses.replace(thing, files=()))
+        ref = RemoteRef(
+            FileBundle.of(paths),
+            dataclasses.replace(thing, files=(), then=None),
+            then=pack(thing.then, bundles),
+        )
     elif isinstance(thing, str | os.PathLike) and not decoder.is_address(thing):
         path = storage.absolute(thing)
         paths = [path]

@@ -2,5 +2,5 @@
 
 It needs only NumPy, OpenCV, PyAV and OpenVINO. Start reading at `pipeline`, which opens a `lane`
 for each source. Lanes share a `predictor`. A `task` says how frames go in and results come out,
-`steps` and `skipping` work on those results, and `writers` saves them.
+`steps`, `skipping`, `tracks`, `tiles` and `crops` work on those results, and `writers` saves them.
 """

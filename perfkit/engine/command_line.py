@@ -13,6 +13,7 @@ from typing import Any
 
 import openvino as ov
 
+from .calls import RunningModel
 from .errors import (
     DeviceError,
     PerfkitError,
@@ -21,6 +22,7 @@ from .errors import (
     short_message,
     without_passwords,
 )
+from .frame import without_pixels
 from .lane import Plan
 from .pipeline import Pipeline, Result
 from .predictor import BATCH_WAIT_S, Predictor
@@ -49,16 +51,16 @@ class ExportedModel:
     cache: Path | None = None
     cache_version: str | None = None
 
-    def read(self, pipeline: Pipeline, settings: VideoSettings) -> ov.Model:
+    def read(self, pipeline: Pipeline) -> ov.Model:
         graph = ov.Core().read_model(self.path)
         ports = ports_of(graph.inputs, "input")
         batch, height, width, channels = image_of(ports).dims
         if self.open_size == "frame":
-            width, height = pipeline.firsts[0]._size(settings.region)
+            width, height = pipeline.first_parts[0]._size(None)
         elif self.open_size:
             (width, height), stride = self.open_size
             if pipeline.has_one_shape:
-                frame_size = pipeline.firsts[0]._size(settings.region)
+                frame_size = pipeline.first_parts[0]._size(None)
                 width, height = letterbox_size((width, height), stride, frame_size)
         if self.open_size or batch != self.batch:
             shapes = {
@@ -96,9 +98,14 @@ def results_of(
     task: Task,
     settings: VideoSettings,
     memory: int,
+    second: tuple[ExportedModel, Task] | None = None,
 ) -> Iterator[Iterator[Result]]:
     """Read the command line, and give the results. Leaving finishes the files, whatever happens."""
     parser = _parser(model.device)
+    if second:
+        device = second[0].device
+        text = f"of the second model; by default {device}"
+        parser.add_argument("--then-device", default=device, type=str.upper, help=text)
     options = parser.parse_args()
     source = options.video if len(options.video) > 1 else options.video[0]
     try:
@@ -107,7 +114,11 @@ def results_of(
             stack.enter_context(pipeline)
             writers = Writers(pipeline, options.out, options.detections, renames=True)
             writers.setup = options.device
-            plan = _plan(model, options.device, pipeline, task, settings, memory, stack)
+            first = _started(model, task, options.device, pipeline, settings.step > 1, stack)
+            check_settings(settings, task, first.predictor.stateful, bool(second))
+            plan = Plan(first.predictor, task, first.ports, memory)
+            if second:
+                plan.then = _started(*second, options.then_device, pipeline, True, stack)
             plan.write = partial(writers.write, plan)
             complete = False
             try:
@@ -135,30 +146,33 @@ def results_of(
         parser.exit(130)
 
 
-def _plan(
+def without_picture(result: Result) -> Result:
+    """The result with a black frame, which takes no memory to keep."""
+    return dataclasses.replace(result, frame=without_pixels(result.frame))
+
+
+def _started(
     model: ExportedModel,
+    task: Task,
     device: str,
     pipeline: Pipeline,
-    task: Task,
-    settings: VideoSettings,
-    memory: int,
+    skips: bool,
     stack: contextlib.ExitStack,
-) -> Plan:
-    skips = settings.step > 1
+) -> RunningModel:
+    """If it `skips`, pictures come at their own pace."""
     try:
-        graph = model.read(pipeline, settings)
+        graph = model.read(pipeline)
         pool = model.compile(graph, device, pipeline.live, skips)
     except RuntimeError as error:
         raise DeviceError(
             f"{device} cannot run {model.path.name}: {short_message(error)}."
         ) from error
     stack.callback(pool.close)
-    check_settings(settings, task, bool(graph.get_variables()))
     pool.infer()  # The first inference is slow, and would cost a camera frames.
     wait_s = BATCH_WAIT_S if pipeline.live or skips else None
     predictor = Predictor(pool, model.batch, wait_s, stateful=bool(graph.get_variables()))
     stack.enter_context(predictor)
-    return Plan(predictor, task, ports_of(graph.inputs, "input"), settings, memory)
+    return RunningModel(predictor, task, ports_of(graph.inputs, "input"))
 
 
 def _parser(device: str) -> argparse.ArgumentParser:

@@ -114,6 +114,11 @@ class Frame:
     def _bytes(self) -> int:
         return sum(plane.nbytes for plane in self.planes)
 
+    @property
+    def _moment(self) -> tuple[float, float, int, int]:
+        """Its time, duration, width and height."""
+        return self.time, float(self.duration), self.width, self.height
+
     def __repr__(self) -> str:
         return f"Frame({self.index}, {self.width}×{self.height}, at {self.time:.3f} s)"
 
@@ -150,6 +155,8 @@ class Frame:
         """The part of a region that lies in the frame. Even offsets suit the colour planes."""
         if not region:
             return 0, 0, self.width, self.height
+        if not isinstance(region[0], int | float):
+            raise ConfigError("A list of regions is for a list of sources. Here, give one region.")
         if region[0] >= self.width - 1 or region[1] >= self.height - 1:
             raise ConfigError(
                 f"region is {','.join(map(str, region))}, which lies outside a frame of "
@@ -165,6 +172,9 @@ class Frame:
     def _size(self, region: Box | None) -> tuple[int, int]:
         x0, y0, x1, y1 = self._area(region)
         return x1 - x0, y1 - y0
+
+    def _in_region(self, region: Box | None) -> "Frame":
+        return self._part(self._area(region)) if region else self
 
     def _part(self, box: Box) -> "Frame":
         return dataclasses.replace(self, planes=tuple(self._cut(p, box) for p in self.planes))
@@ -195,6 +205,19 @@ class DecodedFrame(Frame):
     @cached_property
     def duration(self) -> Fraction:  # type: ignore[override]
         return self._ticks[1] * self._ticks[2]
+
+    @property
+    def _moment(self) -> tuple[float, float, int, int]:
+        if "_ticks" not in vars(self):  # It is a changed copy.
+            return super()._moment
+        start, duration, base = self._ticks
+        above, below, sized = base.numerator, base.denominator, vars(self).get("_picture") or self
+        return (
+            float(start * above / below),
+            float(duration * above / below),
+            sized.width,
+            sized.height,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Frame, tuple(getattr(self, field.name) for field in dataclasses.fields(self))

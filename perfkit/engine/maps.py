@@ -1,21 +1,24 @@
 """The tasks that give a value for each pixel: its class, or its depth."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
 
+from .boxes import carried
 from .canvas import Canvas
 from .frame import Box
 from .predictions import Prediction, name_classes
 from .tables import Table
-from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, sigmoid
+from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, sigmoid, softmax
 from .tensors import Array
 
 MIN_SHARE = 0.001  # Of the pixels, for a class to count as found.
+FOREGROUND = 0.5  # The chance from which a pixel has a class that has no rivals.
 IN_LEGEND = 6
 # Hues that lie far apart for neighbouring classes, as BGR.
 _HUES = np.array([[(69 * step + 100) % 180, 200, 255] for step in range(256)], np.uint8)
@@ -30,6 +33,12 @@ class PixelMap(Prediction):
     _area: Box
     _size: tuple[int, int]
 
+    def _carried(self, old: Array, new: Array) -> "PixelMap":
+        corners = carried(np.reshape(self._area, (2, 2)), old, new).round().astype(int)
+        x0, y0 = corners[0].clip(0, np.subtract(self._size, 1)).tolist()
+        x1, y1 = corners[1].clip((x0 + 1, y0 + 1), self._size).tolist()
+        return dataclasses.replace(self, _area=(x0, y0, x1, y1))
+
     def _on_frame(self, interpolation: int, elsewhere: float) -> Array:
         x0, y0, x1, y1 = self._area
         whole = np.full(self._size[::-1], elsewhere, self._cells.dtype)
@@ -42,7 +51,7 @@ class Mask(PixelMap):
     """A class for each pixel of one frame.
 
     Attributes:
-        class_ids: An array of the frame's height and width. It is -1 where the model did not look.
+        class_ids: An array of the frame's height and width. It is -1 where there is no class.
         shares: For each class that is there, its share of the pixels, the largest first.
 
     Example:
@@ -52,6 +61,7 @@ class Mask(PixelMap):
     """
 
     _names: Sequence[str] = ()
+    _background: int = 0  # The class that is not drawn.
 
     @cached_property
     def class_ids(self) -> Array:
@@ -59,7 +69,7 @@ class Mask(PixelMap):
 
     @cached_property
     def _classes(self) -> list[tuple[int, str, float]]:
-        shares = np.bincount(self._cells.ravel()) / self._cells.size
+        shares = np.bincount(self._cells[self._cells >= 0]) / self._cells.size
         ids = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         names = name_classes(ids, self._names)
         return list(zip(ids.tolist(), names, shares[ids].tolist(), strict=True))
@@ -71,7 +81,7 @@ class Mask(PixelMap):
     def to_dict(self) -> dict[str, Any]:
         """The mask as plain data, as a detections file holds it."""
         flat = self._cells.ravel()
-        starts = np.flatnonzero(np.diff(flat, prepend=-1))
+        starts = np.flatnonzero(np.diff(flat, prepend=-2))
         classes = [{"class_id": i, "label": n, "share": round(s, 5)} for i, n, s in self._classes]
         return {
             "mask": {
@@ -84,9 +94,15 @@ class Mask(PixelMap):
         }
 
     def _draw(self, canvas: Canvas) -> None:
-        canvas._paint(_COLORS[self._cells % 256], self._area, 0.5 * (self._cells > 0))
+        canvas._paint(
+            _COLORS[self._cells % 256], self._area, 0.5 * (self._cells > self._background)
+        )
         if self._area == (0, 0, *self._size):
-            shown = [each for each in self._classes if each[0] and each[2] >= MIN_SHARE]
+            shown = [
+                each
+                for each in self._classes
+                if each[0] > self._background and each[2] >= MIN_SHARE
+            ]
             lines = [(name, tuple(_COLORS[i % 256, ::-1].tolist())) for i, name, _ in shown]
             canvas._legend(lines[:IN_LEGEND])
 
@@ -158,6 +174,7 @@ class Dense(BuiltIn):
 class SemanticSegmentation(Dense):
     name = "semantic-segmentation"
     expects = "[1,classes,H,W] or [1,H,W,classes], or one map of class ids or of foreground"
+    threshold = 0.0
     _scores: str | None = None  # `probabilities` or `logits`, if the last layer tells.
 
     def class_count(self, shapes: list[tuple[int, ...]]) -> int:
@@ -167,20 +184,32 @@ class SemanticSegmentation(Dense):
     def decode(self, outputs: list[Array], view: View) -> Mask:
         self._settle([(outputs, view)])
         planes = self.planes(outputs, view)
+        logits, apart = self._traits["logits"], self._traits["apart"]
         if len(planes) > 1:
             ids = planes.argmax(axis=0)
+            if least := self.threshold or (FOREGROUND if apart else 0):
+                chances = softmax(planes.T).T if logits else planes
+                ids[chances.max(axis=0) < least] = -1
         elif self._traits["ids"]:
             ids = planes[0].clip(0)
         else:
-            ids = (sigmoid(planes[0]) if self._traits["logits"] else planes[0]) >= self.threshold
-        return Mask(ids.astype(np.int16), *self._place(view), self.labels)
+            ids = (sigmoid(planes[0]) if logits else planes[0]) >= (self.threshold or FOREGROUND)
+        return Mask(ids.astype(np.int16), *self._place(view), self.labels, -1 if apart else 0)
 
     def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
-        if "ids" not in self._traits:
-            values = np.concatenate([self.planes(*sample)[0].ravel() for sample in samples])
-            beyond = bool(values.min() < -0.01 or values.max() > 1.01)
-            self._traits["logits"] = self._scores == "logits" if self._scores else beyond
-            self._traits["ids"] = not self._scores and not (values % 1).any()
+        if "ids" in self._traits:
+            return
+        maps = [self.planes(*sample) for sample in samples]
+        values = np.hstack([planes.reshape(len(planes), -1) for planes in maps])
+        beyond = bool(values.min() < -0.01 or values.max() > 1.01)
+        logits = self._traits["logits"] = self._scores == "logits" if self._scores else beyond
+        # With a sigmoid for each class, a pixel may have none, and no class is the background.
+        sums_to_one = np.allclose(values.sum(axis=0), 1, atol=0.1)
+        self._traits["apart"] = len(values) > 1 and not logits and not sums_to_one
+        self._traits["ids"] = not self._scores and not (values % 1).any()
+
+    def _lenient(self) -> Self:
+        return self
 
 
 class DepthEstimation(Dense):

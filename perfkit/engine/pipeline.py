@@ -1,5 +1,6 @@
 """`Pipeline`: the lanes of one run, from opening their sources to their results."""
 
+import dataclasses
 import os
 import queue
 import threading
@@ -18,6 +19,7 @@ from .settings import VideoSettings
 from .sources import SourceLike, is_several, refuse_a_model
 from .steps import Job
 from .threads import POLL_S, Clock, ThreadGroup
+from .tiles import Tiles
 from .whole_image import SuperResolution
 
 MAX_SOURCES = 512
@@ -99,7 +101,10 @@ class Pipeline:
             hwaccel=settings.hwaccel,
             skips=settings.step > 1,
         )
-        self.lanes = [Lane(index, each, self._shared) for index, each in enumerate(listed)]
+        self.lanes = [
+            Lane(index, each, self._shared, settings.of_source(index, len(listed)))
+            for index, each in enumerate(listed)
+        ]
         self.readers = [lane.reader for lane in self.lanes]
         self._finishing: list[threading.Event] = []
 
@@ -194,6 +199,12 @@ class Pipeline:
         return [reader.first for reader in self.readers if reader.first]
 
     @property
+    def first_parts(self) -> list[Frame]:
+        """Of each of those, what lies in its source's region."""
+        opened = ((lane.reader.first, lane.settings.region) for lane in self.lanes)
+        return [each._in_region(region) for each, region in opened if each]
+
+    @property
     def frames(self) -> int:
         """How many have been finished."""
         return sum(lane.finished for lane in self.lanes)
@@ -206,7 +217,9 @@ class Pipeline:
 
     def shrunk(self, plan: Plan) -> float:
         """How many times smaller the model sees a first frame, at most."""
-        views = (plan.task._view(each, plan.port, plan.settings.region) for each in self.firsts)
+        settings = dataclasses.replace(self.lanes[0].settings, region=None)
+        tiles = Tiles(settings, plan.port)
+        views = (plan.task._view(each, plan.port, tiles.of(each)[0]) for each in self.first_parts)
         return max(
             float(
                 (view.crop[axis + 2] - view.crop[axis]) / (view.place[axis + 2] - view.place[axis])

@@ -1,6 +1,7 @@
 """What a model found in one frame: `Detections`, with any keypoints or outlines."""
 
 import itertools
+import numbers
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
+from .boxes import carried
 from .canvas import PALETTE, Canvas
 from .errors import ConfigError, require
 from .tables import Table, Tabular
@@ -26,14 +28,16 @@ _SPELLINGS = {
     "tvmonitor": "tv",
 }
 
-MIN_IOU = 0.5
 # The optional fields, each with its key in a detections file.
 _EXTRAS = {
     "keypoints": "keypoints",
     "polygons": "polygon",
     "corners": "corners",
     "track_ids": "track_id",
+    "then": "then",
 }
+SHAPES = {"keypoints", "polygons", "corners"}  # Those of them that are points in the frame.
+NO_TRACK = -1
 
 VISIBLE = 0.5  # The lowest score of a keypoint that is drawn or compared.
 # Chains of COCO's 17 keypoints: the face, the arms, the trunk and the legs.
@@ -82,6 +86,15 @@ class Prediction(Tabular):
         """The labels that it adds to a run's count of what was found."""
         return ()
 
+    @property
+    def _caption(self) -> str:
+        """As a second model's result: the words for its box's label, in place of a drawing."""
+        return ""
+
+    def _carried(self, old: Array, new: Array) -> "Prediction":
+        """As a second model's result: the same, for its box at another place."""
+        return self
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections(Prediction):
@@ -95,7 +108,8 @@ class Detections(Prediction):
         keypoints: For a pose model, each one's points as `[x, y, score]`.
         polygons: For a segmentation model, each one's outline as points of `[x, y]`.
         corners: For oriented boxes, each one's four corners. `xyxy` then encloses them.
-        track_ids: With `track=True`, the number of the object that each one belongs to.
+        track_ids: With `track`, the number of each one's track, or -1 if it has none.
+        then: With `then`, the second model's result for each one.
 
     Example:
         >>> found = pk.Detections([[10, 20, 50, 80], [0, 0, 9, 9]], [0.9, 0.6], [1, 2], ["a", "b"])
@@ -111,6 +125,7 @@ class Detections(Prediction):
     polygons: tuple[Array, ...] | None = None
     corners: Array | None = None
     track_ids: Array | None = None
+    then: tuple[Any, ...] | None = None
 
     def __post_init__(self) -> None:
         ids = np.asarray(self.class_ids, int).reshape(-1)
@@ -126,13 +141,37 @@ class Detections(Prediction):
         for name, values in self._extras.items():
             if len(values) != len(ids):
                 raise ConfigError(f"Detections has {len(ids)} boxes, but {len(values)} {name}.")
-            clean = tuple(map(np.asarray, values)) if name == "polygons" else np.asarray(values)
+            if name == "polygons":
+                values = map(np.asarray, values)
+            clean = tuple(values) if name in ("polygons", "then") else np.asarray(values)
             object.__setattr__(self, name, clean)
 
     @property
     def _extras(self) -> dict[str, Any]:
         own = vars(self)
         return {name: own[name] for name in _EXTRAS if own[name] is not None}
+
+    def _with(self, **fields: Any) -> "Detections":
+        """A copy with some fields replaced. It is quick, since they are not checked."""
+        result = object.__new__(Detections)
+        vars(result).update(vars(self), **fields)
+        return result
+
+    def _moved(self, xyxy: Array, scores: Array) -> "Detections":
+        """The same objects in other boxes. Their points and their second results go with them."""
+        fields: dict[str, Any] = {}
+        for name in self._extras.keys() & SHAPES:
+            copies = [each.astype(float) for each in getattr(self, name)]
+            for points, old, new in zip(copies, self.xyxy, xyxy, strict=True):
+                points[:, :2] = carried(points[:, :2], old, new)
+            stacked = name != "polygons"
+            fields[name] = np.reshape(copies, getattr(self, name).shape) if stacked else (*copies,)
+        if self.then:
+            fields["then"] = tuple(map(carried_result, self.then, self.xyxy, xyxy))
+        return self._with(xyxy=xyxy, scores=scores, **fields)
+
+    def _carried(self, old: Array, new: Array) -> "Detections":
+        return self._moved(carried(self.xyxy.reshape(-1, 2), old, new).reshape(-1, 4), self.scores)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -175,9 +214,14 @@ class Detections(Prediction):
             "label": self.labels,
         }
         for name, values in self._extras.items():
-            columns[_EXTRAS[name]] = [each.round(2).tolist() for each in values]
-        rows = zip(*columns.values(), strict=True)
-        return {"boxes": [dict(zip(columns, row, strict=True)) for row in rows]}
+            if name == "then":
+                columns[name] = [each if each is None else as_dict(each) for each in values]
+            elif name == "track_ids":
+                columns[_EXTRAS[name]] = [None if i == NO_TRACK else i for i in values.tolist()]
+            else:
+                columns[_EXTRAS[name]] = [each.round(2).tolist() for each in values]
+        boxes = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
+        return {"boxes": [{key: v for key, v in box if v is not None} for box in boxes]}
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas table with one row for each box."""
@@ -185,7 +229,18 @@ class Detections(Prediction):
 
         columns: dict[str, Any] = dict(zip(("x0", "y0", "x1", "y1"), self.xyxy.T, strict=True))
         columns |= {"score": self.scores, "class_id": self.class_ids, "label": list(self.labels)}
-        return pd.DataFrame(columns | {_EXTRAS[k]: list(v) for k, v in self._extras.items()})
+        columns |= {_EXTRAS[name]: list(values) for name, values in self._extras.items()}
+        if self.then is not None:
+            columns["then"] = self._then_labels
+        return pd.DataFrame(columns)
+
+    @property
+    def _then_labels(self) -> list[Any]:
+        """Each box's second result, or if that is a classifier's, its top label."""
+        return [
+            each._found[0] if isinstance(each, Prediction) and each._caption else each
+            for each in self.then or ()
+        ]
 
     def to_supervision(self, frame_size: tuple[int, int] | None = None) -> Any:
         """Hand the boxes to the library supervision, for its annotators, zones and trackers.
@@ -194,12 +249,14 @@ class Detections(Prediction):
             frame_size: The frame's width and height. With it, outlines become masks.
 
         Returns:
-            A `supervision.Detections`. Names, keypoints and corners are in its `data`.
+            A `supervision.Detections`. Names, keypoints, corners and `then` are in its `data`.
         """
         require("supervision", "to_supervision")
         import supervision
 
-        data = {"class_name": np.array(self.labels, str)}
+        data: dict[str, Any] = {"class_name": np.array(self.labels, str)}
+        if self.then is not None:
+            data["then"] = self._then_labels
         extras = (("xyxyxyxy", self.corners), ("keypoints", self.keypoints))
         data |= {key: values for key, values in extras if values is not None}
         masks = None
@@ -212,10 +269,15 @@ class Detections(Prediction):
     def _draw(self, canvas: Canvas) -> None:
         for row in reversed(range(len(self))):  # The surest on top.
             color, text = PALETTE[self.class_ids[row] % len(PALETTE)], self.labels[row]
-            if self.track_ids is not None:
+            if self.track_ids is not None and self.track_ids[row] != NO_TRACK:
                 color = PALETTE[self.track_ids[row] % len(PALETTE)]
                 text += f" #{self.track_ids[row]}"
             text += f" {self.scores[row]:.2f}"
+            second = self.then[row] if self.then else None
+            if caption := _caption_of(second):
+                text += f" | {caption}"
+            elif isinstance(second, Prediction):
+                second._draw(canvas)
             if self.polygons is not None:
                 canvas.tint(self.polygons[row], color)
             if self.keypoints is not None:
@@ -232,32 +294,45 @@ class Detections(Prediction):
         return self.labels
 
     def _tables(self) -> list[Table]:
-        rows = [
-            (box["label"], f"{box['score']:.2f}", *map(round, box["xyxy"]))
-            for box in self.to_dict()["boxes"]
-        ]
-        return [Table(f"Boxes: {len(self)}", rows, ("Label", "Score", "x0", "y0", "x1", "y1"))]
+        header = ["Label", "Score", "x0", "y0", "x1", "y1"]
+        boxes = zip(self.labels, self.scores.tolist(), self.xyxy.tolist(), strict=True)
+        rows = [[label, f"{score:.2f}", *map(round, xyxy)] for label, score, xyxy in boxes]
+        if self.then is not None:
+            header.append("Then")
+            for row, second in zip(rows, self.then, strict=True):
+                row.append(_caption_of(second) or type(second).__name__)
+        return [Table(f"Boxes: {len(self)}", rows, header)]
 
 
-def iou(a: Array, b: Array) -> Array:
-    """The intersection over union of each box of `a` with each of `b`."""
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    shared = sides.clip(0).prod(axis=2)
-    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b)]
-    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
+def concatenated(parts: Sequence[Detections]) -> Detections:
+    """All their boxes, with the optional fields that each of them has."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    fields: dict[str, Any] = {}
+    for name, first in vars(parts[0]).items():
+        values = [getattr(part, name) for part in parts]
+        if any(each is None for each in values):
+            fields[name] = None
+        else:
+            fields[name] = sum(values, ()) if isinstance(first, tuple) else np.concatenate(values)
+    return parts[0]._with(**fields)
 
 
-def pair_up(likeness: Array, least: float = MIN_IOU) -> dict[int, int]:
-    """For each row that has one, a column of its own. The most alike are paired first."""
-    rows, columns = np.nonzero(likeness >= least)
-    order = np.argsort(-likeness[rows, columns], kind="stable")
-    pairs: dict[int, int] = {}
-    taken = set()
-    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if row not in pairs and column not in taken:
-            pairs[row] = column
-            taken.add(column)
-    return pairs
+def as_dict(result: Any) -> dict[str, Any]:
+    """Any task's result, as a detections file holds it."""
+    if isinstance(result, Prediction):
+        return result.to_dict()
+    return result if isinstance(result, dict) else {"result": result}
+
+
+def carried_result(result: Any, old: Array, new: Array) -> Any:
+    """A second model's result for a box, once that box has moved."""
+    return result._carried(old, new) if isinstance(result, Prediction) else result
+
+
+def _caption_of(result: Any) -> str:
+    if isinstance(result, Prediction):
+        return result._caption
+    return str(result) if isinstance(result, str | numbers.Number | dict) else ""
 
 
 def draw_skeleton(canvas: Canvas, keypoints: Array) -> None:

@@ -55,7 +55,7 @@ class Predictor:
         stateful: bool = False,
         clock: Clock = time.perf_counter,
     ) -> None:
-        self._pool, self._batch, self._stateful, self._clock = pool, batch, stateful, clock
+        self._pool, self._batch, self.stateful, self._clock = pool, batch, stateful, clock
         self._batch_wait_s = batch_wait_s
         self.capacity = pool.requests * batch  # The pictures that keep the device full.
         self.spares = pool.spares * batch  # Those of them that only wait in line.
@@ -174,7 +174,7 @@ class Predictor:
             request = pool.acquire()
             self._fill(request, calls)
             if calls:
-                if self._stateful:
+                if self.stateful:
                     pool.use_state(calls[0].lane)
                 self._running[request] = calls, self._clock()
                 pool.submit(request)

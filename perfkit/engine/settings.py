@@ -1,9 +1,11 @@
 """The settings that the engine itself obeys. Importing this loads no library."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict
 
+from .errors import ConfigError
 from .storage import PathLike
 
 ADAPTIVE_STRIDE = 8  # If none is given.
@@ -29,9 +31,26 @@ class VideoSettings:
     hwaccel: bool | str = False
     stride: int | None = None
     adaptive: bool = False
-    track: bool = False
+    track: bool | Callable[[], Any] = False
     classes: Sequence[str | int] | None = None
-    region: tuple[int, int, int, int] | None = None
+    region: Any = None  # Its corners, or for several sources a list with a region for each.
+    tiles: tuple[int, int] | str | None = None
+    then_every: float | None = None
+
+    @property
+    def has_several_regions(self) -> bool:
+        return bool(self.region) and not isinstance(self.region[0], int | float)
+
+    def of_source(self, index: int, count: int) -> "VideoSettings":
+        """The settings of one of so many sources."""
+        if not self.has_several_regions:
+            return self
+        if len(self.region) != count:
+            raise ConfigError(
+                f"region lists {len(self.region)} regions, for {count} source(s). Give one for "
+                "each, with None for a whole frame, or one for all."
+            )
+        return dataclasses.replace(self, region=self.region[index])
 
     @property
     def step(self) -> int:

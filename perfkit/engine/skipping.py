@@ -3,40 +3,33 @@
 `choose` runs on the source's thread, and `process` on the one that reads the results.
 """
 
-import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
-from . import tracking
-from .frame import Box, Frame, without_pixels
+from . import interpolation
+from .frame import Frame, without_pixels
+from .motion import MAX_STILL_STRIDES, cut_in, has_moved, outside, passing_in, thumbnail
 from .predictions import Detections, Prediction
 from .settings import VideoSettings
 from .steps import Job, Step
 from .tensors import Array
+from .tracking import LOST_AFTER_S, Tracker
 
-MAX_STILL_STRIDES = 4  # A picture that does not move is still inferred this often.
 # Motion that turned out to be no object is looked at again only after this many frames.
 PROBE_EVERY = 4
-
-SIZE = (128, 72)
-LEVELS = 20  # A smaller change of brightness is noise.
-MIN_PIXELS = 4  # Of a thumbnail. Fewer that change are noise too.
-CUT_SHARE = 0.4  # Of a thumbnail's pixels, from one frame to the next.
-MARGIN = 0.25  # Of a box's size. Shadows and limbs extend this far beyond it.
 _NO_FRAME = Frame(())
 
 
 class Stride(Step):
-    """What both ways of filling in share. `area` is the part of the frame that the model sees."""
+    """What both ways of filling in share. `grid` is the columns and rows of the tiles."""
 
-    def __init__(self, settings: VideoSettings, threshold: float, area: Box) -> None:
+    def __init__(self, settings: VideoSettings, threshold: float, grid: tuple[int, int]) -> None:
         self.stride, self._adaptive = settings.step, settings.adaptive
-        self._region, self._threshold, self._area = settings.region, threshold, area
+        self._region, self._threshold, self._grid = settings.region, threshold, grid
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """Mark the frames to infer, and yield the jobs that go into the queue."""
@@ -44,11 +37,14 @@ class Stride(Step):
 
     def _look_at(self, job: Job) -> None:
         if self._adaptive and job.thumbnail is None:
-            job.thumbnail = thumbnail(job.frame, self._region)
+            job.thumbnail = thumbnail(job.frame, self._region, self._grid)
+
+    def _outside(self, boxes: Array, job: Job) -> Array:
+        return outside(boxes, job.frame._area(self._region), job.thumbnail)
 
     def _is_steady(self, a: Any, b: Any) -> bool:
         if isinstance(a, Detections) and isinstance(b, Detections):
-            return tracking.is_steady(a, b, self._threshold)
+            return interpolation.is_steady(a, b, self._threshold)
         return not isinstance(a, Prediction) or a._found == b._found
 
 
@@ -71,18 +67,20 @@ class Interpolate(Stride):
     ask: Callable[[Job], object]
     drops_pixels = False  # Those of skipped frames, where nothing will look at them.
 
-    def __init__(self, settings: VideoSettings, threshold: float, area: Box) -> None:
-        super().__init__(settings, threshold, area)
+    def __init__(self, settings: VideoSettings, threshold: float, grid: tuple[int, int]) -> None:
+        super().__init__(settings, threshold, grid)
         self._last: Job | None = None
         self._intervals: deque[_Interval] = deque()
         self._asked: dict[int, tuple[_Interval, int, int, int]] = {}
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         seen, still = None, 0  # The last inferred thumbnail, and the strides since then.
+        scene = 0
         for *skipped, job in self._groups(jobs):
             job.inferred = True
             job.skipped, still = skipped, still + 1
-            if seen is not None and still < MAX_STILL_STRIDES:
+            is_new, scene = job.scene != scene, job.scene
+            if seen is not None and not is_new and still < MAX_STILL_STRIDES:
                 job.inferred = any(has_moved(seen, j.thumbnail) for j in (job, *skipped))
             if job.inferred:
                 seen, still = job.thumbnail, 0
@@ -90,7 +88,11 @@ class Interpolate(Stride):
 
     def _groups(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
         group: list[Job] = []
-        for count, job in enumerate(jobs):
+        count = scene = 0
+        for job in jobs:
+            if job.scene != scene:  # No box is drawn across a gap: both its ends are inferred.
+                yield from filter(None, [group])
+                group, count, scene = [], 0, job.scene
             self._look_at(job)
             job.inferred = False
             if group and self.drops_pixels:  # Only now is it known not to be the last frame.
@@ -99,6 +101,7 @@ class Interpolate(Stride):
             if count % self.stride == 0:
                 yield group
                 group = []
+            count += 1
         if group:  # The last frame is inferred too, so that none has to be guessed at.
             yield group
 
@@ -132,7 +135,7 @@ class Interpolate(Stride):
             return
         shares = [place / (len(jobs) - 1) for place in range(1, len(jobs) - 1)]
         if isinstance(first.value, Detections) and isinstance(last.value, Detections):
-            values = tracking.between(first.value, last.value, shares)
+            values = interpolation.between(first.value, last.value, shares)
         else:
             values = [first.value if share <= 0.5 else last.value for share in shares]
         for job, value in zip(inner, values, strict=True):
@@ -147,8 +150,8 @@ class Interpolate(Stride):
             return len(jobs) // 2
         if not whole and len(jobs) <= PROBE_EVERY + 2:
             return None
-        boxes = tracking.swept(a, b) if isinstance(a, Detections) else np.empty((0, 4))
-        return passing_in(thumbnails, outside(boxes, self._area))
+        boxes = interpolation.swept(a, b) if isinstance(a, Detections) else np.empty((0, 4))
+        return passing_in(thumbnails, self._outside(boxes, jobs[-1]))
 
 
 class Predict(Stride):
@@ -158,21 +161,25 @@ class Predict(Stride):
     """
 
     def __init__(
-        self, settings: VideoSettings, threshold: float, area: Box, phase: int = 0
+        self, settings: VideoSettings, threshold: float, grid: tuple[int, int], phase: int = 0
     ) -> None:
-        super().__init__(settings, threshold, area)
+        super().__init__(settings, threshold, grid)
         self._phase = phase % self.stride
         self._chosen: tuple[int, Any] | None = None  # The last chosen frame's number and thumbnail.
         self._had_motion = False
-        self._tracker = tracking.Tracker()
+        self._chosen_scene = self._scene = 0
+        self._tracker = Tracker()
         self._latest: Any = None
+        self._latest_time, self._speeds = 0.0, np.empty((0, 4))
         # These two are what `choose` knows of the results, which it may read a little late.
-        self._unsteady, self._boxless = False, outside(np.empty((0, 4)), area)
+        self._unsteady = False
+        self._boxless: Array | bool = True
 
     def choose(self, jobs: Iterable[Job]) -> Iterator[Job]:
         for job in jobs:
             self._look_at(job)
-            job.inferred = self._is_due(job)
+            job.inferred = job.scene != self._chosen_scene or self._is_due(job)
+            self._chosen_scene = job.scene
             if job.inferred:
                 self._chosen, self._phase = (job.frame.index - self._phase, job.thumbnail), 0
             yield job
@@ -197,11 +204,14 @@ class Predict(Stride):
         return begins or since >= min(wait, self.stride)
 
     def process(self, job: Job) -> Iterable[Job]:
-        latest, time = self._latest, job.frame.time
+        if job.scene != self._scene:
+            self._scene, self._latest = job.scene, None
+            self._tracker.forget()
+        latest, (time, duration, *size) = self._latest, job.frame._moment
         if isinstance(latest, Detections) and len(latest):
-            limits = (job.frame.width, job.frame.height) * 2
-            xyxy = self._tracker.expected(time)[: len(latest)].clip(0, limits)
-            latest = tracking.moved(latest, xyxy, latest.scores)
+            ahead = self._speeds * min(time - self._latest_time, LOST_AFTER_S)
+            xyxy = (latest.xyxy + ahead).clip(0, size * 2)
+            latest = latest._moved(xyxy, latest.scores)
             if not (inside := (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)).all():
                 latest = latest[inside]
         if not job.inferred:
@@ -210,52 +220,11 @@ class Predict(Stride):
         self._unsteady = (
             self._adaptive and latest is not None and not self._is_steady(latest, job.value)
         )
-        self._latest = job.value
+        self._latest, self._latest_time = job.value, time
         if isinstance(job.value, Detections):
             self._tracker.update(job.value, time)
+            self._speeds = np.tile(self._tracker.speeds, 2)
             if self._adaptive:
-                ahead = self._tracker.expected(time + self.stride * float(job.frame.duration))
-                self._boxless = outside(np.vstack([job.value.xyxy, ahead]), self._area)
+                later = job.value.xyxy + self._speeds * self.stride * duration
+                self._boxless = self._outside(np.vstack([job.value.xyxy, later]), job)
         return (job,)
-
-
-def thumbnail(frame: Frame, region: Box | None) -> Array:
-    plane = frame._cut(frame.planes[0], frame._area(region)) if region else frame.planes[0]
-    small = cv2.resize(plane, SIZE)
-    return small if small.ndim == 2 else cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
-
-
-def changed(a: Array, b: Array) -> Array:
-    return cv2.absdiff(a, b) > LEVELS
-
-
-def has_moved(a: Array, b: Array, where: Array | bool = True) -> bool:
-    return int(np.count_nonzero(changed(a, b) & where)) >= MIN_PIXELS
-
-
-def cut_in(thumbnails: Sequence[Array]) -> int | None:
-    """The place of the first frame after a cut, if there is one."""
-    if changed(thumbnails[0], thumbnails[-1]).mean() < CUT_SHARE:
-        return None
-    steps = [changed(a, b).mean() for a, b in itertools.pairwise(thumbnails)]
-    return 1 + int(np.argmax(steps)) if max(steps) >= CUT_SHARE else None
-
-
-def passing_in(thumbnails: Sequence[Array], where: Array) -> int | None:
-    """The place of the frame that shows most of something that neither end shows, if any does."""
-    first, *inner, last = thumbnails
-    counts = [
-        np.count_nonzero(changed(each, first) & changed(each, last) & where) for each in inner
-    ]
-    return 1 + int(np.argmax(counts)) if max(counts) >= MIN_PIXELS else None
-
-
-def outside(boxes: Array, area: Box) -> Array:
-    """Which pixels of the thumbnail of this area lie in none of these boxes."""
-    free = np.ones(SIZE[::-1], bool)
-    margins = MARGIN * (boxes[:, 2:] - boxes[:, :2])
-    corners = np.stack([boxes[:, :2] - margins, boxes[:, 2:] + margins], axis=1)
-    corners = (corners - area[:2]) / np.subtract(area[2:], area[:2]) * SIZE
-    for (x0, y0), (x1, y1) in corners.clip(0).astype(int).tolist():
-        free[y0 : y1 + 1, x0 : x1 + 1] = False
-    return free

@@ -1,29 +1,26 @@
 """A frame on its way through a lane, and the steps between its result and the writers."""
 
-import dataclasses
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .calls import Call
 from .detectors import Detection
 from .errors import ConfigError, did_you_mean, warn
 from .frame import Frame
-from .predictions import Detections, ids_by_name
-from .predictor import Inference
+from .predictions import Detections, concatenated, ids_by_name
 from .settings import VideoSettings
 from .tables import some_of
-from .task import BuiltIn, Task, View
-from .tracking import Tracker
+from .task import BuiltIn, Task
+from .tensors import Array
 from .whole_image import SuperResolution
 
-TRAIL_POINTS = 30
+GAP_S = 1.0  # A frame that comes this much later than three frame times begins a new scene.
 
 
 @dataclass(slots=True)
 class Job:
-    """One frame. `spans` holds the start and end of each stage that it has passed."""
+    """One frame. `spans` holds the start and end of each stage, other than those of its `calls`."""
 
     source: int
     frame: Frame
@@ -32,12 +29,33 @@ class Job:
     inferred: bool = True  # Whether the model is to see it. If not, a step fills its value in.
     skipped: Sequence["Job"] = ()  # The frames before it, which go with it.
     holds_room: bool = False  # Whether it counts against its lane's frames in flight.
-    view: View | None = None
-    inference: "Future[Inference] | None" = None
-    request: int = 0
+    scene: int = 0  # It counts the gaps and the changes of size before this frame.
+    calls: Sequence[Call] = ()  # The pictures that were submitted for it, to either model.
+    parts: Sequence[Call] = ()  # Those that make up its result. A still tile's is an older one.
     value: Any = None
+    weak: Detections | None = None  # Boxes under the threshold, which may continue a track.
+    keys: Array | None = None  # For each box, what tells its track, confirmed or not, or else -1.
+    # For each box: the second model's call, and the box that it was made for.
+    crops: Sequence[tuple[Call, Array] | None] | None = None
     thumbnail: Any = None
     trails: Mapping[int, Sequence[tuple[float, float]]] | None = None
+
+
+class Scenes:
+    """Numbers the stretches of a source that have one size, and no gap in time."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float, int, int] | None = None
+        self._count = 0
+
+    def mark(self, job: Job) -> Job:
+        last, self._last = self._last, job.frame._moment
+        if last:
+            time, duration = self._last[:2]
+            is_late = time - last[0] > GAP_S + 3 * min(duration, last[1])
+            self._count += is_late or self._last[2:] != last[2:]
+        job.scene = self._count
+        return job
 
 
 class Step:
@@ -45,6 +63,19 @@ class Step:
 
     def process(self, job: Job) -> Iterable[Job]:
         raise NotImplementedError
+
+    def flush(self) -> Iterable[Job]:
+        """The jobs that it still holds, once the source has ended."""
+        return ()
+
+
+def through(steps: Sequence[Step], jobs: Iterable[Job], at_the_end: bool = False) -> Iterable[Job]:
+    """The jobs that the last of these steps passes on."""
+    for step in steps:
+        jobs = [passed for job in jobs for passed in step.process(job)]
+        if at_the_end:
+            jobs += step.flush()
+    return jobs
 
 
 class Classes(Step):
@@ -60,34 +91,18 @@ class Classes(Step):
 
 
 class Threshold(Step):
-    """Drops the weak boxes that were kept only to fill in frames."""
+    """Sets the weak boxes aside, wherever it `applies`."""
 
-    def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
-
-    def process(self, job: Job) -> Iterable[Job]:
-        if min(job.value.scores.tolist(), default=1) < self._threshold:
-            job.value = job.value[job.value.scores >= self._threshold]
-        return (job,)
-
-
-class Track(Step):
-    """Gives each box its object's id, and the job each object's trail."""
-
-    def __init__(self) -> None:
-        self.tracker = Tracker()
-        self._trails: dict[int, deque[tuple[float, float]]] = {}
+    def __init__(self, threshold: float, applies: Callable[[], bool] = lambda: True) -> None:
+        self._threshold, self._applies = threshold, applies
 
     def process(self, job: Job) -> Iterable[Job]:
-        found = boxes_of(job.value, "track")
-        ids = self.tracker.update(found, job.frame.time)
-        job.value = dataclasses.replace(found, track_ids=ids)
-        alive = self.tracker.ids.tolist()
-        self._trails = {i: self._trails.get(i) or deque(maxlen=TRAIL_POINTS) for i in alive}
-        trails = job.trails = {}
-        for track, (x0, y0, x1, y1) in zip(alive, found.xyxy.tolist(), strict=False):
-            self._trails[track].append(((x0 + x1) / 2, (y0 + y1) / 2))
-            trails[track] = tuple(self._trails[track])
+        found = job.value
+        is_due = isinstance(found, Detections) and self._applies()
+        if is_due and min(found.scores.tolist(), default=1) < self._threshold:
+            sure = found.scores >= self._threshold
+            job.value, weak = found[sure], found[~sure]
+            job.weak = concatenated([job.weak, weak]) if job.weak else weak
         return (job,)
 
 
@@ -97,16 +112,15 @@ def boxes_of(result: object, setting: str) -> Detections:
     return result
 
 
-def check_settings(settings: VideoSettings, task: Task, stateful: bool = False) -> None:
+def check_settings(
+    settings: VideoSettings, task: Task, stateful: bool = False, has_second: bool = False
+) -> None:
     """Refuse the settings that a task cannot obey."""
     if isinstance(settings.classes, str):
         raise ConfigError(f"classes is {settings.classes!r}; expected a list of names or ids.")
-    for name in ("track", "classes"):
-        if (
-            getattr(settings, name)
-            and isinstance(task, BuiltIn)
-            and not isinstance(task, Detection)
-        ):
+    asked = {"track": settings.track, "classes": settings.classes, "tiles": settings.tiles}
+    for name, value in (asked | {"then": has_second}).items():
+        if value and isinstance(task, BuiltIn) and not isinstance(task, Detection):
             raise ConfigError(
                 f"{name} needs a model that finds boxes, and this one's task is {task.name}."
             )
@@ -117,6 +131,13 @@ def check_settings(settings: VideoSettings, task: Task, stateful: bool = False) 
     if stateful and settings.adaptive:
         raise ConfigError(
             "This model keeps a state, so it must see frames in order. Leave adaptive out."
+        )
+    if stateful and settings.tiles:
+        raise ConfigError("This model keeps a state, so it must see whole frames. Leave tiles out.")
+    if settings.then_every and not (has_second and settings.track):
+        raise ConfigError(
+            "then_every uses a second model's result again for the same track, so it needs then "
+            "and track. Give those too, or leave it out."
         )
     if isinstance(task, Detection):  # A user's own task names its results itself.
         for wanted in settings.classes or ():

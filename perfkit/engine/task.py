@@ -16,7 +16,7 @@ import numpy as np
 from .canvas import Canvas
 from .errors import ConfigError, ModelError, did_you_mean, require, warn
 from .frame import Box, Frame
-from .predictions import Prediction
+from .predictions import Prediction, as_dict
 from .settings import TaskSettings
 from .tensors import Array, PixelInput, Port, image_of
 
@@ -119,10 +119,17 @@ class View:
             require("PIL", "A model that was trained with Pillow's filters", "pillow")
             from PIL import Image
 
-            full = self.frame.resized(self.frame.width, self.frame.height, color)
+            # Only the crop is converted, with as much around it as a filter may look at.
+            crop, sides = np.reshape(self.crop, (2, 2)), (self.frame.width, self.frame.height)
+            margin = 3 * np.maximum(1, (crop[1] - crop[0]) / (x1 - x0, y1 - y0))
+            start = (crop[0] - margin).clip(0).astype(int) // 2 * 2
+            end = np.minimum((crop[1] + margin).astype(int) // 2 * 2 + 2, sides)
+            part = self.frame._part((*start, *end))
+            full = part.resized(part.width, part.height, color)
             picture = Image.fromarray(full[..., 0] if color == "gray" else full)
+            box = tuple((crop - start).ravel().tolist())
             image = np.atleast_3d(
-                np.asarray(picture.resize((x1 - x0, y1 - y0), self._resample, self.crop))
+                np.asarray(picture.resize((x1 - x0, y1 - y0), self._resample, box))
             )
         if image.shape[:2] == (self.height, self.width):
             return image
@@ -287,14 +294,11 @@ class Task:
         Returns:
             What the detections file holds for this frame, beside `frame` and `time`.
         """
-        if isinstance(result, Prediction):
-            return result.to_dict()
-        return result if isinstance(result, dict) else {"result": result}
+        return as_dict(result)
 
-    def _view(self, frame: Frame, port: Port, region: Box | None = None) -> View:
-        """How a frame, or a region of it, fits the model's input."""
-        if region:
-            area = frame._area(region)
+    def _view(self, frame: Frame, port: Port, area: Box | None = None) -> View:
+        """How a frame, or an area within it, fits the model's input."""
+        if area:
             return self._view(frame._part(area), port)._within(frame, area)
         size = port.size_of("W"), port.size_of("H")
         share = self._stretch_share if self.resize == "stretch" else self._crop_share
@@ -372,9 +376,9 @@ class BuiltIn(Task):
         ]
 
 
-def fit(task: Task, frame: Frame, port: Port, region: Box | None = None) -> tuple[View, Array]:
+def fit(task: Task, frame: Frame, port: Port, area: Box | None = None) -> tuple[View, Array]:
     """How a frame fits the model's input, and the pixels that the task makes of it."""
-    view = task._view(frame, port, region)
+    view = task._view(frame, port, area)
     pixels = np.asarray(task.prepare(view))
     shape = tuple(port.size_of(axis) for axis in "HWC")
     if pixels.dtype != np.uint8 or np.atleast_3d(pixels).shape != shape:

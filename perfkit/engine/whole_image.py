@@ -8,6 +8,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
+from .boxes import carried
 from .canvas import PALETTE, Canvas
 from .errors import warn
 from .frame import Frame
@@ -48,6 +49,10 @@ class Classes(Prediction):
     @property
     def _found(self) -> Sequence[str]:
         return self.labels[:1]
+
+    @property
+    def _caption(self) -> str:
+        return f"{self.labels[0].partition(',')[0]} {self.scores[0]:.2f}" if self.labels else ""
 
     def _tables(self) -> list[Table]:
         rows = list(zip(self.labels, self.scores.tolist(), strict=True))
@@ -128,6 +133,9 @@ class Points(Prediction):
     def _draw(self, canvas: Canvas) -> None:
         for point in np.nan_to_num(self.xy):
             canvas.line(point, PALETTE[6])
+
+    def _carried(self, old: Array, new: Array) -> "Points":
+        return Points(carried(self.xy, old, new))
 
     def _tables(self) -> list[Table]:
         return [Table(f"Points: {len(self.xy)}", self.xy.round(1).tolist(), ("x", "y"))]

@@ -15,10 +15,13 @@ import numpy as np
 from . import encoder, storage
 from .canvas import PALETTE, Canvas
 from .errors import ConfigError, FileError, short_message, warn
+from .frame import Box
 from .lane import Plan
 from .pipeline import Pipeline
 from .steps import Job
 from .tables import number
+from .task import Task
+from .whole_image import Embedding
 
 CAPTION_EVERY_S = 0.5
 REGION_COLOR = (170, 170, 170)
@@ -91,7 +94,8 @@ class Writers:
         clock = self._pipeline.clock
         if self.wants_video:
             start = clock()
-            canvas = draw(plan, job, self._height, self._canvases.get(job.source))
+            region = self._pipeline.lanes[job.source].settings.region
+            canvas = draw(plan, job, region, self._height, self._canvases.get(job.source))
             canvas.caption(self.caption)
             self._canvases[job.source] = canvas
             drawn = clock()
@@ -101,7 +105,7 @@ class Writers:
             job.spans["encode"] = drawn, clock()
         if self.wants_lines:
             start = clock()
-            self._write_line(job, plan.task.to_dict(job.value))
+            self._write_line(job, as_line(plan, job.value))
             job.spans["write"] = start, clock()
 
     @property
@@ -155,17 +159,32 @@ class Writers:
                     self._written[key] = kept
 
 
-def draw(plan: Plan, job: Job, height: int | None, canvas: Canvas | None = None) -> Canvas:
+def draw(
+    plan: Plan, job: Job, region: Box | None, height: int | None, canvas: Canvas | None = None
+) -> Canvas:
     """A finished frame with its result on it. An earlier frame's `canvas` is used again."""
     picture = plan.task.picture(job.frame, job.value)
     canvas = canvas or Canvas(picture, height)
     canvas.show(picture)
-    if plan.settings.region:
-        canvas.box(job.frame._area(plan.settings.region), color=REGION_COLOR)
+    if region:
+        canvas.box(job.frame._area(region), color=REGION_COLOR)
     for track, trail in (job.trails or {}).items():
         canvas.line(trail, PALETTE[track % len(PALETTE)])
     plan.task.draw(canvas, job.value)
+    if plan.then and type(plan.then.task).draw not in (Task.draw, Embedding.draw):
+        for result in job.value.then:
+            plan.then.task.draw(canvas, result)
     return canvas
+
+
+def as_line(plan: Plan, value: Any) -> dict[str, Any]:
+    """A frame's result as plain data. Each box's second result is as its own task writes it."""
+    if not plan.then:
+        return plan.task.to_dict(value)
+    line = plan.task.to_dict(value._with(then=None))
+    for box, result in zip(line.get("boxes", ()), value.then, strict=False):
+        box["then"] = plan.then.task.to_dict(result)
+    return line
 
 
 def numbered(video: storage.PathLike, source: int) -> Path:

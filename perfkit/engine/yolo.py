@@ -139,6 +139,7 @@ class CornersAndScores(YOLO):
     name = "corners-and-scores"
     expects = "corners [1,N,4], and scores [1,N,classes] or [1,classes,N]"
     nms_iou = 0.7
+    _first_class = 0
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
@@ -149,15 +150,38 @@ class CornersAndScores(YOLO):
     def class_count(self, shapes: list[tuple[int, ...]]) -> int:
         return min(shapes[0][1:]) + min(shapes[1][1:]) - 4
 
-    def candidates(self, outputs: list[Array], view: View) -> Candidates:
+    def _tables(self, outputs: list[Array]) -> tuple[Array, Array]:
+        """The corners and the scores, with a row for each box."""
         first, second = (output[0] for output in outputs)
         if "boxes_first" not in self._traits:  # With four classes, only the values tell.
             by_values = first.shape == second.shape
             is_first = first.mean() > second.mean() if by_values else first.shape[1] == 4
             self._traits["boxes_first"] = bool(is_first)
         boxes, table = (first, second) if self._traits["boxes_first"] else (second, first)
-        boxes, scores, ids = self._best(boxes, table if len(table) == len(boxes) else table.T)
-        return self._in_pixels(boxes, view), scores, ids
+        return boxes, table if len(table) == len(boxes) else table.T
+
+    def candidates(self, outputs: list[Array], view: View) -> Candidates:
+        boxes, table = self._tables(outputs)
+        boxes, scores, ids = self._best(boxes, table[:, self._first_class :])
+        return self._in_pixels(boxes, view), scores, ids + self._first_class
+
+    def impossible_values(self, outputs: list[Array], view: View) -> str:
+        sums = self._tables(self._real(outputs))[1].sum(axis=1)
+        if np.allclose(sums, 1, atol=0.02) != bool(self._first_class):
+            return f"its scores {'do not ' if self._first_class else ''}add up to 1"
+        return super().impossible_values(outputs, view)
+
+
+class SSDCorners(CornersAndScores):
+    """pytorch-ssd, and the Ultra-Light face detectors that grew from it."""
+
+    name = "ssd-corners"
+    expects = "corners [1,N,4], and scores [1,N,classes] whose first is the background's"
+    mean, scale = 127.0, 128.0
+    resize = "stretch"
+    nms_iou = 0.3
+    _scored_by_every_class = False
+    _first_class = 1
 
 
 class YOLOHead(YOLO):

@@ -8,7 +8,6 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -317,7 +316,10 @@ def capacity(
     options |= {"live": True, "model_only": False, "timeout": TIMEOUT_S + length}
     trials: list[Trial] = []
     with Worker() as worker, progress_listener(progress) as on_progress:
-        own_frames = partial(frames_from, video, OWN_FRAMES)
+
+        def own_frames() -> list[Frame]:
+            return [frame._in_region(asked.region) for frame in frames_from(video, OWN_FRAMES)]
+
         loaded = settled_on(loaded, asked, size, own_frames, video, on_progress)
 
         def passes(count: int) -> bool:
@@ -340,7 +342,15 @@ def capacity(
         with UntilCtrlC() as work:
             search(passes, most, wanted or 1)
     return Capacity(
-        loaded.name, source.name, rate, limit_ms, share, most, tuple(trials), work.status, wanted
+        loaded._full_name,
+        source.name,
+        rate,
+        limit_ms,
+        share,
+        most,
+        tuple(trials),
+        work.status,
+        wanted,
     )
 
 

@@ -191,7 +191,7 @@ class SessionPool:
         with tempfile.TemporaryDirectory(prefix="perfkit-") as folder:
             out = Path(folder, "out.mp4") if self._annotate else None
             keywords |= {"config": workload.config, "out": out, "max_frames": frames}
-            keywords |= {"model_only": False, "live": False}
+            keywords = {"model_only": False, "live": False, **keywords}
             run = self.call(run_video, workload.footage, workload.model, **keywords)
         source = dataclasses.replace(run.video.sources[0], out=None)
         return dataclasses.replace(run, video=dataclasses.replace(run.video, sources=(source,)))

@@ -10,8 +10,8 @@ import openvino as ov
 
 from perfkit.bench.compiled import pixel_inputs
 from perfkit.bench.workload import Workload
+from perfkit.engine.boxes import pair_up
 from perfkit.engine.errors import PerfkitError, short_message
-from perfkit.engine.predictions import pair_up
 from perfkit.engine.tables import Table, plural
 from perfkit.engine.tensors import Array
 from perfkit.footage import SAMPLE_VIDEO, sample

@@ -27,7 +27,7 @@ from perfkit.folder.checkpoint import SUFFIXES, Item
 from perfkit.machine import cpu
 from perfkit.models.model import Model
 from perfkit.progress import ignore_progress
-from perfkit.video.launch import Launch, launch, pipeline_of, settled
+from perfkit.video.launch import Launch, entered, launch, pipeline_of, settled
 from perfkit.video.sink import Sink
 from perfkit.worker import Worker
 
@@ -81,7 +81,8 @@ def _shared(pipeline: Pipeline, model: Model, config: Config, job: str) -> Itera
     key = job, model._input_size(config, pipeline.firsts[0]._size(config.region))
     with _lock:
         for other, (launched, stack) in list(_launches.items()):
-            stale = launched.plan.predictor.error or other[0] != job or len(_launches) > MAX_SIZES
+            failed = any(predictor.error for predictor in launched.predictors)
+            stale = failed or other[0] != job or len(_launches) > MAX_SIZES
             if stale and not _users[other]:
                 del _launches[other]
                 stack.close()
@@ -90,8 +91,9 @@ def _shared(pipeline: Pipeline, model: Model, config: Config, job: str) -> Itera
                 pipeline, settled(pipeline, model, config), config, 1e3 * BATCH_WAIT_S
             )
             stack = contextlib.ExitStack()
-            stack.enter_context(launched.compiled.session).check_cache()
-            stack.enter_context(launched.plan.predictor)
+            for session in launched.sessions:
+                stack.enter_context(session).check_cache()
+            stack.enter_context(entered(launched.predictors))
             _launches[key] = launched, stack
         _users[key] += 1
     try:
@@ -161,7 +163,7 @@ def _poll(videos: list[str]) -> tuple[list[str], bool | None, float]:
     if not _futures.keys() >= set(videos):
         raise PerfkitError("The worker process crashed.")
     futures.wait(_futures.values(), 0.02, futures.FIRST_COMPLETED)
-    rooms = [launched.plan.predictor.has_room for launched, _ in list(_launches.values())]
+    rooms = [p.has_room for launched, _ in list(_launches.values()) for p in launched.predictors]
     finished = [video for video in videos if _futures[video].done()]
     return finished, all(rooms) if rooms else None, time.process_time()
 

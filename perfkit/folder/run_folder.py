@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from perfkit import artifacts, runtimes
-from perfkit.bench import quantize
+from perfkit.bench import quantize, second_model
+from perfkit.bench.workload import check_has_a_second
 from perfkit.cluster.client import connected
 from perfkit.config import RESULT_FIELDS, Config, check_count, check_seconds
 from perfkit.engine import storage
@@ -217,6 +218,7 @@ def run_folder(
     if others:
         warn(_passed_over_note(others))
     loaded, asked = load_with_config(model, config, settings)
+    check_has_a_second(loaded, asked)
     recipe = _recipe(loaded, asked, limits)
     results: dict[Path, FileResult] = {}
     keys: dict[Path, str] = {}  # Taken first, so that a video that grows meanwhile is not finished.
@@ -237,6 +239,10 @@ def run_folder(
         on_progress = stack.enter_context(progress_listener(progress))
         if left and asked.precision == "int8" and not loaded.quantized:
             loaded = _int8(loaded, asked, items, drafts.parent, on_progress)
+        if left and loaded.then and asked.then_precision == "int8" and not loaded.then.quantized:
+            first = loaded.fixed(asked.replace(batch=None), frame_size(items[0].video))
+            second = second_model.settled(first, asked, list, items[0].video, on_progress)
+            loaded = loaded._followed_by(second)
         work = (left, loaded, drafts, {"config": asked, "job": drafts.name, **limits})
         if client is not None and left:
             answers = FolderScheduler(*work, stack.enter_context(connected(client))).answers()
@@ -293,6 +299,10 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
         own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
         recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}
     recipe |= {name: getattr(config, name) for name in RESULT_FIELDS if getattr(config, name)}
+    if callable(config.track):
+        recipe["track"] = getattr(config.track, "__qualname__", "your own")
+    if model.then:
+        recipe["then"] = _recipe(model.then, config._of_second(), {})
     return json.dumps(
         recipe | {"shape": config.shape, "precision": config.precision}, sort_keys=True
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message
-from perfkit.engine.frame import Box, Frame
+from perfkit.engine.frame import Frame
 from perfkit.engine.sources import Source
 from perfkit.engine.task import Task, View, fit, inputs_of
 from perfkit.engine.tensors import Array, PixelInput
@@ -55,11 +55,11 @@ def frames(model: Model, footage: Any, count: int) -> list[Array]:
         return [fit(task, frame, port)[1] for frame in source.frames(count)]
 
 
-def fitted(model: Model, frame: Frame, region: Box | None = None) -> Array:
+def fitted(model: Model, frame: Frame) -> Array:
     """A frame at the size of the model's input. No code of a user's own task is called."""
     port = model._image
     task = model.task or Task(color="gray" if port.size_of("C") == 1 else "rgb")
-    return task._view(frame, port, region).pixels(task.color)
+    return task._view(frame, port).pixels(task.color)
 
 
 def view_of(pixels: Array) -> View:

@@ -35,7 +35,7 @@ def read(path: Path) -> ov.Model:
     except Exception as error:  # Each of OpenVINO's readers has its own exception types.
         if lacking := _LACKING.search(str(error)):
             raise ModelError(
-                f"{path.name} is whole, but OpenVINO lacks its operation {lacking[1].strip()}. "
+                f"{path.name} is not damaged, but OpenVINO lacks its operation {lacking[1].strip()}. "
                 "Export the model without it; a detector's own NMS step is the usual cause. To "
                 "time it as it is, call it in its own runtime from a function, and pass that "
                 "function to pk.benchmark."

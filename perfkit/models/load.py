@@ -13,7 +13,7 @@ import openvino as ov
 from perfkit import artifacts
 from perfkit.config import Config, merge, without_video_settings
 from perfkit.engine import storage
-from perfkit.engine.errors import ModelError, did_you_mean
+from perfkit.engine.errors import ConfigError, ModelError, did_you_mean
 from perfkit.engine.requests import ports_of
 from perfkit.engine.settings import TaskSettings
 from perfkit.engine.task import NMS_SETTINGS, SETTINGS, Task
@@ -24,7 +24,7 @@ from perfkit.settings import lists_settings
 
 ModelLike: TypeAlias = Model | ov.Model | storage.PathLike
 
-TASK_KEYWORDS = ("task", *SETTINGS, *NMS_SETTINGS)
+TASK_KEYWORDS = ("task", *SETTINGS, *NMS_SETTINGS, "then")
 MODEL_ONLY = "a measurement of the model alone"
 
 
@@ -35,6 +35,7 @@ def load_model(
     shape: Any = None,
     batch: int | None = None,
     task: Task | type[Task] | str | None = None,
+    then: ModelLike | None = None,
     **task_settings: Unpack[TaskSettings],
 ) -> Model:
     """Load a model, and work out how frames go in and results come out.
@@ -45,6 +46,7 @@ def load_model(
         shape: The input's shape, or a dict of shapes by input name. A PyTorch module needs one.
         batch: The number of frames in one inference.
         task: A name such as `ssd` or `classification`, or a `Task` of your own.
+        then: A second model to run on each box. It goes wherever this model goes.
         **task_settings: Overrides of perfkit's guesses about the task.
 
     Returns:
@@ -62,6 +64,11 @@ def load_model(
         loaded = loaded.reshape(shape, batch=batch)
     if task is not None or task_settings:
         loaded = loaded.with_task(task, **task_settings)
+    if then is not None:
+        second = load_model(then)
+        if second.then:
+            raise ConfigError(f"then is {second.name}, which has a second model itself. Give one.")
+        loaded = loaded._followed_by(second)
     return loaded
 
 
@@ -81,7 +88,7 @@ def load_for_model_only(
 ) -> tuple[Model, Config]:
     """As `load_with_config`, for a call that obeys none of a video's settings `but` these."""
     kept = without_video_settings(config_of(config, settings), settings, MODEL_ONLY, but)
-    return load_with_config(model, config, settings)[0], kept
+    return load_with_config(model, config, settings)[0]._alone(MODEL_ONLY), kept
 
 
 def config_of(config: Any, settings: Mapping[str, Any]) -> Config:

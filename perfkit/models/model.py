@@ -47,6 +47,7 @@ class Model(Tabular):
         size_bytes: The size of its files.
         batch: The batch size that was asked for, if any.
         notes: Warnings that every run of it repeats.
+        then: The second model, if it has one.
 
     Example:
         >>> model = pk.load_model("model.xml")
@@ -71,6 +72,7 @@ class Model(Tabular):
     notes: tuple[str, ...] = field(default=(), compare=False)  # Every run of it repeats these.
     # Some of the user's frames, shrunk, to prove a guess on.
     _own_frames: tuple[Frame, ...] = field(default=(), compare=False)
+    then: "Model | None" = None
 
     @property
     def path(self) -> Path:
@@ -145,19 +147,39 @@ class Model(Tabular):
             warn(note)
         return task
 
+    @property
+    def _full_name(self) -> str:
+        return f"{self.name}, then {self.then.name}" if self.then else self.name
+
+    def _alone(self, subject: str = "") -> "Model":
+        """Without its second model. With a `subject`, a warning says that it cannot apply there."""
+        if not self.then:
+            return self
+        if subject:
+            warn(f"The second model, {self.then.name}, cannot apply to {subject}, and is left out.")
+        return self._followed_by(None)
+
+    def _followed_by(self, second: "Model | None") -> "Model":
+        paired = dataclasses.replace(self, then=second)
+        if "_found_task" in vars(self):  # It is not looked for, or warned of, again.
+            vars(paired)["_found_task"] = self._found_task
+        return paired
+
     def _try_out(self, readings: trial.Readings) -> list[list[Evidence]] | None:
         file = self._as_file() if self._own_frames else self  # Converting a module takes long.
         if torch_module.holds_one(file.path):
             return None
         return trial.evidence(file.path, self.hash, self.inputs, self._own_frames, readings)
 
-    def _tried_on(self, frames: Callable[[], Sequence[Frame]], region: Box | None) -> "Model":
+    def _tried_on(
+        self, frames: Callable[[], Sequence[Frame]], region: Box | None = None
+    ) -> "Model":
         """The model with the user's frames to prove its guesses on, if it has any to prove."""
         if self._own_frames or (self.task and not registry.needs_proof(self.task)):
             return self
         if not self._has_one_image:
             return self
-        parts = (frame._part(frame._area(region)) for frame in frames())
+        parts = (frame._in_region(region) for frame in frames())
         shrunk = tuple(part._within(max(self._image.dims)) for part in parts)
         return dataclasses.replace(self, _own_frames=shrunk)
 
@@ -356,6 +378,7 @@ class Model(Tabular):
         millions = tables.number(self.parameters / 1e6)
         rows.append(("Size", f"{tables.size(self.size_bytes)}, {millions} million parameters"))
         rows.append(("Files", [file.name for file in self.files]))
+        rows += [("Then, on each box", self.then.name)] if self.then else []
         try:
             task = self.require_task()
         except ModelError as error:
@@ -364,6 +387,8 @@ class Model(Tabular):
         settings = [(name, _shown(name, value), origin) for name, value, origin in self._settings()]
         header = ("Setting", "Value", "From")
         notes = (*task._notes, *task._doubts)
+        if task._doubts and registry.needs_proof(task) and not self._own_frames:
+            notes += ("So far it was tried on the sample clip. A run tries it on your frames too.",)
         return [Table(self.name, rows), Table("How it is read", settings, header, notes)]
 
     def _settings(self) -> list[tuple[str, Any, str]]:

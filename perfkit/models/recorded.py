@@ -28,6 +28,7 @@ from flatbuffers.table import Table
 
 from perfkit.engine.box_lists import PINTO
 from perfkit.engine.errors import PerfkitError
+from perfkit.engine.faces import SCRFD, YuNet
 from perfkit.engine.requests import ports_of
 from perfkit.engine.task import SETTINGS, Task, checked
 from perfkit.models import hub_settings
@@ -71,6 +72,7 @@ _OTHERS_OF_THE_ZOO: dict[str, Facts] = {
 }
 _PASSED_THROUGH = ("Convert", "FakeQuantize", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
+FACE_SIZE = (640, 640)  # What their makers run them at, if they leave it open.
 MAX_PACKED_BYTES = 2**24
 _NORMALIZATION = 1  # In the union ProcessUnitOptions.
 
@@ -174,10 +176,13 @@ def _from_graph(graph: ov.Model, path: Path) -> Facts:
         scores = "probabilities"
     elif kind in {*linear, "LogSoftmax"} or (kind == "Add" and before & linear):
         scores = "logits"
+    outputs = ports_of(graph.outputs, "")
+    shapes = [port.dims for port in outputs]
     levels = [_output_levels(output) for output in graph.outputs]
     return {
         "name": f"{path.stem} {graph.get_friendly_name()}",
-        "task": "pinto" if PINTO.columns_in(ports_of(graph.outputs, "")[0].name) else None,
+        "task": "pinto" if PINTO.columns_in(outputs[0].name) else None,
+        "size": FACE_SIZE if any(kind.fits(shapes) for kind in (YuNet, SCRFD)) else None,
         "scores": scores,
         "output_levels": levels if any(levels) else None,
         "input_levels": _input_levels(graph.input(0)),

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from perfkit.engine.calls import THEN
 from perfkit.engine.errors import ConfigError
-from perfkit.engine.tables import number
+from perfkit.engine.tables import number, shortened
 from perfkit.machine.readings import SENSORS
 from perfkit.plots import style
 from perfkit.results.run import Run
@@ -72,7 +73,10 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
         starts, lengths = (samples.start_ns - t0) / 1e6, samples.durations_ms
         for lane in np.unique(samples.lane)[:16]:
             label = f"{name} {lane}" if samples.lane.any() else name
-            label = f"request {lane}" if name == "infer" else label
+            if name.endswith("infer"):
+                model = run.then if name.startswith(THEN) else run
+                label = f"{shortened(model.name, 24)}: " if run.then and model else ""
+                label += f"request {lane}"
             indices = np.flatnonzero(inside & (samples.lane == lane))
             rows.append((label, [(index, starts[index], lengths[index]) for index in indices]))
     overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
@@ -108,6 +112,8 @@ def stages(run: Run, ax: Axes | None) -> Axes:
     # Requests run side by side, and so do the threads of several sources.
     lanes = {name: len(np.unique(each.lane)) or 1 for name, each in run.video.stages.items()}
     lanes["infer"] = run.obtained.requests
+    if run.then:
+        lanes[THEN + "infer"] = run.then.obtained.requests
     costs = {name: (row["mean_ms"] or 0.0) / lanes[name] for name, row in run.stages.items()}
     slowest = max(costs, key=lambda name: costs[name])
     title = f"The slowest stage is {slowest}, at {number(costs[slowest], 'ms')} a frame"
@@ -119,7 +125,8 @@ def stages(run: Run, ax: Axes | None) -> Axes:
         figures = (f"{key.replace('_', ' ')}: {number(v)}" for key, v in run.stages[name].items())
         style.hover(ax, "\n".join([name, *figures]), (0, cost), (row - 0.33, row + 0.33))
     shares = {
-        name: f" ÷ {n} {'requests' if name == 'infer' else 'sources'}" for name, n in lanes.items()
+        name: f" ÷ {n} {'requests' if name.endswith('infer') else 'sources'}"
+        for name, n in lanes.items()
     }
     style.rows(ax, [name + shares[name] if lanes[name] > 1 else name for name in costs])
     pace = ax.axvline(1e3 / run.fps, color=style.MUTED, linewidth=1.2, linestyle="--", zorder=0.9)

@@ -3,6 +3,8 @@
 import importlib.metadata
 import json
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,18 +13,20 @@ import openvino as ov
 
 from perfkit import artifacts, engine
 from perfkit.bench.compiled import pixel_inputs
+from perfkit.bench.second_model import doubts_of
 from perfkit.bench.session_check import open_checked
 from perfkit.bench.workload import settled_on
 from perfkit.config import Config, video_settings
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError, FileError, short_message, warn
 from perfkit.engine.frame import Frame
-from perfkit.engine.steps import check_settings
-from perfkit.engine.task import NMS_SETTINGS
+from perfkit.engine.pipeline import Result
+from perfkit.engine.task import NMS_SETTINGS, Task
 from perfkit.footage import sample, sample_frame
 from perfkit.models import recorded, trial
 from perfkit.models.load import ModelLike, load_with_config
 from perfkit.models.model import Model
+from perfkit.program.user_code import UserCode, copied
 from perfkit.results.run import Obtained
 from perfkit.runtimes.openvino import RUNTIME
 from perfkit.settings import KEYWORDS, Settings, lists_settings
@@ -31,6 +35,8 @@ from perfkit.tasks import registry
 ENGINE = Path(engine.__file__).parent
 MODULES = tuple(f"engine/{file.name}" for file in sorted(ENGINE.glob("*.py")))
 FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", *MODULES, "app.py")
+SECOND_FILES = ("then.bin", "then.xml", "then-labels.txt")
+_BROUGHT = {"av", "numpy", "openvino", "opencv-python", "opencv-python-headless"}
 REQUIREMENTS = ("av>=18.1.1", "numpy>=2.0", "opencv-python-headless>=4.10.0.84")
 ANY_SIZE = (256, 256)  # To check a model at, whose program follows the frames' size.
 _VALUES = {
@@ -41,8 +47,11 @@ _VALUES = {
     "depth": "Depth: its values",
     "super-resolution": "the enlarged picture, as a BGR array",
 }
-_HELP = {"classes": 'Keep only these classes, by name or id, such as ["person", "car"].'}
-_BOXES = "Detections: its xyxy, scores, class_ids, labels and track_ids"
+_HELP = {
+    "classes": 'Keep only these classes, by name or id, such as ["person", "car"].',
+    "track": "Give each object an id. Or a function that makes a tracker of your own.",
+}
+_BOXES = "Detections: its xyxy, scores, class_ids, labels, track_ids and then"
 
 
 @lists_settings
@@ -52,6 +61,7 @@ def export(
     *,
     video: storage.PathLike | None = None,
     overwrite: bool = False,
+    metric: Callable[[list[Result]], Any] | None = None,
     config: Config | None = None,
     **settings: Unpack[Settings],
 ) -> Path:
@@ -63,6 +73,7 @@ def export(
             `requirements.txt`.
         video: Typical footage. INT8 is calibrated on it, and the model is checked on it.
         overwrite: Replace those files if they exist.
+        metric: A function of a source's results, as `tune` takes one. The program prints its value.
         config: Settings as one `Config`. Keywords override it.
         **settings: The fields of `Config`, and overrides of the task.
 
@@ -79,75 +90,143 @@ def export(
         raise ConfigError(
             f"export writes an OpenVINO program, not one for {asked.runtime}. Leave runtime out."
         )
-    folder = storage.absolute(out)
+    if callable(asked.track):
+        raise ConfigError(
+            "The tracker is your own, so perfkit cannot write it out. Export with track=True, and "
+            "set TRACK in app.py to the function that makes yours."
+        )
+    code = copied(metric) if metric else None
+    folder, both = storage.absolute(out), [each for each in (loaded, loaded.then) if each]
     if folder.exists() and not folder.is_dir():
         raise FileError(f"{out} is a file; expected a folder.")
-    for name in FILES:
-        storage.check_output(folder / name, overwrite, keep=loaded.files)
+    names = [*(SECOND_FILES if loaded.then else ()), *(["metric.py"] if code else ()), *FILES]
+    for name in names:
+        storage.check_output(folder / name, overwrite, [f for each in both for f in each.files])
     config = asked.replace(hint=asked.hint or "throughput")
     if video_settings(config).step > 1:
         config = RUNTIME.for_uneven_load(config)
     open_size = _open_size(loaded, config)
-    frames = list(sample(video, trial.OWN_FRAMES)) if video else []
-    size = frames[0]._size(config.region) if frames else None
+    seen = config.replace(region=_one_region(config) if video else None)  # Not in the sample clip.
+    frames = [f._in_region(seen.region) for f in sample(video, trial.OWN_FRAMES)] if video else []
+    size = frames[0]._size(None) if frames and not config.tiles else None
     if open_size == "frame" and not (size or loaded._usual_size):
         size = ANY_SIZE
-    seen = config if frames else config.replace(region=None)  # It may lie outside the sample.
     loaded = settled_on(loaded, seen, size, lambda: frames or [sample_frame()], video)
-    task = loaded.require_task()
-    if not registry.built_in(task):
-        raise ConfigError(
-            f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
-            "nearest built-in task, and put your code into that program's loop."
-        )
-    check_settings(video_settings(config), task)
-    for doubt in task._doubts:
-        warn(doubt)
-    _write(folder, loaded, config, frames, open_size, overwrite)
+    parts = [_checked("", loaded, config, frames, open_size)]
+    if loaded.then:
+        own = RUNTIME.for_uneven_load(config._of_second())
+        parts.append(_checked("then", loaded.then, own, frames, None))
+    _write(folder, names, parts, code, overwrite)
     return folder
+
+
+def _one_region(config: Config) -> Any:
+    return None if video_settings(config).has_several_regions else config.region
 
 
 def _open_size(model: Model, config: Config) -> Any:
     """How the input is to follow the frames' size, as `ExportedModel` takes that."""
     small, large = (model._input_size(config, size) for size in ((64, 32), (128, 256)))
-    if small == large:
+    if small == large or config.tiles:
         return None
     if "size" not in model._recorded:
         return "frame"
     return tuple(model._recorded["size"].value), model._recorded["stride"].value
 
 
-def _write(
-    folder: Path, model: Model, config: Config, frames: list[Frame], open_size: Any, overwrite: bool
-) -> None:
+@dataclass(frozen=True)
+class _Part:
+    """One of a program's models. Its `role` is empty for the first, and `then` for the second."""
+
+    role: str
+    model: Model
+    config: Config
+    got: Obtained
+    open_size: Any
+    caveats: list[str]
+
+    @property
+    def task(self) -> Task:
+        return self.model.require_task()
+
+    @property
+    def xml(self) -> str:
+        return f"{self.role or 'model'}.xml"
+
+    @property
+    def labels(self) -> str:
+        return f"{self.role}-labels.txt".lstrip("-")
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return RUNTIME.properties(self.config)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What perfkit learned of the model."""
+        names = ["mean", "scale", "output_names", "_class_count", "_traits", "_channels_last"]
+        names += [*NMS_SETTINGS, *(f"_{name}" for name in registry.DETAILS)]
+        known = {name: vars(self.task)[name] for name in names if name in vars(self.task)}
+        return json.loads(json.dumps(known, default=lambda array: array.tolist()))
+
+    @property
+    def cache(self) -> str | None:
+        """The name of its folder in the program's cache, if the cache was seen to be safe."""
+        if self.got.cache_check != "passed" or self.model.quantized or self.open_size:
+            return None
+        return artifacts.digest((self.model.hash, self.model.inputs, repr(self.task)))
+
+    def graph(self) -> ov.Model:
+        model = self.model
+        # The CPU's quicker way to scale pixels has the input's size built in.
+        graph = RUNTIME.read(model, pixel_inputs(model), self.config, bool(self.open_size))
+        facts = {name: v for name, v in model._recorded.items() if name not in ("size", "stride")}
+        recorded.write(graph, self.task.replace(mean=0, scale=1), facts)
+        return graph
+
+
+def _checked(role: str, model: Model, config: Config, frames: list[Frame], open_size: Any) -> _Part:
     task = model.require_task()
+    if not registry.built_in(task):
+        raise ConfigError(
+            f"The task {task.name} is your own, so perfkit cannot write it out. Export with the "
+            "nearest built-in task, and put your code into that program's loop."
+        )
+    doubts = [warn(doubt) for doubt in (doubts_of(model) if role else task._doubts)]
     checked = open_checked(model, config, frames, later=lambda: frames)
     with checked.compiled.session as session:
         got = checked.compiled.run().obtained
-    config = checked.config.replace(device=got.device)
-    caveats = [*task._doubts, *model.notes, *session.notes]
+    caveats = [*doubts, *model.notes, *session.notes]
+    return _Part(role, model, checked.config.replace(device=got.device), got, open_size, caveats)
+
+
+def _write(
+    folder: Path, names: list[str], parts: list[_Part], code: UserCode | None, overwrite: bool
+) -> None:
     packages = [*REQUIREMENTS]
-    if task._resample is not None:
+    if any(part.task._resample is not None for part in parts):
         packages.append("pillow")
     packages.append(f"openvino=={importlib.metadata.version('openvino')}")
+    further = sorted(code.packages - _BROUGHT) if code else []
+    packages += [f"{name}>={importlib.metadata.version(name)}" for name in further]
     packages.append("# For HEIC photos, add pillow-heif.")
     texts = {
-        "app.py": _app(model, config, got, open_size, caveats),
-        "labels.txt": "".join(f"{' '.join(label.splitlines())}\n" for label in task.labels),
+        "app.py": _app(parts, code),
         "requirements.txt": "".join(f"{package}\n" for package in packages),
         **{name: (ENGINE.parent / name).read_text("utf-8") for name in MODULES},
+        **({"metric.py": code.text} if code else {}),
     }
-    # The CPU's quicker way to scale pixels has the input's size built in.
-    graph = RUNTIME.read(model, pixel_inputs(model), config, reshapable=bool(open_size))
-    facts = {name: fact for name, fact in model._recorded.items() if name not in ("size", "stride")}
-    recorded.write(graph, task.replace(mean=0, scale=1), facts)
+    for part in parts:
+        texts[part.labels] = "".join(f"{' '.join(n.splitlines())}\n" for n in part.task.labels)
+    graphs = {part.xml: part.graph() for part in parts}
     try:
         (folder / "engine").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as drafts:
-            ov.save_model(graph, Path(drafts, "model.xml"), False)
+            for name, graph in graphs.items():
+                ov.save_model(graph, Path(drafts, name), False)
             for name, text in texts.items():
                 storage.write_text(Path(drafts, name), text, False)
-            for name in FILES:
+            for name in names:
                 storage.commit(Path(drafts, name), folder / name, overwrite)
     except (OSError, RuntimeError) as error:
         raise FileError(
@@ -155,31 +234,22 @@ def _write(
         ) from error
 
 
-def _app(model: Model, config: Config, got: Obtained, open_size: Any, caveats: list[str]) -> str:
-    task = model.require_task()
-    names = ["mean", "scale", "output_names", "_class_count", "_traits", "_channels_last"]
-    names += NMS_SETTINGS
-    names += [f"_{name}" for name in registry.DETAILS]
-    details = {name: vars(task)[name] for name in names if name in vars(task)}
-    cached = got.cache_check == "passed" and not model.quantized and not open_size
+def _app(parts: list[_Part], code: UserCode | None) -> str:
+    first, *second = parts
     templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    templates.filters["repr"] = repr
+    templates.filters |= {"repr": repr, "kind": lambda task: type(task).__name__}
     template = templates.from_string(Path(__file__).with_name("app.py.jinja").read_text("utf-8"))
+    kinds = {type(part.task) for part in parts}
     return template.render(
-        task=task,
-        kind=type(task).__name__,
-        module=type(task).__module__.rpartition(".")[2],
-        meaning=_VALUES.get(task.name, _BOXES),
-        details=json.loads(json.dumps(details, default=lambda array: array.tolist())),
-        config=config,
-        properties=RUNTIME.properties(config),
-        batch=got.batch,
+        first=first,
+        second=next(iter(second), None),
+        imports=sorted((kind.__module__.rpartition(".")[2], kind.__name__) for kind in kinds),
+        meaning=_VALUES.get(first.task.name, _BOXES),
         video_settings=[
             (name, value, _HELP.get(name, KEYWORDS[name].help))
-            for name, value in vars(video_settings(config)).items()
+            for name, value in vars(video_settings(first.config)).items()
         ],
-        open_size=open_size,
-        cache=cached and artifacts.digest((model.hash, model.inputs, repr(task))),
+        metric=code and code.name,
         version=ov.get_version(),
-        caveats=caveats,
+        caveats=list(dict.fromkeys(line for part in parts for line in part.caveats)),
     )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from perfkit.config import RESULT_FIELDS
+from perfkit.config import RESULT_FIELDS, as_text
 from perfkit.engine.tables import cell, number, size
 from perfkit.machine.readings import SENSORS
 
@@ -77,7 +77,15 @@ def _inferred(run: "Run") -> str | None:
 
 
 def _listed(name: str) -> Callable[["Run"], Any]:
-    return lambda run: getattr(run.config, name) and cell(getattr(run.config, name))
+    return lambda run: as_text(name, getattr(run.config, name)) or None
+
+
+def _second(run: "Run") -> str | None:
+    if not run.then:
+        return None
+    got = run.then.obtained
+    batch = [f"batch {got.batch}"] if got.batch > 1 else []
+    return cell([run.then.name, *got.execution_devices, got.precision, *batch])
 
 
 def _runtime(run: "Run") -> str:
@@ -101,9 +109,12 @@ METRICS = {
         Metric("age_p99", "Age p99", "ms", lambda run: run.age_ms and run.age_ms.p99),
         Metric("dropped", "Dropped", "", lambda run: run.dropped if run.video else None),
         Metric("inferred", "Inferred", "", _inferred),
-        Metric("track", "Tracked", "", lambda run: run.video and run.config.track),
+        Metric("track", "Tracked", "", lambda run: run.video and bool(run.config.track)),
         Metric("classes", "Classes", "", _listed("classes")),
         Metric("region", "Region", "", _listed("region")),
+        Metric("tiles", "Tiles", "", _listed("tiles")),
+        Metric("then", "Then", "", _second),
+        Metric("then_every", "Then every", "s", lambda run: run.config.then_every),
         Metric("read_s", "Read", "s", lambda run: run.read_s),
         Metric("compile_s", "Compile", "s", lambda run: run.compile_s),
         Metric("first_inference_ms", "First inference", "ms", lambda run: run.first_inference_ms),
@@ -148,6 +159,9 @@ SETTINGS = (
     "track",
     "classes",
     "region",
+    "tiles",
+    "then",
+    "then_every",
 )
 
 
@@ -212,7 +226,8 @@ def conditions(run: "Run") -> dict[str, Any]:
         "load": run.load and str(run.load),
         "live": bool(run.video and run.video.live),
         "saves the video": METRICS["saved"].read(run),
-        **{name: getattr(run.config, name) or None for name in RESULT_FIELDS},
+        **{name: run.config.to_dict().get(name) for name in RESULT_FIELDS},
+        "second model": _second(run),
         "compile cache": _cache(run),
         "machine": run.machine,
     }
@@ -262,6 +277,8 @@ def summary(run: "Run") -> dict[str, Any]:
             "age_ms": dataclasses.asdict(run.age_ms),
             "stages": dict(run.stages),
             "found": dict(run.video.found),
+            "models": [dataclasses.asdict(model) for model in run.models],
+            "then_found": dict(run.video.then_found),
             "guessed": run.video.guessed,
             "decoder": run.video.sources[0].decoder,
             "video": next(iter(run.video.outs), None),

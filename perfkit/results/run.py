@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from perfkit import stats
 from perfkit.config import Config
+from perfkit.engine.calls import THEN
 from perfkit.engine.tables import Table, number
 from perfkit.machine.readings import Readings
 from perfkit.results import metrics, run_tables
@@ -18,7 +19,7 @@ from perfkit.results.profile import Profile
 from perfkit.results.samples import Percentiles, Samples
 from perfkit.results.trace import Trace, of_spans
 from perfkit.results.trace_stats import Span
-from perfkit.results.video_record import SourceFigures, VideoRecord
+from perfkit.results.video_record import ModelFigures, SourceFigures, VideoRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,6 +127,7 @@ class Run(Saveable):
         notes: What a reader of its figures should know.
         environment: The machine and the versions.
         quality: Its accuracy or agreement, if that was measured: a `measure` and a `value`.
+        then: The second model's own run, whose frames are the crops.
 
     Example:
         >>> run = pk.benchmark("model.xml", max_frames=100)
@@ -159,6 +161,7 @@ class Run(Saveable):
     reported: Mapping[str, float] = field(default_factory=dict)  # That tool's own figures.
     contention: Contention | None = None  # What else the machine did meanwhile.
     quality: Quality | None = None
+    then: "Run | None" = None
 
     @property
     def frames(self) -> int:
@@ -192,11 +195,52 @@ class Run(Saveable):
 
     @property
     def model_fps(self) -> float | None:
-        """FPS of the model alone. A video run measures it briefly once its output is closed."""
+        """FPS of the model alone. A video run measures it briefly once its output is closed.
+
+        With tiles or a second model, it is of all the inferences that a frame needs.
+        """
         if not self.video:
             return self.fps
+        if self.then or self.config.tiles:
+            busiest = max(self._seconds_by_device.values(), default=0)
+            return self.inferred / busiest if busiest else None
         rate = self.video.model_only.rate if self.video.model_only else None
         return rate * self.obtained.batch if rate else None
+
+    @property
+    def _work(self) -> list[tuple["Run", int, float | None]]:
+        """For each model of a video: its run, its inferences, and the seconds they take alone."""
+        if not self.video:
+            return []
+        work = []
+        for run, alone in ((self, self.video.model_only), (self.then, self.video.then_only)):
+            if run:
+                count = sum(samples.count + samples.warmup for samples in run.rounds)
+                rate = alone and alone.rate and alone.rate * run.obtained.batch
+                work.append((run, count, count / rate if rate else None))
+        return work
+
+    @property
+    def _seconds_by_device(self) -> dict[tuple[str, ...], float]:
+        """Empty, unless each model was timed alone."""
+        totals: dict[tuple[str, ...], float] = {}
+        for run, _, seconds in self._work:
+            if seconds is None:
+                return {}
+            totals[run.execution_devices] = totals.get(run.execution_devices, 0) + seconds
+        return totals
+
+    @property
+    def models(self) -> list[ModelFigures]:
+        """For a video: each model's device, precision, inferences and share of the time."""
+        figures = []
+        for run, count, seconds in self._work:
+            # They are timed apart, and noise must not make a device's shares more than the whole.
+            whole = max(self.seconds, self._seconds_by_device.get(run.execution_devices, 0))
+            share = None if seconds is None else seconds / whole
+            device = "+".join(run.execution_devices)
+            figures.append(ModelFigures(run.name, device, run.obtained.precision, count, share))
+        return figures
 
     @property
     def round_rates(self) -> list[float]:
@@ -213,7 +257,7 @@ class Run(Saveable):
         rates = [samples.rate for samples in self.rounds if samples.rate]
         if len(rates) < 2:
             group = self.obtained.requests * (self.obtained.batch if self.video else 1)
-            skipping = self.video if self.inferred < self.frames else None
+            skipping = self.video if self.inferred < self.frames or self.config.tiles else None
             counts, times = (skipping.age if skipping else self.rounds[0]).curve
             if self.video and len(counts) > group:  # Its first spans began behind the warm-up's.
                 counts, times = counts[group:] - group, times[group:]
@@ -256,7 +300,7 @@ class Run(Saveable):
 
     @property
     def tracks(self) -> int | None:
-        """With `track=True`, the number of distinct objects."""
+        """With `track`, the number of tracks. An object that was hidden for long has several."""
         return self.video.tracks if self.video else None
 
     @property
@@ -287,7 +331,8 @@ class Run(Saveable):
         for name, samples in self.video.stages.items() if self.video else ():
             spread = Percentiles.of([samples])
             total = samples.busy_s
-            if name == "infer" and self.obtained.batch > 1 and len(samples.lane):
+            model = {"infer": self, THEN + "infer": self.then}.get(name)
+            if model and model.obtained.batch > 1 and len(samples.lane):
                 # The frames of a batch share one span, and a batch may have started unfilled.
                 total *= len(set(samples.start_ns.tolist())) / len(samples.lane)
             figures[name] = {
@@ -301,11 +346,9 @@ class Run(Saveable):
     @property
     def trace(self) -> Trace:
         """Each frame's stages. Other than for a video, there is only the stage `infer`."""
-        places = self.video.inferred_at if self.video else ()
         spans: list[Span] = []
         for name, samples in run_tables.stage_samples(self).items():
-            count = len(samples.lane)
-            frames = places if count == len(places) < self.frames else range(count)
+            frames = self.video.frames_of(name) if self.video else range(len(samples.lane))
             times = zip(frames, samples.start_ns.tolist(), samples.end_ns.tolist(), strict=True)
             spans += [(frame, name, start / 1e9, end / 1e9) for frame, start, end in times]
         return of_spans(spans)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from perfkit.config import Config
-from perfkit.engine.tables import Table, cell, number, shortened
+from perfkit.config import Config, as_text
+from perfkit.engine.calls import STAGES, THEN
+from perfkit.engine.tables import Table, cell, number, plural, shortened
 from perfkit.results import metrics
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def run_tables(run: "Run") -> list[Table]:
     rows.append((f"Latency of a {unit}", _ms(run.latency_ms, run)))
     if video and run.age_ms:
         rows.append(("Age of a result", _ms(run.age_ms, run)))
-    measured = f"{run.frames:,} frames in {number(run.seconds, 's')}"
+    measured = f"{plural(run.frames, 'frame')} in {number(run.seconds, 's')}"
     if video and video.start_only:
         measured += f", the start of about {sum(s.declared or 0 for s in video.sources):,}"
     rows.append(("Measured", run.frames and measured))
@@ -46,7 +47,7 @@ def run_tables(run: "Run") -> list[Table]:
         share = metrics.METRICS["inferred"].read(run)
         rows.append(("Inferred", f"{run.inferred:,} of those frames ({share})"))
     if video and video.tracks is not None:
-        rows.append(("Distinct objects", f"{video.tracks:,}"))
+        rows.append(("Tracks", f"{video.tracks:,}"))
     if video and video.live:
         received = run.frames + run.dropped
         rows.append(("Dropped", f"{run.dropped:,} of {received:,} frames received"))
@@ -62,17 +63,19 @@ def run_tables(run: "Run") -> list[Table]:
     rows += [(f"On {part.name}", _part(part)) for part in got.by_device]
     rows.append(("Before steady state", _startup(run)))
     if video:
-        found = ", ".join(f"{name} ({count:,})" for name, count in list(video.found.items())[:6])
         decoders = run.config.hwaccel and cell(
             list(dict.fromkeys(s.decoder for s in video.sources))
         )
         rows += [("Input", cell(got.inputs)), ("Task", video.task)]
         rows += [("Guessed, not recorded", cell(video.guessed))]
-        rows += [("Decoded", decoders), ("Found, over all frames", found)]
+        rows += [("Decoded", decoders), ("Found, over all frames", _commonest(video.found))]
+        rows += [("Second task", video.then_task), ("Then found", _commonest(video.then_found))]
     title = run._heading
     if video and len(video.sources) == 1:
         title += f", {video.sources[0].width}×{video.sources[0].height}"
     tables = [Table(title, [row for row in rows if row[1]], notes=_notes(run))]
+    if run.then:
+        tables.append(models_table(run))
     if video and (video.live or len(video.sources) > 1):
         tables.append(video.sources_table())
     if video:
@@ -82,6 +85,21 @@ def run_tables(run: "Run") -> list[Table]:
     tables += run.profile._tables() if run.profile else []
     tables += [run.readings.table()] if run.readings else []
     return [*tables, machine_table(run, folded=True)]
+
+
+def _commonest(counts: Mapping[str, int]) -> str:
+    shown = list(counts.items())[:6]
+    return ", ".join(f"{name.partition(',')[0]} ({count:,})" for name, count in shown)
+
+
+def models_table(run: "Run") -> Table:
+    rows = [
+        (m.name, m.device, m.precision, m.inferences, None if m.share is None else f"{m.share:.0%}")
+        for m in run.models
+    ]
+    header = ("Model", "Device", "Precision", "Inferences", "Share of the time")
+    note = "A share is what a model's inferences take at the rate that it has alone, timed briefly."
+    return Table("By model", rows, header, [note])
 
 
 def machine_table(run: "Run", folded: bool = False, settings: bool = True) -> Table:
@@ -111,6 +129,8 @@ def command(run: "Run") -> str | None:
     if run.video:
         names = [source.name.removeprefix("webcam ") for source in run.video.sources]
         words = ["perfkit", "video", *names, "--model", run.model_source]
+        if run.then and run.then.model_source:
+            words += ["--then", run.then.model_source]
         if run.video.outs:
             words += ["--out", "annotated.mp4"]
         if run.video.live:
@@ -136,8 +156,7 @@ def options_of(config: Config) -> list[str]:
         elif name in ("adaptive", "track"):
             words.append(f"--{name}")
         elif name != "cache":
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            words += [f"--{name}", text]
+            words += [f"--{name.replace('_', '-')}", as_text(name, value)]
         elif not value:
             words.append("--no-cache")
     return words
@@ -181,7 +200,8 @@ def nothing_found(run: "Run") -> str | None:
         return (
             f"Nothing was found in {run.frames:,} frames. They were shrunk {run.video.shrunk:.0f} "
             "times to fit the model, which may have made the objects too small. Give it a larger "
-            "input with --shape (shape=), or a part of the frame with --region (region=)."
+            "input with --shape (shape=), the frame in parts with --tiles (tiles=), or one part "
+            "with --region (region=)."
         )
     if run.video.start_only:
         total = sum(source.declared or 0 for source in run.video.sources)
@@ -216,8 +236,9 @@ def samples_frame(run: "Run") -> "pd.DataFrame":
     ]
     frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     for name, samples in run.video.stages_by_frame().items() if run.video else ():
-        places = run.video.inferred_at if run.video and len(samples.lane) > len(frame) else ()
-        frame[f"{name}_ms"] = pd.Series(samples.durations_ms[list(places) or slice(None)])
+        if run.video and not name.startswith(THEN):  # Crops have rows of their own, in `run.then`.
+            places = () if name in STAGES else run.video.inferred_at
+            frame[f"{name}_ms"] = pd.Series(samples.durations_ms[list(places) or slice(None)])
     return frame
 
 
@@ -294,7 +315,7 @@ def _notes(run: "Run") -> list[str]:
     elif run.load:
         if fell_behind(run):
             notes.append(_BEHIND)
-    elif run.fps and run.model_fps and run.model_fps < run.fps and not run.config._skips_frames:
+    elif run.fps and run.model_fps and run.model_fps < run.fps and not run.config._reuses_results:
         notes.append(
             "The model alone cannot be slower than the whole pipeline: the machine's speed moved "
             "between the two measurements. Read them as equal, with the model as the limit."

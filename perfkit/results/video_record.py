@@ -1,10 +1,11 @@
 """What a run on video adds to a run of the model alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from perfkit.engine.calls import STAGES, THEN
 from perfkit.engine.tables import Table, number
 from perfkit.results.samples import Percentiles, Samples
 
@@ -92,6 +93,30 @@ class SourceFigures:
 
 
 @dataclass(frozen=True)
+class ModelFigures:
+    """One model's part in a video run.
+
+    Attributes:
+        name: What tables call it.
+        device: Where it ran.
+        precision: What it computed in.
+        inferences: The frames, tiles or crops that it was given.
+        share: The share of the run's time that those take, at the rate that it has alone.
+
+    Example:
+        >>> run = pk.run_video("video.mp4", "model.xml", then="classifier.xml")
+        >>> [model.inferences for model in run.models]
+        [20, 20]
+    """
+
+    name: str
+    device: str
+    precision: str | None
+    inferences: int
+    share: float | None
+
+
+@dataclass(frozen=True)
 class VideoRecord:
     """The video part of a run. `stages` and `age` hold one span for each frame that had it."""
 
@@ -106,12 +131,17 @@ class VideoRecord:
     detections: str | None = None
     found_nothing: bool = False  # Its task looks for objects, and no frame had any.
     guessed: tuple[str, ...] = ()  # What perfkit had to guess: the task, or some of its settings.
-    # If frames were skipped: how many were inferred, and which frame each span of `infer` is of.
+    # With a stride or tiles: how many frames were inferred, and that of each span of `infer`.
     inferred: int | None = None
     inferred_at: tuple[int, ...] = ()
     tracks: int | None = None
     shrunk: float | None = None  # How many times smaller the model saw the first frame.
     inferred_from: tuple[int, ...] = ()  # With several sources: that of each span of `infer`.
+    # With a second model: its task, the frame of each crop, its counts, and its time alone.
+    then_task: str | None = None
+    then_at: tuple[int, ...] = ()
+    then_found: Mapping[str, int] = field(default_factory=dict)
+    then_only: Samples | None = None
 
     def __post_init__(self) -> None:
         if not self.sources or "infer" not in self.stages or self.wall_s < 1e-9:
@@ -141,6 +171,12 @@ class VideoRecord:
     def outs(self) -> list[str]:
         return [source.out for source in self.sources if source.out]
 
+    def frames_of(self, stage: str) -> Sequence[int]:
+        """The frame that each of a stage's spans is of."""
+        count = len(self.stages[stage].lane)
+        places = self.inferred_at if stage in STAGES else self.then_at if THEN in stage else ()
+        return places if len(places) == count else range(count)
+
     def stages_by_frame(self) -> dict[str, Samples]:
         """The stages with their spans in one order of the frames, so that the rows pair up.
 
@@ -154,7 +190,7 @@ class VideoRecord:
         ends = np.concatenate([age.end_ns for age in ages.values()])
         owners = np.concatenate([np.full(len(age.lane), index) for index, age in ages.items()])
         finished = owners[np.argsort(ends, kind="stable")]
-        for name in stages.keys() - {"infer"}:
+        for name in [name for name in stages if name != "infer" and not name.startswith(THEN)]:
             spans = stages[name]
             wanted = finished[: len(spans.lane)]
             if len(self.inferred_from) == len(spans.lane):

@@ -10,18 +10,10 @@ import cv2
 import numpy as np
 
 from perfkit import stats
+from perfkit.engine.boxes import MIN_IOU, iou, pair_up
 from perfkit.engine.detectors import ssd_rows
 from perfkit.engine.maps import Depth, Mask
-from perfkit.engine.predictions import (
-    MIN_IOU,
-    VISIBLE,
-    Detections,
-    Prediction,
-    ids_by_name,
-    iou,
-    mask_of,
-    pair_up,
-)
+from perfkit.engine.predictions import SHAPES, VISIBLE, Detections, Prediction, ids_by_name, mask_of
 from perfkit.engine.predictor import is_ssd
 from perfkit.engine.tables import plural
 from perfkit.engine.task import Task
@@ -33,6 +25,8 @@ POSE_SLACK = 0.1  # The mean distance between two poses that count as one, over 
 _GRID = 64
 # While some clips are unseen, one that agrees throughout counts as no more boxes than this.
 BOXES_A_CLIP = 5
+SAME_RESULT = 0.9  # The agreement from which two results of a second model count as one.
+MIN_EMBEDDING = 64  # Values. A shorter array is compared value by value.
 MIN_TELLING = 0.01  # Of a mask's pixels. A few stray ones in an empty mask are no disagreement.
 _MEASURES = {
     Mask: "pixels outside the commonest class",
@@ -168,7 +162,7 @@ def estimated(
     pairs: Any = list(zip(found, expected, strict=True))
     if isinstance(expected[0], Detections):
         counts = _box_counts(pairs, threshold)
-        result = _from_box_counts(counts, sampling.weights)
+        result = _from_box_counts(counts, sampling.weights, pairs)
         (loose, strict, totals), trials = counts.sum(axis=1).T, counts[:, :, 2].max(axis=1)
         result = dataclasses.replace(result, boxes=int(counts[:, 1, 2].sum()))
     elif isinstance(expected[0], Classes):
@@ -201,7 +195,7 @@ def estimated(
 
 def _of_boxes(pairs: Sequence[tuple[Detections, Detections]], threshold: float) -> Agreement:
     """The share of either side's boxes that the other side has too."""
-    return _from_box_counts(_box_counts(pairs, threshold), np.ones(len(pairs)))
+    return _from_box_counts(_box_counts(pairs, threshold), np.ones(len(pairs)), pairs)
 
 
 def _box_counts(pairs: Sequence[tuple[Detections, Detections]], threshold: float) -> Array:
@@ -209,32 +203,74 @@ def _box_counts(pairs: Sequence[tuple[Detections, Detections]], threshold: float
     counts = np.zeros((len(pairs), 2, 3), int)
     for own, (found, expected) in zip(counts, pairs, strict=True):
         if len(found) or len(expected):
-            overlap = overlaps(found, expected)
-            own[0] = _matched(overlap, found.scores, expected.scores, threshold)
-            own[1] = _matched(overlap.T, expected.scores, found.scores, threshold)
+            loose, strict = _with_second_results(overlaps(found, expected), found, expected)
+            own[0] = _matched(loose, strict, found.scores, expected.scores, threshold)
+            own[1] = _matched(loose.T, strict.T, expected.scores, found.scores, threshold)
     return counts
 
 
-def _from_box_counts(by_frame: Array, weights: Array) -> Agreement:
+def _from_box_counts(
+    by_frame: Array, weights: Array, pairs: Sequence[tuple[Detections, Detections]]
+) -> Agreement:
+    of_a_pair = any(expected.then for _, expected in pairs)
+    measure = "matched boxes with the same second result" if of_a_pair else "matched boxes"
+    slack = "at the threshold and between classes" if of_a_pair else "at the threshold"
     counts, frames = np.tensordot(weights, by_frame, 1), len(by_frame)
     matched, strict, total = counts.sum(axis=0).tolist()
     if not total:
-        return Agreement(None, "matched boxes", frames, text="no boxes to compare")
-    text = f"{strict / total:.1%} of boxes ({matched / total:.1%} with slack at the threshold)"
+        return Agreement(None, measure, frames, text="no boxes to compare")
+    text = f"{strict / total:.1%} of boxes ({matched / total:.1%} with slack {slack})"
     lost = float(1 - counts[1, 1] / counts[1, 2]) if counts[1, 2] else None
-    return Agreement(matched / total, "matched boxes", frames, strict / total, text, lost)
+    return Agreement(matched / total, measure, frames, strict / total, text, lost)
 
 
-def _matched(overlap: Array, ours: Array, theirs: Array, threshold: float) -> tuple[int, int, int]:
+def _matched(
+    loose: Array, strict: Array, ours: Array, theirs: Array, threshold: float
+) -> tuple[int, int, int]:
     """Of our boxes that pass the threshold: those with any partner, with a sure one, and all."""
-    sure = overlap[ours >= threshold]
-    return len(pair_up(sure)), len(pair_up(sure * (theirs >= threshold))), len(sure)
+    sure = ours >= threshold
+    return len(pair_up(loose[sure])), len(pair_up(strict[sure] * (theirs >= threshold))), sure.sum()
+
+
+def _with_second_results(
+    overlap: Array, found: Detections, other: Detections
+) -> tuple[Array, Array]:
+    """Without the pairs whose second results differ: beyond a near-tie, and at all."""
+    if not (found.then and other.then):
+        return overlap, overlap
+    loose, strict = overlap.copy(), overlap.copy()
+    for row, column in np.argwhere(overlap >= MIN_IOU):
+        ours, theirs = found.then[row], other.then[column]
+        if ours is None or theirs is None:  # A weak box has none.
+            continue
+        if not _same_result(ours, theirs):
+            strict[row, column] = 0
+            is_close = isinstance(theirs, Classes) and len(ours.labels) * len(theirs.labels)
+            loose[row, column] *= bool(is_close and _class_matches([(ours, theirs)])[1][0])
+    return loose, strict
+
+
+def _same_result(found: Any, expected: Any) -> bool:
+    if isinstance(expected, Classes):
+        return found._found == expected._found
+    if isinstance(expected, Detections):
+        return (_of_boxes([(found, expected)], 0).strict or not (found or expected)) >= SAME_RESULT
+    if isinstance(expected, Mask | Depth | Points):
+        return _alike(found, expected) >= SAME_RESULT
+    if isinstance(expected, np.ndarray) and expected.size >= MIN_EMBEDDING:
+        return (
+            _of_vectors([(Vector(found.ravel()), Vector(expected.ravel()))]).value or 0
+        ) >= Task._min_agreement
+    try:
+        return bool(np.allclose(found, expected, rtol=TOLERANCE))
+    except (TypeError, ValueError):  # A task of the user's own may give anything.
+        return repr(found) == repr(expected)
 
 
 def overlaps(found: Detections, other: Detections) -> Array:
     """The IoU of each box with each of another's, or 0 for another class, pose or outline."""
     overlap = iou(found.xyxy, other.xyxy) * (found.class_ids[:, None] == other.class_ids)
-    for name in found._extras.keys() & other._extras.keys() - {"track_ids"}:
+    for name in found._extras.keys() & other._extras.keys() & SHAPES:
         ours, theirs = getattr(found, name), getattr(other, name)
         alike = _same_pose if name == "keypoints" else _same_outline
         for row, column in np.argwhere(overlap >= MIN_IOU):
@@ -298,7 +334,7 @@ def _alike(found: Any, expected: Mask | Depth | Points) -> float:
     if isinstance(expected, Depth):
         return float(np.mean(np.abs(ours - theirs) <= TOLERANCE * np.ptp(theirs)))
     # Most pixels are often of one class, which would hide the loss of all the others.
-    usual = np.bincount(theirs.ravel()).argmax()
+    usual = np.bincount(theirs.ravel() + 1).argmax() - 1
     telling = (ours != usual) | (theirs != usual)
     return 1 - np.count_nonzero(ours != theirs) / max(telling.sum(), MIN_TELLING * theirs.size)
 

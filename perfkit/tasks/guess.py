@@ -33,6 +33,7 @@ _ONLY_IF_PROVEN = (
     "yolov8-transposed",
     "deepstream",
     "corners-and-scores",
+    "ssd-corners",
     "pinto",
     "yolo-nas-flat",
 )

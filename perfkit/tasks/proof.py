@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from perfkit.engine.boxes import iou
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ModelError
 from perfkit.engine.frame import Frame
 from perfkit.engine.maps import Dense
-from perfkit.engine.predictions import iou
 from perfkit.engine.task import PADDING, BuiltIn, View
 from perfkit.engine.tensors import Array
 
@@ -119,8 +119,10 @@ def _add_map(
 ) -> None:
     """Its weight is the correlation of the map with that of the moved picture, moved back."""
     before, after = (task.planes(*infer(task, each)).astype(np.float32) for each in (frame, moved))
+    view = infer(task, frame)[1]
     are_chances = abs(before.sum(axis=0).mean() - 1) < 0.1
-    if len(before) > 1 and np.ptp(before) < MIN_LOGIT_RANGE and not are_chances:
+    is_coarse = 2 * before.shape[2] < view.place[2] - view.place[0]
+    if len(before) > 1 and is_coarse and np.ptp(before) < MIN_LOGIT_RANGE and not are_chances:
         evidence.impossible = "its values are neither logits nor the chances of classes"
     left, top, width, height = _placement(frame)
     down, across = after.shape[1] / frame.height, after.shape[2] / frame.width

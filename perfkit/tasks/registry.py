@@ -22,7 +22,7 @@ KINDS: dict[str, type[BuiltIn]] = {
         *(detectors.DETR, detectors.SigmoidDETR, detectors.RTDETR, box_lists.LabelsBoxesScores),
         *(yolo.YOLOX, yolo.YOLOv4, yolo.YOLOv5, yolo.YOLOv6, box_lists.YOLOv7, yolo.YOLOv8),
         *(box_lists.EndToEndYOLO, box_lists.DeepStream, yolo.TransposedYOLOv8, box_lists.PINTO),
-        *(yolo.CornersAndScores, box_lists.YOLONAS, box_lists.FlatYOLONAS),
+        *(yolo.CornersAndScores, yolo.SSDCorners, box_lists.YOLONAS, box_lists.FlatYOLONAS),
         *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented, faces.YuNet, faces.SCRFD),
         *(Classification, Embedding, Landmarks, SuperResolution),
         *(maps.SemanticSegmentation, maps.DepthEstimation),

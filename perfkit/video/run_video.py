@@ -5,6 +5,7 @@ from typing import Unpack
 
 from perfkit.bench import loops
 from perfkit.config import Config, check_count, check_number
+from perfkit.engine.calls import THEN
 from perfkit.engine.pipeline import Result
 from perfkit.engine.sources import SourceLike
 from perfkit.engine.storage import PathLike
@@ -20,7 +21,7 @@ from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results.contention import Contention
 from perfkit.results.run import Run
 from perfkit.settings import Settings, lists_settings
-from perfkit.video.launch import launch, pipeline_of, running, settled
+from perfkit.video.launch import entered, launch, pipeline_of, running, settled
 from perfkit.video.sink import Sink
 
 
@@ -123,34 +124,39 @@ def run_video(
     with pipeline, progress_listener(progress) as on_progress:
         writers = Writers(pipeline, out, detections, overwrite, out_height)  # Before any download.
         loaded, asked = load_with_config(model, config, settings)
-        writers.spare(loaded.files)
+        writers.spare([*loaded.files, *(loaded.then.files if loaded.then else ())])
         loaded = settled(pipeline, loaded, asked, on_progress)
         on_progress(Progress("Compiling"))
         launched = launch(pipeline, loaded, asked, wait_ms)
-        compiled = launched.compiled
-        with compiled.session as session:
-            sink, watching = (
-                Sink(pipeline, launched, writers, show),
-                Monitor(monitor, session.accelerators()),
-            )
-            alone, before = None, CpuTimes.now()
-            with watching, launched.plan.predictor:
+        compiled, sessions = launched.compiled, launched.sessions
+        with entered(sessions):
+            sink = Sink(pipeline, launched, writers, show)
+            devices = dict.fromkeys(each for s in sessions for each in s.accelerators())
+            watching = Monitor(monitor, list(devices))
+            alone, before = [], CpuTimes.now()
+            with watching, entered(launched.predictors):
                 complete = sink.run(on_progress)
             contention = Contention.since(before)
             try:
                 if show and complete:
                     on_progress(sink.progress())
-                if model_only and complete and pipeline.frames >= sink.plan.predictor.capacity + 10:
-                    alone = loops.for_a_moment(session, pipeline.clock, 0.5, turns=3)
+                is_long = pipeline.frames >= sink.plan.predictor.capacity + 10
+                if model_only and complete and (is_long or loaded.then):
+                    alone = [loops.for_a_moment(s, pipeline.clock, 0.5, turns=3) for s in sessions]
             except KeyboardInterrupt:
                 complete = False
-            record = sink.record(alone)
+            record = sink.record(*alone)
+            second = None
+            if launched.second:
+                crops = record.stages.get(THEN + "infer")
+                second = launched.second.compiled.run(rounds=(crops,) if crops else ())
             run = compiled.run(
-                [*pipeline.notes, *sink.plan.notes],
+                [*pipeline.notes, *sink.plan.notes, *(second.notes if second else ())],
                 rounds=(record.stages["infer"],),
                 video=record,
                 contention=contention,
                 readings=watching.readings(pipeline.began),
                 status="ok" if complete else "interrupted",
+                then=second,
             )
         return compiled.with_shares(run)

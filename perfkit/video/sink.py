@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 
+from perfkit.engine.calls import THEN
 from perfkit.engine.canvas import Canvas
 from perfkit.engine.errors import VideoError
 from perfkit.engine.pipeline import Pipeline
@@ -44,7 +45,10 @@ class Sink:
         self._kept = 0
         self._times: dict[str | int, Recorder] = {}  # Each stage, "age", and each source's age.
         self._found: Counter[str] = Counter()
-        self._inferred = array("d")  # Each inference's start, its frame and its source.
+        self._then_found: Counter[str] = Counter()
+        self._inferred = 0
+        # For each model: each inference's start, its frame and its source.
+        self._inferences = {"infer": array("d"), THEN + "infer": array("d")}
 
     def run(self, on_progress: Listener) -> bool:
         """Run to the end or to Ctrl-C, and close the files. Says whether it came to the end."""
@@ -75,15 +79,23 @@ class Sink:
     def _keep(self, job: Job) -> None:
         now = self._pipeline.clock()
         for name, (start, end) in job.spans.items():
-            self._recorder(name).add(start, end, job.request if name == "infer" else job.source)
+            self._recorder(name).add(start, end, job.source)
+        for call in job.calls:
+            for name, (start, end) in call.spans.items():
+                spans = self._inferences.get(name)
+                self._recorder(name).add(start, end, job.source if spans is None else call.request)
+                if spans is not None and len(spans) < 3 * MAX_RAW:
+                    spans.extend((start, self._kept, job.source))
         self._recorder("age").add(min(job.due, now), now)
         if self._pipeline.several:
             self._recorder(job.source).add(min(job.due, now), now)
-        if job.inferred and self._kept < MAX_RAW:
-            self._inferred.extend((job.spans["infer"][0], self._kept, job.source))
+        self._inferred += job.inferred
         if isinstance(job.value, Prediction):
             for label in job.value._found:
                 self._found[label] += 1
+        for result in job.value.then if self.plan.then else ():
+            if isinstance(result, Prediction):
+                self._then_found.update(result._found)
         self._latest[job.source] = job
         self._kept += 1
 
@@ -108,26 +120,34 @@ class Sink:
         """Each source's latest frame, annotated, as one small JPEG."""
         readers, tiles = self._pipeline.readers, []
         height = min(PREVIEW_HEIGHT, TILED_HEIGHT // math.ceil(math.sqrt(len(readers))))
-        for reader in readers:
+        for reader, lane in zip(readers, self._pipeline.lanes, strict=True):
             job = self._latest.get(reader.index)
-            canvas = draw(self.plan, job, height) if job else Canvas.blank(height)
+            canvas = (
+                draw(self.plan, job, lane.settings.region, height) if job else Canvas.blank(height)
+            )
             own = f"{reader.index}: {'no signal' if reader.away else reader.name}"
             canvas.caption(own if self._pipeline.several or reader.away else self._writers.caption)
             tiles.append(canvas.to_frame().to_bgr())
         return preview.jpeg(preview.tiled(tiles))
 
-    def record(self, model_only: Samples | None) -> VideoRecord:
+    def record(
+        self, model_only: Samples | None = None, then_only: Samples | None = None
+    ) -> VideoRecord:
         """What happened, once `run` has returned."""
-        pipeline, skips = self._pipeline, self.plan.settings.step > 1
+        pipeline, settings = self._pipeline, self._pipeline.lanes[0].settings
+        skips = settings.step > 1 or settings.tiles  # Then inferences are not one for each frame.
         times = {key: recorder.samples() for key, recorder in self._times.items()}
         sources = [self._of(reader, times.pop(reader.index, None)) for reader in pipeline.readers]
-        starts, frames, owners = np.reshape(self._inferred, (-1, 3)).T
-        order = starts.argsort(kind="stable")
-        counts = [lane.tracker.tracker.count for lane in pipeline.lanes if lane.tracker]
+        (frames, owners), (cropped, _) = map(_in_order, self._inferences.values())
+        counts = [lane.tracker.count for lane in pipeline.lanes if lane.tracker]
         return VideoRecord(
-            inferred=self._times["infer"].count if skips else None,
-            inferred_at=tuple(frames[order].astype(int).tolist()) if skips else (),
-            inferred_from=tuple(owners[order].astype(int).tolist()) if pipeline.several else (),
+            inferred=self._inferred if skips else None,
+            inferred_at=frames if skips else (),
+            inferred_from=owners if pipeline.several else (),
+            then_at=cropped,
+            then_only=then_only,
+            then_task=repr(self.plan.then.task) if self.plan.then else None,
+            then_found=dict(self._then_found.most_common(100)),
             shrunk=pipeline.shrunk(self.plan),
             tracks=sum(counts) if counts else None,
             sources=tuple(sources),
@@ -161,3 +181,10 @@ class Sink:
             decoder=reader.source.decoder.ran if reader.source and reader.source.decoder else None,
             declared=declared if (declared or 0) > max(frames, reader.received) else None,
         )
+
+
+def _in_order(inferences: "array[float]") -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The frame and the source of each inference, in the order of their starts."""
+    rows = np.reshape(inferences, (-1, 3))
+    _, frames, sources = rows[rows[:, 0].argsort(kind="stable")].astype(int).T.tolist()
+    return tuple(frames), tuple(sources)

@@ -33,6 +33,7 @@ class Order:
     frames: int
     out: Path | None = None
     approximate: bool = False
+    then: Any = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def entry(model: Model, run: Run, video: str | None) -> Entry:
 
 def _loaded(order: Order, progress: Listener) -> tuple[Model, str | None]:
     progress(Progress("Loading the model (a catalog model is downloaded once)"))
-    model = pk.load_model(order.model)
+    model = pk.load_model(pk.load_model(order.model)._alone(), then=order.then)
     return model, order.video if order.mode != "model" or model.task else None
 
 
@@ -87,9 +88,11 @@ def tune(order: Order, progress: Listener) -> Reply:
     if order.mode == "model":
         goal = "latency" if asked.hint == "latency" else "throughput"
     held = Config(asked.runtime, asked.device, cache=asked.cache, track=asked.track)
-    held = held.replace(classes=asked.classes, region=asked.region)
+    held = held.replace(classes=asked.classes, region=asked.region, tiles=asked.tiles)
+    held = held.replace(then_device=asked.then_device)
     if not order.approximate:
         held = held.replace(shape=asked.shape, stride=asked.stride, adaptive=asked.adaptive)
+        held = held.replace(then_every=asked.then_every)
     result = pk.tune(
         model,
         video,
@@ -122,10 +125,11 @@ def diagnose(order: Order, progress: Listener) -> Reply:
     return Reply(Answer.of(result), next(filter(None, confirmed), None), row)
 
 
-def export(order: Order, progress: Listener, source: str | None) -> Path:
+def export(order: Order, progress: Listener, source: str | None, then: str | None = None) -> Path:
     model, video = _loaded(order, progress)
-    if model.source != source:
-        raise pk.PerfkitError(f"That run is of {source}. Choose it in the form, and export again.")
+    if (model.source, model.then and model.then.source) != (source, then):
+        both = f"{source}, then {then}" if then else source
+        raise pk.PerfkitError(f"That run is of {both}. Choose it in the form, and export again.")
     assert order.out
     return pk.export(model, order.out, video=video, config=order.config)
 

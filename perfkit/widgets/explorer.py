@@ -165,7 +165,8 @@ class Explorer:
         if not self._busy and self._table.ticked:
             run, out = self.runs[self._table.ticked[-1]], storage.unused(self._folder / "program")
             order = dataclasses.replace(self._form.order(), config=run.config, out=out)
-            self._launch("Export", partial(export, source=run.model_source), order)
+            second = run.then.model_source if run.then else None
+            self._launch("Export", partial(export, source=run.model_source, then=second), order)
 
     def _stop(self) -> None:
         if self._runner.busy:

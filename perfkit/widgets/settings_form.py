@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from perfkit.config import FIELDS, HINTS, RESULT_FIELDS, Config
+from perfkit.config import FIELDS, HINTS, RESULT_FIELDS, THEN_FIELDS, Config, as_text
 from perfkit.engine import storage
 from perfkit.engine.errors import installed
 from perfkit.runtimes.device import Devices
@@ -18,6 +18,7 @@ _MODES = [
     ("video, and save it", "save"),
 ]
 DEFAULT = ""  # A menu whose value is `None` goes blank.
+_FOR_VIDEO = tuple(dict.fromkeys((*RESULT_FIELDS, *THEN_FIELDS)))
 _MENUS = {name: setting.menu for name, setting in FIELDS.items() if setting.menu is not None}
 
 
@@ -42,13 +43,19 @@ class SettingsForm:
         )
         self.settings = {name: w.Dropdown(**controls.labelled(name.title())) for name in _MENUS}
         self.cache = w.Checkbox(True, **controls.labelled("Compile cache"))
-        self.for_video = {name: _control(name) for name in (*RESULT_FIELDS, "shape")}
+        self.for_video = {name: _control(name) for name in (*_FOR_VIDEO, "shape")}
+        self.then = w.Text(placeholder="a second model, on each box", **controls.labelled("Then"))
         self.for_video["shape"].description = "Input shape"
         self.approximate = w.Checkbox(False, **controls.labelled("Tune may skip"))
         self.approximate.tooltip = (
             "Let Tune search the input's size, the stride and adaptivity too."
         )
-        self._video_row = controls.row(*self.for_video.values(), self.approximate)
+        of_first = [each for name, each in self.for_video.items() if name not in THEN_FIELDS]
+        self._video_row = controls.row(*of_first, self.approximate, self.then)
+        self._then_row = controls.row(*(self.for_video[name] for name in THEN_FIELDS))
+        self._given_second = getattr(model, "then", None)  # A `Model`, which has its own task.
+        self.then.value = self._given_second.name if self._given_second else ""
+        self.then.observe(self._offer, "value")
         seconds = controls.default_seconds()
         self.seconds = controls.seconds_box(seconds)
         self.seconds.tooltip = "For the model alone. Tune and Why? take several times this."
@@ -68,6 +75,7 @@ class SettingsForm:
                     self.device, *self.settings.values(), self.seconds, self.frames, self.cache
                 ),
                 self._video_row,
+                self._then_row,
             ],
             layout=w.Layout(max_width="720px"),
         )
@@ -88,6 +96,7 @@ class SettingsForm:
         self.cache.value = not self.cache.disabled and (self.cache.value or not could)
         for control in (self.frames, self._video_row):
             controls.show(control, self.mode.value != "model")
+        controls.show(self._then_row, self.mode.value != "model" and bool(self.then.value.strip()))
 
     def apply(self, config: Config) -> None:
         """Set the controls to a config, adding any value that a menu lacks."""
@@ -103,10 +112,10 @@ class SettingsForm:
             if value or name != "hint":
                 menu.value = value
         self.cache.value = bool(config.cache) and not self.cache.disabled
-        for name in RESULT_FIELDS:
-            _set(self.for_video[name], getattr(config, name))
+        for name in _FOR_VIDEO:
+            _set(self.for_video[name], name, getattr(config, name))
         shape = config.shape[0][1] if config.shape and len(config.shape) == 1 else None
-        _set(self.for_video["shape"], shape)
+        _set(self.for_video["shape"], "shape", shape)
 
     def order(self) -> Order:
         runtime, device = self.device.value
@@ -115,6 +124,9 @@ class SettingsForm:
         }
         if self.mode.value != "model":
             settings |= {name: _value_of(control) for name, control in self.for_video.items()}
+        second = self._second()
+        if second is None:  # Their controls are hidden.
+            settings |= dict.fromkeys(THEN_FIELDS)
         config = Config(runtime, device, cache=self.cache.value, **settings)
         return Order(
             self.model.value,
@@ -124,11 +136,21 @@ class SettingsForm:
             self.seconds.value,
             self.frames.value,
             approximate=self.approximate.value and self.mode.value != "model",
+            then=second,
         )
+
+    def _second(self) -> Any:
+        name = self.then.value.strip()
+        if not name or self.mode.value == "model":
+            return None
+        given = self._given_second
+        return given if given and name == given.name else name
 
 
 def _control(name: str) -> Any:
-    setting, label = FIELDS[name], controls.labelled(name.title())
+    setting, label = FIELDS[name], controls.labelled(name.replace("_", " ").capitalize())
+    if setting.kind is float:
+        return w.BoundedFloatText(0, min=0, max=3600, step=0.5, **label)
     if setting.kind is bool:
         return w.Checkbox(False, **label)
     if setting.kind is int:
@@ -136,15 +158,13 @@ def _control(name: str) -> Any:
     return w.Text(placeholder=setting.placeholder, **label)
 
 
-def _set(control: Any, value: Any) -> None:
+def _set(control: Any, name: str, value: Any) -> None:
     if isinstance(control, w.Checkbox):
-        control.value = value
-    elif isinstance(control, w.BoundedIntText):
-        control.value = value or 1
-    elif isinstance(value, tuple):
-        control.value = ",".join(map(str, value))
+        control.value = bool(value)
+    elif isinstance(control, w.BoundedIntText | w.BoundedFloatText):
+        control.value = value or control.min
     else:
-        control.value = str(value or "")
+        control.value = as_text(name, value)
 
 
 def _value_of(control: Any) -> Any:

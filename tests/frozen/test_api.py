@@ -26,7 +26,7 @@ HOMES = {
     "experiments.capacity": ("Capacity",),
     "results.trace_stats": ("Flow",),
     "folder.run_folder": ("FileResult", "FolderRun"),
-    "results.video_record": ("Gap", "SourceFigures"),
+    "results.video_record": ("Gap", "SourceFigures", "ModelFigures"),
     "runtimes.device": ("Device", "Devices"),
     "experiments.compile_times": ("Launches",),
     "results.profile": ("Profile",),

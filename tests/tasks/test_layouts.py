@@ -45,6 +45,7 @@ LISTS = {"labels": [[2, 1]], "boxes": rows(2, CORNERS), "scores": [[0.9, 0.1]]}
 COUNTED = {"n": [[1]], "b": rows(2, CORNERS, CORNERS + 9), "s": [[0.9, 0.8]], "c": [[2, 1]]}
 TWICE = rows(CELLS, [*CORNERS, 0.9, 2], [*CORNERS + 1, 0.8, 2])
 SCORES = rows(CELLS, [0, 0, 0.9])
+CHANCES = rows(CELLS, [-0.9, 0, 0.9]) + np.eye(3)[0]
 LAYOUTS = [
     ("labels-boxes-scores", LISTS, STRETCHED),
     ("yolo-nas", COUNTED, CENTRED),
@@ -52,6 +53,7 @@ LAYOUTS = [
     ("corners-and-scores", {"s": SCORES, "b": rows(CELLS, CORNERS)}, CENTRED),
     ("corners-and-scores", {"b": rows(CELLS, CORNERS), "s": SCORES.transpose(0, 2, 1)}, CENTRED),
     ("corners-and-scores", {"s": rows(CELLS, [0, 0, 0.9, 0]), "b": rows(CELLS, CORNERS)}, CENTRED),
+    ("ssd-corners", {"s": CHANCES, "b": rows(CELLS, CORNERS / 64)}, STRETCHED),
     ("deepstream", {"out": TWICE}, CENTRED),
     ("yolov6", {"out": rows(CELLS, [*CENTRE, 0, 0, 0, 0.9]) + np.eye(8)[4]}, CENTRED),
     ("yolov8-transposed", {"out": rows(CELLS, [*CENTRE, 0, 0, 0.9])}, CENTRED),
@@ -156,6 +158,21 @@ def test_one_map_is_depth_or_a_mask_only_if_something_says_so():
     assert mask.shares["1"] == pytest.approx(1 / 12, abs=0.01)
     with pytest.raises(pk.PerfkitError, match="from depth, semantic-segmentation"):
         pk.load_model(makers.brightness("out"))(frame)
+
+
+def test_with_a_sigmoid_for_each_class_a_pixel_may_have_none():
+    chances = np.zeros((1, 2, 64, 64))
+    chances[0, 0, :16], chances[0, 1, 16:32] = 0.9, 0.6
+    model = pk.load_model(makers.answering({"mask": chances}), mean=0, scale=255)
+    assert detect(model).shares == {"0": 0.25, "1": 0.25}
+    assert detect(model, threshold=0.8).shares == {"0": 0.25}
+    assert (detect(model).class_ids[200:] == -1).all()
+
+
+def test_a_face_detector_with_open_sides_runs_at_its_usual_size(shared):
+    graph = ov.Core().read_model(shared("field/models/scrfd_500m_kps.onnx"))
+    graph.reshape([1, 3, -1, -1])
+    assert pk.load_model(graph).fixed().inputs[0].shape == (1, 3, 640, 640)
 
 
 def test_heat_maps_and_pictures_are_not_taken_for_masks():

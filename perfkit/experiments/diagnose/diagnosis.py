@@ -32,6 +32,7 @@ CAUSES = (
     "contention",
     "reshape",
 )
+MODEL = "model"  # Checked only where there are two: which of them takes the time.
 SLOW_LINE = "slow-line"  # The cause of a script's findings, but for a device that did not run.
 
 
@@ -168,7 +169,7 @@ def tables_of(findings: Iterable[Finding]) -> list[Table]:
 
 def check_cause(cause: object) -> str:
     name = str(cause).strip().lower().replace("_", "-")
-    causes = [*CAUSES, SLOW_LINE]
+    causes = [*CAUSES, MODEL, SLOW_LINE]
     if name not in causes:
         raise ConfigError(
             f"There is no cause {cause!r}.{did_you_mean(name, causes)} "

@@ -5,10 +5,12 @@ import dataclasses
 import runpy
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Unpack
 
+from perfkit.bench import second_model
 from perfkit.bench.benchmark import check_callable
-from perfkit.bench.workload import Workload
+from perfkit.bench.workload import Workload, check_video_settings
 from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, ModelError
 from perfkit.engine.storage import PathLike
@@ -16,6 +18,7 @@ from perfkit.engine.tensors import Port
 from perfkit.experiments.diagnose.checks import check
 from perfkit.experiments.diagnose.diagnosis import (
     CAUSES,
+    MODEL,
     SLOW_LINE,
     Diagnosis,
     Finding,
@@ -33,8 +36,9 @@ from perfkit.experiments.diagnose.subjects import (
     TraceSubject,
 )
 from perfkit.experiments.interleave import SessionPool
+from perfkit.footage import frames_from
 from perfkit.ipython import stoppable
-from perfkit.models import inputs
+from perfkit.models import inputs, trial
 from perfkit.models.load import is_function, load_for_model_only, load_with_config
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress, ignore_progress, progress_listener
@@ -47,6 +51,7 @@ from perfkit.settings import Settings, lists_settings
 
 SECONDS = 8
 SHAPES = 8
+OF_SECOND = ("fallback", "device")
 
 
 @stoppable
@@ -117,6 +122,8 @@ def diagnose(
     if record := _record(subject):
         if given:
             raise ConfigError(f"{', '.join(given)} cannot apply to what is already recorded.")
+        if not causes and record.run and record.run.then:
+            wanted.append(MODEL)
         return _run_checks(record, wanted, ignore_progress)
     with progress_listener(progress) as on_progress:
         on_progress(Progress("Watching a run", 0, len(wanted) + 1))
@@ -133,9 +140,46 @@ def diagnose(
         varied = _shapes(model, asked, shapes, video)
         workload = Workload.of(varied[0] if varied else model, asked, video, on_progress)
         if video:
-            workload.model.require_task()
+            check_video_settings(workload.model, asked)
         with SessionPool(timeout, annotate) as pool:
-            return _run_checks(ModelSubject(workload, varied, length, pool), wanted, on_progress)
+            if not model.then:
+                return _run_checks(
+                    ModelSubject(workload, varied, length, pool), wanted, on_progress
+                )
+            return _of_pair(
+                workload, wanted if causes else [*wanted, MODEL], length, pool, on_progress
+            )
+
+
+def _of_pair(
+    workload: Workload, wanted: list[str], seconds: float, pool: SessionPool, on_progress: Listener
+) -> Diagnosis:
+    """The first model gets every check, and the second those of its device."""
+    config, footage = workload.config, workload.footage
+    assert footage
+    frames = partial(frames_from, footage, trial.OWN_FRAMES)
+    second = second_model.settled(workload.model, config, frames, footage, on_progress)
+    workload = dataclasses.replace(workload, model=workload.model._followed_by(second))
+    subject = ModelSubject(workload, [], seconds, pool)
+    whole = _run_checks(subject, wanted, on_progress)
+    own = [cause for cause in wanted if cause in OF_SECOND]
+    checks = {each.cause: each for each in whole.checks}
+    if own and whole.status == "ok":
+        alone = ModelSubject(
+            Workload.of(second, config._of_second(), footage), [], seconds / 4, pool
+        )
+        for each in _run_checks(alone, own, on_progress).checks:
+            if each.found and not checks[each.cause].found:
+                better = each.config and config.replace(
+                    then_device=each.config.device, then_batch=each.config.batch
+                )
+                evidence = f"Of {second.name}, the second model: {each.evidence}"
+                checks[each.cause] = dataclasses.replace(each, evidence=evidence, config=better)
+    note = (
+        f"The checks starved and model are of both models, and {' and '.join(OF_SECOND)} of each. "
+        f"The others are of {workload.model.name}; diagnose {second.name} alone for its own."
+    )
+    return dataclasses.replace(whole, checks=list(checks.values()), notes=[*whole.notes, note])
 
 
 def _script(script: Script, others: list[str], seconds: float | None, timeout: float) -> Diagnosis:

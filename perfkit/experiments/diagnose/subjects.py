@@ -21,6 +21,8 @@ from perfkit.models.model import Model
 from perfkit.results.run import Run
 from perfkit.results.trace import Trace
 
+FIRST_FRAMES = 32
+
 
 class Subject:
     """What is diagnosed. `why_unchecked` explains a cause that this kind cannot show."""
@@ -149,6 +151,15 @@ class ModelSubject(LiveSubject):
 
     def with_steps(self, *arguments: Any) -> Any:
         return self.pool.call(microbench.with_steps, self.workload, *arguments)
+
+    @cached_property
+    def whole(self) -> Run:
+        """The start of the footage end to end, with each model timed alone afterwards."""
+        frames = FIRST_FRAMES
+        for _ in range(2):
+            run = self.pool.end_to_end(self.workload, frames, model_only=True)
+            frames = max(frames, round((run.fps or 0) * self.seconds / 8))
+        return run
 
     def config_on(self, device: str) -> Config:
         return self.config.replace(device=device, streams=None, threads=None, precision=None)

@@ -76,8 +76,9 @@ def evaluate(
         4
     """
     loaded, asked = load_with_config(model, config, settings)
-    dataset = read_dataset(data, loaded.task).some(check_count("max_images", max_images))
     asked = without_video_settings(asked, settings, "labelled images", but=SCORED_SETTINGS)
+    loaded = loaded._alone("labelled images")
+    dataset = read_dataset(data, loaded.task).some(check_count("max_images", max_images))
     with progress_listener(progress) as on_progress:
         loaded = settled(loaded, asked, dataset, on_progress)
         result = accuracy(loaded, asked, dataset, on_progress)
@@ -164,8 +165,8 @@ def accuracy(
             yield Frame((image,), file=sample.path.name)
 
     status, notes = "ok", [*model.notes, *task._notes]
-    pipeline = pipeline_of(frames(), Config())
     plain = config.replace(stride=None, adaptive=False, track=False, classes=None)
+    pipeline = pipeline_of(frames(), plain)
     try:
         with running(pipeline, lambda: (model.with_task(wide), plain)) as launched:
             got = launched.compiled.session.obtained().precision

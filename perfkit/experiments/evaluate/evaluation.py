@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from perfkit.engine.boxes import iou, pair_up
 from perfkit.engine.canvas import PALETTE, Canvas
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.frame import Frame
-from perfkit.engine.predictions import Detections, iou, pair_up
+from perfkit.engine.predictions import Detections
 from perfkit.engine.tables import Table, number, plural, shortened
 from perfkit.engine.whole_image import Classes
 from perfkit.redact import scrub

@@ -14,9 +14,10 @@ from pycocotools.cocoeval import COCOeval
 
 from perfkit import artifacts
 from perfkit.config import Config
+from perfkit.engine.boxes import iou, pair_up
 from perfkit.engine.errors import ConfigError, warn
 from perfkit.engine.frame import Box, Frame
-from perfkit.engine.predictions import Detections, ids_by_name, iou, pair_up
+from perfkit.engine.predictions import Detections, ids_by_name
 from perfkit.engine.tables import some_of
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array

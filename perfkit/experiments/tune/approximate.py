@@ -19,26 +19,24 @@ from perfkit.experiments.output_check import strictly
 from perfkit.experiments.tune import clips, input_sizes
 from perfkit.experiments.tune.budget import Budget, Costs
 from perfkit.experiments.tune.clips import Seen
-from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.evaluator import Evaluator, every_frame
 from perfkit.experiments.tune.evidence import Check, Evidence
 from perfkit.experiments.tune.search import TOO_LITTLE, label_of
 from perfkit.results.page import UntilCtrlC
 from perfkit.results.run import Run
 
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
+THEN_EVERY_S = (0.5, 2.0)  # Each is tried with the strides that are powers of two.
 # The first candidate to be checked is expected to use this much of the allowed disagreement.
 FIRST_BAR = 0.5
 HOPEFUL = 0.65  # One that was seen to use no more than this is worth more evidence.
 NEXT_TO_NOTHING = 0.25  # After a size that uses no more than this, one is passed over.
 # The search sees little, so each halving of the frames or of the pixels is expected to cost this.
 DOUBT = 0.002
+POLICY = ("stride", "adaptive", "then_every")
 MIN_CHECKS, MAX_CHECKS = 3, 8
 WORTH_A_CHECK = 1.07
 MIN_ROUNDS, MAX_ROUNDS, MAX_TIMED_FRAMES = 3, 5, 1500
-
-
-def every_frame(config: Config) -> Config:
-    return config.replace(stride=None, adaptive=False)
 
 
 class Variant(NamedTuple):
@@ -47,6 +45,7 @@ class Variant(NamedTuple):
     config: Config
     agreement: float
     inference_s: float
+    crops_s: float  # The second model's part of that.
 
 
 @dataclass(eq=False)
@@ -118,7 +117,7 @@ class Approximator:
             if not found.best:
                 self._fall_back(families[0], f32_allowed)
             assert found.best
-            if found.best.config._skips_frames:
+            if found.best.config._reuses_results:
                 kept = self._replayed(found.best.config, live=True)[0]
                 found.as_a_camera = min(found.best.agreement, kept - found.best.size_risk)
             self._time(found.best)
@@ -129,31 +128,38 @@ class Approximator:
         """A size is tried on single frames, and a stride on f32's clips. Their losses add up."""
         self._budget.report("Scoring strides")
         policies = {policy: self._replayed(policy) for policy in self._policies()}
-        for variant, kept, inference_s in self._variants(families, size_is_held):
+        for variant, kept, inference_s, crops_s in self._variants(families, size_is_held):
             self._found.frame_s = self._found.frame_s or self._frame_seconds(variant, inference_s)
             port = self._evidence.model.fixed(variant)._image
             halvings = math.log2(math.prod(self._evidence.model._image.dims) / math.prod(port.dims))
             size_risk = 1 - kept + DOUBT * max(0, halvings)
-            for policy, (share, inferred) in policies.items():
-                config = variant.replace(stride=policy.stride, adaptive=policy.adaptive)
+            for policy, (share, inferred, cropped) in policies.items():
+                config = self._policy_of(policy, variant)
                 doubt = DOUBT * math.log2(policy.stride or 1) * (1 if policy.adaptive else 2)
+                doubt += DOUBT * 4 * math.sqrt(policy.then_every or 0)
                 guess = max(0.0, kept + share - 1), inferred, size_risk, 1 - share + doubt
-                self._found.options.append(Option(config, inference_s, *guess))
+                each_s = inference_s - crops_s * (1 - min(1, cropped / max(inferred, 1e-9)))
+                self._found.options.append(Option(config, each_s, *guess))
 
     def _policies(self) -> list[Config]:
         held, longest = self._default, max(2, len(self._clips[0]) // 2)
         strides = [held.stride] if held.stride else [None, *(n for n in STRIDES if n <= longest)]
         ways = [held.adaptive] if held.adaptive or self._evidence.model._stateful else [False, True]
         pairs = ((n, way) for n in strides for way in ways if n or not way)
-        return [held.replace(stride=n, adaptive=way) for n, way in pairs]
+        policies = [held.replace(stride=n, adaptive=way) for n, way in pairs]
+        if not (self._evidence.model.then and held.track) or held.then_every:
+            return policies
+        some = [each for each in policies if held.stride or each.stride in (None, 2, 4, 8)]
+        return policies + [each.replace(then_every=s) for each in some for s in THEN_EVERY_S]
 
-    def _replayed(self, policy: Config, live: bool = False) -> tuple[float, float]:
-        """A stride's agreement on the search's clips, and the share of frames that it infers."""
+    def _replayed(self, policy: Config, live: bool = False) -> tuple[float, float, float]:
+        """A stride's agreement on the search's clips, and its shares of the frames and crops."""
         parts = [clips.replayed(clip, policy, self._threshold, live) for clip in self._clips]
         kept = strictly(self._evidence.compared(list(itertools.chain(*parts))))
         # A clip's first frame is always inferred.
         inferred = clips.inferred_share(each for part in parts for each in part[1:] or part)
-        return 1.0 if kept is None else kept, inferred
+        ours, every = (sum(s.crops for part in side for s in part) for side in (parts, self._clips))
+        return 1.0 if kept is None else kept, inferred, ours / every if every else inferred
 
     def _variants(self, families: Sequence[Config], size_is_held: bool) -> Iterator[Variant]:
         """Each precision at full size, and the quickest at each size, until it strays too far."""
@@ -180,13 +186,14 @@ class Approximator:
     def _variant(self, config: Config, larger_s: float = math.inf) -> Variant | None:
         self._budget.report(f"Trying {label_of(config)}")
         try:
-            found, fps = self._evidence.glance(self._evaluator.saved(config), config)
+            found, timed = self._evidence.glance(self._evaluator.saved(config), config)
         except PerfkitError:  # It cannot be run at that size.
             return None
         # On so few frames, a box that has slipped under the threshold counts as half.
         kept = 1.0 if found.value is None else (found.value + (strictly(found) or 0)) / 2
         # Noise must not make a smaller input look slower.
-        return Variant(config, kept, min(1 / fps, 0.9 * larger_s))
+        inference_s = min(1 / timed.fps, 0.9 * larger_s + 0.1 * timed.crops_s)
+        return Variant(config, kept, inference_s, min(timed.crops_s, 0.99 * inference_s))
 
     def _frame_seconds(self, config: Config, inference_s: float) -> float:
         config = config.replace(stride=STRIDES[-1])
@@ -228,11 +235,13 @@ class Approximator:
         def is_open(option: Option) -> bool:
             is_hopeless = option.agreement < self._least - 0.01
             if option.outcome or (
-                is_hopeless and any(o.config._skips_frames for o in found.checked)
+                is_hopeless and any(o.config._reuses_results for o in found.checked)
             ):
                 return False
-            saves = option.config._skips_frames and option.inferred < 0.8
-            is_first = not found.best and (saves or self._default._skips_frames)
+            saves = option.config._reuses_results and (
+                option.inferred < 0.8 or option.config.then_every
+            )
+            is_first = not found.best and (saves or self._default._reuses_results)
             if found.fps(option) < wanted and not is_first:
                 return False
             return not any(self._rules_out(f, option) for f in failed)
@@ -243,7 +252,7 @@ class Approximator:
             return max(bar, option.risk), -fps
 
         for option in sorted(filter(is_open, found.options), key=rank):
-            if self._keeps_the_metric(option.config.stride, option.config.adaptive):
+            if self._keeps_the_metric(self._policy_of(option.config)):
                 return option
         return None
 
@@ -256,19 +265,23 @@ class Approximator:
         # Its stride kept the metric in f32 at full size, so its precision or size is to blame.
         return every_frame(failed.config) == every_frame(other.config) and failed.size_risk > 0
 
-    def _replay_keeps_the_metric(self, stride: int | None, adaptive: bool) -> bool:
-        evidence, policy = self._evidence, self._default.replace(stride=stride, adaptive=adaptive)
+    def _policy_of(self, config: Config, base: Config | None = None) -> Config:
+        """The default, or this `base`, with the config's way of using results again."""
+        return (base or self._default).replace(**{name: getattr(config, name) for name in POLICY})
+
+    def _replay_keeps_the_metric(self, policy: Config) -> bool:
+        evidence = self._evidence
         if not evidence.metric:
             return True
         whole = list(evidence.reference(range(evidence.video.length)).values())
-        value = evidence.metric.of(clips.replayed(whole, policy, self._threshold))
+        value = evidence.metric.of(clips.replayed(whole, policy, self._threshold), policy)
         return not evidence.metric_differs(value)
 
     def _seconds_to_check(self, option: Option) -> float:
         allowance, evidence = self._evidence.allowance, self._evidence
         frames = evidence.video.length if evidence.whole else allowance.covered
         inferred = option.inferred * frames
-        if not option.config._skips_frames and not evidence.whole:
+        if not option.config._reuses_results and not evidence.whole:
             inferred = allowance.checked
         return self._costs.compile + frames * self._costs.decoding + inferred * option.inference_s
 
@@ -282,7 +295,7 @@ class Approximator:
         self._budget.report(f"Checking {label_of(option.config)}")
         try:
             check = self._evidence.check(self._evaluator.saved(option.config), option.config, share)
-            while self._may_be_settled(check) and option.config._skips_frames:
+            while self._may_be_settled(check) and option.config._reuses_results:
                 self._evidence.double()
                 check = self._evidence.judge(option.config, check.record)
         except ConfigError:  # The metric's own fault.
@@ -310,7 +323,8 @@ class Approximator:
     def _fall_back(self, leader: Config, f32_allowed: bool) -> None:
         """Nothing was proved, so nothing new is recommended, unless the default is seen to fail."""
         found, held = self._found, self._default
-        base = leader.replace(stride=held.stride, adaptive=held.adaptive, precision=held.precision)
+        base = self._policy_of(held, leader)
+        base = base.replace(precision=held.precision, then_precision=held.then_precision)
         for config in dict.fromkeys([base, base.replace(precision="f32") if f32_allowed else base]):
             known = (option for option in found.options if option.config == config)
             option = next(known, None) or Option(config, self._costs.inference, 1.0, 1.0, 0.0, 0.0)
@@ -328,8 +342,9 @@ class Approximator:
             "the default": every_frame(self._default),
             "precision and streams": every.replace(shape=self._default.shape),
             "input size": every,
-            "stride": best.replace(adaptive=False),
-            "adaptive": best,
+            "stride": best.replace(adaptive=False, then_every=None),
+            "adaptive": best.replace(then_every=None),
+            "then_every": best,
         }
         first_names = {config: name for name, config in reversed(steps.items())}
         steps = {name: config for name, config in steps.items() if first_names[config] == name}

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,16 +15,21 @@ from typing import Any
 import numpy as np
 
 from perfkit.bench import loops
+from perfkit.bench.compiled import Compiled
 from perfkit.config import Config, video_settings
-from perfkit.engine import skipping
+from perfkit.engine.boxes import iou, pair_up
+from perfkit.engine.calls import THEN, Call
+from perfkit.engine.crops import Answers, Crops
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, ModelError
 from perfkit.engine.frame import Frame
-from perfkit.engine.predictions import Detections, pair_up
+from perfkit.engine.motion import thumbnail
+from perfkit.engine.predictions import NO_TRACK, Detections
 from perfkit.engine.predictor import NAN_WARNING
 from perfkit.engine.skipping import Interpolate, Predict
-from perfkit.engine.steps import Job
+from perfkit.engine.steps import Job, Scenes, Step, Threshold, through
 from perfkit.engine.tracking import Tracker
+from perfkit.engine.tracks import track_step
 from perfkit.engine.whole_image import Classification
 from perfkit.footage import Recording
 from perfkit.models.model import Model
@@ -61,6 +67,11 @@ class Seen:
     thumbnail: Any
     value: Any
     inferred: bool
+    weak: Detections | None = None
+    crops: int = 0  # That the second model was given.
+
+    def job(self, index: int, **fields: Any) -> Job:
+        return Job(0, self.frame(index), 0, {}, **fields)
 
     def frame(self, index: int) -> Frame:
         planes = (_blank(self.size),)
@@ -76,11 +87,15 @@ def _blank(size: tuple[int, int]) -> Any:
 
 @dataclass(frozen=True)
 class Record:
-    """The results by frame number, the session's `run` with no timing, and the model's own FPS."""
+    """The results by frame number, the session's `run` with no timing, and the models' own FPS.
+
+    `crops_s` is the second model's part of a frame's time.
+    """
 
     seen: Mapping[int, Seen]
     run: Run
     fps: float = 0.0
+    crops_s: float = 0.0
 
 
 def record(
@@ -94,54 +109,43 @@ def record(
 ) -> Record:
     """Run the real pipeline on each clip. On every frame, boxes just under the threshold stay."""
     frames = _frames(video, tuple(itertools.chain(*clips)))
-    seen, waiting = {}, deque[int]()
+    seen, waiting = dict[int, Seen](), deque[int]()
 
     def noted(frame: Frame) -> Frame:
         waiting.append(frame.index)
         return frame
+
+    def keep(job: Job) -> None:
+        frame, number, small = job.frame, waiting.popleft(), None
+        if thumbnails:
+            small = thumbnail(frame, config.region, config.tiles or (1, 1))
+        facts = frame.start, frame.duration, (frame.width, frame.height), frame.file
+        crops = sum(THEN + "infer" in call.spans for call in job.calls)
+        seen[number] = Seen(number, *facts, small, job.value, job.inferred, job.weak, crops)
 
     starts = np.array([clip[0] for clip in clips])
     parts = itertools.groupby(frames, lambda frame: starts.searchsorted(frame.index, "right"))
     with _launched(model, config, video, is_reference) as launched:
         for _, part in parts:
             with pipeline_of(map(noted, part), config) as pipeline:
-                for result in pipeline.results(launched.plan):
-                    frame, number = result.frame, waiting.popleft()
-                    small = skipping.thumbnail(frame, config.region) if thumbnails else None
-                    facts = frame.start, frame.duration, (frame.width, frame.height), frame.file
-                    seen[number] = Seen(number, *facts, small, result.value, result.inferred)
+                deque(pipeline.results(dataclasses.replace(launched.plan, write=keep)), 0)
         if NAN_WARNING in launched.plan.notes:
             raise ModelError("Its outputs hold NaN.")
-        compiled = launched.compiled
+        run = launched.compiled.run(then=launched.second and launched.second.compiled.run())
         if not timed:
-            return Record(seen, compiled.run())
-        # This takes the session from its predictor, for good.
-        rate = loops.for_a_moment(compiled.session, time.perf_counter, TIMED_S).rate or 0
-        return Record(seen, compiled.run(), rate * compiled.batch)
+            return Record(seen, run)
+        frame_s = math.prod(config.tiles or (1,)) * _seconds_alone(launched.compiled)
+        crops_s = 0.0
+        if launched.second:
+            crops = float(np.mean([each.crops for each in seen.values()]))
+            crops_s = crops * _seconds_alone(launched.second.compiled)
+        return Record(seen, run, 1 / (frame_s + crops_s), crops_s)
 
 
-def boxes_in_tiles(
-    model: Model, config: Config, video: Recording, numbers: Clip, across: int
-) -> int:
-    """How many boxes are found where each frame is cut into so many tiles, across and down."""
-
-    def tiles(frame: Frame) -> Iterator[Frame]:
-        x0, y0, x1, y1 = frame._area(config.region)
-        xs, ys = (
-            np.linspace(*ends, across + 1, dtype=int).tolist() for ends in ((x0, x1), (y0, y1))
-        )
-        for column, row in np.ndindex(across, across):
-            yield frame._part((xs[column], ys[row], xs[column + 1], ys[row + 1]))
-
-    count, whole = 0, config.replace(region=None)
-    parts = itertools.chain.from_iterable(map(tiles, video.read(numbers)))
-    with running(pipeline := pipeline_of(parts, whole), lambda: (model, whole)) as launched:
-        for result in pipeline.results(launched.plan):
-            corners, size = result.value.xyxy, np.array([result.frame.width, result.frame.height])
-            # One that touches a tile's edge may be a part of something larger.
-            inside = (corners[:, :2] > 0.01 * size) & (corners[:, 2:] < 0.99 * size)
-            count += int((inside.all(axis=1) | (across == 1)).sum())
-    return count
+def _seconds_alone(compiled: Compiled) -> float:
+    """Of one picture. This takes the session from its predictor, for good."""
+    rate = loops.for_a_moment(compiled.session, time.perf_counter, TIMED_S).rate
+    return 1 / (rate * compiled.batch) if rate else TIMED_S
 
 
 def _frames(video: Recording, numbers: tuple[int, ...]) -> Iterable[Frame]:
@@ -161,16 +165,17 @@ def _launched(
     if is_reference and key in _kept:
         yield _kept[key]
         return
-    # A stride makes a detector lenient by itself.
-    if isinstance(task, Classification if config._skips_frames else Detection | Classification):
+    # A stride makes a detector lenient by itself, and tracks rest on the true threshold.
+    is_true = config._skips_frames or config.then_every
+    if isinstance(task, Classification if is_true else Detection | Classification):
         task = task._lenient()
     with contextlib.ExitStack() as stack:
         opened = running(pipeline_of(video.path, config), lambda: (model.with_task(task), config))
         stays_open = is_reference and not model._stateful
         launched = (_until_exit if stays_open else stack).enter_context(opened)
         # The results would be those of other settings. For the reference, any that are right do.
-        if not is_reference:
-            launched.checked.refuse_a_fallback()
+        for checked in () if is_reference else filter(None, (launched.checked, launched.second)):
+            checked.refuse_a_fallback()
         if stays_open:
             _kept[key] = launched
         yield launched
@@ -179,28 +184,49 @@ def _launched(
 def replayed(
     every_frame: Sequence[Seen], config: Config, threshold: float, live: bool = False
 ) -> list[Seen]:
-    """What the pipeline would give under a stride, from the results of every frame of a clip."""
-    if not config._skips_frames:
+    """What the pipeline would give under a stride or `then_every`, from every frame's results."""
+    settings, scenes = video_settings(config), Scenes()
+    if settings.step == 1 and not settings.then_every:
         return list(every_frame)
-    stage = (Predict if live else Interpolate)(
-        video_settings(config), threshold, every_frame[0].frame(0)._area(config.region)
-    )
-    waiting: deque[Job] = deque()
-    if isinstance(stage, Interpolate):
-        stage.ask = waiting.append
-    jobs = (
-        Job(0, each.frame(index), 0, {}, thumbnail=each.thumbnail if config.adaptive else None)
+    jobs: Iterable[Job] = (
+        scenes.mark(each.job(index, thumbnail=each.thumbnail if config.adaptive else None))
         for index, each in enumerate(every_frame)
     )
+    waiting: deque[Job] = deque()
+    steps: list[Step] = []
+    if settings.step > 1:
+        stride = (Predict if live else Interpolate)(settings, threshold, config.tiles or (1, 1))
+        if isinstance(stride, Interpolate):
+            stride.ask = waiting.append
+        jobs, steps = stride.choose(jobs), [stride]
+
+    def ask(job: Job, row: int) -> Call:
+        known = every_frame[job.frame.index].value
+        overlap = iou(job.value.xyxy[[row]], known.xyxy)[0]
+        return Call({}, value=known.then[overlap.argmax()] if overlap.any() else None)
+
+    if settings.then_every:
+        steps += [Threshold(threshold), track_step(settings, live)]
+        steps += [Crops(ask, threshold, settings.then_every), Answers(lambda call: call.value)]
     finished: list[Job] = []
-    for chosen in stage.choose(jobs):
+    for chosen in jobs:
         waiting.append(chosen)
         while waiting:
             job = waiting.popleft()
-            job.value = every_frame[job.frame.index].value if job.inferred else None
-            finished += stage.process(job)
+            if job.inferred:
+                known = every_frame[job.frame.index]
+                job.value, job.weak = known.value, known.weak
+                job.value = job.value._with(then=None) if settings.then_every else job.value
+            finished += through(steps, [job])
+    finished += through(steps, [], at_the_end=True)
     return [
-        dataclasses.replace(each, value=job.value, inferred=job.inferred)
+        dataclasses.replace(
+            each,
+            value=job.value,
+            inferred=job.inferred,
+            weak=job.weak,
+            crops=len(job.calls) if settings.then_every else each.crops if job.inferred else 0,
+        )
         for each, job in zip(every_frame, finished, strict=True)
     ]
 
@@ -229,7 +255,7 @@ def objects_missed(
             continue
         boxes = expected[number].value.filter(min_score=threshold)
         ids = tracker.update(boxes, float(ours.start)).tolist()
-        sightings.update(ids)
+        sightings.update(track for track in ids if track != NO_TRACK)
         matched.update(ids[row] for row in pair_up(overlaps(boxes, own)))
         for track, label in zip(ids, boxes.labels, strict=True):
             first.setdefault(track, f"{label} at frame {number}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from perfkit import __version__, artifacts
-from perfkit.bench import quantize, session_check
+from perfkit.bench import quantize, second_model, session_check
 from perfkit.bench.benchmark import measure
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
@@ -61,6 +61,7 @@ class Evaluator:
         self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
         self._int8: Model | None = None
         self._failure: PerfkitError | None = None  # Of making INT8, which is tried only once.
+        self._second_int8: Model | PerfkitError | None = None
         self._expected: list[Prediction] = []
         self._frames = 0
         self._model_only: dict[Config, Callable[[float], Run]] = {}
@@ -69,6 +70,28 @@ class Evaluator:
         self.quantising_s = self.checking_s = 0.0
 
     def model(self, config: Config) -> Model:
+        first = self._first(config)
+        return first._followed_by(self._second(config)) if self._rounds_second(config) else first
+
+    def _rounds_second(self, config: Config) -> bool:
+        second = self._model.then
+        return bool(second and config.then_precision == "int8" and not second.quantized)
+
+    def _second(self, config: Config) -> Model:
+        """In INT8."""
+        if self._second_int8 is None:
+            start = time.perf_counter()
+            try:
+                made = second_model.int8(self._model, config, self._calibration, self._on_progress)
+                self._second_int8 = stored(made)
+            except PerfkitError as error:
+                self._second_int8 = error
+            self.quantising_s += time.perf_counter() - start
+        if isinstance(self._second_int8, PerfkitError):
+            raise self._second_int8
+        return self._second_int8
+
+    def _first(self, config: Config) -> Model:
         if config.precision != "int8" or self._model.quantized:
             return self._model
         if self._failure:
@@ -95,6 +118,8 @@ class Evaluator:
     def check_shape(self, config: Config) -> None:
         """Refuse a batch that the model cannot take, or does not answer frame by frame."""
         static = [port for port in self._model.fixed(config).outputs if not port.dynamic]
+        if self._model.then:
+            self._model.then.fixed(config._of_second())
         if self._model.task:
             split([np.broadcast_to(0, port.dims) for port in static], config.batch or 1)
 
@@ -121,7 +146,7 @@ class Evaluator:
         if evidence and self.only_glances:
             on_video = evidence.glance(model, config)[0]
         elif evidence:
-            as_run = config if self.checks_strides else config.replace(stride=None, adaptive=False)
+            as_run = config if self.checks_strides else every_frame(config)
             check = evidence.check(model, as_run)
             if differs := evidence.metric_differs(check.metric):
                 raise RuledOut(differs)
@@ -174,12 +199,18 @@ class Evaluator:
     def saved(self, config: Config) -> Model:
         """The winner's model, in a file that carries its task."""
         model = self.model(config)
-        return model if model is self._model else self._stored
+        if model.path == self._model.path:
+            return model
+        return self._stored._followed_by(model.then)
 
     @cached_property
     def _stored(self) -> Model:
         assert self._int8
         return stored(self._int8)
+
+
+def every_frame(config: Config) -> Config:
+    return config.replace(stride=None, adaptive=False, then_every=None)
 
 
 def stored(model: Model) -> Model:
@@ -195,11 +226,13 @@ def stored(model: Model) -> Model:
 
 
 def may_be_trimmed(model: Model) -> bool:
-    return model.path.is_relative_to(home() / "models" / RECENT)
+    both = filter(None, (model, model.then))
+    return any(each.path.is_relative_to(home() / "models" / RECENT) for each in both)
 
 
 def kept(model: Model) -> Model:
     """The model at a path that may be written into a file, since it is never trimmed."""
+    model = model._followed_by(kept(model.then)) if model.then else model
     if not may_be_trimmed(model):
         return model
     path = home() / "models" / "tuned" / model.path.parent.name / model.path.name

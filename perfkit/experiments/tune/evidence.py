@@ -27,6 +27,7 @@ from perfkit.experiments.tune.clips import Clip, Record, Seen
 from perfkit.experiments.tune.metric import Metric, Value, in_words
 from perfkit.footage import Recording
 from perfkit.models.model import Model
+from perfkit.results.run import Run
 from perfkit.tasks.agreement import Agreement, Sampling, agreement, comparable, estimated
 
 CLIP_FRAMES = 48  # Every stride divides it, so a clip infers the frames that a whole run would.
@@ -99,6 +100,19 @@ class Allowance:
         )
 
 
+def exact(config: Config) -> Config:
+    """The reference for a config: it looks at the same things, in f32 on every frame."""
+    kept = {name: getattr(config, name) for name in ("classes", "region", "tiles", "track")}
+    return Config(config.runtime, "CPU", "throughput", "f32", config.shape, cache=False, **kept)
+
+
+def is_plain_f32(run: Run) -> bool:
+    """Whether each of its models has the reference's device and precision."""
+    got = run.obtained
+    is_plain = (got.execution_devices, got.precision) == (("CPU",), "f32")
+    return is_plain and (not run.then or is_plain_f32(run.then))
+
+
 def _is_empty(seen: Seen, min_score: float = -math.inf) -> bool:
     return isinstance(seen.value, Detections) and not len(seen.value.filter(min_score=min_score))
 
@@ -132,11 +146,10 @@ class Evidence:
         self.model, self.video, self.allowance, self.metric = model, video, allowance, metric
         self.task, self._pool = model.require_task(), pool
         self.whole = bool(metric) or model._stateful
-        exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
-        self.exact = exact.replace(classes=default.classes, region=default.region)
+        self.exact = exact(default)
         self._rng = np.random.default_rng(0)  # So that tuning again gives the same answer.
         self._known: dict[int, Seen] = {}
-        self._glanced: dict[Config, tuple[Agreement, float]] = {}
+        self._glanced: dict[Config, tuple[Agreement, Record]] = {}
         self._asked: set[int] = set()  # A damaged frame is never known.
         self._length = min(CLIP_FRAMES, max(1, video.length // MIN_CLIPS))  # Of a clip.
         self.metrics: dict[Config, Value] = {}  # What each config that was checked gives.
@@ -147,7 +160,7 @@ class Evidence:
         length, allowance = self.video.length, self.allowance
         if self.whole:
             every_frame = self.reference(range(length))
-            self.wanted = self.metric.of(every_frame.values()) if self.metric else None
+            self.wanted = self.metric.of(every_frame.values(), self.exact) if self.metric else None
         places = stats.stratified(np.ones(length), allowance.surveyed, self._rng)[0]
         self.surveyed = self.reference(places.tolist())
         self._interest = self._interest_of_clips()
@@ -200,11 +213,11 @@ class Evidence:
         found = ([self._known[n] for n in part if n in self._known] for part in parts)
         return [part for part in found if part]
 
-    def glance(self, model: Model, config: Config) -> tuple[Agreement, float]:
-        """A config's agreement on the survey's frames alone, and its model's FPS."""
+    def glance(self, model: Model, config: Config) -> tuple[Agreement, Record]:
+        """A config's agreement on the survey's frames alone, and its timed record."""
         if config not in self._glanced:
             found = self._record(model, config, [list(self.surveyed)], timed=True)
-            self._glanced[config] = self.compared(list(found.seen.values())), found.fps
+            self._glanced[config] = self.compared(list(found.seen.values())), found
         return self._glanced[config]
 
     def compared(self, found: Sequence[Seen]) -> Agreement:
@@ -222,7 +235,7 @@ class Evidence:
         parts: list[Clip] = [
             list(self.reference(n for n in self._weights if n // self._length in kept))
         ]
-        if config._skips_frames or self.whole:
+        if config._reuses_results or self.whole:
             runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)
             parts = [range(run[0] * self._length, self._frames_of(run[-1]).stop) for run in runs]
         return self.judge(config, self._record(model, config, parts))
@@ -235,25 +248,26 @@ class Evidence:
         missed, objects = clips.objects_missed(found, expected, self.task.threshold, step)
         estimate = self._estimate({number: found[number] for number in expected})
         if self.metric:
-            self.metrics[config] = self.metric.of(found.values())
+            self.metrics[config] = self.metric.of(found.values(), config)
         share = clips.inferred_share(found.values())
         return Check(estimate, record, share, tuple(missed), objects, self.metrics.get(config))
 
     def _as_the_reference(self, model: Model, config: Config) -> Check | None:
         """The check of a config that computes just as the reference does. A few frames show it."""
-        differs = config._skips_frames or config.shape != self.exact.shape or model._stateful
-        if differs or model.quantized or config.precision not in (None, "f32"):
+        differs = config._reuses_results or config.shape != self.exact.shape or model._stateful
+        precisions = {config.precision, config.then_precision}
+        if differs or model.quantized or not precisions <= {None, "f32"}:
             return None
         if not (numbers := self._telling_frames()):
             return None
         record = self._record(model, config, [numbers])
-        found, got = self.compared(list(record.seen.values())), record.run.obtained
-        if (got.execution_devices, got.precision) != (("CPU",), "f32") or found.strict != 1:
+        found = self.compared(list(record.seen.values()))
+        if not is_plain_f32(record.run) or found.strict != 1:
             return None
         if self.wanted is not None:
             self.metrics[config] = self.wanted
-        exact = dataclasses.replace(found, interval=(1, 1), strict_interval=(1, 1))
-        return Check(exact, record, 1.0, (), 0, self.wanted)
+        certain = dataclasses.replace(found, interval=(1, 1), strict_interval=(1, 1))
+        return Check(certain, record, 1.0, (), 0, self.wanted)
 
     def _telling_frames(self) -> list[int]:
         """The survey's frames, or if none has a box, as many of the drawn ones that do."""
@@ -289,7 +303,9 @@ class Evidence:
         return f"A budget of about {10 * math.ceil(seconds / 10)} s may settle it."
 
     def _record(self, model: Model, config: Config, parts: Sequence[Clip], **more: bool) -> Record:
-        config = config.replace(track=False)
+        # A metric's tracks are made afterwards, but perfkit's tracker needs the weak boxes too.
+        if not config.then_every and not (self.metric and config.track is True):
+            config = config.replace(track=False)
         return self._pool.call(clips.record, model, config, self.video, parts, **more)
 
     def _frames_of(self, clip: int) -> range:

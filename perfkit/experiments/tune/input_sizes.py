@@ -37,7 +37,7 @@ def larger_finds_more(evidence: Evidence, pool: SessionPool, inferences: float) 
     """Says so if the model finds far more when it sees the frames larger, in so many inferences."""
     model, config, threshold = evidence.model, evidence.exact, evidence.task.threshold
     surveyed = list(evidence.surveyed.values())
-    if not isinstance(surveyed[0].value, Detections) or model._stateful:
+    if not isinstance(surveyed[0].value, Detections) or model._stateful or config.tiles:
         return None
     size, port = surveyed[0].frame(0)._size(config.region), model._image
     shrunk = max(size[0] / port.size_of("W"), size[1] / port.size_of("H"))
@@ -48,16 +48,18 @@ def larger_finds_more(evidence: Evidence, pool: SessionPool, inferences: float) 
     zoom = int(np.clip(min(round(shrunk), math.sqrt(inferences / 2)), 2, MAX_ZOOM))
     some = surveyed[:: math.ceil(len(surveyed) / np.clip(inferences / zoom**2, 2, 8))]
     numbers, dims = [each.number for each in some], _scaled(model, size, zoom)
+    config = config.replace(track=False)
     if _takes(model, dims):
-        way, across, config = f"With shape={dims}", 1, config.replace(shape=dims)
-        advice = "Tune again with that shape, or with a region"
+        way, config = f"With shape={dims}", config.replace(shape=dims)
+        advice = "Tune again with that shape, with tiles, or with a region"
     else:
-        way, across = f"In {zoom}×{zoom} tiles of the frame", zoom
-        advice = "Export it with a larger input, or give a region"
+        way, config = f"With tiles=({zoom}, {zoom})", config.replace(tiles=(zoom, zoom))
+        advice = "Tune again with those tiles, or with a region"
     try:
-        more = pool.call(clips.boxes_in_tiles, model, config, evidence.video, numbers, across)
+        larger = pool.call(clips.record, model._alone(), config, evidence.video, [numbers])
     except PerfkitError:
         return None
+    more = sum(len(each.value.filter(min_score=threshold)) for each in larger.seen.values())
     own = sum(len(each.value.filter(min_score=threshold)) for each in some)
     if more < MUCH_MORE * own + len(some):
         return None

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from perfkit.config import Config, video_settings
+from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ConfigError, PerfkitError, short_message
 from perfkit.engine.pipeline import Result
-from perfkit.engine.predictions import Detections
-from perfkit.engine.steps import Job, Track
+from perfkit.engine.settings import VideoSettings
+from perfkit.engine.steps import Scenes, Threshold, through
 from perfkit.engine.task import Task
+from perfkit.engine.tracks import track_step
 from perfkit.engine.whole_image import Classes
 from perfkit.experiments.tune.clips import Seen
 
@@ -26,11 +29,13 @@ class Metric:
     function: Callable[[list[Result]], Any]
     tolerance: float
     task: Task
-    track: bool
+    track: Any
 
-    def of(self, video: Iterable[Seen]) -> Value:
+    def of(self, video: Iterable[Seen], config: Config) -> Value:
+        """The value for a video that was recorded with this config's stride."""
+        results = self._results(video, video_settings(config.replace(track=self.track)))
         try:
-            value = self.function(self._results(video))
+            value = self.function(results)
         except PerfkitError:
             raise
         except Exception as error:
@@ -57,18 +62,21 @@ class Metric:
             ).all()
         )
 
-    def _results(self, video: Iterable[Seen]) -> list[Result]:
-        tracker, results = Track(), []
-        for seen in video:
-            job = Job(0, seen.frame(seen.number), 0, {}, value=self._above_threshold(seen.value))
-            if self.track:
-                (job,) = tracker.process(job)
-            results.append(Result(job.frame, job.value, 0, 0.0, seen.inferred))
-        return results
+    def _results(self, video: Iterable[Seen], settings: VideoSettings) -> list[Result]:
+        scenes, steps = Scenes(), [Threshold(self.task.threshold, self._has_slack)]
+        jobs = (
+            scenes.mark(s.job(s.number, value=self._top(s.value), weak=s.weak, inferred=s.inferred))
+            for s in video
+        )
+        tracking = [track_step(settings, live=False)] if settings.track else []
+        finished = through([*steps, *tracking], jobs, at_the_end=True)
+        return [Result(job.frame, job.value, 0, 0.0, job.inferred) for job in finished]
 
-    def _above_threshold(self, value: Any) -> Any:
-        if isinstance(value, Detections):
-            return value.filter(min_score=self.task.threshold)
+    def _has_slack(self) -> bool:
+        """A user's own task is recorded at its true threshold."""
+        return isinstance(self.task, Detection)
+
+    def _top(self, value: Any) -> Any:
         if isinstance(value, Classes):
             count = int((value.scores >= self.task.threshold).sum())
             return Classes(value.scores[:count], value.class_ids[:count], value.labels[:count])

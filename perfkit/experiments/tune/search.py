@@ -1,5 +1,6 @@
 """The tuner's plan: its candidates, the order in which they are raced, and the final."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,15 +10,17 @@ from perfkit.engine.errors import ModelError, PerfkitError
 from perfkit.engine.tables import cell
 from perfkit.experiments.interleave import interleave
 from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.evidence import is_plain_f32
 from perfkit.experiments.tune.racing import WORTH_IT, Race, Trial
 from perfkit.progress import Listener, Progress
-from perfkit.results.run import Run
+from perfkit.results.run import Obtained, Run
 from perfkit.runtimes.device import Device, Devices
 
 # How one device shares out the work. To search another setting of that kind, list it here, and
 # give the values to try in `Space.layouts`.
 LAYOUT = ("hint", "streams", "threads", "requests")
 SEARCHED = ("device", "precision", *LAYOUT, "batch")
+OF_SECOND = ("then_device", "then_precision", "then_batch")
 BATCHES = (2, 4, 8)
 
 FINAL_ROUNDS = 5  # With fewer, the interval is too wide to confirm even a large gain.
@@ -38,6 +41,7 @@ class Space:
     ) -> None:
         self.allowed, self._goal, self._cores = allowed, goal, cores
         self._devices = devices._supported
+        self.is_pair = False
         self.has_time_for_int8: bool | None = None  # Whether that was set aside, or refused.
         fixed = {name: values[0] for name, values in allowed.items() if len(values) == 1}
         hint = "latency" if goal == "latency" else "throughput"
@@ -50,14 +54,29 @@ class Space:
         """Each device at each precision, except the pair that the default already is."""
         for name in self.allowed.get("device") or [device.name for device in self._devices]:
             device = self._device(name)
-            offered = device.choices.get("precision", ()) if device else (None, "int8")
-            if self.has_time_for_int8 is False:
-                offered = tuple(each for each in offered if each != "int8")
-            for precision in self.allowed.get("precision") or offered or (None,):
+            for precision in self._precisions(name, "precision"):
                 config = self.default.replace(device=name, precision=precision)
                 same = device.answers_to(own_device) if device else name == self.default.device
                 if not same or precision not in (None, own_precision):
                     yield config
+
+    def _precisions(self, device_name: str | None, setting: str) -> Sequence[str | None]:
+        device = self._device(device_name)
+        offered = device.choices.get("precision", ()) if device else (None, "int8")
+        if self.has_time_for_int8 is False:
+            offered = tuple(each for each in offered if each != "int8")
+        return self.allowed.get(setting) or offered or (None,)
+
+    def second_families(self, leader: Config, own: Obtained) -> list[Config]:
+        """As `families`, for the second model, beside the leader's first."""
+        changes = []
+        for name in self.allowed.get("then_device") or [each.name for each in self._devices]:
+            device = self._device(name)
+            same = device.answers_to(own.device) if device else name == leader.then_device
+            for precision in self._precisions(name, "then_precision"):
+                if not same or precision not in (None, own.precision):
+                    changes.append({"then_device": name, "then_precision": precision})
+        return _others(leader, changes)
 
     def layouts(self, family: Config, device_name: str) -> list[Config]:
         device = self._device(device_name)
@@ -83,7 +102,9 @@ class Space:
 
     def batches(self, leader: Config) -> list[Config]:
         usual = () if self._goal == "latency" else BATCHES
-        return _others(leader, [{"batch": size} for size in self.allowed.get("batch", usual)])
+        names = ("batch", "then_batch") if self.is_pair else ("batch",)
+        sizes = [{name: size} for name in names for size in self.allowed.get(name, usual)]
+        return _others(leader, sizes)
 
 
 def label_of(config: Config) -> str:
@@ -95,6 +116,11 @@ def label_of(config: Config) -> str:
         parts.append(f"stride {config.stride}")
     if config.adaptive:
         parts.append("adaptive")
+    second: list[Any] = [config.then_device, config.then_precision]
+    second += [config.then_batch and f"batch {config.then_batch}"]
+    second += [config.then_every and f"every {config.then_every:g} s"]
+    if any(second):
+        parts.append(f"then {' '.join(filter(None, second))}")
     return cell(parts)
 
 
@@ -161,10 +187,8 @@ class Search:
     @property
     def default_is_f32(self) -> bool:
         """Whether the default has the device and the precision of the reference."""
-        got = self.default.run and self.default.run.obtained
-        return bool(
-            got and (got.execution_devices, got.precision, got.batch) == (("CPU",), "f32", 1)
-        )
+        run = self.default.run
+        return bool(run and is_plain_f32(run) and run.obtained.batch == 1)
 
     def _until(self, share: float) -> Callable[[float], float]:
         """The end of a race: its share of the budget, or sooner if the final needs the time."""
@@ -207,6 +231,7 @@ class Search:
         ahead = race.run(entrants, 8, until_s, limited=False) if entrants else []
         if not ahead:
             return None
+        ahead = self._with_second_families(ahead)
         self._phase = "Streams, threads and requests"
         best_on = {t.run.obtained.device: t for t in reversed(ahead) if t.run}
         entrants = list(reversed(best_on.values())) if len(best_on) > 1 else ahead[:1]
@@ -224,15 +249,34 @@ class Search:
             finalists = race.run(finalists, 16, self._until(0.82))
         return next((trial for trial in finalists if trial.eligible), None)
 
+    def _with_second_families(self, ahead: list[Trial]) -> list[Trial]:
+        """The best for the first model, raced with each device and precision for the second."""
+        leader = ahead[0]
+        if not leader.run or not leader.run.then:
+            return ahead
+        self._phase = "The second model"
+        others = self._enter(self._space.second_families(leader.config, leader.run.then.obtained))
+        for trial in others:
+            self._check(trial)
+        entrants = [leader, *(trial for trial in others if trial.eligible)]
+        first_round_s = self.race.spent_s + 1.5 * len(entrants) * leader.cost_s
+
+        def until_s(round_s: float) -> float:
+            return max(first_round_s, self._until(0.4)(round_s))
+
+        return self.race.run(entrants, 8, until_s, limited=False) if entrants[1:] else ahead
+
     def _possible(self, batched: list[Config]) -> list[Config]:
         """A model that takes no other batch is told so once, and not for each."""
-        try:
-            for config in batched[-1:]:
-                self._evaluator.check_shape(config)
-        except ModelError as error:
-            self.notes.append(f"No other batch was tried: {error}")
-            return []
-        return batched
+        possible = []
+        for _, group in itertools.groupby(batched, lambda config: config.then_batch is None):
+            configs = list(group)
+            try:
+                self._evaluator.check_shape(configs[-1])
+                possible += configs
+            except ModelError as error:
+                self.notes.append(f"No other batch was tried: {error}")
+        return possible
 
     def _enter(self, configs: Iterable[Config], family: Trial | None = None) -> list[Trial]:
         """New trials. Within a family, settings change the speed and not the answers."""
@@ -251,6 +295,9 @@ class Search:
         # Keeping the device's own precision recommends nothing new.
         own = trial is self.default and trial.config.precision is None
         is_new = got != "f32" and trial.config.precision != self.default.config.precision
+        if trial.config.then_precision not in (None, "f32"):
+            got, own = trial.config.then_precision, False
+            is_new |= got != self.default.config.then_precision
         if found.value is None:
             if got != "f32" and not own:
                 trial.rule_out(

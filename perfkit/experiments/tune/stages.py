@@ -2,30 +2,33 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from perfkit.bench import quantize
 from perfkit.bench.workload import Workload
-from perfkit.config import Config
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import PerfkitError, installed, warn
 from perfkit.engine.storage import PathLike
 from perfkit.engine.whole_image import Classification
 from perfkit.experiments.evaluate.dataset import Dataset
 from perfkit.experiments.interleave import SessionPool, time_spent
-from perfkit.experiments.tune import input_sizes, verdicts
-from perfkit.experiments.tune.approximate import MIN_CHECKS, MIN_ROUNDS, Approximator, every_frame
+from perfkit.experiments.tune import clips, input_sizes, verdicts
+from perfkit.experiments.tune.approximate import MIN_CHECKS, MIN_ROUNDS, Approximator
 from perfkit.experiments.tune.budget import Budget, Costs
-from perfkit.experiments.tune.evaluator import Evaluator
+from perfkit.experiments.tune.evaluator import Evaluator, every_frame
 from perfkit.experiments.tune.evidence import (
     CLIP_FRAMES,
     ENOUGH_CLIPS,
     Allowance,
     Evidence,
     decoding_seconds,
+    exact,
 )
 from perfkit.experiments.tune.metric import Metric
 from perfkit.experiments.tune.racing import Trial
@@ -40,6 +43,7 @@ ROUNDS_IN_A_BUDGET = 300
 # for strides, which gains far more.
 MEASURING, BEFORE_STRIDES = 0.5, 0.06
 USUAL_CANDIDATES = 10  # That are compiled, in a search on every frame.
+TIMED_FRAMES = 8
 ZOOMING = 0.08  # Of the budget, for trying a larger input.
 
 
@@ -69,6 +73,7 @@ class Stages:
         self._order, self._budget, self._pool = order, budget, pool
         self._default, self._notes = order.space.default, list(order.notes)
         self._evidence: Evidence | None = None
+        self._to_quantise: list[str] = []  # The settings that may be int8.
 
     def run(self) -> Tuning:
         order, budget = self._order, self._budget
@@ -88,8 +93,9 @@ class Stages:
         )
         evaluator.checks_strides = order.approximate or order.metric is not None
         if self._int8_s:
-            with contextlib.suppress(PerfkitError):  # The search tells of it.
-                evaluator.model(self._default.replace(precision="int8"))
+            for name in self._to_quantise:
+                with contextlib.suppress(PerfkitError):  # The search tells of it.
+                    evaluator.model(self._default.replace(**{name: "int8"}))  # type: ignore[arg-type]
             budget.total += evaluator.quantising_s - self._int8_s  # The search keeps its own time.
         if order.approximate:
             tuned = self._approximate(evaluator, measuring_s)
@@ -107,7 +113,9 @@ class Stages:
         is_judged_on_video = isinstance(model.task, Detection | Classification) and not (
             order.dataset or model._stateful
         )
-        wanted = order.footage and (is_judged_on_video or order.approximate or order.metric)
+        wanted = order.footage and (
+            is_judged_on_video or order.approximate or order.metric or model.then
+        )
         video = Recording.of(order.footage) if order.footage and wanted else None
         self._costs = costs = self._timed(video)
         frames, reading_s = SPREAD_FRAMES // 2, 0.0
@@ -150,25 +158,44 @@ class Stages:
         began = clock()
         self._pool.call(every_frame, default)  # Any call will do, to start it and import the tuner.
         started = clock()
-        exact = Config(default.runtime, "CPU", "throughput", "f32", default.shape, cache=False)
-        run = self._pool.model_only(Workload.of(self._order.model, exact))(0.2)
+        model, config = self._order.model, exact(default).replace(track=False)
+        run = self._pool.model_only(Workload.of(model._alone(), config))(0.2)
         compile_s = max(0.0, clock() - started - time_spent(run))
+        fps = (run.fps or 1) / math.prod(config.tiles or (1,))
+        if model.then and video:  # What a frame costs depends on its boxes.
+            some = np.unique(np.linspace(0, video.length - 1, TIMED_FRAMES).astype(int)).tolist()
+            fps = self._pool.call(clips.record, model, config, video, [some], timed=True).fps
+            compile_s *= 2
         decoding_s = decoding_seconds(video) if video else 0.0
-        return Costs(started - began, compile_s, 1 / (run.fps or 1), decoding_s)
+        return Costs(started - began, compile_s, 1 / fps, decoding_s)
 
     def _seconds_for_int8(self) -> float:
         """The time for making INT8, which is left out if that takes longer than the budget."""
         order, costs, space = self._order, self._costs, self._order.space
         configs = [self._default, *space.families("", None)]
-        if order.model.quantized or not order.footage or not installed("nncf"):
-            return 0
-        if all(config.precision != "int8" for config in configs):
+        second = order.model.then
+        if not order.model.quantized and any(config.precision == "int8" for config in configs):
+            self._to_quantise.append("precision")
+        if (
+            second
+            and not second.quantized
+            and "int8" in space.allowed.get("then_precision", ["int8"])
+        ):
+            self._to_quantise.append("then_precision")
+        if not self._to_quantise or not order.footage or not installed("nncf"):
             return 0
         # With a repair, as timed for some detectors and classifiers.
-        seconds = 2 * costs.process + 36 * costs.compile + 600 * costs.inference
-        is_stored = quantize.is_stored(order.model, order.calibration)
+        inference_s = costs.inference / math.prod(self._default.tiles or (1,))
+        seconds = (
+            2 * costs.process * len(self._to_quantise) + 36 * costs.compile + 600 * inference_s
+        )
+        is_stored = not second and quantize.is_stored(order.model, order.calibration)
         most_s = self._budget.asked / (4 if order.approximate else 1)  # Strides gain far more.
-        fits = is_stored or seconds <= most_s or "precision" in space.allowed
+        fits = (
+            is_stored
+            or seconds <= most_s
+            or any(name in space.allowed for name in self._to_quantise)
+        )
         space.has_time_for_int8 = fits
         if fits:
             return 0 if is_stored else seconds
@@ -263,10 +290,11 @@ class Stages:
             f32_allowed &= any(t.config.precision == "f32" for t in _candidates(search) if t.run)
         leader = (search.leader or search.winner).config
         # One round on every frame is too little to rule INT8 out by.
-        families = {leader.precision: leader}
+        families = {(leader.precision, leader.then_precision): leader}
         for trial in _candidates(search):
-            if trial is search.default or trial.config.precision == "int8":
-                families.setdefault(trial.config.precision, trial.config)
+            precisions = trial.config.precision, trial.config.then_precision
+            if trial is search.default or "int8" in precisions:
+                families.setdefault(precisions, trial.config)
         found = approximator.run(list(families.values()), order.size_is_held, f32_allowed)
         winner = evaluator.saved(found.best.config) if found.best else model
         tuned = verdicts.approximated(tuned, found, winner, evidence, order.least, budget.asked)

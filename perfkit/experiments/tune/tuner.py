@@ -1,11 +1,15 @@
 """`tune`: checking its arguments, and starting the search."""
 
+import dataclasses
 import numbers
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from perfkit import runtimes
+from perfkit.bench import second_model
+from perfkit.bench.workload import check_video_settings
 from perfkit.config import (
     Config,
     check_number,
@@ -16,9 +20,9 @@ from perfkit.config import (
 )
 from perfkit.engine.errors import ConfigError, warn
 from perfkit.engine.pipeline import Result
-from perfkit.engine.steps import check_settings
 from perfkit.engine.storage import PathLike
 from perfkit.engine.task import Task
+from perfkit.engine.tiles import grid_of
 from perfkit.engine.whole_image import SuperResolution
 from perfkit.experiments.evaluate.accuracy import MAX_DROP, SCORED_SETTINGS, calibration_of
 from perfkit.experiments.evaluate.dataset import matching
@@ -26,7 +30,7 @@ from perfkit.experiments.evaluate.formats import read_dataset
 from perfkit.experiments.interleave import TIMEOUT_S, SessionPool
 from perfkit.experiments.tune.budget import Budget
 from perfkit.experiments.tune.metric import Metric
-from perfkit.experiments.tune.search import SEARCHED, Space
+from perfkit.experiments.tune.search import OF_SECOND, SEARCHED, Space
 from perfkit.experiments.tune.stages import Order, Stages
 from perfkit.experiments.tune.tuning import Tuning
 from perfkit.footage import SAMPLE_VIDEO, frames_from, sample_frame
@@ -34,7 +38,7 @@ from perfkit.ipython import in_notebook, stoppable
 from perfkit.machine import cpu
 from perfkit.models import inputs, trial
 from perfkit.models.load import ModelLike, load_with_config
-from perfkit.progress import Listener, progress_listener
+from perfkit.progress import Listener, ignore_progress, progress_listener
 from perfkit.settings import GridSettings, lists_settings
 
 GOALS = ("latency", "throughput", "end-to-end")
@@ -67,11 +71,12 @@ def tune(
     Args:
         model: A `Model`, or anything that `load_model` takes.
         video: Footage to calibrate INT8 on, and to check agreement on. By default the sample clip.
-        goal: `latency`, `throughput` (the model alone) or `end-to-end` (to an annotated video).
+        goal: `latency`, `throughput` (the model alone) or `end-to-end` (to an annotated video),
+            which is the goal of a model with a second one.
         max_latency_ms: A limit on a request's p99 latency.
         budget: The seconds for the whole call. If it needs more, it says so at the start.
         min_agreement: A share (0.95 by default), or decibels for a model that gives images (35).
-        approximate: Also search the input's size, `stride` and `adaptive`, end to end.
+        approximate: Also search the input's size, `stride`, `adaptive` and `then_every`.
         metric: A function of the video's results, as a list of what `stream` yields, that gives a
             number or a dict of numbers. A candidate must give what f32 gives on every frame.
         tolerance: By how much each of the metric's numbers may differ.
@@ -111,13 +116,18 @@ def tune(
         raise ConfigError("tolerance is that of a metric. Give metric too, or use min_agreement.")
     budget, began = check_seconds("budget", budget) or 60, time.perf_counter()
     rest: dict[str, Any] = dict(settings)
-    given = {name: rest.pop(name, None) for name in SEARCHED}
+    given = {name: rest.pop(name, None) for name in (*SEARCHED, *OF_SECOND)}
     loaded, base = load_with_config(model, config, rest)
+    if loaded.then and (goal == "latency" or data is not None):
+        raise ConfigError(
+            "then runs on the boxes of a video, so it takes the goal end-to-end, and no data."
+        )
+    goal = "end-to-end" if loaded.then else goal
     if goal != "end-to-end":
         obeyed = () if data is None else SCORED_SETTINGS
         base = without_video_settings(base, rest, f"the goal {goal}", but=obeyed)
     allowed: dict[str, list[Any]] = {}
-    for name in SEARCHED:
+    for name in given:
         values = base.changed().get(name) if given[name] is None else given[name]
         if values is not None:
             configs = (base.replace(**{name: value}) for value in values_of(name, values))
@@ -135,9 +145,17 @@ def tune(
         lambda: frames_from(video, trial.OWN_FRAMES) if video else [sample_frame()],
         base.region if video else None,
     )
-    if goal == "end-to-end":
-        tried = base.replace(stride=2) if approximate else base
-        check_settings(video_settings(tried), loaded.require_task(), loaded._stateful)
+    if goal == "end-to-end" or allowed.keys() & OF_SECOND:
+        tried = base.replace(**{name: allowed[name][0] for name in allowed.keys() & OF_SECOND})
+        check_video_settings(loaded, tried.replace(stride=2) if approximate else tried)
+    if base.tiles:  # `auto` is settled here, so that it does not follow a smaller input.
+        first = frames_from(footage or SAMPLE_VIDEO, 1)[0]
+        base = base.replace(tiles=grid_of(video_settings(base), first, loaded._image))
+    if loaded.then:
+        as_it_is = base.replace(then_precision=None, then_batch=None)
+        frames = partial(frames_from, footage or SAMPLE_VIDEO, trial.OWN_FRAMES)
+        second = second_model.settled(loaded, as_it_is, frames, footage, ignore_progress)
+        loaded = loaded._followed_by(second)
     footage = footage if loaded._takes_frames else None
     threshold = _threshold(min_agreement, (loaded.task or Task)._min_agreement)
     dataset = None
@@ -157,12 +175,15 @@ def tune(
             "A metric takes the results of a whole video, and pictures are too large."
         )
     space = Space(base, allowed, runtimes.devices(base.runtime), goal, cpu.usable_cores())
+    space.is_pair = bool(loaded.then)
     runtimes.adapter(base.runtime).check(space.default)
     notes = [warn(doubt) for doubt in (loaded.task._doubts if loaded.task else ())]
+    notes += map(warn, second_model.doubts_of(loaded.then) if loaded.then else ())
     if footage and not video and (goal == "end-to-end" or metric or not dataset):
         notes.append("No video was given, so the sample clip stood in for yours.")
-    if base._skips_frames and not (approximate or metric):
-        notes.append("What the stride costs was not checked. approximate=True checks it.")
+    if base._reuses_results and not (approximate or metric):
+        what = "the stride" if base._skips_frames else "using results again"
+        notes.append(f"What {what} costs was not checked. approximate=True checks it.")
     order = Order(
         model=loaded,
         footage=footage,
@@ -183,7 +204,8 @@ def tune(
         progress_listener(progress) as on_progress,
     ):
         is_shown = progress is True and in_notebook()
-        return Stages(order, Budget(budget, began, on_progress, not is_shown), pool).run()
+        tuned = Stages(order, Budget(budget, began, on_progress, not is_shown), pool).run()
+    return dataclasses.replace(tuned, _function=metric)
 
 
 def _threshold(given: Any, usual: float) -> float:

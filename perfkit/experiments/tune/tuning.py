@@ -1,14 +1,14 @@
 """`Tuning`: what `tune` returns, with its verdict in words."""
 
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfkit.bench.workload import Workload
 from perfkit.config import Config
-from perfkit.engine.errors import PerfkitError
+from perfkit.engine.errors import ConfigError, PerfkitError, warn
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tables import Table, cell, plural
 from perfkit.experiments.tune import evaluator
@@ -16,6 +16,7 @@ from perfkit.experiments.tune.metric import Value, in_words
 from perfkit.experiments.tune.search import LAYOUT, label_of
 from perfkit.models.model import Model
 from perfkit.program.export import export
+from perfkit.program.user_code import copied
 from perfkit.results import metrics
 from perfkit.results.page import Block, Code, Fold, Plot, Saveable
 from perfkit.results.run import Run
@@ -108,6 +109,7 @@ class Tuning(Saveable):
     tails_ms: tuple[float | None, ...] = ()  # For each of `runs`: what `max_latency_ms` limits.
     approximation: Approximation | None = None
     metric: tuple[Value, Value] | None = None
+    _function: Callable[..., Any] | None = field(default=None, compare=False)  # Of the metric.
 
     _heading = "The fastest configuration"
 
@@ -118,13 +120,15 @@ class Tuning(Saveable):
         return next(runs, None)
 
     def code(self) -> str:
-        """A program that runs the winner with OpenVINO alone. Its model is never trimmed."""
+        """A program that runs the winner's first model with OpenVINO. Its file is never trimmed."""
         if not self.winner:
             raise PerfkitError(f"There is no winner to write code for. {self.verdict}")
         return Workload.of(evaluator.kept(self.model), self.best).code(self.winner)
 
     def export(self, out: PathLike, overwrite: bool = False) -> Path:
         """Write the winner as a program that needs no perfkit, as `export` does.
+
+        If it was tuned on a metric, the program prints that.
 
         Args:
             out: The folder to write.
@@ -135,7 +139,14 @@ class Tuning(Saveable):
         """
         if not self.winner:
             raise PerfkitError(f"There is no winner to export. {self.verdict}")
-        return export(self.model, out, overwrite=overwrite, config=self.best)
+        metric = self._function
+        try:
+            if metric:
+                copied(metric)
+        except ConfigError as error:
+            metric = None
+            warn(f"The program is written without your metric. {error}")
+        return export(self.model, out, overwrite=overwrite, config=self.best, metric=metric)
 
     def summary(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""
@@ -146,6 +157,7 @@ class Tuning(Saveable):
             "verdict": self.verdict,
             "best": self.best.to_dict() if self.winner else None,
             "model": str(self.model.path) if self.winner else None,
+            "then": str(self.model.then.path) if self.winner and self.model.then else None,
             "speedup": self.speedup,
             "interval": self.interval,
             "agreement": self.agreement and self.agreement.value,
@@ -169,6 +181,7 @@ class Tuning(Saveable):
         if self.winner:
             unchecked = "not checked" if self.status == "interrupted" else "it is f32"
             facts += [("Best", self.best), ("Model", self.model.path.name)]
+            facts += [("Then", self.model.then.path.name)] if self.model.then else []
             facts.append(("Agreement with f32", self.agreement or unchecked))
         if self.metric:
             ours, theirs = map(in_words, self.metric)
@@ -195,7 +208,7 @@ class Tuning(Saveable):
         if evaluator.may_be_trimmed(self.model):
             notes.append(evaluator.TRIMMED)
         tables = [
-            Table(f"Tuning {self.model.name} for {self.goal}", facts, notes=notes),
+            Table(f"Tuning {self.model._full_name} for {self.goal}", facts, notes=notes),
             Table("Measured", rows, header, [drift, tail]),
         ]
         left = [(label_of(config), reason) for config, reason in self.untried]
@@ -205,7 +218,8 @@ class Tuning(Saveable):
         return [self.winner or self.runs[0]]
 
     def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
-        code = [Fold("Plain code", [Code(self.code())])] if self.winner else []
+        has_code = self.winner and not self.model.then  # For a pair, it takes `export`.
+        code = [Fold("Plain code", [Code(self.code())])] if has_code else []
         return [tables[0], *plots, Fold("The candidates", tables[1:]), *code]
 
     def to_frame(self) -> "pd.DataFrame":

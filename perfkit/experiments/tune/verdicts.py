@@ -167,7 +167,8 @@ def with_doubts(tuned: Tuning, search: Search, evidence: Evidence, budget: float
     for trial in search.trials:
         found = trial.agreement
         if found and found.interval and found.value and trial.outcome == TOO_LITTLE:
-            said.append(f"There was too little to judge {trial.config.precision} by.")
+            precision = trial.config.then_precision or trial.config.precision
+            said.append(f"There was too little to judge {precision} by.")
             said.append(_too_little(trial.config, found, found.interval[0], found.value))
             said.append(
                 evidence.what_would_settle(found.value, found.interval[0], search.threshold, budget)
@@ -251,7 +252,7 @@ def approximated(
             f"Nothing counts, not even “{label_of(best.config)}”, which {best.outcome}.",
             said[1],
         ]
-    elif not best.config._skips_frames and found.status == "ok":
+    elif not best.config._reuses_results and found.status == "ok":
         said.insert(0, _why_no_skipping(found, evidence, least, budget))
     if check.metric is not None and evidence.wanted is not None:
         tuned = dataclasses.replace(tuned, metric=(check.metric, evidence.wanted))
@@ -288,7 +289,7 @@ def _speed(found: Findings, best: Option, ratio: Ratio) -> str:
     name = f"“{label_of(best.config)}”"
     if not found.steps:
         return f"Stopped early. {name} is the fastest that had passed; its speed was not measured."
-    if ratio.value < WORTH_IT and not best.config._skips_frames:
+    if ratio.value < WORTH_IT and not best.config._reuses_results:
         return f"Keep {name}."
     gain = f"{name} gave {ratio.times('the FPS of the plain hint')}."
     timed = list(found.steps.values())[-1][-1]
@@ -316,7 +317,7 @@ def _kept(best: Option) -> str:
 
 
 def _why_no_skipping(found: Findings, evidence: Evidence, least: float, budget: float) -> str:
-    tried = [each for each in found.checked if each.config._skips_frames]
+    tried = [each for each in found.checked if each.config._reuses_results]
     if unsure := [each for each in tried if each.outcome == TOO_LITTLE]:
         closest = max(unsure, key=lambda each: each.agreement)
         assert closest.check
@@ -330,7 +331,7 @@ def _why_no_skipping(found: Findings, evidence: Evidence, least: float, budget: 
     safest = min(tried, key=lambda each: each.risk)
     figure = f", at {safest.agreement:.1%}" if safest.check and safest.agreement < least else ""
     left = any(
-        o.config._skips_frames and not o.outcome and o.risk < safest.risk for o in found.options
+        o.config._reuses_results and not o.outcome and o.risk < safest.risk for o in found.options
     )
     more = " A larger budget would check more careful ones." if left and found.out_of_time else ""
     return (

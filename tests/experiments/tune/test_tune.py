@@ -15,7 +15,7 @@ import pytest
 import perfkit as pk
 from perfkit import artifacts
 from perfkit.engine import errors
-from perfkit.engine.predictions import iou, pair_up
+from perfkit.engine.boxes import iou, pair_up
 from perfkit.engine.whole_image import Classes
 from perfkit.experiments.tune import evaluator, racing
 from perfkit.experiments.tune.tuning import Tuning

@@ -11,6 +11,7 @@ from pathlib import Path
 from perfkit import stats
 from perfkit.bench.benchmark import measure
 from perfkit.config import Config
+from perfkit.engine.calls import THEN
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.tables import number
 from perfkit.experiments.diagnose.diagnosis import (
@@ -87,7 +88,7 @@ def starved(flow: Flow, run: Run | None = None, model_fps: float | None = None) 
         evidence += "." if underfed else ", on cores that the model could have used."
     # With that stage free, the rest of the time remains, and no other stage gets any faster.
     most = 1 / max(1 - own, 1 - cost, *others, 1e-6)
-    advice = _ADVICE.get(limiter, f"Make {limiter} cheaper.")
+    advice = _ADVICE.get(limiter.removeprefix(THEN), f"Make {limiter} cheaper.")
     if not run and stage:
         if sum(s.busy for s in flow.stages) < 1.05:
             overlapped = 1 / max(s.busy for s in flow.stages)
@@ -196,6 +197,8 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
     workload, pool, seconds = subject.workload, subject.pool, subject.seconds
     if not workload.footage:
         return unchecked("starved", "It takes a video, or a Trace of your own loop.")
+    if workload.model.then or workload.config.tiles:  # A frame is then more than one inference.
+        return starved(subject.whole.trace.flow, subject.whole, subject.whole.model_fps)
     frames = max(
         12, 4 * subject.run.obtained.requests, round((subject.run.fps or 0) * seconds / 16)
     )
