@@ -94,7 +94,7 @@ def exits(results):
     for result in results:
         for track, box in zip(result.value.track_ids, result.value.xyxy, strict=True):
             x = (box[0] + box[2]) / 2
-            count += last.get(track, x) < 580 <= x
+            count += track >= 0 and last.get(track, x) < 580 <= x
             last[track] = x
     return count
 

@@ -35,6 +35,7 @@ def test_its_example_runs(name, tmp_path, monkeypatch):
     ov.save_model(makers.segmenter(), "segmenter.xml")
     ov.save_model(makers.brightness("out"), "depth.xml")
     ov.save_model(makers.answering({"out": [[0.5] * 10]}), "landmarks.xml")
+    ov.save_model(makers.answering({"color": [[0.1, 0.9]], "age": [[0.3]]}), "attributes.xml")
     makers.write_video(tmp_path / "video.mp4", makers.moving(20))
     makers.yolo_data(tmp_path)
     (tmp_path / "benchmark_app.log").write_text(LOG)

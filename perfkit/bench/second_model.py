@@ -7,7 +7,7 @@ from perfkit import runtimes
 from perfkit.bench import answers, quantize
 from perfkit.config import Config, video_settings
 from perfkit.engine.crops import area_of
-from perfkit.engine.errors import ConfigError
+from perfkit.engine.errors import ConfigError, ModelError
 from perfkit.engine.frame import Frame
 from perfkit.engine.steps import boxes_of
 from perfkit.engine.task import fit
@@ -31,7 +31,11 @@ def settled(
     """The second model of a pair whose first has its shape, as the config asks for it."""
     assert pair.then
     own = config._of_second()
-    second = pair.then.fixed(own.replace(batch=None))._tried_on(frames)
+    try:
+        second = pair.then.fixed(own.replace(batch=None))._tried_on(frames)
+        second.require_task()
+    except ModelError as error:
+        raise ModelError(f"{_whose(pair.then)} {error}") from error
     if second._stateful or isinstance(second.require_task(), SuperResolution):
         why = "keeps a state from frame to frame" if second._stateful else "gives a picture"
         raise ConfigError(
@@ -82,8 +86,12 @@ def _crops(first: Model, config: Config, footage: Any) -> list[Frame]:
 
 
 def doubts_of(second: Model) -> list[str]:
-    """Its guesses. The call's keywords are the first model's, so they correct none of these."""
-    advice = (
-        f"For {second.name}, the second model, give those to pk.load_model, and pass that as then."
+    return [f"{_whose(second)} {doubt}" for doubt in second.require_task()._doubts]
+
+
+def _whose(second: Model) -> str:
+    """A call's keywords are the first model's, so they correct nothing of the second."""
+    return (
+        f"This is about the second model, {second.name}, which takes its settings from "
+        "pk.load_model, or from perfkit convert, and not from this call."
     )
-    return [f"{doubt} {advice}" for doubt in second.require_task()._doubts]

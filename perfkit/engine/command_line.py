@@ -23,8 +23,8 @@ from .errors import (
     without_passwords,
 )
 from .frame import without_pixels
-from .lane import Plan
 from .pipeline import Pipeline, Result
+from .plan import Plan
 from .predictor import BATCH_WAIT_S, Predictor
 from .requests import BatchingRequests, OpenVINORequests, auto_batch_of, ports_of
 from .settings import VideoSettings

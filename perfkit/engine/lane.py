@@ -1,57 +1,33 @@
 """`Lane`: one source's way through a predictor, on threads of its own.
 
-One thread reads, chooses, prepares and submits. Another decodes the outputs, takes the steps and
-writes. A camera has one more, since its reader must never wait, and so has a second model, whose
-results are awaited while later frames' crops are submitted.
+One thread reads, chooses, prepares and submits, and a `Finisher` does the rest. A camera has one
+more, since its reader must never wait.
 """
 
 import math
-import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from functools import partial
 
-from . import crops, steps, tracks
-from .calls import THEN, Caller, RunningModel, with_frame
-from .detectors import Detection
-from .errors import warn
+from . import steps
+from .calls import with_frame
+from .finisher import Finisher
 from .frame import Frame, without_pixels
+from .plan import Plan
 from .predictor import BATCH_WAIT_S, Inference
 from .reader import Shared, SourceReader
 from .settings import VideoSettings
 from .skipping import Interpolate, Predict, Stride
 from .sources import SourceLike
-from .steps import Job, Step
-from .task import Task
+from .steps import Job
 from .threads import Stopped
-from .tiles import Tiles, grid_of, joined
+from .tiles import Tiles, grid_of
 from .whole_image import SuperResolution
 
 MAX_STRIDE_BYTES = 256 * 2**20  # A longer stride is predicted, and not interpolated.
 MAX_SPARE_BYTES = 64 * 2**20  # A lane that holds more keeps only what the device needs.
-CROPS_IN_FLIGHT = 4  # Of a lane, for each that the second model works on at once.
-
-
-@dataclass
-class Plan(RunningModel):
-    """What every lane of a run does with its frames.
-
-    `memory` is the most bytes of frames in flight, over all the predictor's lanes. `write` is given
-    each finished job, on its lane's thread. Unless it `needs_pixels`, a frame may have none.
-    """
-
-    memory: int
-    write: Callable[[Job], None] = lambda _: None
-    needs_pixels: bool = True
-    notes: list[str] = field(default_factory=list)
-    then: RunningModel | None = None
-
-    def note(self, text: str, warns: bool = False) -> None:
-        if text not in self.notes:
-            self.notes.append(warn(text) if warns else text)
 
 
 class Lane:
@@ -61,23 +37,21 @@ class Lane:
         self, index: int, source: SourceLike, shared: Shared, settings: VideoSettings
     ) -> None:
         self.reader, self.settings = SourceReader(index, source, shared, self), settings
-        self.finished = 0
-        self.tracker: tracks.Track | tracks.OwnTrack | None = None
+        self.finisher = Finisher(self, shared)
         self._threads, self._clock = shared.thread_group, shared.clock
         self._changed = threading.Condition(threading.Lock())
         self._newest: deque[Job] = deque()  # A camera's frame to infer, and skipped ones around it.
         self._held = 0  # The jobs that hold room.
         self._held_back = 0  # Those of them that wait for later frames, which need room too.
         self._released = 0
-        self._scenes = (
-            steps.Scenes() if settings.step > 1 or settings.track or settings.adaptive else None
-        )
+        looks_back = settings.step > 1 or settings.track or settings.adaptive
+        self._scenes = steps.Scenes() if looks_back else None
         self._started = self._live = self._ended = False
-        # Jobs in the order to finish them. An error waits its turn, and `None` is the end.
-        self._submitted: queue.SimpleQueue[Job | Exception | None] = queue.SimpleQueue()
-        # Those whose crops have been submitted. A future is done when its turn comes.
-        self._cropped: queue.SimpleQueue[Job | Future[None] | None] = queue.SimpleQueue()
         self._threads.on_stop.append(self._wake)
+
+    @property
+    def finished(self) -> int:
+        return self.finisher.finished
 
     def read(self) -> None:
         try:
@@ -85,7 +59,7 @@ class Lane:
         except Stopped:  # It may be this lane's time that is over, and not the run's.
             pass
         except Exception as error:
-            self._submitted.put(error)
+            self.finisher.put(error)
         finally:
             self.end()
 
@@ -94,7 +68,7 @@ class Lane:
 
         `like` is a frame such as this source's. Whoever takes a job from `deliver` releases it.
         """
-        self._plan, self._deliver, settings = plan, deliver, self.settings
+        self._plan, settings = plan, self.settings
         # A task of the user's own, and super-resolution, may look at the frame in `decode`.
         built_in = type(plan.task).__module__.startswith(f"{__package__}.")
         looks = not built_in or isinstance(plan.task, SuperResolution) or plan.then
@@ -105,50 +79,15 @@ class Lane:
         self._job_bytes += 0 if self._drops_pixels else like._bytes
         self._frames_a_job = 1
         self._stride = self._make_stride(like) if settings.step > 1 else None
-        task = self._make_steps()
+        finished = self.finisher.start(plan, self._stride, self._tiles, deliver)
         with self._changed:
-            if not self._ended:
-                self._first = self._caller(plan, task)
-                self._started, self._live = True, self.reader.live
+            self._started, was_over = True, self._ended
+            self._live = self.reader.live and not was_over
+        if was_over:
+            self.finisher.first.leave()
         if self._live:
             self._threads.start("prepare", self._submit_newest)
-        if plan.then:
-            self._threads.start("then", self._finish_crops)
-        return self._threads.start("finish", self._finish)
-
-    def _caller(self, model: RunningModel, task: Task, prefix: str = "") -> Caller:
-        on_nan = partial(self._plan.note, warns=True)
-        return Caller(model, task, self.reader.name, self._threads, self._clock, on_nan, prefix)
-
-    def _make_steps(self) -> Task:
-        """Gives the task to decode with, which may keep weak boxes for some of the steps."""
-        plan, settings, task = self._plan, self.settings, self._plan.task
-        early: list[Step] = [steps.Classes(settings.classes)] if settings.classes else []
-        late: list[Step] = [self._stride] if self._stride else []
-        if self._stride and isinstance(task, Detection):
-            # A box that scores 0.55 and then 0.45 is one object, which fades on the way.
-            late.append(steps.Threshold(task.threshold))
-            task = task._lenient()
-        if settings.track is True:
-            threshold = task.threshold
-            task, is_heeded = tracks.with_weak_boxes(task)
-            early.append(steps.Threshold(threshold, is_heeded))
-        if settings.track:
-            self.tracker = tracks.track_step(settings, self.reader.live)
-            late += [self.tracker, tracks.Trails()] if plan.needs_pixels else [self.tracker]
-        # The second model sees inferred frames, whose results are then filled in with their boxes.
-        # To use a track's result again, it has to come last.
-        if settings.then_every or not plan.then:
-            early, late = early + late, []
-        if plan.then:
-            self._second = self._caller(plan.then, plan.then.task, THEN)
-            most = CROPS_IN_FLIGHT * plan.then.predictor.capacity
-            threshold = plan.task.threshold if isinstance(task, Detection) else -math.inf
-            ask = crops.asking(self._second, self._threads, most)
-            early.append(crops.Crops(ask, threshold, settings.then_every))
-            late.insert(0, crops.Answers(self._second.result))
-        self._early_steps, self._late_steps = early, late
-        return task
+        return finished
 
     def _make_stride(self, like: Frame) -> Stride:
         plan, settings = self._plan, self.settings
@@ -160,13 +99,13 @@ class Lane:
             )
         if self.reader.live:
             return Predict(*arguments, phase=self.reader.index)
-        stride = Interpolate(*arguments)
-        stride.drops_pixels = not (plan.needs_pixels or settings.adaptive or settings.then_every)
         if settings.step * like._bytes > MAX_STRIDE_BYTES:
             plan.note(
                 "So long a stride cannot be held, so boxes were predicted and not interpolated."
             )
             return Predict(*arguments)
+        stride = Interpolate(*arguments)
+        stride.drops_pixels = not (plan.needs_pixels or settings.adaptive or settings.then_every)
         stride.ask = lambda job: self._submit(job, first=True)
         self._frames_a_job = settings.step
         if not stride.drops_pixels:
@@ -201,11 +140,11 @@ class Lane:
     def end(self) -> None:
         """No more frames will come."""
         with self._changed:
-            ends_now = not (self._ended or self._live)
+            ends_now, has_joined = not (self._ended or self._live), self._started
             self._ended = True
             self._changed.notify()
         if ends_now:
-            self._leave()
+            self._leave(has_joined)
 
     def release(self, job: Job) -> None:
         self._released += 1
@@ -215,21 +154,25 @@ class Lane:
                     self._held -= 1
                 self._changed.notify()
 
+    def hold_back(self, count: int) -> None:
+        if count != self._held_back:
+            with self._changed:
+                self._held_back = count
+                self._changed.notify()
+
     def _hold(self, job: Job) -> None:
         job.holds_room = True
         with self._changed:
             self._held += 1
 
     def _wake(self) -> None:
-        self._submitted.put(None)
-        self._cropped.put(None)
         with self._changed:
             self._changed.notify_all()
 
-    def _leave(self) -> None:
-        self._submitted.put(None)
-        if self._started:
-            self._first.leave()
+    def _leave(self, has_joined: bool = True) -> None:
+        self.finisher.put(None)
+        if has_joined:
+            self.finisher.first.leave()
 
     def _wait_until(self, ready: Callable[[], object]) -> None:
         with self._changed:
@@ -299,7 +242,7 @@ class Lane:
                     else:
                         give_back(None, 0)
         except Exception as error:
-            self._submitted.put(error)
+            self.finisher.put(error)
         finally:
             self._leave()
 
@@ -307,7 +250,7 @@ class Lane:
         """Pass on the skipped frames, which need no request, up to one that does."""
         with self._changed:
             while self._newest and not self._newest[0].inferred:
-                self._submitted.put(self._newest.popleft())
+                self.finisher.put(self._newest.popleft())
             return bool(self._newest)
 
     def _take_newest(self) -> Job:
@@ -318,10 +261,8 @@ class Lane:
         """Gives the future of its last picture."""
         last = None
         if job.inferred:
-            submit, region = (
-                partial(self._first.submit, job.frame, first=first),
-                self.settings.region,
-            )
+            region = self.settings.region
+            submit = partial(self.finisher.first.submit, job.frame, first=first)
             if self._tiles:
                 self._tiles.submit(job, submit)
             else:
@@ -331,80 +272,5 @@ class Lane:
                 job.frame = without_pixels(job.frame)
                 for call in job.calls:
                     with_frame(call, job.frame)
-        self._submitted.put(job)
+        self.finisher.put(job)
         return last
-
-    def _finish(self) -> None:
-        while not self._threads.stopping:
-            job = self._submitted.get()
-            if isinstance(job, Exception):
-                raise job
-            if job:
-                self._decode(job)
-                self._pass_on(steps.through(self._early_steps, [job]))
-            elif self._has_asked_for_more():
-                self._submitted.put(None)
-            else:
-                self._pass_on(steps.through(self._early_steps, [], at_the_end=True))
-                self._end_crops()
-                return
-
-    def _has_asked_for_more(self) -> bool:
-        """Whether a step wants more inferences, once all have seen the jobs so far."""
-        self._wait_for_crops()
-        return not self._submitted.empty()
-
-    def _wait_for_crops(self) -> None:
-        if self._plan.then:
-            self._cropped.put(turn := Future[None]())
-            self._threads.result(turn)
-
-    def _end_crops(self) -> None:
-        if self._plan.then:
-            self._second.leave()
-            self._wait_for_crops()
-            self._cropped.put(None)
-            self._write(steps.through(self._late_steps, [], at_the_end=True))
-
-    def _decode(self, job: Job) -> None:
-        if not job.inferred:
-            return
-        values, job.parts = [self._first.result(call) for call in job.parts], ()
-        job.value = values[0]
-        if self._tiles:
-            parts = [steps.boxes_of(each, "tiles") for each in values]
-            job.value = joined(parts, self._tiles.of(job.frame), self._plan.task.threshold)
-            for last in job.calls[-1:]:
-                last.spans["postprocess"] = last.spans["postprocess"][0], self._clock()
-
-    def _pass_on(self, jobs: Iterable[Job]) -> None:
-        if not self._plan.then:
-            self._write(jobs)
-            return
-        for job in jobs:
-            self._cropped.put(job)
-        if self.settings.then_every:
-            self._count_held_back()
-
-    def _finish_crops(self) -> None:
-        while not self._threads.stopping and (job := self._cropped.get()):
-            if isinstance(job, Job):
-                self._write(steps.through(self._late_steps, [job]))
-            else:
-                job.set_result(None)
-
-    def _write(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            self._plan.write(job)
-            self.finished += 1
-            self._deliver(job)
-        if not self.settings.then_every:
-            self._count_held_back()
-
-    def _count_held_back(self) -> None:
-        """On the tracker's own thread."""
-        count = sum(job.holds_room for job in self.tracker.held) if self.tracker else 0
-        if count != self._held_back:
-            with self._changed:
-                self._held_back = count
-                self._changed.notify()

@@ -13,7 +13,8 @@ from typing import Any, Self
 from .decoder import MAX_THREADS, ask_permission
 from .errors import ConfigError, warn
 from .frame import Frame
-from .lane import Lane, Plan
+from .lane import Lane
+from .plan import Plan
 from .reader import Shared
 from .settings import VideoSettings
 from .sources import SourceLike, is_several, refuse_a_model

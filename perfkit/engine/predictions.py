@@ -238,7 +238,7 @@ class Detections(Prediction):
     def _then_labels(self) -> list[Any]:
         """Each box's second result, or if that is a classifier's, its top label."""
         return [
-            each._found[0] if isinstance(each, Prediction) and each._caption else each
+            ", ".join(each._found) if isinstance(each, Prediction) and each._caption else each
             for each in self.then or ()
         ]
 

@@ -72,7 +72,7 @@ class Predictor:
         self._group_began: float | None = None
         self._in_group = 0  # The requests that wait for the device to batch them.
         self._driving = threading.Lock()  # One thread at a time drives the pool.
-        self._open = False
+        self._open = self._is_in_use = False
         self._fault: Exception | None = None
         self._unstarted: list[_Call] = []  # Taken from the line, when the fault came.
         self._thread = threading.Thread(target=self._serve, name="perfkit-infer", daemon=True)
@@ -105,7 +105,7 @@ class Predictor:
         """Count a lane out, which has no more pictures to submit."""
         with self._changed:
             self.lanes -= 1
-            last = not self.lanes
+            last = self._is_in_use and not self.lanes  # Otherwise the others are yet to join.
         if last:
             self.limit_wait(0)
 
@@ -134,6 +134,7 @@ class Predictor:
         """
         call = _Call(inputs, lane, name, Future())
         with self._changed:
+            self._is_in_use = True
             calls = self._waiting.setdefault(lane, deque())
             calls.insert(0 if first else len(calls), call)
             # Waking another thread can cost more than a small inference does.

@@ -1,7 +1,8 @@
 """The tasks that give one result for a whole picture: classes, points, a vector or a picture."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from .predictions import Prediction, name_classes
 from .tables import Table
 from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, sigmoid, softmax
 from .tensors import Array
+
+MAX_ATTRIBUTE_VALUES = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +116,86 @@ def _beyond_0_to_1(values: Array) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Attributes(Prediction):
+    """What a model with several small outputs says, such as a car's colour and its type.
+
+    Attributes:
+        outputs: By each output's name: its `Classes`, or unless they add up to 1, its values.
+        labels: The top class of each output that has classes.
+
+    Example:
+        >>> next(pk.stream("video.mp4", "attributes.xml")).value.labels
+        ('color 1',)
+    """
+
+    outputs: Mapping[str, Classes | Array]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(each.labels[0] for each in self.outputs.values() if isinstance(each, Classes))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each output as plain data, as a detections file holds it."""
+        return {
+            "attributes": {
+                name: each.to_dict() if isinstance(each, Classes) else {"values": each.tolist()}
+                for name, each in self.outputs.items()
+            }
+        }
+
+    def _texts(self) -> list[str]:
+        return [
+            each._caption if isinstance(each, Classes) else f"{name} {each[0]:.3g}"
+            for name, each in self.outputs.items()
+            if isinstance(each, Classes) or len(each) == 1
+        ]
+
+    def _draw(self, canvas: Canvas) -> None:
+        canvas.text("\n".join(self._texts()))
+
+    @property
+    def _caption(self) -> str:
+        return ", ".join(self._texts())
+
+    @property
+    def _found(self) -> Sequence[str]:
+        return self.labels
+
+    def _tables(self) -> list[Table]:
+        return [Table("Attributes", [(text,) for text in self._texts()])]
+
+
+class AttributeRecognition(BuiltIn):
+    """`labels` names the values of all its outputs, one output after another."""
+
+    name = "attributes"
+    expects = f"several outputs, each of up to {MAX_ATTRIBUTE_VALUES} values"
+    mean, scale = IMAGENET_MEAN, IMAGENET_SCALE
+
+    @classmethod
+    def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
+        small = (0 < math.prod(s) == max(s, default=0) <= MAX_ATTRIBUTE_VALUES for s in shapes)
+        return len(shapes) > 1 and all(small)
+
+    def class_count(self, shapes: list[tuple[int, ...]]) -> int:
+        return sum(map(math.prod, shapes))
+
+    def decode(self, outputs: list[Array], view: View) -> Attributes:
+        found: dict[str, Classes | Array] = {}
+        start = 0
+        for name, output in zip(self.output_names, self._real(outputs), strict=True):
+            found[name] = values = output.ravel().astype(float)
+            are_chances = len(values) > 1 and values.min() >= 0 and abs(values.sum() - 1) < 0.02
+            if self._traits.setdefault(name, bool(are_chances)):
+                ids = np.argsort(-values, kind="stable")[:5]
+                own = self.labels[start : start + len(values)]
+                names = own or [f"{name} {number}" for number in range(len(values))]
+                found[name] = Classes(values[ids], ids, name_classes(ids, names))
+            start += len(values)
+        return Attributes(found)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Points(Prediction):
     """The landmarks of one face or object.
 
@@ -150,13 +233,15 @@ class Landmarks(BuiltIn):
 
     @classmethod
     def fits(cls, shapes: list[tuple[int, ...]]) -> bool:
-        sides = [side for side in shapes[0][1:] if side != 1]
-        is_flat = len(sides) == 1 and sides[0] % 2 == 0
-        return len(shapes) == 1 and (is_flat or sides[1:] == [2])
+        return sum(map(_holds_points, shapes)) == 1
+
+    def _values(self, outputs: list[Array]) -> Array:
+        """Its other outputs are features, which training used."""
+        return next(each for each in self._real(outputs) if _holds_points(each.shape))
 
     def decode(self, outputs: list[Array], view: View) -> Points:
         self._settle([(outputs, view)])
-        points = self._real(outputs)[0].reshape(-1, 2).astype(float)
+        points = self._values(outputs).reshape(-1, 2).astype(float)
         if not self._traits["pixels"]:
             points = (points + 1) / 2 if self._traits["centred"] else points
             points = points * (view.width, view.height)
@@ -164,9 +249,14 @@ class Landmarks(BuiltIn):
 
     def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
         if "pixels" not in self._traits:
-            values = np.ravel([self._real(outputs)[0] for outputs, _ in samples])
+            values = np.ravel([self._values(outputs) for outputs, _ in samples])
             self._traits["pixels"] = bool(np.median(values) > 2)
             self._traits["centred"] = bool((values < 0).mean() > 0.2)
+
+
+def _holds_points(shape: tuple[int, ...]) -> bool:
+    sides = [side for side in shape[1:] if side != 1]
+    return sides[1:] == [2] or (len(sides) == 1 and sides[0] % 2 == 0)
 
 
 class Embedding(BuiltIn):

@@ -16,8 +16,8 @@ from . import encoder, storage
 from .canvas import PALETTE, Canvas
 from .errors import ConfigError, FileError, short_message, warn
 from .frame import Box
-from .lane import Plan
 from .pipeline import Pipeline
+from .plan import Plan
 from .steps import Job
 from .tables import number
 from .task import Task

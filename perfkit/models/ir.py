@@ -34,11 +34,12 @@ def read(path: Path) -> ov.Model:
         graph = core().read_model(path)
     except Exception as error:  # Each of OpenVINO's readers has its own exception types.
         if lacking := _LACKING.search(str(error)):
+            is_nms = re.search(r"(?i)nms|suppression|postprocess", lacking[1])
+            how = "without its own NMS step" if is_nms else "with standard operations alone"
             raise ModelError(
-                f"{path.name} is not damaged, but OpenVINO lacks its operation {lacking[1].strip()}. "
-                "Export the model without it; a detector's own NMS step is the usual cause. To "
-                "time it as it is, call it in its own runtime from a function, and pass that "
-                "function to pk.benchmark."
+                f"{path.name} is not damaged, but OpenVINO lacks its operation "
+                f"{lacking[1].strip()}. Export the model {how}. To time it as it is, call it in "
+                "its own runtime from a function, and pass that function to pk.benchmark."
             ) from error
         if path.suffix.lower() == ".tflite" and re.search(rb"Flex[A-Z]\w+\0", path.read_bytes()):
             raise ModelError(

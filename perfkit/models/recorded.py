@@ -65,6 +65,13 @@ _ZOO = {
 _OTHERS_OF_THE_ZOO: dict[str, Facts] = {
     r"landmarks-regression-retail-0009|facial-landmarks-35-adas-0002": {"task": "landmarks"},
     r"(person|face)-reidentification-retail-0\d{3}": {"task": "embedding"},
+    r"vehicle-attributes-recognition-barrier-00(39|42)|age-gender-recognition-retail-0013": {
+        "task": "attributes"
+    },
+    r"emotions-recognition-retail-0003": {
+        "task": "classification",
+        "labels": ("neutral", "happy", "sad", "surprise", "anger"),
+    },
     r"road-segmentation-adas-0001": {
         "task": "semantic-segmentation",
         "labels": ("background", "road", "curb", "mark"),

@@ -46,7 +46,10 @@ def evidence(
         pictures = artifacts.digest_of_arrays(plane for frame in frames for plane in frame.planes)
         key = RECIPE, model_hash, readings, pictures
         found = json.loads(artifacts.cached_text("trials", key, lambda: json.dumps(run())))
-        return [[Evidence(**each) for each in group] for group in found]
+        return [
+            [Evidence(**each | {"on_own_frames": bool(frames)}) for each in group]
+            for group in found
+        ]
 
     try:
         found = on(())

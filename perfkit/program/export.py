@@ -42,6 +42,7 @@ ANY_SIZE = (256, 256)  # To check a model at, whose program follows the frames' 
 _VALUES = {
     "classification": "Classes: its labels, scores and class_ids, the likeliest first",
     "embedding": "the vector, as an array",
+    "attributes": "Attributes: its labels, and its outputs by name",
     "landmarks": "Points: its xy",
     "semantic-segmentation": "Mask: its class_ids and shares",
     "depth": "Depth: its values",

@@ -18,7 +18,7 @@ from perfkit.engine.predictor import is_ssd
 from perfkit.engine.tables import plural
 from perfkit.engine.task import Task
 from perfkit.engine.tensors import Array
-from perfkit.engine.whole_image import Classes, Embedding, Points, SuperResolution
+from perfkit.engine.whole_image import Attributes, Classes, Embedding, Points, SuperResolution
 
 TOLERANCE = 0.05
 POSE_SLACK = 0.1  # The mean distance between two poses that count as one, over the box's diagonal.
@@ -134,6 +134,9 @@ def agreement(
         case Mask() | Depth() | Points():
             shares = [_alike(*pair) for pair in pairs]
             return Agreement(float(np.mean(shares)), _MEASURES[type(expected[0])], len(pairs))
+        case Attributes():
+            same = [_same_result(*pair) for pair in pairs]
+            return Agreement(float(np.mean(same)), "the same attributes", len(pairs))
         case Picture():
             return _of_pictures(pairs)
     return _of_raw_outputs(pairs)
@@ -253,6 +256,8 @@ def _with_second_results(
 def _same_result(found: Any, expected: Any) -> bool:
     if isinstance(expected, Classes):
         return found._found == expected._found
+    if isinstance(expected, Attributes):
+        return all(map(_same_result, found.outputs.values(), expected.outputs.values()))
     if isinstance(expected, Detections):
         return (_of_boxes([(found, expected)], 0).strict or not (found or expected)) >= SAME_RESULT
     if isinstance(expected, Mask | Depth | Points):

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from perfkit.engine.detectors import Detection
 from perfkit.engine.errors import ModelError
 from perfkit.engine.maps import Dense
@@ -26,7 +28,7 @@ COARSEST_MAP = 1 / 8.5  # Of the input's side. A detector's grids are coarser.
 LANDMARK_COUNTS = (5, 35, 68, 98, 106)
 _TOLD_BY_THEIR_SHAPES = (
     *("yolov4", "tensorflow", "classification", "boxes-and-labels", "yolov7"),
-    *("yolo-nas", "labels-boxes-scores", "yunet", "scrfd"),
+    *("yolo-nas", "labels-boxes-scores", "yunet", "scrfd", "attributes"),
 )
 # These give some boxes for nearly any table of numbers.
 _ONLY_IF_PROVEN = (
@@ -76,7 +78,8 @@ def by_shapes(
         return ["detr"] if 0 < queries < 300 else ["detr", "detr-sigmoid"]
     if "semantic-segmentation" in fitting and all(_is_a_map(image, shape) for shape in shapes):
         return [name for name in ("semantic-segmentation", "depth") if name in fitting]
-    if "landmarks" in fitting and _LANDMARKS.search(output_name.lower()):
+    has_a_faces_points = any(math.prod(shape) / 2 in LANDMARK_COUNTS[2:] for shape in shapes)
+    if "landmarks" in fitting and (has_a_faces_points or _LANDMARKS.search(output_name.lower())):
         return ["landmarks"]
     if "super-resolution" in fitting:
         sizes = [s[2:] if s[1] in (1, 3) else s[1:3] for s in shapes]
@@ -143,6 +146,10 @@ def findings(groups: Sequence[Sequence[Detection]], trial: Trial) -> list[list[F
 def _finding(readings: Sequence[Detection], evidence: Sequence[Evidence]) -> Finding:
     """The usual reading comes first."""
     weights = [each.weight if each.proven else 0.0 for each in evidence]
+    # The sample clip may lack its objects. A false box or two there must not change the scaling.
+    for place, each in enumerate(evidence):
+        if place and not (each.strong or each.on_own_frames):
+            weights[place] = 0.0
     weights[0] *= CLEARLY_BETTER
     best = weights.index(max(weights))
     task = readings[best]
@@ -295,8 +302,11 @@ def _for_a_map(
 
 
 def scaled(task: Dense, trial: Trial, outputs: Sequence[Port]) -> Dense:
-    """The task at the scaling under which its map follows the picture best."""
-    readings = [task, *other_scalings(task)]
+    """The task, with pixels from 0 to 255 if its map then follows the picture clearly better.
+
+    The other scalings lie too close together to be told apart this way.
+    """
+    readings = [task, *(each for each in other_scalings(task) if np.max(each.scale) == 1)]
     found = trial([readings]) if readings[1:] or "task" in guessed(task) else None
     if not found:
         return task

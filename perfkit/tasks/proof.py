@@ -41,6 +41,7 @@ class Evidence:
     piled: int = 0
     followed: int = 0
     weight: float = 0.0  # The sum of the scores of those that followed.
+    on_own_frames: bool = False
 
     @property
     def fault(self) -> str:

@@ -10,7 +10,13 @@ from perfkit.engine import box_lists, detectors, faces, maps, yolo
 from perfkit.engine.errors import ConfigError, ModelError, did_you_mean
 from perfkit.engine.task import NMS_SETTINGS, SETTINGS, WHOLE_NUMBERS, BuiltIn, Task
 from perfkit.engine.tensors import Port
-from perfkit.engine.whole_image import Classification, Embedding, Landmarks, SuperResolution
+from perfkit.engine.whole_image import (
+    AttributeRecognition,
+    Classification,
+    Embedding,
+    Landmarks,
+    SuperResolution,
+)
 from perfkit.tasks import guess, labels
 from perfkit.tasks.base import GUESS, Fact, guessed
 from perfkit.tasks.proof import Evidence
@@ -24,7 +30,7 @@ KINDS: dict[str, type[BuiltIn]] = {
         *(box_lists.EndToEndYOLO, box_lists.DeepStream, yolo.TransposedYOLOv8, box_lists.PINTO),
         *(yolo.CornersAndScores, yolo.SSDCorners, box_lists.YOLONAS, box_lists.FlatYOLONAS),
         *(yolo.YOLOPose, yolo.YOLOSegment, yolo.YOLOOriented, faces.YuNet, faces.SCRFD),
-        *(Classification, Embedding, Landmarks, SuperResolution),
+        *(Classification, AttributeRecognition, Embedding, Landmarks, SuperResolution),
         *(maps.SemanticSegmentation, maps.DepthEstimation),
     )
 }
@@ -173,6 +179,8 @@ def _configured(
         task.nms_iou = None
     if isinstance(task, maps.Dense):
         task._channels_last = guess.has_channels_last(image, shapes[0])
+        if image.layout == "NHWC" and not facts.keys() & {"mean", "scale"}:
+            task.mean, task.scale = 0.0, 255.0  # ImageNet's scaling is PyTorch's habit.
     if isinstance(task, yolo.YOLOSegment):
         masks = max(shapes, key=len)
         task._channels_last = masks[3] == 32 and (masks[1] != 32 or image.layout == "NHWC")

@@ -19,8 +19,8 @@ from perfkit.config import Config, check_count, check_seconds, video_settings
 from perfkit.engine.calls import RunningModel
 from perfkit.engine.errors import warn
 from perfkit.engine.frame import Frame
-from perfkit.engine.lane import Plan
 from perfkit.engine.pipeline import Pipeline
+from perfkit.engine.plan import Plan
 from perfkit.engine.predictor import BATCH_WAIT_S, Predictor
 from perfkit.engine.sources import SourceLike
 from perfkit.footage import frames_from

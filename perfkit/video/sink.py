@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from perfkit.engine.calls import THEN
+from perfkit.engine.calls import STAGES, THEN
 from perfkit.engine.canvas import Canvas
 from perfkit.engine.errors import VideoError
 from perfkit.engine.pipeline import Pipeline
@@ -24,6 +24,7 @@ from perfkit.video import preview
 from perfkit.video.launch import Launch
 
 PROGRESS_EVERY_S = 0.25
+ORDER = ("decode", *STAGES, *(THEN + name for name in STAGES), "draw", "encode", "write")
 PREVIEW_HEIGHT, TILED_HEIGHT = 360, 540
 
 
@@ -139,7 +140,7 @@ class Sink:
         times = {key: recorder.samples() for key, recorder in self._times.items()}
         sources = [self._of(reader, times.pop(reader.index, None)) for reader in pipeline.readers]
         (frames, owners), (cropped, _) = map(_in_order, self._inferences.values())
-        counts = [lane.tracker.count for lane in pipeline.lanes if lane.tracker]
+        counts = [lane.finisher.tracker.count for lane in pipeline.lanes if lane.finisher.tracker]
         return VideoRecord(
             inferred=self._inferred if skips else None,
             inferred_at=frames if skips else (),
@@ -155,7 +156,7 @@ class Sink:
             guessed=guessed(self.plan.task),
             wall_s=self._end - pipeline.began,
             age=times.pop("age"),
-            stages={str(name): samples for name, samples in times.items()},
+            stages={name: times[name] for name in ORDER if name in times},
             warm_up=self._launched.checked.first_call,
             model_only=model_only,
             found=dict(self._found.most_common(100)),

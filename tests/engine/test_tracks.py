@@ -129,7 +129,7 @@ def test_a_tracker_of_ones_own_is_made_for_each_scene_and_may_reorder(
 def test_supervisions_line_and_zone_count_tracks_and_not_flickers(spotter):
     def script(frame):
         n = frame.index
-        flicker = [box(10 if n % 8 else 280, y=130)] * (n % 4 == 0)
+        flicker = [box((110, 280, 0, 200)[n % 4], y=130)]
         return [box(8 * n)] * (2 < n < 36) + flicker
 
     line = sv.LineZone(sv.Point(160, 0), sv.Point(160, 180))
@@ -156,3 +156,15 @@ def test_each_source_has_its_own_region(spotter, tmp_path):
         pk.run_video(sources[:2], spotter, region=regions)
     with pytest.raises(pk.PerfkitError, match="give one region"):
         pk.load_model(spotter)(frame, region=regions)
+
+
+def test_frames_that_wait_for_a_new_track_are_not_lost_to_the_sources_error(spotter):
+    def failing():
+        yield from makers.moving(2)
+        raise ZeroDivisionError
+
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        for result in pk.stream(failing(), spotter, track=True):
+            seen.append(result.index)
+    assert seen == [0, 1]

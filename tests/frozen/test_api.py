@@ -30,7 +30,7 @@ HOMES = {
     "runtimes.device": ("Device", "Devices"),
     "experiments.compile_times": ("Launches",),
     "results.profile": ("Profile",),
-    "engine.whole_image": ("Classes", "Points"),
+    "engine.whole_image": ("Classes", "Attributes", "Points"),
     "engine.maps": ("Mask", "Depth"),
     "results.run": ("Obtained",),
     "results.samples": ("Percentiles",),

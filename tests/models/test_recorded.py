@@ -179,7 +179,7 @@ def test_a_missing_operation_is_named(tmp_path):
     onnx.save(
         onnx.helper.make_model(onnx.helper.make_graph([node], "g", *ends)), tmp_path / "m.onnx"
     )
-    with pytest.raises(pk.PerfkitError, match=r"is whole.*lacks.*EfficientNMS_TRT"):
+    with pytest.raises(pk.PerfkitError, match=r"not damaged.*lacks.*EfficientNMS_TRT"):
         pk.load_model(tmp_path / "m.onnx")
 
 

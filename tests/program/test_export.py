@@ -21,6 +21,7 @@ import perfkit as pk
 from perfkit.tasks.registry import KINDS
 from tests import makers
 from tests.makers import answering, cli
+from tests.tasks import test_layouts
 from tests.tasks.test_detection import CELLS, CENTRE, CORNERS, LAYOUTS, rows
 
 WITHOUT_PERFKIT = "import runpy, sys; sys.modules.update(dict.fromkeys(ABSENT)); del sys.argv[0]; "
@@ -36,7 +37,7 @@ def before_nms(*filled):
 
 
 MODELS = [
-    *((name, outputs) for name, outputs, _ in LAYOUTS),
+    *((name, outputs) for name, outputs, _ in (*LAYOUTS, *test_layouts.LAYOUTS)),
     ("detr-sigmoid", {"logits": rows(30, [0, 0, 23]) - 20, "boxes": rows(30, CENTRE / 64)}),
     ("rtdetr", {"out": rows(30, [*CENTRE / 64, 0, 0, 0.9])}),
     ("rtdetr", {"out": rows(30, [*CENTRE / 64, 0.9, 2])}),
@@ -47,6 +48,10 @@ MODELS = [
     ("yolo-obb", {"out": rows(300, [*CENTRE, 0.9, 1, 0.3])}),
     ("classification", {"out": [[1, 4, 2, 3, 0, -1]]}),
     ("classification", {"out": [[2.0, 1.0]]}),
+    ("attributes", {"color": [[0.1, 0.9]], "age": [[0.3]]}),
+    ("landmarks", {"out": [[0.25, 0.5]]}),
+    ("semantic-segmentation", {"out": PROTOTYPES[:, :2]}),
+    ("depth", {"out": PROTOTYPES[:, 0]}),
     ("embedding", {"out": np.arange(24).reshape(1, 3, 8)}),
 ]
 

@@ -190,6 +190,14 @@ def test_landmarks_come_in_the_frames_pixels(low, high):
     assert found.xy == pytest.approx(shares * (640, 360), abs=0.01)
 
 
+def test_each_small_output_is_an_attribute_and_features_beside_points_are_passed_over():
+    graph = makers.answering({"age": [[0.3]], "color": [[0.2, 0.8]], "type": [[0.9, 0.1]]})
+    found = detect(graph, labels=["age", "red", "blue", "car", "bus"])
+    assert found.labels == ("blue", "car") and found.outputs["age"] == pytest.approx([0.3])
+    graph = makers.answering({"features": np.ones((1, 8, 5, 5)), "out": [[0.5] * 212]})
+    assert detect(graph).xy.tolist() == [[320, 180]] * 106
+
+
 def test_yunet_gives_what_opencv_gives(shared):
     path = shared("field/models/yunet_n_640_640.onnx")
     photo = cv2.imread(str(shared("fixtures/coco-val-50/val2017/000000252219.jpg")))

@@ -12,7 +12,10 @@ import openvino.opset13 as ops
 import pytest
 
 import perfkit as pk
+from perfkit.engine.yolo import YOLOv8
 from perfkit.models import trial
+from perfkit.tasks import guess
+from perfkit.tasks.proof import Evidence
 from tests import makers
 from tests.tasks.test_detection import CELLS, CENTRE, CENTRED, CORNERS, POINTS, exported, rows
 
@@ -91,6 +94,13 @@ def test_another_scaling_is_taken_if_only_it_works_and_never_in_place_of_the_use
             assert model(SQUARES[0]).xyxy[0] == BOX
     with pytest.warns(pk.PerfkitWarning, match="not proven"):
         assert not len(model(SQUARES[0], scale=255))
+
+
+def test_a_weak_proof_on_the_sample_clip_changes_no_scaling():
+    usual, other = YOLOv8(), YOLOv8(scale=1)
+    for own, taken in ((False, usual), (True, other)):
+        weak = Evidence(boxes=1, followed=1, weight=0.3, on_own_frames=own)
+        assert guess._finding([usual, other], [Evidence(), weak]).task is taken
 
 
 def test_a_false_box_under_a_wrong_scaling_does_not_displace_the_usual_one():

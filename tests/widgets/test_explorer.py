@@ -56,6 +56,21 @@ def test_a_videos_settings_go_into_the_form_and_come_back(explorer):
         assert form.order().config == config
 
 
+def test_a_second_model_is_measured_and_exported(explorer, tmp_path):
+    form, second = explorer._form, pk.load_model(makers.channel_means()).save(tmp_path / "c.xml")
+    form.then.value, form.mode.value = str(second), "video"
+    config = form.order().config.replace(track=True, then_every=0.5, then_batch=2, tiles=(2, 1))
+    form.apply(config)
+    assert form.order().config == config
+    press(explorer, "Run")
+    assert explorer.runs[-1].then.obtained.batch == 2
+    explorer._export_program()
+    explorer._runner.wait()
+    assert len(list(tmp_path.rglob("program/then.xml"))) == 1
+    form.then.value = ""
+    assert form.order().config.then_every is None
+
+
 def test_runs_are_compared_and_their_code_runs(explorer, tmp_path):
     explorer._form.mode.value = "model"
     press(explorer, "Run")

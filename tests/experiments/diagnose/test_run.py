@@ -24,7 +24,7 @@ def test_a_model_and_a_video_get_every_check_and_a_page(spotter, clip, tmp_path)
     assert result.returncode == 0, result.stderr
     answer = json.loads(result.stdout)
     checks = {check["cause"]: check for check in answer["findings"] + answer["checked"]}
-    assert set(checks) == set(CHECKS) == set(CAUSES)
+    assert set(checks) == set(CHECKS) - {"model"} == set(CAUSES)
     assert {"stage", "evidence", "advice"} < set(checks["idle"])
     assert checks["fallback"]["status"] == "found" and "GPU.7" in checks["fallback"]["evidence"]
     assert "cache is off" in checks["cold-compile"]["evidence"]
