@@ -20,7 +20,7 @@ MAX_MISSES = 1  # In a row, before a track is confirmed.
 # a new object's speed and of its change within a second, in diagonals a second.
 BOX_NOISE = np.array([0.1, 0.06, 0.2, 0.12])
 FIRST_SPEED = np.array([1.5, 1.5, 0.2, 0.2])
-ACCELERATION = np.array([0.07, 0.07, 0.025, 0.025])
+ACCELERATION = np.array([0.05, 0.05, 0.018, 0.018])
 FREEDOM = 2.0  # Of Student's t, which the deviations follow: a box is now and then far off.
 GATE = 12.5  # The deviation up to which a box may be a track's.
 LAST_IOU, RECENT_S = 0.3, 0.5  # Or the overlap with its last box, for so long.
@@ -133,6 +133,7 @@ class Tracker:
         spread = np.minimum(tracks["box_var"], (MAX_DEVIATION * _diagonals(expected)) ** 2)
         spread += _noise(expected)
         reach = np.sqrt(GATE * spread[:, :2]) + expected[:, 2:] / 2
+        reach += np.abs(centres(tracks["last"]) - expected[:, :2])
         owners, rows = neighbours(expected, boxes, reach)
         squares = (boxes[rows] - expected[owners]) ** 2 / spread[owners]
         deviation = (FREEDOM + 1) * np.log1p(squares / FREEDOM).sum(axis=1)

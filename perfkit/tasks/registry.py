@@ -180,7 +180,7 @@ def _configured(
     if isinstance(task, maps.Dense):
         task._channels_last = guess.has_channels_last(image, shapes[0])
         if image.layout == "NHWC" and not facts.keys() & {"mean", "scale"}:
-            task.mean, task.scale = 0.0, 255.0  # ImageNet's scaling is PyTorch's habit.
+            vars(task).update(mean=0.0, scale=255.0)  # ImageNet's scaling is PyTorch's habit.
     if isinstance(task, yolo.YOLOSegment):
         masks = max(shapes, key=len)
         task._channels_last = masks[3] == 32 and (masks[1] != 32 or image.layout == "NHWC")

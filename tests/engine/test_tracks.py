@@ -168,3 +168,10 @@ def test_frames_that_wait_for_a_new_track_are_not_lost_to_the_sources_error(spot
         for result in pk.stream(failing(), spotter, track=True):
             seen.append(result.index)
     assert seen == [0, 1]
+
+
+def test_an_object_that_speeds_up_in_jerks_keeps_its_id(ids_of):
+    def nearer(n):  # As a car that comes towards the camera, in a video that repeats frames.
+        return [box(5, y=0.8 * 1.09 ** (n // 2 * 2))]
+
+    assert {each[0] for each in ids_of(nearer, 60, 30)} == {1}
