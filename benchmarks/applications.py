@@ -1,7 +1,7 @@
 """A second model against a plain loop, and tiles against supervision's InferenceSlicer.
 
 The plain loops read with OpenCV, and call OpenVINO under its default hint. No side is charged for
-compiling, and none writes a video.
+compiling, and none writes a video. For a detector that is no SSD, they call `model(frame)`.
 """
 
 import itertools
@@ -19,6 +19,7 @@ import supervision as sv
 
 import perfkit as pk
 
+MOSAIC_FRAMES, SHIFT = 30, 2
 PARTS, PART_SIZE = (5, 4), (768, 540)  # Together they are 3840×2160.
 
 
@@ -42,6 +43,8 @@ def plain(model):
 
 
 def plain_detector(model):
+    if model.task.name != "ssd":
+        return lambda picture: model(picture, device="CPU").to_supervision()
     infer = plain(model)
 
     def detect(picture):
@@ -76,8 +79,8 @@ def same_share(found, expected):
     return same / total
 
 
-def second_model(options, video):
-    first = pk.load_model(options.model)
+def second_model(options):
+    first, video, frames = pk.load_model(options.model), options.video, options.frames
     second = pk.load_model("resnet-18", resize="stretch")
     detect, classify, pair = plain_detector(first), plain(second), pk.load_model(first, then=second)
 
@@ -86,7 +89,9 @@ def second_model(options, video):
         return [classify(picture[y0:y1, x0:x1]).argmax() for x0, y0, x1, y1 in boxes]
 
     def way(model, **settings):
-        return lambda: pk.run_video(video, model, model_only=False, **settings).fps
+        return lambda: (
+            pk.run_video(video, model, max_frames=frames, model_only=False, **settings).fps
+        )
 
     search = {"approximate": True, "annotate": False, "budget": options.budget, "progress": False}
     tuned = pk.tune(pair, video, track=True, device="CPU", **search)
@@ -95,8 +100,9 @@ def second_model(options, video):
     share = same_share(found, expected)
     print(f"{Path(video).name}: {tuned.verdict}")
     print(f"  {share:.1%} agreement on the whole clip: {harness.verdict(share >= 0.95)}")
+    both(next(pictures(video)))
     ways = {
-        "plain": lambda: loop_fps(video, both),
+        "plain": lambda: loop_fps(video, both, frames),
         "every": way(pair, device="CPU"),
         "reused": way(pair, device="CPU", stride=4, track=True, then_every=1),
         "tuned": way(tuned.model, config=tuned.best),
@@ -126,15 +132,16 @@ def mosaic(path, frames):
 
 
 def tiles(options, folder):
-    video, model = mosaic(folder / "mosaic.mp4", options.frames), pk.load_model(options.model)
+    video, model = mosaic(folder / "mosaic.mp4", MOSAIC_FRAMES), pk.load_model(options.model)
     detect, (width, height) = plain_detector(model), PART_SIZE
     corners = [(x * width, y * height) for x, y in np.ndindex(PARTS)]
-    expected = [
-        np.vstack(
-            [detect(p[y : y + height, x : x + width]).xyxy + np.tile((x, y), 2) for x, y in corners]
-        )
-        for p in pictures(video)
-    ]
+
+    def in_parts(picture, shift=0):
+        for x, y in corners:
+            part = np.roll(picture[y : y + height, x : x + width], shift, axis=1)
+            yield detect(part).xyxy + np.tile((x - shift, y), 2)
+
+    expected = [np.vstack(list(in_parts(picture))) for picture in pictures(video)]
 
     def report(label, found, target=""):
         pairs = [sv.box_iou_batch(a, b) >= 0.5 for a, b in zip(found, expected, strict=True)]
@@ -143,7 +150,9 @@ def tiles(options, folder):
         print(f"{label:<28} finds {kept:.1%}; {1 - known:.1%} of its boxes are others{goal}")
 
     print(f"The parts alone have {sum(map(len, expected)):,} boxes.")
-    for grid in (None, PARTS, (6, 5), (7, 4), "auto"):
+    moved = [np.vstack(list(in_parts(picture, SHIFT))) for picture in pictures(video)]
+    report(f"The parts, {SHIFT} pixels aside", moved)
+    for grid in (None, PARTS, (6, 5), "auto"):
         found = [each.value.xyxy for each in pk.stream(video, model, device="CPU", tiles=grid)]
         report(f"tiles={grid}", found, target=grid == PARTS)
     # The same number of slices, of the size of perfkit's tiles.
@@ -162,14 +171,12 @@ def tiles(options, folder):
 
 
 def main():
-    options = harness.arguments(__doc__, rounds=4, cases="tiles,sample,video", budget=60, frames=30)
-    cases = options.cases.split(",")
-    if "tiles" in cases:
+    options = harness.arguments(__doc__, rounds=4, cases="tiles,then", budget=60, frames=300)
+    if "tiles" in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             tiles(options, Path(folder))
-    for name, video in (("sample", pk.SAMPLE_VIDEO), ("video", options.video)):
-        if name in cases:
-            second_model(options, video)
+    if "then" in options.cases:
+        second_model(options)
 
 
 if __name__ == "__main__":
