@@ -17,7 +17,7 @@ import json
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from perfkit.engine.errors import PerfkitError
 from perfkit.engine.faces import SCRFD, YuNet
 from perfkit.engine.requests import ports_of
 from perfkit.engine.task import SETTINGS, Task, checked
+from perfkit.engine.tensors import Port
 from perfkit.models import hub_settings
 from perfkit.models.hub_settings import BILINEAR, Facts
 from perfkit.paths import read_text
@@ -188,12 +189,19 @@ def _from_graph(graph: ov.Model, path: Path) -> Facts:
     levels = [_output_levels(output) for output in graph.outputs]
     return {
         "name": f"{path.stem} {graph.get_friendly_name()}",
-        "task": "pinto" if PINTO.columns_in(outputs[0].name) else None,
+        "task": _named_by(outputs),
         "size": FACE_SIZE if any(kind.fits(shapes) for kind in (YuNet, SCRFD)) else None,
         "scores": scores,
         "output_levels": levels if any(levels) else None,
         "input_levels": _input_levels(graph.input(0)),
     }
+
+
+def _named_by(outputs: Sequence[Port]) -> str | None:
+    """The task that an exporter's names for the outputs tell."""
+    if {(port.name, len(port.dims)) for port in outputs} == {("dets", 3), ("labels", 3)}:
+        return "detr-sigmoid"  # RF-DETR.
+    return "pinto" if PINTO.columns_in(outputs[0].name) else None
 
 
 def _output_levels(output: ov.Output) -> tuple[float, float] | None:

@@ -71,6 +71,7 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
     for name, samples in stage_samples(run).items():
         inside = (samples.end_ns > t0) & (samples.start_ns < t1)
         starts, lengths = (samples.start_ns - t0) / 1e6, samples.durations_ms
+        frames = run.video.frames_of(name) if run.video else range(len(starts))
         for lane in np.unique(samples.lane)[:16]:
             label = f"{name} {lane}" if samples.lane.any() else name
             if name.endswith("infer"):
@@ -78,7 +79,7 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
                 label = f"{shortened(model.name, 24)}: " if run.then and model else ""
                 label += f"request {lane}"
             indices = np.flatnonzero(inside & (samples.lane == lane))
-            rows.append((label, [(index, starts[index], lengths[index]) for index in indices]))
+            rows.append((label, [(frames[i], starts[i], lengths[i]) for i in indices]))
     overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
     busy = overlap.clip(0).sum() / max(t1 - t0, 1) / (run.obtained.batch if run.video else 1)
     title = f"On average, {busy:.1f} of {run.obtained.requests} request(s) were in flight"

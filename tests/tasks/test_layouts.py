@@ -74,6 +74,13 @@ def test_each_layout_gives_its_one_box(name, outputs, box):
     assert (found.keypoints is not None) == (len(outputs) >= 9)
 
 
+@pytest.mark.parametrize("classes", [1, 2, 4, 5, 91])
+def test_rf_detr_is_read_with_any_count_of_classes(classes):
+    logits = rows(300, [0] * (classes - 1) + [12]) - 9
+    found = detect(makers.answering({"dets": rows(300, CENTRE / 64), "labels": logits}))
+    assert found.xyxy.tolist() == [STRETCHED] and found.class_ids.tolist() == [classes - 1]
+
+
 def sized(image_first=True, name="orig_target_sizes"):
     """As DEIM's export: its boxes are multiplied by the size that it is given."""
     x, size = makers.image((1, 3, 32, 64)), ops.parameter([1, 2], np.int64)

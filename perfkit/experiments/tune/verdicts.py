@@ -334,6 +334,12 @@ def _why_no_skipping(found: Findings, evidence: Evidence, least: float, budget: 
         o.config._reuses_results and not o.outcome and o.risk < safest.risk for o in found.options
     )
     more = " A larger budget would check more careful ones." if left and found.out_of_time else ""
+    with_slack = (safest.check.agreement.value or 0) if safest.check else 0
+    if evidence.model.then and figure and with_slack >= least:
+        more += (
+            f" With slack for near-ties between classes and at the threshold, it is "
+            f"{with_slack:.1%}. If that will do, lower min_agreement, or give a metric."
+        )
     return (
         f"Of {plural(len(tried), 'stride')} checked, none passed. The most careful, "
         f"“{label_of(safest.config)}”, {safest.outcome.rstrip('.')}{figure}.{more}"
