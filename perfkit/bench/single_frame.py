@@ -14,7 +14,7 @@ from perfkit.bench.session_check import ROUNDED, open_checked
 from perfkit.bench.workload import check_has_a_second, settled_on
 from perfkit.config import Config, video_settings, without_video_settings
 from perfkit.engine.crops import area_of
-from perfkit.engine.errors import PerfkitError, warn
+from perfkit.engine.errors import ConfigError, PerfkitError, warn
 from perfkit.engine.frame import Box, Frame
 from perfkit.engine.predictor import NAN_WARNING, Predictor, has_nan, split
 from perfkit.engine.sources import Source
@@ -51,6 +51,11 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
     second = model.then if settings.get("then") is None else _kept_second(model, settings["then"])
     assert second
     own = config._of_second()
+    if own.precision == "int8" and not second.quantized:
+        raise ConfigError(
+            "then_precision int8 is calibrated on the crops of a video, and one frame has too few. "
+            "Use stream, or the model that tune gives."
+        )
     areas = (area_of(box, frame) for box in boxes_of(found, "then").xyxy)
     return found._with(then=tuple(_result(second, second, own, frame, None, a) for a in areas))
 
@@ -130,7 +135,7 @@ class _Sessions:
             task.decode(o, v) for o, (v, _) in zip(outputs, fitted, strict=True)
         ]
         if config.tiles:
-            result = joined([boxes_of(each, "tiles") for each in results], parts, task.threshold)
+            result = joined([boxes_of(each, "tiles") for each in results], parts, task)
         return boxes_of(result, "classes").filter(config.classes) if config.classes else result
 
     def _opened(self, model: Model, config: Config, frame: Frame) -> tuple[Compiled, Predictor]:

@@ -81,7 +81,9 @@ def _write_winner(
     from perfkit.experiments.tune.evaluator import kept
     from perfkit.results.run_tables import options_of
 
-    if path := command.write(lambda at, replace: result.model.save(at, False, replace), out):
+    if path := command.write(
+        lambda at, replace: result.model._alone().save(at, False, replace), out
+    ):
         result = dataclasses.replace(result, model=result.model._stored_at(path))
     text = json.dumps(result.best.to_dict(), indent=2) + "\n"
     best = command.write(lambda at, replace: storage.write_text(at, text, replace), best)

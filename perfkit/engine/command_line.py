@@ -114,7 +114,7 @@ def results_of(
             stack.enter_context(pipeline)
             writers = Writers(pipeline, options.out, options.detections, renames=True)
             writers.setup = options.device
-            first = _started(model, task, options.device, pipeline, settings.step > 1, stack)
+            first = _started(model, task, options.device, pipeline, settings.is_uneven, stack)
             check_settings(settings, task, first.predictor.stateful, bool(second))
             plan = Plan(first.predictor, task, first.ports, memory)
             if second:

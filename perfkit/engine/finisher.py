@@ -127,7 +127,7 @@ class Finisher:
         job.value = values[0]
         if self._tiles:
             start, parts = self._clock(), [steps.boxes_of(each, "tiles") for each in values]
-            job.value = joined(parts, self._tiles.of(job.frame), self._plan.task.threshold)
+            job.value = joined(parts, self._tiles.of(job.frame), self._plan.task)
             for last in job.calls[-1:]:  # Joining counts as a part of decoding.
                 began, ended = last.spans["postprocess"]
                 last.spans["postprocess"] = began, ended + self._clock() - start

@@ -317,7 +317,7 @@ class SourceReader:
             start = Fraction(max(0, round(1e6 * (due - shared.began))), 10**6)
             frame = dataclasses.replace(frame, index=self.received, start=start)
             decode = (now if arrivals.read_at is None else arrivals.read_at, now)
-            self._offer(Job(self.index, frame, due, {"decode": decode}))
+            self._offer(Job(self.index, frame, due, {"decode": decode}, scene=len(self._gaps)))
             self.received, self._last_due = self.received + 1, due
             if self.received == shared.max_frames:
                 return

@@ -38,6 +38,11 @@ class VideoSettings:
     then_every: float | None = None
 
     @property
+    def is_uneven(self) -> bool:
+        """Whether frames differ in their number of inferences, so that a batch may never fill."""
+        return self.step > 1 or self.adaptive or self.tiles == "auto"
+
+    @property
     def has_several_regions(self) -> bool:
         return bool(self.region) and not isinstance(self.region[0], int | float)
 

@@ -54,7 +54,7 @@ class Scenes:
             time, duration = self._last[:2]
             is_late = time - last[0] > GAP_S + 3 * min(duration, last[1])
             self._count += is_late or self._last[2:] != last[2:]
-        job.scene = self._count
+        job.scene += self._count  # A camera's reader has counted the times that it was lost.
         return job
 
 

@@ -188,6 +188,7 @@ class Task:
     resize: str = "stretch"
     labels: Sequence[str] = ()
     threshold: float = 0.5
+    _true_threshold = 0.0  # Of a lenient copy.
     _min_agreement = 0.95  # What `tune` requires by default.
     _origins: Mapping[str, str] = MappingProxyType({})  # Where the task and each setting came from.
     _notes: tuple[str, ...] = ()  # Every run of it repeats these.
@@ -312,7 +313,9 @@ class Task:
 
     def _lenient(self) -> Self:
         """The task to decode with for agreement. Scores of 0.51 and 0.49 are then the same box."""
-        return self.replace(threshold=max(self.threshold - SCORE_SLACK, self.threshold / 2))
+        lenient = self.replace(threshold=with_slack(self.threshold))
+        lenient._true_threshold = self._true_threshold or self.threshold
+        return lenient
 
     def _pixel_input(self, port: Port) -> PixelInput:
         """Check the settings against the model's input, and say how to compile them in."""
@@ -412,6 +415,10 @@ def _further_input(task: Task, given: Mapping[str, Any], port: Port) -> Array:
             f"{task.name}.further_inputs gave {reprlib.repr(given[port.name])} for {port}; "
             f"expected numbers of the shape {list(shape)}."
         ) from error
+
+
+def with_slack(threshold: float) -> float:
+    return max(threshold - SCORE_SLACK, threshold / 2)
 
 
 def letterbox_size(

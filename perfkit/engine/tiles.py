@@ -1,5 +1,6 @@
 """Cutting a large frame into overlapping tiles, and joining their boxes at the seams."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from .motion import MAX_STILL_STRIDES, has_moved, thumbnail
 from .predictions import Detections, concatenated
 from .settings import ADAPTIVE_STRIDE, VideoSettings
 from .steps import Job
+from .task import Task, with_slack
 from .tensors import Array, Port
 
 MARGIN = 0.1  # Of a cell of the grid. Its tile reaches this far beyond each side.
@@ -99,18 +101,38 @@ class Tiles:
         return [whole[y0:y1, x0:x1] for x0, y0, x1, y1 in corners.tolist()]
 
 
-def joined(parts: Sequence[Detections], tiles: Sequence[Box], threshold: float) -> Detections:
-    """One box for each object, however many tiles saw it or a piece of it."""
+def joined(parts: Sequence[Detections], tiles: Sequence[Box], task: Task) -> Detections:
+    """One box for each object, however many tiles saw it or a piece of it.
+
+    Weak boxes are joined apart, so that asking for them changes none of the others.
+    """
+    threshold = task._true_threshold or task.threshold
+    whole = None
+    for high, low in itertools.pairwise((math.inf, threshold, with_slack(threshold), -math.inf)):
+        masks = [(part.scores >= low) & (part.scores < high) for part in parts]
+        if not any(mask.any() for mask in masks):
+            continue
+        band = _joined([p if m.all() else p[m] for p, m in zip(parts, masks, strict=True)], tiles)
+        whole = concatenated([whole, band[~_are_pieces(band, whole)]]) if whole else band
+    return whole or parts[0]
+
+
+def _are_pieces(weak: Detections, sure: Detections) -> Array:
+    shared = areas(intersections(weak.xyxy[:, None], sure.xyxy))
+    inside = shared >= INSIDE * areas(weak.xyxy)[:, None]
+    return (inside & (weak.class_ids[:, None] == sure.class_ids)).any(axis=1)
+
+
+def _joined(parts: Sequence[Detections], tiles: Sequence[Box]) -> Detections:
     found = concatenated(parts)
     owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     if len(set(owners.tolist())) < 2:
         return found
     own_tiles = np.array(tiles, float)[owners]
     is_cut = _is_cut(found.xyxy, own_tiles, (*tiles[0][:2], *tiles[-1][2:]))
-    is_sure, sizes = found.scores >= threshold, areas(found.xyxy)
+    sizes = areas(found.xyxy)
     rows, xyxy, scores = [], [], []
     for group in _groups(found, owners, own_tiles, is_cut):
-        group = [row for row in group if is_sure[row]] or group
         whole = [row for row in group if not is_cut[row]]
         largest = max(group, key=sizes.__getitem__)
         best = max(whole, key=found.scores.__getitem__, default=largest)

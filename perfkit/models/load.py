@@ -46,7 +46,7 @@ def load_model(
         shape: The input's shape, or a dict of shapes by input name. A PyTorch module needs one.
         batch: The number of frames in one inference.
         task: A name such as `ssd` or `classification`, or a `Task` of your own.
-        then: A second model to run on each box. It goes wherever this model goes.
+        then: A second model to run on each box. Each call that takes this model then has it.
         **task_settings: Overrides of perfkit's guesses about the task.
 
     Returns:

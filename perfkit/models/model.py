@@ -338,7 +338,7 @@ class Model(Tabular):
             raise FileError(f"Cannot save IR as {path}: expected a name that ends in .xml.")
         xml = storage.check_output(path, overwrite, keep=self.files)
         weights = storage.check_output(xml.with_suffix(".bin"), overwrite, keep=self.files)
-        graph = self.to_openvino()
+        graph = self._alone("a model's file").to_openvino()
         recorded.write(graph, self.task, self._recorded)
         try:
             xml.parent.mkdir(parents=True, exist_ok=True)

@@ -79,7 +79,7 @@ def timeline(run: Run, ax: Axes | None) -> Axes:
                 label = f"{shortened(model.name, 24)}: " if run.then and model else ""
                 label += f"request {lane}"
             indices = np.flatnonzero(inside & (samples.lane == lane))
-            rows.append((label, [(frames[i], starts[i], lengths[i]) for i in indices]))
+            rows.append((label, [(frames[i], starts[i], lengths[i]) for i in indices.tolist()]))
     overlap = np.minimum(infer.end_ns, t1) - np.maximum(infer.start_ns, t0)
     busy = overlap.clip(0).sum() / max(t1 - t0, 1) / (run.obtained.batch if run.video else 1)
     title = f"On average, {busy:.1f} of {run.obtained.requests} request(s) were in flight"

@@ -104,7 +104,7 @@ def export(
     for name in names:
         storage.check_output(folder / name, overwrite, [f for each in both for f in each.files])
     config = asked.replace(hint=asked.hint or "throughput")
-    if video_settings(config).step > 1:
+    if video_settings(config).is_uneven:
         config = RUNTIME.for_uneven_load(config)
     open_size = _open_size(loaded, config)
     seen = config.replace(region=_one_region(config) if video else None)  # Not in the sample clip.

@@ -48,8 +48,10 @@ def _add_function(code: UserCode, function: Any) -> None:
     code.parts[function.__name__] = ""
     known = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     tree = ast.parse(source)
-    # Its decorators and defaults are worked out outside it, so its own names hide none of theirs.
-    outside = ast.walk(ast.Tuple([*tree.body[0].decorator_list, tree.body[0].args]))  # type: ignore[attr-defined]
+    # Its decorators, defaults and annotations are worked out outside it.
+    header: Any = ast.parse(source).body[0]
+    header.body = []
+    outside = ast.walk(header)
     names = {node.id for node in outside if isinstance(node, ast.Name)}
     names.update(_global_names(function.__code__), function.__code__.co_freevars)
     for name in sorted(names & known.keys()):

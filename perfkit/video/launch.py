@@ -102,7 +102,7 @@ def launch(
     notes = [warn(doubt) for doubt in task._doubts]
     wait_s = None if batch_wait_ms is None else batch_wait_ms / 1e3
     config = config.replace(hint=config.hint or "throughput")
-    is_uneven = pipeline.live or config._skips_frames or config.adaptive
+    is_uneven = pipeline.live or video_settings(config).is_uneven
     checked, predictor = _opened(pipeline, model, config, wait_s, is_uneven, memory, notes)
     plan = Plan(predictor, task, model.inputs, memory, notes=notes)
     if not model.then:

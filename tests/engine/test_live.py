@@ -192,6 +192,9 @@ def test_a_webcam_is_live_and_is_tried_again_ever_less_often(spotter, monkeypatc
         run = pk.run_video(0, spotter, max_frames=20)
     assert pauses == [0.25, 0.5, 1, 2, 4, 8, 8, 8] and len(warned) == 1
     assert [(s.received, len(s.gaps)) for s in run.sources] == [(20, 1)]
+    monkeypatch.setattr(FakeCapture, "opened", 0)
+    # However short the gap was, the first frame after it is inferred.
+    assert pk.run_video(0, spotter, max_frames=20, stride=100).inferred == 2
     with pytest.raises(pk.PerfkitError, match=r"Cannot open webcam 3\. Check that it is plugged"):
         pk.run_video("3", spotter)
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from numbers import Integral
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def names(results):
     return [second.labels[0] for result in results for second in result.value.then]
 
 
-def crossings(results):
+def crossings(results) -> Integral:
     lefts = [result.value.xyxy[0, 0] for result in results if len(result.value)]
     return int(np.sum(np.diff(np.greater(lefts, LINE))))
 
@@ -166,9 +167,20 @@ def test_what_cannot_work_is_refused(pair, settings, message):
         pk.run_video(makers.moving(2), pair, **settings)
 
 
-def test_a_call_of_the_model_alone_says_that_it_leaves_the_second_out(pair):
+def test_a_call_of_the_model_alone_says_that_it_leaves_the_second_out(pair, tmp_path):
+    with pytest.warns(pk.PerfkitWarning, match="second model.*is left out"):
+        pair.save(tmp_path / "first.xml")
+    with pytest.raises(pk.PerfkitError, match="crops of a video"):
+        pair(makers.square(), then_precision="int8")
     with pytest.warns(pk.PerfkitWarning, match="second model.*is left out"):
         pk.benchmark(pair, max_frames=5)
+
+
+def test_int8_is_calibrated_on_crops_and_for_the_second_model_alone(spotter, clip):
+    second = pk.load_model(makers.convolving(), mean=0, scale=255)
+    run = pk.run_video(clip, spotter, then=second, then_precision="int8", precision="f32")
+    assert [model.precision for model in run.models] == ["f32", "int8"]
+    assert "crops from your footage" in " ".join(run.notes)
 
 
 def test_a_folder_is_done_again_for_another_second_model(pair, clip, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 import perfkit as pk
 from perfkit.engine.tiles import joined, tiles_of
+from perfkit.engine.yolo import YOLOv8
 from tests import makers
 
 SIZE = (384, 256)
@@ -69,18 +70,33 @@ def test_tiles_cover_their_region_and_neighbours_in_an_overlap_stay_apart():
     assert covered[4:, 10:].all() and not covered[:4].any() and not covered[:, :10].any()
     close = [[92, 10, 102, 40], [96, 10, 106, 40]]
     both = pk.Detections(close, [0.9, 0.8], [0, 0], keypoints=[[[1, 1, 1]], [[2, 2, 1]]])
-    whole = joined([both, both[::-1]], tiles_of((0, 0, 200, 100), (2, 1)), 0.5)
+    whole = joined([both, both[::-1]], tiles_of((0, 0, 200, 100), (2, 1)), YOLOv8())
     assert whole.xyxy.tolist() == close and whole.keypoints[:, 0, 0].tolist() == [1, 2]
 
 
-def test_the_program_has_the_same_tiles(spotter, tmp_path):
+def test_weak_boxes_do_not_change_how_sure_ones_are_joined():
+    tiles, task = tiles_of((0, 0, 200, 100), (2, 1)), YOLOv8()
+    left = pk.Detections([[90, 10, 110, 50], [92, 10, 112, 50]], [0.9, 0.45], [0, 0])
+    right = pk.Detections([[92, 10, 112, 50], [150, 0, 160, 9]], [0.8, 0.2], [0, 0])
+    for each in (task, task._lenient()):
+        assert joined([left, right], tiles, each).scores.tolist() == [0.9, 0.2]
+
+
+@pytest.mark.timeout(60)
+def test_a_batch_does_not_wait_for_tiles_that_smaller_frames_lack(spotter):
+    frames = [makers.square(size=(800, 600))] + [makers.square()] * 20
+    assert pk.run_video(frames, spotter, tiles="auto", batch=4).frames == 21
+
+
+@pytest.mark.parametrize("more", [{}, {"adaptive": True, "stride": 1, "batch": 4}])
+def test_the_program_has_the_same_tiles(spotter, tmp_path, more):
     video = makers.write_video(
-        tmp_path / "v.mp4", [scene((100, 20, 160, 50), (300, 200, 330, 230))] * 3
+        tmp_path / "v.mp4", [scene((100, 20, 160, 50), (300, 200, 330, 230))] * 20
     )
-    makers.cli("export", spotter, "--out", tmp_path / "app", "--tiles", "3x2")
+    pk.export(spotter, tmp_path / "app", tiles="3x2", **more)
     command = [sys.executable, tmp_path / "app/app.py", video, "--detections", tmp_path / "a.jsonl"]
-    subprocess.run(command, check=True)
-    pk.run_video(video, spotter, tiles=(3, 2), detections=tmp_path / "b.jsonl")
+    subprocess.run(command, check=True, timeout=60)
+    pk.run_video(video, spotter, tiles=(3, 2), detections=tmp_path / "b.jsonl", **more)
     assert (tmp_path / "a.jsonl").read_text() == (tmp_path / "b.jsonl").read_text()
 
 

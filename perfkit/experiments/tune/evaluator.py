@@ -218,7 +218,7 @@ def stored(model: Model) -> Model:
     name, root = f"{model.name}-int8.xml", home() / "models" / RECENT
     key = __version__, name, model.hash, model._recorded, model.task and vars(model.task)
     before = sorted(root.glob("*/*.xml"))
-    folder = artifacts.cached(RECENT, key, lambda new: model.save(new / name, fp16=False))
+    folder = artifacts.cached(RECENT, key, lambda new: model._alone().save(new / name, fp16=False))
     for file in before:
         if not file.exists():
             warn(f"To make room, the tuned model {file} was removed. If it is in use, tune again.")
@@ -241,7 +241,7 @@ def kept(model: Model) -> Model:
             raise FileError(
                 f"The tuned model {model.path} has made room for newer ones. Tune again."
             )
-        model.save(path, fp16=False, overwrite=True)
+        model._alone().save(path, fp16=False, overwrite=True)
     return model._stored_at(path)
 
 
