@@ -42,14 +42,14 @@ def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
         frame = next(source.frames())
         if len(source.files) > 1:
             warn(f"This is the result for the first image of {source.name}. For all, use stream.")
+    if settings.get("then") is not None:
+        settings = {**settings, "then": _kept_second(model, settings["then"])}
     asked, config = load_with_config(model, None, settings)
     config = without_video_settings(config, settings, "one frame", but=OBEYED)
     check_has_a_second(asked, config)
     found = _result(model, asked, config, frame, settings.get("task"))
-    if not asked.then:
+    if not (second := asked.then):
         return found
-    second = model.then if settings.get("then") is None else _kept_second(model, settings["then"])
-    assert second
     own = config._of_second()
     if own.precision == "int8" and not second.quantized:
         raise ConfigError(

@@ -14,7 +14,7 @@ from .canvas import Canvas
 from .frame import Box
 from .predictions import Prediction, name_classes
 from .tables import Table
-from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, sigmoid, softmax
+from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, beyond_0_to_1, sigmoid, softmax
 from .tensors import Array
 
 MIN_SHARE = 0.001  # Of the pixels, for a class to count as found.
@@ -201,7 +201,7 @@ class SemanticSegmentation(Dense):
             return
         maps = [self.planes(*sample) for sample in samples]
         values = np.hstack([planes.reshape(len(planes), -1) for planes in maps])
-        beyond = bool(values.min() < -0.01 or values.max() > 1.01)
+        beyond = beyond_0_to_1(values)
         logits = self._traits["logits"] = self._scores == "logits" if self._scores else beyond
         # With a sigmoid for each class, a pixel may have none, and no class is the background.
         sums_to_one = np.allclose(values.sum(axis=0), 1, atol=0.1)

@@ -481,5 +481,9 @@ def softmax(logits: Array) -> Array:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
+def beyond_0_to_1(values: Array) -> bool:
+    return bool(values.min() < -0.01 or values.max() > 1.01)
+
+
 def sigmoid(logits: Array) -> Array:
     return (1 + np.tanh(logits / 2)) / 2

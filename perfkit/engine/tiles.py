@@ -85,8 +85,11 @@ class Tiles:
         job.calls, job.parts = calls, parts = list[Call](), list[Call]()
         for tile, small in zip(tiles, self._thumbnails(job, tiles), strict=True):
             seen = memory.get(tile)
-            is_old = not seen or abs(job.frame.index - seen.number) >= self._longest
-            if not seen or is_old or has_moved(seen.thumbnail, small):
+            if (
+                not seen
+                or abs(job.frame.index - seen.number) >= self._longest
+                or has_moved(seen.thumbnail, small)
+            ):
                 seen = memory[tile] = _Seen(submit(tile), small, job.frame.index)
                 calls.append(seen.call)
             parts.append(seen.call)

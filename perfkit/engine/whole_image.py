@@ -15,7 +15,7 @@ from .errors import warn
 from .frame import Frame
 from .predictions import Prediction, name_classes
 from .tables import Table
-from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, sigmoid, softmax
+from .task import IMAGENET_MEAN, IMAGENET_SCALE, BuiltIn, View, beyond_0_to_1, sigmoid, softmax
 from .tensors import Array
 
 MAX_ATTRIBUTE_VALUES = 32
@@ -89,7 +89,7 @@ class Classification(BuiltIn):
 
     def _settle(self, samples: Sequence[tuple[list[Array], View]]) -> None:
         if "logits" not in self._traits:
-            beyond = any(_beyond_0_to_1(self._real(outputs)[0]) for outputs, _ in samples)
+            beyond = any(beyond_0_to_1(self._real(outputs)[0]) for outputs, _ in samples)
             self._traits["logits"] = self._scores == "logits" if self._scores else beyond
 
     def _probabilities(self, values: Array) -> Array:
@@ -97,7 +97,7 @@ class Classification(BuiltIn):
         if values.dtype == np.uint8:  # Quantised, with no record of the scale.
             return scores / max(scores.sum(), 1)
         if not self._traits["logits"]:
-            if not self._scores and _beyond_0_to_1(scores):
+            if not self._scores and beyond_0_to_1(scores):
                 warn(
                     "The model's outputs lay between 0 and 1 on the first frames, so they were "
                     "taken for probabilities. Now they do not, so its scores cannot be trusted. "
@@ -109,10 +109,6 @@ class Classification(BuiltIn):
 
     def _lenient(self) -> Self:
         return self.replace(threshold=0)
-
-
-def _beyond_0_to_1(values: Array) -> bool:
-    return bool(values.min() < -0.01 or values.max() > 1.01)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

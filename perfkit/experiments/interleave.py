@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from perfkit import stats
 from perfkit.bench import loops
 from perfkit.bench.benchmark import callable_run
 from perfkit.bench.compiled import Compiled
@@ -28,6 +29,7 @@ from perfkit.results.samples import Samples
 from perfkit.video.run_video import run_video
 from perfkit.worker import Worker, status_of
 
+VIDEO_ROUNDS = 4
 MIN_ROUNDS, ROUND_S = 4, 0.1
 RNG = random.Random()  # Its own, so that a user's seed neither fixes the order nor is used up.
 
@@ -157,6 +159,11 @@ def for_rounds(measures: Sequence[Callable[[], Run]], count: int) -> list[list[R
     candidates = [Candidate(measure) for measure in measures]
     interleave(candidates, lambda alive, done: alive if done < count else []).check()
     return [each.rounds for each in candidates]
+
+
+def fps_ratio(ours: Sequence[Run], theirs: Sequence[Run]) -> stats.Ratio:
+    """Of two sides of `for_rounds`, paired round by round."""
+    return stats.paired_ratio(*([run.fps or 0.0 for run in side] for side in (ours, theirs)))
 
 
 def time_spent(run: Run) -> float:

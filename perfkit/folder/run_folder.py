@@ -27,6 +27,7 @@ from perfkit.engine.errors import (
 )
 from perfkit.engine.sources import VIDEO_SUFFIXES, passed_over, videos_in
 from perfkit.engine.tables import Table, number, some_of
+from perfkit.engine.task import NMS_SETTINGS
 from perfkit.engine.tensors import MAX_SIDE
 from perfkit.folder import checkpoint, process_video
 from perfkit.folder.checkpoint import Item
@@ -294,7 +295,7 @@ def _recipe(model: Model, config: Config, limits: dict[str, Any]) -> str:
     recipe = {"model": model.hash, "size": model._image.dims[1:], "task": task.name, **limits}
     recipe |= {name: getattr(task, name) for name in ("color", "resize", "labels", "threshold")}
     recipe |= {n: np.atleast_1d(getattr(task, n)).astype(float).tolist() for n in ("mean", "scale")}
-    recipe |= {name: value for name, value in model._task_settings.items() if "nms" in name}
+    recipe |= {name: value for name, value in model._task_settings.items() if name in NMS_SETTINGS}
     if type(task) not in KINDS.values():  # One of the caller's own. Its code cannot be seen.
         own = {name: getattr(task, name) for name in dir(task) if not name.startswith("_")}
         recipe["own"] = {k: v for k, v in own.items() if isinstance(v, str | int | float)}

@@ -19,7 +19,7 @@ from perfkit.engine.frame import Box, Frame
 from perfkit.engine.requests import ports_of
 from perfkit.engine.settings import TaskSettings
 from perfkit.engine.tables import Table, Tabular
-from perfkit.engine.task import Task, checked, inputs_of, letterbox_size
+from perfkit.engine.task import NMS_SETTINGS, Task, checked, inputs_of, letterbox_size
 from perfkit.engine.tensors import Port, image_of
 from perfkit.engine.whole_image import SuperResolution
 from perfkit.footage import sample_frame
@@ -397,7 +397,7 @@ class Model(Tabular):
             return []
         values = {"task": task.name, **{name: getattr(task, name) for name in task._setting_names}}
         if values.get("nms_iou") is None and not values.get("agnostic_nms"):
-            values = {name: value for name, value in values.items() if "nms" not in name}
+            values = {name: value for name, value in values.items() if name not in NMS_SETTINGS}
         rows = [(name, value, task._origins[name]) for name, value in values.items()]
         if "size" in self._recorded and any(port.dynamic for port in self.inputs):
             rows.append(("size", *self._recorded["size"]))

@@ -75,9 +75,10 @@ def _global_names(compiled: CodeType) -> Iterator[str]:
 
 def _add(code: UserCode, name: str, value: Any, user: Any) -> None:
     home, own_name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    alias = "" if own_name == name else f" as {name}"
     if inspect.ismodule(value):
         _require(code, value.__name__)
-        code.parts[name] = f"import {own_name}" + ("" if own_name == name else f" as {name}")
+        code.parts[name] = f"import {own_name}{alias}"
     elif inspect.isfunction(value) and home == user.__module__ and own_name == name:
         _add_function(code, value)
     elif (
@@ -86,9 +87,7 @@ def _add(code: UserCode, name: str, value: Any, user: Any) -> None:
         and getattr(sys.modules.get(home), own_name or "", None) is value
     ):
         _require(code, home)
-        code.parts[name] = f"from {home} import {own_name}" + (
-            "" if own_name == name else f" as {name}"
-        )
+        code.parts[name] = f"from {home} import {own_name}{alias}"
     elif _is_literal(value):
         code.parts[name] = f"{name} = {value!r}"
     else:

@@ -213,6 +213,7 @@ def conditions(run: "Run") -> dict[str, Any]:
     hardware = list(machine.pop("devices", {}).values())
     settings = {name: value for name, value in obtained(run).items() if "cache" not in name}
     del settings["by_device"]
+    asked = run.config.to_dict()
     facts |= {
         **machine,
         "hardware": hardware or None,
@@ -226,7 +227,7 @@ def conditions(run: "Run") -> dict[str, Any]:
         "load": run.load and str(run.load),
         "live": bool(run.video and run.video.live),
         "saves the video": METRICS["saved"].read(run),
-        **{name: run.config.to_dict().get(name) for name in RESULT_FIELDS},
+        **{name: asked.get(name) for name in RESULT_FIELDS},
         "second model": _second(run),
         "compile cache": _cache(run),
         "machine": run.machine,

@@ -59,9 +59,7 @@ class Evaluator:
         self._f32: Quality | None = None
         self._model, self._video, self._goal = model, video, goal
         self._round_s, self._pool, self._on_progress = round_s, pool, on_progress
-        self._int8: Model | None = None
-        self._failure: PerfkitError | None = None  # Of making INT8, which is tried only once.
-        self._second_int8: Model | PerfkitError | None = None
+        self._int8: dict[str, Model | PerfkitError] = {}
         self._expected: list[Prediction] = []
         self._frames = 0
         self._model_only: dict[Config, Callable[[float], Run]] = {}
@@ -79,37 +77,30 @@ class Evaluator:
 
     def _second(self, config: Config) -> Model:
         """In INT8."""
-        if self._second_int8 is None:
-            start = time.perf_counter()
-            try:
-                made = second_model.int8(self._model, config, self._calibration, self._on_progress)
-                self._second_int8 = stored(made)
-            except PerfkitError as error:
-                self._second_int8 = error
-            self.quantising_s += time.perf_counter() - start
-        if isinstance(self._second_int8, PerfkitError):
-            raise self._second_int8
-        return self._second_int8
+        given = self._model, config, self._calibration, self._on_progress
+        return self._quantised("second", lambda: stored(second_model.int8(*given)))
 
     def _first(self, config: Config) -> Model:
         if config.precision != "int8" or self._model.quantized:
             return self._model
-        if self._failure:
-            raise self._failure
-        if self._int8 is None:
-            if not self._held_out:
-                raise ConfigError(
-                    "INT8 needs two frames or more: some to calibrate, others to check."
-                )
+        if not self._held_out:
+            raise ConfigError("INT8 needs two frames or more: some to calibrate, others to check.")
+        given = self._model, self._calibration, self._on_progress
+        return self._quantised("first", lambda: quantize.int8(*given))
+
+    def _quantised(self, which: str, make: Callable[[], Model]) -> Model:
+        """Each model is tried once. A failure is kept too, and raised again."""
+        if which not in self._int8:
             start = time.perf_counter()
             try:
-                self._int8 = quantize.int8(self._model, self._calibration, self._on_progress)
+                self._int8[which] = make()
             except PerfkitError as error:
-                self._failure = error
-                raise
+                self._int8[which] = error
             finally:
                 self.quantising_s += time.perf_counter() - start
-        return self._int8
+        if isinstance(made := self._int8[which], PerfkitError):
+            raise made
+        return made
 
     @cached_property
     def _held_out(self) -> list[Array] | None:
@@ -205,8 +196,9 @@ class Evaluator:
 
     @cached_property
     def _stored(self) -> Model:
-        assert self._int8
-        return stored(self._int8)
+        made = self._int8["first"]
+        assert isinstance(made, Model)
+        return stored(made)
 
 
 def every_frame(config: Config) -> Config:

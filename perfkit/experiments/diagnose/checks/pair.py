@@ -3,16 +3,15 @@
 import dataclasses
 from functools import partial
 
-from perfkit import stats
 from perfkit.config import Config
+from perfkit.engine.calls import THEN
 from perfkit.experiments.diagnose.diagnosis import MODEL, Finding, clear, found, unchecked
 from perfkit.experiments.diagnose.subjects import Checks, ModelSubject, RunSubject
-from perfkit.experiments.interleave import for_rounds
+from perfkit.experiments.interleave import VIDEO_ROUNDS, for_rounds, fps_ratio
 from perfkit.results.page import Chart
 from perfkit.results.run import Run
 
 MOST_OF_THE_TIME = 0.5  # Otherwise the two models together are not what holds the run back.
-ROUNDS = 4
 _CHANGES_RESULTS = "That changes the results, and tune(approximate=True) finds how far you can go."
 
 
@@ -27,7 +26,7 @@ def costlier(run: Run) -> Finding:
         f"{second.device} takes {second.share:.0%}, for {second.inferences:,} crops in "
         f"{run.frames:,} frames."
     )
-    shares = {first.name: 100 * first.share, f"then {second.name}": 100 * second.share}
+    shares = {first.name: 100 * first.share, THEN + second.name: 100 * second.share}
     stage = max(shares, key=shares.__getitem__)
     check = clear(
         MODEL, evidence, Chart.bars(f"{stage} takes more", "% of the time", shares, stage)
@@ -59,13 +58,12 @@ def _of_model(subject: ModelSubject) -> Finding:
     finding = costlier(run)
     if not finding.found:
         return finding
-    remedy, config = _remedy(workload.config, str(finding.stage).startswith("then "))
+    remedy, config = _remedy(workload.config, str(finding.stage).startswith(THEN))
     sides = (dataclasses.replace(workload, config=config), workload)
     after, before = for_rounds(
-        [partial(subject.pool.end_to_end, s, run.frames) for s in sides], ROUNDS
+        [partial(subject.pool.end_to_end, s, run.frames) for s in sides], VIDEO_ROUNDS
     )
-    ratio = stats.paired_ratio(*([each.fps or 0.0 for each in side] for side in (after, before)))
-    return dataclasses.replace(finding.tried(remedy, ratio), config=config)
+    return dataclasses.replace(finding.tried(remedy, fps_ratio(after, before)), config=config)
 
 
 CHECKS: Checks = {MODEL: {ModelSubject: _of_model, RunSubject: lambda each: costlier(each.run)}}

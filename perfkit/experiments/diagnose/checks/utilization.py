@@ -29,7 +29,7 @@ from perfkit.experiments.diagnose.subjects import (
     RunSubject,
     TraceSubject,
 )
-from perfkit.experiments.interleave import for_rounds
+from perfkit.experiments.interleave import VIDEO_ROUNDS, for_rounds, fps_ratio
 from perfkit.results.page import Chart
 from perfkit.results.run import Run
 from perfkit.results.trace_stats import UNTRACED, Flow
@@ -39,7 +39,6 @@ from perfkit.video.preview import shrink
 # is the price of any video; this much of it is a finding.
 SHARED_CORES_COST = 0.4
 UNDERFED_BELOW = 0.75
-VIDEO_ROUNDS = 4
 
 _ADVICE = {
     "decode": "Decode on a thread of its own or in hardware (hwaccel), or use a smaller stream.",
@@ -213,7 +212,7 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
         [end_to_end, partial(pool.model_only(workload), seconds / 24)], VIDEO_ROUNDS
     )
     run = sorted(whole, key=lambda run: run.fps or 0)[VIDEO_ROUNDS // 2]
-    finding = starved(run.trace.flow, run, (run.fps or 0) / _fps_ratio(whole, alone).value)
+    finding = starved(run.trace.flow, run, (run.fps or 0) / fps_ratio(whole, alone).value)
     if not finding.found or not run.video:
         return finding
     height = max(2, run.video.sources[0].height // 2)
@@ -228,11 +227,7 @@ def _starved_of_model(subject: ModelSubject) -> Finding:
             changed = partial(pool.end_to_end, dataclasses.replace(workload, footage=small), frames)
         else:  # The stage is the task's own code.
             return finding
-        return finding.tried(remedy, _fps_ratio(*for_rounds([changed, as_it_is], VIDEO_ROUNDS)))
-
-
-def _fps_ratio(ours: list[Run], theirs: list[Run]) -> stats.Ratio:
-    return stats.paired_ratio(*([run.fps or 0.0 for run in side] for side in (ours, theirs)))
+        return finding.tried(remedy, fps_ratio(*for_rounds([changed, as_it_is], VIDEO_ROUNDS)))
 
 
 def _starved_of_run(subject: RunSubject) -> Finding | None:
