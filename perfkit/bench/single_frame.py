@@ -64,9 +64,13 @@ def _kept_second(first: Model, given: Any) -> Model:
     """The same `Model` for each call, since its sessions last only as long as it does."""
     if isinstance(given, Model):
         return given
-    kept = vars(first).setdefault("_seconds", {})
+    kept: dict[object, Model] = vars(first).setdefault("_seconds", {})
     key = given if isinstance(given, str | os.PathLike) else id(given)
-    return kept.get(key) or kept.setdefault(key, load_model(given))
+    if key not in kept:
+        kept.setdefault(key, load_model(given))
+        if isinstance(key, int):  # Once it is freed, another object may get its id.
+            weakref.finalize(given, kept.pop, key, None)
+    return kept[key]
 
 
 def _result(

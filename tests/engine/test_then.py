@@ -61,6 +61,18 @@ def test_one_frame_takes_a_pair_too(spotter, namer, pair):
         assert found.to_frame()["then"].tolist() == ["blue"] and "blue" in repr(found)
 
 
+def test_one_frame_never_gets_the_second_model_of_an_earlier_call(spotter):
+    """Each graph is freed after its call, so Python gives its address to a later one."""
+    first, wanted = pk.load_model(spotter), [f"model {n}" for n in range(16)]
+    usual = {"task": "classification", "color": "rgb", "mean": 0, "scale": 255}
+
+    def label_from(name):
+        graph = makers.recording(makers.channel_means(gain=20.0), labels=[name] * 3, **usual)
+        return first(makers.square(), then=graph).then[0].labels[0]
+
+    assert [label_from(name) for name in wanted] == wanted
+
+
 def test_crops_of_several_frames_and_sources_share_a_batch(pair, monkeypatch):
     calls, submit = [], OpenVINORequests.submit
 
