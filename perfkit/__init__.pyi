@@ -15,6 +15,7 @@ from .experiments.sweep import sweep as sweep
 from .experiments.tune.tuner import tune as tune
 from .experiments.versions import versions as versions
 from .folder.run_folder import run_folder as run_folder
+from .footage import SAMPLE_DATA as SAMPLE_DATA
 from .footage import SAMPLE_VIDEO as SAMPLE_VIDEO
 from .models.load import load_model as load_model
 from .models.model import Model as Model

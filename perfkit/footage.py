@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from perfkit.engine.decoder import Decoder
-from perfkit.engine.errors import VideoError, short_message
+from perfkit.engine.errors import VideoError, short_message, warn
 from perfkit.engine.frame import Frame
 from perfkit.engine.sources import STILLS_RATE, Source, SourceLike, read_image
 from perfkit.engine.storage import PathLike
@@ -22,6 +22,7 @@ from perfkit.engine.tensors import Array
 from perfkit.paths import bundled
 
 SAMPLE_VIDEO = bundled("data") / "sample.mp4"
+SAMPLE_DATA = bundled("data") / "people" / "labels.json"
 MAX_STEP = 30  # Frames from one sample to the next, that are decoded and not sought past.
 SEEK_FRAMES = 12  # Opening a video again costs about as much as decoding these.
 _SAMPLED_BYTES = 2**20
@@ -31,6 +32,15 @@ _SAMPLED_BYTES = 2**20
 def sample_frame() -> Frame:
     """The first frame of the sample clip: a street, with people and cars."""
     with Source(SAMPLE_VIDEO) as source:
+        return next(source.frames())
+
+
+def frame_of(picture: Any) -> Frame:
+    """An array, a PIL image or a file as a frame. Of a video or a folder, it is the first."""
+    is_one = isinstance(picture, Frame) or hasattr(picture, "getpixel")
+    with Source([picture] if is_one else picture) as source:
+        if len(source.files) > 1:
+            warn(f"This is the result for the first image of {source.name}. For all, use stream.")
         return next(source.frames())
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -36,24 +37,33 @@ def in_notebook() -> bool:
     return hasattr(shell(), "kernel")
 
 
+def cell_metadata() -> dict[str, Any]:
+    """What the front end sent with the running cell. JupyterLab sends the cell's own metadata."""
+    return shell().get_parent().get("metadata", {}) if in_notebook() else {}
+
+
 def current_cell() -> tuple[str, str] | None:
     """The notebook's path and the running cell's id, if the front end tells them."""
     if not in_notebook():
         return None
     path = shell().user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
-    cell = shell().get_parent().get("metadata", {}).get("cellId")
+    cell = cell_metadata().get("cellId")
     return (path, cell) if path and cell else None
 
 
 def install(diagnose: Callable[[str, str], object]) -> None:
     """Add completion, the cell magic `diagnose`, short warnings, and a Stop that stops."""
     if running := shell():
-        from IPython.core.completer import context_matcher
+        from IPython.core import completer
 
-        running.Completer.custom_matchers.append(context_matcher()(_complete_settings))
+        if hasattr(completer, "context_matcher"):  # Colab's IPython is older than that.
+            running.Completer.custom_matchers.append(
+                completer.context_matcher()(_complete_settings)
+            )
         running.register_magic_function(diagnose, "cell", "diagnose")
     if in_notebook():
         running.events.register("post_run_cell", _stop_queued_cells)
+        running.showtraceback = functools.partial(_show_error, running.showtraceback)
         usual = warnings.formatwarning
 
         def short(message: Any, category: type[Warning], *where: Any) -> str:
@@ -91,6 +101,16 @@ def stoppable(function: settings.Function) -> settings.Function:
         return result
 
     return cast(settings.Function, call)
+
+
+def _show_error(usual: Callable[..., None], error: Any = None, *args: Any, **keywords: Any) -> None:
+    """A Stop inside perfkit needs no traceback, and nor does what fails for lack of its result."""
+    kind, _, trace = error or sys.exc_info()
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(trace))
+    is_inside = any(name.partition(".")[0] == __package__ for name in modules)
+    if _stopped.is_set() or (kind is KeyboardInterrupt and is_inside):
+        error = Stopped, Stopped(), None
+    usual(error, *args, **keywords)
 
 
 def _stop_queued_cells(result: Any) -> None:

@@ -12,6 +12,7 @@ from perfkit.engine.storage import PathLike, absolute
 from perfkit.engine.tables import size
 
 MAX_TEXT_BYTES = 256 * 2**20
+_PLAIN = bytes(range(1, 128))  # These tell nothing of an encoding.
 PACKAGE = Path(__file__).parent
 
 
@@ -29,8 +30,11 @@ def bundled(name: str) -> Path:
 def read_text(path: PathLike, what: str) -> str:
     """Read text in any encoding, with any line ending. `what` names the file in messages."""
     data = read_bytes(path, what)
-    # The detector names nothing for ASCII that is full of control codes, such as a coloured log.
-    encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES)["encoding"] or "utf-8"
+    # chardet 5, which Colab has, takes short UTF-8 for Latin-1. Later ones read only the start.
+    is_utf_8 = b"\0" not in data and data.decode(errors="ignore").encode() == data
+    plain_start = len(data) - len(data.lstrip(_PLAIN))
+    telling = data[max(0, plain_start - 1000) :]
+    encoding = "utf-8-sig" if is_utf_8 else chardet.detect(telling)["encoding"] or "utf-8"
     not_text = f"The {what} {path} is not text. Check the path, or save it as UTF-8."
     try:
         text = data.decode(encoding)

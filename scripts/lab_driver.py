@@ -74,8 +74,10 @@ def run_cells(browser, server, folder, *cells, name="try.ipynb"):
     return page
 
 
-def open_notebook(page, server, name):
-    page.goto(f"{server['url']}lab/tree/{name}?token={server['token']}&reset")
+def open_notebook(page, server, name, workspace="default"):
+    page.goto(
+        f"{server['url']}lab/workspaces/{workspace}/tree/{name}?token={server['token']}&reset"
+    )
     page.get_by_text("| Idle").wait_for()
 
 

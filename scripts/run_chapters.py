@@ -10,7 +10,7 @@ import nbclient
 import nbformat
 
 from perfkit.redact import scrub
-from perfkit.reporting.jupyter_server import COPY
+from perfkit.widgets.snapshot import COPY
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAPTERS = sorted(ROOT.glob("notebooks/*.ipynb"))

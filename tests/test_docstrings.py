@@ -18,7 +18,7 @@ from perfkit.models.load import TASK_KEYWORDS
 from tests import makers
 from tests.frozen.test_api import HOMES, PINNED, owner
 
-NAMES = sorted({*pk.__all__, *sum(HOMES.values(), ())} - {"SAMPLE_VIDEO"})
+NAMES = sorted({*pk.__all__, *sum(HOMES.values(), ())} - {"SAMPLE_VIDEO", "SAMPLE_DATA"})
 CALLS = [line.partition("(")[0] for line in PINNED if "(" in line]
 LOG = """[Step 11/11] Dumping statistics report
 [ INFO ] Count:            500 iterations

@@ -123,3 +123,19 @@ pk.benchmark(lambda: None, max_frames=3, progress=True)
 print(psutil.Process().children(), threading.active_count())
 """
     assert python(code) == "[] 1"
+
+
+def test_two_builds_of_one_module_are_warned_of_once(tmp_path):
+    (tmp_path / "opencv_python-4.9.dist-info").mkdir()
+    (tmp_path / "opencv_python-4.9.dist-info/METADATA").write_text(
+        "Name: opencv-python\nVersion: 4.9"
+    )
+    code = """
+import warnings, perfkit as pk
+with warnings.catch_warnings(record=True, action="always") as caught:
+    pk.devices(), pk.benchmark(lambda: None, max_frames=2)
+print([str(each.message) for each in caught if "together" in str(each.message)])
+"""
+    assert python(code) == "[]"
+    said = python(code, PYTHONPATH=str(tmp_path))
+    assert said.count("opencv-python-headless and opencv-python are installed together") == 1

@@ -53,6 +53,7 @@ class Compiled:
             obtained=obtained,
             model_source=self.model.source,
             model_hash=self.model.hash,
+            original_hash=self.model._content,
             read_s=self.read_s,
             compile_s=self.compile_s,
             environment=environment,

@@ -17,11 +17,11 @@ from perfkit.engine.crops import area_of
 from perfkit.engine.errors import ConfigError, PerfkitError, warn
 from perfkit.engine.frame import Box, Frame
 from perfkit.engine.predictor import NAN_WARNING, Predictor, has_nan, split
-from perfkit.engine.sources import Source
 from perfkit.engine.steps import boxes_of, check_settings
 from perfkit.engine.task import fit, inputs_of
 from perfkit.engine.tensors import Port
 from perfkit.engine.tiles import Tiles, joined
+from perfkit.footage import frame_of
 from perfkit.models.load import load_model, load_with_config
 from perfkit.models.model import Model
 from perfkit.tasks.agreement import difference
@@ -37,11 +37,7 @@ Size = tuple[int, int]
 def result_of(model: Model, picture: Any, settings: Mapping[str, Any]) -> Any:
     if isinstance(picture, list | tuple) or getattr(picture, "ndim", 0) == 4:
         return [result_of(model, each, settings) for each in picture]
-    is_one = isinstance(picture, Frame) or hasattr(picture, "getpixel")
-    with Source([picture] if is_one else picture) as source:
-        frame = next(source.frames())
-        if len(source.files) > 1:
-            warn(f"This is the result for the first image of {source.name}. For all, use stream.")
+    frame = frame_of(picture)
     if settings.get("then") is not None:
         settings = {**settings, "then": _kept_second(model, settings["then"])}
     asked, config = load_with_config(model, None, settings)

@@ -44,7 +44,7 @@ def lab(words: tuple[str, ...]) -> int:
         f"--LabApp.default_url=/lab/tree/{first}",
         # An uploaded model travels as one message, and the default limit is 10 MiB.
         f"--ServerApp.tornado_settings={ {'websocket_max_message_size': 2**30} }",
-        "--ContentsManager.pre_save_hook=perfkit.reporting.jupyter_server.refresh_copies",
+        f"--LabApp.extra_labextensions_path={PACKAGE / 'widgets' / 'labextension'}",
         "--TemplateExporter.filters=clean_html=perfkit.reporting.jupyter_server.clean_html",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",

@@ -135,7 +135,12 @@ def diagnose(subject: str, **given: Any) -> int:
 @click.argument("b")
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
 @click.option("--python", metavar="PATH", help="Run scripts in this interpreter or environment.")
-@click.option("--fail-if-slower", metavar="10%", help="Exit 1 if B has surely lost this much FPS.")
+@click.option(
+    "--fail-if-slower",
+    metavar="10%",
+    help="Exit 1 if B is surely slower, and its measured loss of FPS is this much or more. "
+    "That the loss is so large need not be sure.",
+)
 @click.option("--noise", metavar="25%", help="The drift to allow between runs made apart.")
 @data_option
 @config_options()

@@ -81,14 +81,25 @@ def convert(model: str, out: str, fp16: bool, overwrite: bool, as_json: bool, **
 @click.argument("files", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="FILE", help="Such as report.html.")
 @click.option("--title", help="The page's heading.")
+@click.option("--intro", metavar="FILE", help="Your own words for its top, in Markdown.")
 @overwrite_option
 @json_option
 def report(
-    files: tuple[str, ...], out: str, title: str | None, overwrite: bool, as_json: bool
+    files: tuple[str, ...],
+    out: str,
+    title: str | None,
+    intro: str | None,
+    overwrite: bool,
+    as_json: bool,
 ) -> None:
     """Turn saved runs or notebooks into one page that works offline."""
+    from perfkit.paths import read_text
+    from perfkit.reporting.html_report import check_target
+
+    check_target(out, overwrite, [intro] if intro else [])
+    words = read_text(intro, "intro") if intro else None
     with stdout_kept_clean():
-        path = pk.report(files, out, title=title, overwrite=overwrite)
+        path = pk.report(files, out, title=title, intro=words, overwrite=overwrite, progress=True)
     show(as_json, {"report": str(path)}, f"Wrote {path}")
 
 

@@ -50,6 +50,7 @@ class ExportedModel:
     open_size: Any = None
     cache: Path | None = None
     cache_version: str | None = None
+    name: str = ""  # For the caption of a video.
 
     def read(self, pipeline: Pipeline) -> ov.Model:
         graph = ov.Core().read_model(self.path)
@@ -113,7 +114,7 @@ def results_of(
             pipeline = Pipeline(source, options.live, options.max_frames, options.seconds, settings)
             stack.enter_context(pipeline)
             writers = Writers(pipeline, options.out, options.detections, renames=True)
-            writers.setup = options.device
+            writers.setup = f"{model.name} | {options.device}".strip(" |")
             first = _started(model, task, options.device, pipeline, settings.is_uneven, stack)
             check_settings(settings, task, first.predictor.stateful, bool(second))
             plan = Plan(first.predictor, task, first.ports, memory)

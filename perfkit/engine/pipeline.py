@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from .decoder import MAX_THREADS, ask_permission
+from .decoder import MAX_THREADS, STALL_S, ask_permission
 from .errors import ConfigError, warn
 from .frame import Frame
 from .lane import Lane
@@ -19,7 +19,7 @@ from .reader import Shared
 from .settings import VideoSettings
 from .sources import SourceLike, is_several, refuse_a_model
 from .steps import Job
-from .threads import POLL_S, Clock, ThreadGroup
+from .threads import POLL_S, Clock, ThreadGroup, join_at_exit
 from .tiles import Tiles
 from .whole_image import SuperResolution
 
@@ -107,13 +107,14 @@ class Pipeline:
             for index, each in enumerate(listed)
         ]
         self.readers = [lane.reader for lane in self.lanes]
+        self._reading: list[threading.Event] = []
         self._finishing: list[threading.Event] = []
 
     def __enter__(self) -> Self:
         try:
             for lane in self.lanes:
                 # A reader can block on a network or in the caller's generator.
-                self.threads.start("decode", lane.read, patience=1.0)
+                self._reading.append(self.threads.start("decode", lane.read, patience=1.0))
             for reader in self.readers:
                 while not reader.opened.wait(0.1):  # In steps, for Ctrl-C on Windows.
                     pass
@@ -131,6 +132,9 @@ class Pipeline:
 
     def __exit__(self, *_: object) -> None:
         self.threads.close()
+        for reader, finished in zip(self.readers, self._reading, strict=False):
+            if reader.source and reader.source.address:  # FFmpeg gives up on it by itself.
+                join_at_exit(finished, STALL_S)
         for note in self.notes:
             warn(note)
 

@@ -1,5 +1,6 @@
 """The threads of one pipeline, which stop together."""
 
+import atexit
 import contextlib
 import threading
 import time
@@ -12,6 +13,18 @@ T = TypeVar("T")
 Clock = Callable[[], float]
 
 POLL_S = 0.05
+
+
+def join_at_exit(finished: threading.Event, seconds: float) -> None:
+    """For a thread in native code that calls back, which crashes once Python has shut down."""
+
+    def wait() -> None:
+        with contextlib.suppress(KeyboardInterrupt):
+            finished.wait(max(0, deadline - time.monotonic()))
+
+    deadline = time.monotonic() + seconds
+    if not finished.is_set():
+        atexit.register(wait)
 
 
 class Stopped(Exception):

@@ -30,6 +30,7 @@ from perfkit.models.trial import OWN_FRAMES
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
 from perfkit.results.contention import BUSY, contention_margin
+from perfkit.results.in_words import Facts
 from perfkit.results.page import Plot, Saveable, UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.run_tables import machine_table
@@ -185,6 +186,15 @@ class Capacity(Saveable):
         title = f"{self.verdict}: {self.model} on {self.video}"
         machine = [machine_table(t.run, folded=True, settings=False) for t in self.trials[:1]]
         return [Table(title, rows, header, notes), *machine]
+
+    def _subjects(self) -> list[Run]:
+        return [trial.run for trial in self.trials[:1]]
+
+    def _facts(self) -> Facts:
+        limits = (
+            f"answers within {self.max_age_ms:g} ms, and {self.max_drop_rate:.1%} dropped at most"
+        )
+        return super()._facts() | {"Video": self.video, "Limits": limits}
 
     def _plots(self) -> list[Plot]:
         return [Plot(self.plot)] if self.trials else []

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from perfkit import stats
 from perfkit.engine.tables import Table, cell, number
 from perfkit.experiments.layer_errors import NOT_COMPARED, LayerErrors
-from perfkit.results import metrics
+from perfkit.results import in_words, metrics
 from perfkit.results.contention import contention_margin
+from perfkit.results.in_words import Facts
 from perfkit.results.page import Chart, Plot, Reportable
 from perfkit.results.profile import Layer, Profile
 from perfkit.results.run import Run
@@ -166,7 +167,24 @@ class Comparison(Reportable):
 
     @property
     def _verdict(self) -> str:
-        return self.headline
+        a, b = self.a[0], self.b[0]
+        said = [self.headline]
+        if a.quality and b.quality and a.quality.scope == b.quality.scope:
+            said.append(f"A has {a.quality}, and B {b.quality}")
+        elif self.agreement and self.agreement.value is not None:
+            said.append(f"Agreement of B's results with A's: {self.agreement.in_brief}")
+        else:
+            said.append(self.results.rstrip("."))
+        return ". ".join(said) + "."
+
+    def _facts(self) -> Facts:
+        a, b = (in_words.facts(side) for side in (self.a, self.b))
+        return {
+            name: a[name]
+            if a.get(name) == b.get(name)
+            else f"A: {cell(a.get(name))}. B: {cell(b.get(name))}."
+            for name in a | b
+        }
 
     def _measured_by(self) -> list[Run]:
         return [self.a[0], self.b[0]]

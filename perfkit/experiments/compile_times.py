@@ -1,5 +1,6 @@
 """`compile_times`: what the compile cache saves, measured in fresh processes."""
 
+import dataclasses
 import statistics
 import tempfile
 from dataclasses import dataclass
@@ -58,20 +59,27 @@ class Launches(Reportable):
             for name, runs in (("cold", self.cold), ("cached", self.cached))
         }
 
+    @property
+    def _verdict(self) -> str:
+        if not self.summary()["cached"]["from_cache"]:
+            return "The runtime did not report a cache hit, so both rows are cold compiles."
+        count = len(self.cold)
+        basis = f"medians of {count} fresh processes" if count > 1 else "one fresh process"
+        return (
+            f"Compiling cold took {number(self.speedup)}× as long as from the cache ({basis} each)."
+        )
+
     def _tables(self) -> list[Table]:
-        figures, first, count = self.summary(), self.cold[0], len(self.cold)
-        rows = [(name, *steps.values()) for name, steps in figures.items()]
+        first = self.cold[0]
+        rows = [(name, *steps.values()) for name, steps in self.summary().items()]
         header = ("Launch", *metrics.headings(metrics.LAUNCH), "Runtime reports a hit")
-        basis = (
-            f"medians of {count} fresh processes each" if count > 1 else "one fresh process each"
-        )
-        verdict = (
-            f"Compiling cold took {number(self.speedup)}× as long as from the cache ({basis})."
-        )
-        if not figures["cached"]["from_cache"]:
-            verdict = "The runtime did not report a cache hit, so both rows are cold compiles."
         title = f"{first.name} on {', '.join(first.execution_devices)}: cold against cached"
-        return [Table(title, rows, header, [verdict, *first.notes, *self._stop_notes])]
+        return [Table(title, rows, header, [self._verdict, *first.notes, *self._stop_notes])]
+
+    def _subjects(self) -> tuple[Run, ...]:
+        return tuple(
+            dataclasses.replace(run, config=run.config.replace(cache=True)) for run in self.cold[:1]
+        )
 
     def _measured_by(self) -> tuple[Run, ...]:
         return self.cold[:1]

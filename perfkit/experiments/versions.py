@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from perfkit.config import Config, check_seconds
 from perfkit.engine.errors import ConfigError, MissingPackage, PerfkitError
-from perfkit.engine.tables import Table, numbered
+from perfkit.engine.tables import Table, cell, numbered
 from perfkit.experiments import venvs
 from perfkit.experiments.compare import NOISE
 from perfkit.experiments.comparison import Comparison, judge
@@ -20,6 +20,7 @@ from perfkit.experiments.venvs import Environment, ProbeClient, Spec, job_for
 from perfkit.ipython import stoppable
 from perfkit.progress import Listener, Progress, progress_listener
 from perfkit.results import metrics
+from perfkit.results.in_words import Facts
 from perfkit.results.page import Plot, Reportable, UntilCtrlC
 from perfkit.results.run import Run
 from perfkit.results.run_diff import differences
@@ -105,6 +106,17 @@ class Versions(Reportable):
             names = ("", *(run.name for run in measured))
             tables.append(Table("What differs", facts, names, folded=len(facts) > 20))
         return tables
+
+    @property
+    def _verdict(self) -> str:
+        if self.culprits:
+            return f"The difference comes from {cell(self.culprits)}."
+        said = (f"{name} against the first: {_said(c)}" for name, c in self.comparisons.items())
+        return "; ".join(said) or self.runs.verdict
+
+    def _facts(self) -> Facts:
+        models = cell(list(dict.fromkeys(run.model_source or "a function" for run in self.runs)))
+        return self.runs._facts() | {"Model": models, "Environments": cell(self.runs.labels)}
 
     def _plots(self) -> list[Plot]:
         return [Plot(self.plot)] if any(run.fps for run in self.runs) else []

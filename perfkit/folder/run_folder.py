@@ -134,9 +134,16 @@ class FolderRun(Reportable):
 
         return pd.DataFrame(map(vars, self.files))
 
+    @property
+    def _verdict(self) -> str:
+        return ", ".join(f"{n} {status}" for status, n in Counter(map(_said, self.files)).items())
+
+    def _facts(self) -> dict[str, str]:
+        machines = dict.fromkeys(file.machine or "this one" for file in self.files)
+        return {"Model": self.model, "Machine": ", ".join(machines)}
+
     def _tables(self) -> list[Table]:
-        counts = Counter(map(_said, self.files))
-        title = f"{self.model}: " + ", ".join(f"{n} {status}" for status, n in counts.items())
+        title = f"{self.model}: {self._verdict}"
         rows = [
             (f.name, _said(f), f.frames, f.fps, (f.machine or "here") if f.frames else None)
             for f in self.files

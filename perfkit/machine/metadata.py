@@ -12,10 +12,23 @@ from typing import Any
 import psutil
 
 from perfkit._version import __version__
-from perfkit.machine import cpu
+from perfkit.engine.errors import warn
+from perfkit.machine import builds, cpu
 
-_OPENCV_BUILDS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python")
-_PACKAGES = ("openvino", "numpy", "av", *_OPENCV_BUILDS, "onnxruntime", "onnxruntime-gpu", "torch")
+_PACKAGES = (
+    "openvino",
+    "numpy",
+    "av",
+    *builds.BUILDS["cv2"],
+    *builds.BUILDS["onnxruntime"],
+    "torch",
+)
+
+
+@cache
+def warn_of_clashes() -> None:
+    for clash in builds.clashes():
+        warn(clash)
 
 
 @cache
@@ -31,6 +44,7 @@ def environment(
     device_names: Mapping[str, str], drivers: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
     """What it takes to repeat a run. No host or user name is recorded."""
+    warn_of_clashes()
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "system": f"{platform.system()} {platform.machine()}",

@@ -1,6 +1,7 @@
 """Fetching files into perfkit's home. What is there already needs no network."""
 
 import contextlib
+import inspect
 import os
 import re
 import shutil
@@ -136,14 +137,20 @@ def _address(source: str) -> str:
     return f"https://huggingface.co/{repo}/resolve/{revision}/{name}"
 
 
+def from_hub(repo: str, file: str, **options: Any) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    # The releases that transformers 4 needs show their own bar.
+    if "tqdm_class" in inspect.signature(hf_hub_download).parameters:
+        options["tqdm_class"] = CalmBar
+    return Path(hf_hub_download(repo, file, **options))
+
+
 def _download(source: str, folder: Path, name: str) -> Path:
     if source.startswith("hf:"):
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download
-
         repo, file, revision = _parse(source)
-        options: dict[str, Any] = {"revision": revision, "local_dir": folder, "tqdm_class": CalmBar}
-        return Path(hf_hub_download(repo, file, **options))
+        return from_hub(repo, file, revision=revision, local_dir=folder)
     import pooch
 
     with CalmBar(desc=name) as bar:

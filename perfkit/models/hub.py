@@ -108,10 +108,9 @@ def _downloaded(name: str, repo: str, revision: str | None) -> tuple[Path, list[
         )
     if not _export_among(names):
         _require_converter(repo)  # Before the download.
-    options: dict[str, Any] = {"revision": revision, "tqdm_class": download.CalmBar}
     try:
         for each in wanted:
-            path = Path(hub.hf_hub_download(repo, each, **options))
+            path = download.from_hub(repo, each, revision=revision)
             if each.endswith(".onnx"):  # Its weights may have any name.
                 folder = os.path.dirname(each)
                 beside = (f.relative_to(path.parent).as_posix() for f in files.weight_files(path))

@@ -14,15 +14,17 @@ import openvino as ov
 
 from perfkit.config import Config
 from perfkit.engine import storage, tables
-from perfkit.engine.errors import FileError, ModelError, short_message, warn
+from perfkit.engine.canvas import Canvas
+from perfkit.engine.errors import ConfigError, FileError, ModelError, short_message, warn
 from perfkit.engine.frame import Box, Frame
+from perfkit.engine.predictor import split
 from perfkit.engine.requests import ports_of
 from perfkit.engine.settings import TaskSettings
 from perfkit.engine.tables import Table, Tabular
-from perfkit.engine.task import NMS_SETTINGS, Task, checked, inputs_of, letterbox_size
-from perfkit.engine.tensors import Port, image_of
+from perfkit.engine.task import NMS_SETTINGS, Task, checked, fit, inputs_of, letterbox_size
+from perfkit.engine.tensors import Array, Port, image_of
 from perfkit.engine.whole_image import SuperResolution
-from perfkit.footage import sample_frame
+from perfkit.footage import frame_of, sample_frame
 from perfkit.models import files, ir, recorded, shapes, torch_module, trial
 from perfkit.settings import Settings, lists_settings
 from perfkit.tasks import registry
@@ -73,6 +75,7 @@ class Model(Tabular):
     # Some of the user's frames, shrunk, to prove a guess on.
     _own_frames: tuple[Frame, ...] = field(default=(), compare=False)
     then: "Model | None" = None
+    _original_hash: str | None = field(default=None, compare=False)  # If perfkit made this file.
 
     @property
     def path(self) -> Path:
@@ -83,6 +86,11 @@ class Model(Tabular):
     def hash(self) -> str:
         """A SHA-256 of what all the model's files hold now."""
         return files.content_hash(self.files)
+
+    @property
+    def _content(self) -> str:
+        """The hash of the user's own files, which an INT8 or a converted copy keeps."""
+        return self._original_hash or self.hash
 
     @property
     def size_bytes(self) -> int:
@@ -197,6 +205,68 @@ class Model(Tabular):
         from perfkit.bench.single_frame import result_of
 
         return result_of(self, frame, settings)
+
+    def prepare(self, frame: Any) -> list[Array]:
+        """Make the inputs for one frame, to infer with your own OpenVINO code.
+
+        Args:
+            frame: A BGR array, a PIL image, or the path of an image.
+
+        Returns:
+            An array for each input of `to_openvino()`: resized, scaled and in its layout.
+        """
+        task = self._task_by_hand
+        view, pixels = fit(task, frame_of(frame), self._image)
+        values = inputs_of(task, view, pixels, self.inputs)
+        return [
+            task._pixel_input(port).apply(value)
+            if port is self._image
+            else np.broadcast_to(value, port.dims).copy()
+            for port, value in zip(self.inputs, values, strict=True)
+        ]
+
+    def decode(self, outputs: Any, frame: Any) -> Any:
+        """Turn the outputs of your own inference into a result.
+
+        Args:
+            outputs: What the compiled model returned, or a list of its output arrays.
+            frame: The frame that was given to `prepare`.
+
+        Returns:
+            What `model(frame)` would, such as `Detections` in the frame's pixels.
+        """
+        task = self._task_by_hand
+        arrays = list(outputs.values() if isinstance(outputs, Mapping) else outputs)
+        if len(arrays) != len(self.outputs):
+            raise ConfigError(f"Got {len(arrays)} outputs; {self.name} has {len(self.outputs)}.")
+        first = split(arrays, self._image.dims[0])[0]
+        return task.decode(first, task._view(frame_of(frame), self._image))
+
+    def annotate(self, frame: Any, result: Any) -> Array:
+        """Draw a result on a copy of its frame, as `run_video` does.
+
+        Args:
+            frame: A BGR array, a PIL image, or the path of an image.
+            result: What the model or `decode` gave for it.
+
+        Returns:
+            A BGR array, with even sides.
+        """
+        task = self.require_task()
+        picture = task.picture(frame_of(frame), result)
+        canvas = Canvas(picture)
+        canvas.show(picture)
+        task.draw(canvas, result)
+        return canvas.to_frame().to_bgr()
+
+    @property
+    def _task_by_hand(self) -> Task:
+        if any(port.dynamic for port in self.inputs):
+            raise ModelError(f"{self.name} leaves its size open. Use model.fixed() in its place.")
+        task = self._alone("your own inference").require_task()
+        for doubt in task._doubts:
+            warn(doubt)
+        return task
 
     @lists_settings
     def with_task(
@@ -353,8 +423,9 @@ class Model(Tabular):
         return xml
 
     def _stored_at(self, xml: Path) -> "Model":
-        """The same model, read from an IR that `save` wrote."""
-        return dataclasses.replace(self, files=(xml, xml.with_suffix(".bin")))
+        """The same model, read from an IR that perfkit made of it."""
+        stored = xml, xml.with_suffix(".bin")
+        return dataclasses.replace(self, files=stored, _original_hash=self._content)
 
     def summary(self) -> dict[str, Any]:
         """The facts as plain data, as `--json` prints them."""

@@ -17,6 +17,7 @@ from perfkit.results.runs import Runs
 from perfkit.stats import Interval
 
 MAX_IN_LEGEND = 8  # More runs are known by their numbers in the table.
+MAX_ON_A_POINT = 28  # Characters.
 MAX_LABEL = 30  # For each part of a label.
 
 Points = Mapping[int, tuple[float, float]]  # By a run's index.
@@ -24,7 +25,7 @@ Points = Mapping[int, tuple[float, float]]  # By a run's index.
 
 def _labels(runs: Runs) -> list[str]:
     parts = ([shortened(part, MAX_LABEL) for part in label.split(", ")] for label in runs.labels)
-    return [f"{index + 1}: {', '.join(each)}" for index, each in enumerate(parts)]
+    return [f"#{index + 1}: {', '.join(each)}" for index, each in enumerate(parts)]
 
 
 def fps(runs: Runs, ax: Axes | None) -> Axes:
@@ -56,7 +57,9 @@ def fps(runs: Runs, ax: Axes | None) -> Axes:
     return ax
 
 
-def tradeoff(runs: Runs, ax: Axes | None, ticked: Collection[int] = ()) -> Axes:
+def tradeoff(
+    runs: Runs, ax: Axes | None, ticked: Collection[int] | None = None, title: str = ""
+) -> Axes:
     """FPS against median latency. Stars are the best trade-offs, and rings the `ticked` runs."""
     points = {
         index: (run.latency_ms.p50, run.fps)
@@ -65,19 +68,19 @@ def tradeoff(runs: Runs, ax: Axes | None, ticked: Collection[int] = ()) -> Axes:
     }
     if not points:
         raise ConfigError("No run has enough samples for a median latency. Measure for longer.")
-    title = "Up and to the left is better; stars mark the best trade-offs"
-    height = 3.6 + 0.14 * len(points) if len(points) <= MAX_IN_LEGEND else 4.4
+    title = title or "Up and to the left is better; stars mark the best trade-offs"
+    height = 4.0 if len(points) <= MAX_IN_LEGEND else 4.4
     ax = style.axes(ax, title, "median latency (ms)", "frames a second", height=height)
-    handles = _scatter(ax, runs, points, [run.fps_interval for run in runs])
+    handles = _scatter(ax, runs, points, [run.fps_interval for run in runs], runs._best_by_latency)
     for index, (x, y) in points.items():
-        if index in ticked:
+        if index in (ticked or ()):
             ax.scatter(x, y, 300, "none", edgecolors=style.INK, zorder=4, gid=f"ticked-{index + 1}")
     latencies = [x for x, _ in points.values()]
     if max(latencies) > 12 * min(latencies):
         style.logarithmic(ax, "x")
     else:
         ax.set_xlim(0, 1.15 * max(latencies))
-    return _name_points(ax, runs, points, handles, 3)
+    return _name_points(ax, runs, points, handles, beside_a_table=ticked is not None)
 
 
 def accuracy(runs: Runs, ax: Axes | None) -> Axes:
@@ -90,20 +93,20 @@ def accuracy(runs: Runs, ax: Axes | None) -> Axes:
     points = {index: (rate, quality.value) for index, (rate, quality) in rated.items()}
     title = "Up and to the right is better; stars mark the best trade-offs"
     measure, best = next(iter(rated.values()))[1].measure, runs.best_tradeoffs
-    ax = style.axes(ax, title, "frames a second", measure, height=3.6 + 0.14 * min(len(rated), 8))
+    ax = style.axes(ax, title, "frames a second", measure, height=4.0)
     front = np.array(sorted(point for index, point in points.items() if best[index]))
     ax.plot(*front.T, color=style.MUTED, linewidth=1)
     intervals = [run.quality.interval if run.quality else None for run in runs]
-    handles = _scatter(ax, runs, points, intervals)
+    handles = _scatter(ax, runs, points, intervals, best)
     ax.set_xlim(0, 1.15 * front[-1, 0])
-    return _name_points(ax, runs, points, handles, 2)
+    return _name_points(ax, runs, points, handles, beside_a_table=False)
 
 
 def _scatter(
-    ax: Axes, runs: Runs, points: Points, intervals: Sequence[Interval | None]
+    ax: Axes, runs: Runs, points: Points, intervals: Sequence[Interval | None], best: Sequence[bool]
 ) -> list[Any]:
     """Each run's point, with the interval of its height. A star is one of the best trade-offs."""
-    handles, best = [], runs.best_tradeoffs
+    handles = []
     for (index, (x, y)), color in zip(points.items(), itertools.cycle(style.COLORS)):
         low, high = intervals[index] or (y, y)
         errors = [[max(0, y - low)], [max(0, high - y)]]
@@ -114,13 +117,19 @@ def _scatter(
     return handles
 
 
-def _name_points(ax: Axes, runs: Runs, points: Points, handles: list[Any], columns: int) -> Axes:
-    """Number the points, and list a few in a legend. Long names get only two columns."""
+def _name_points(
+    ax: Axes, runs: Runs, points: Points, handles: list[Any], beside_a_table: bool
+) -> Axes:
+    """Write what sets each point apart on it. If that is too long, its number, with a legend."""
     ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
-    style.number_points(ax, {str(index + 1): point for index, point in points.items()})
-    if len(points) <= MAX_IN_LEGEND:
-        names = [label for index, label in enumerate(_labels(runs)) if index in points]
-        style.legend(ax, handles, names, 2 if max(map(len, names)) > 20 else columns)
+    labels, is_few = runs.labels, len(points) <= MAX_IN_LEGEND
+    names = {index: f"#{index + 1}" for index in points}
+    if is_few and all(len(labels[index]) <= MAX_ON_A_POINT for index in points):
+        names = {i: f"{names[i]} {labels[i]}" if beside_a_table else labels[i] for i in points}
+    elif is_few:
+        listed = [label for index, label in enumerate(_labels(runs)) if index in points]
+        style.legend(ax, handles, listed, 3)
+    style.label_points(ax, [(names[index], *point) for index, point in points.items()])
     return ax
 
 
@@ -156,8 +165,7 @@ def distribution(runs: Runs, ax: Axes | None, numbers: Sequence[int] = ()) -> Ax
     else:
         ax.set_xlim(left=0)
     if len(series) > 1:
-        columns = 2 if max(map(len, labels)) > 8 else 8
-        style.legend(ax, handles, [label for label, _, _ in series], columns)
+        style.legend(ax, handles, [label for label, _, _ in series], 8)
     return ax
 
 

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import ScaledTranslation
 
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.tables import readable
@@ -21,7 +21,14 @@ INK, MUTED, GRID = "#1f2430", "#8a909c", "#e4e6eb"
 WIDTH = 7.5
 CARD: dict[str, Any] = {"layout": "constrained", "facecolor": "white"}
 MIN_HOTSPOT_PIXELS = 14
-_IN_THE_DARK = {"#ffffff": "#15181e", INK: "#e3e6ec", GRID: "#363b46", "#0072b2": "#3d9fdc"}
+CHARACTER_PT = 5.4  # The mean width of a label's characters.
+_IN_THE_DARK = {
+    "#ffffff": "#15181e",
+    INK: "#e3e6ec",
+    GRID: "#363b46",
+    "#0072b2": "#3d9fdc",
+    "#56b4e9": "#f0e442",  # Sky blue would merge with that lighter blue, so it turns yellow.
+}
 # An SVG picture is told the colour scheme of the page that shows it.
 _DARK_STYLE = "<style>@media (prefers-color-scheme: dark) {{ svg {{ fill: #e3e6ec }} {} }}</style>"
 
@@ -141,23 +148,28 @@ def beside(ax: Axes, words: str, x: float, y: float) -> None:
     ax.annotate(words, (x, y), (5, 0), textcoords="offset points", va="center", **LABEL)
 
 
-def number_points(ax: Axes, points: Mapping[str, tuple[float, float]]) -> None:
-    """Write each point's name in the nearest free place. Call it once the limits are set."""
+def label_points(ax: Axes, points: Sequence[tuple[str, float, float]]) -> None:
+    """Write words at each x and y, in the nearest free place. Call it once the limits are set."""
     scale = 72 / ax.figure.dpi
-    spots = {name: ax.transData.transform(point) * scale for name, point in points.items()}
-    taken = list(spots.values())
-    around = [(1, 0.4), (-1, 0.4), (1, -0.6), (-1, -0.6), (0, 1), (0, -1)]
-    offsets = [np.multiply(way, distance) for distance in (15, 28, 42, 56) for way in around]
-    for name, spot in spots.items():
-        free = (o for o in offsets if (abs(spot + o - taken) > (12, 8)).any(axis=1).all())
-        offset = next(free, offsets[0])
-        taken.append(spot + offset)
+    spots = [ax.transData.transform((x, y)) * scale for _, x, y in points]
+    low, high = ax.bbox.get_points() * scale
+    centres, halves = list(spots), [np.array([6.0, 6.0])] * len(spots)
+    around = np.array([(1, 0.4), (-1, 0.4), (1, -0.6), (-1, -0.6), (0, 1), (0, -1)])
+    for (words, x, y), spot in zip(points, spots, strict=True):
+        half = np.array([CHARACTER_PT * len(words) / 2 + 1, 6])
+        offsets = np.concatenate([around * (half + gap) for gap in (11, 24, 38, 52)])
+        inside = [
+            o for o in offsets if (spot + o - half > low).all() and (spot + o + half < high).all()
+        ]
+        free = (o for o in inside if (abs(spot + o - centres) > half + halves).any(axis=1).all())
+        offset = next(free, (*inside, *offsets)[0])
+        centres.append(spot + offset)
+        halves.append(half)
         line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5}
-        arrow = line if abs(offset).max() > 15 else None
+        arrow = line if (abs(offset) - half).max() > 12 else None
         centred: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
-        ax.annotate(
-            name, points[name], tuple(offset), arrowprops=arrow, zorder=5, **centred, **LABEL
-        )
+        text = plain(words)
+        ax.annotate(text, (x, y), tuple(offset), arrowprops=arrow, zorder=5, **centred, **LABEL)
 
 
 def logarithmic(ax: Axes, axis: str) -> None:
@@ -170,19 +182,26 @@ def logarithmic(ax: Axes, axis: str) -> None:
 
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], columns: int = 4) -> None:
-    """Under the plot, where it covers no data."""
-    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
-    ax.legend(
-        handles,
-        [plain(label, 44, 2) for label in labels],
-        loc="upper left",
-        bbox_to_anchor=(0, 0),
-        bbox_transform=below,
-        ncols=columns,
-        frameon=False,
-        fontsize=9,
-        labelcolor=INK,
-    )
+    """Under the plot, where it covers no data, in as many of these columns as fit."""
+    below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
+    texts = [plain(label, 44, 2) for label in labels]
+    for count in range(columns, 0, -1):
+        made = ax.legend(
+            handles,
+            texts,
+            loc="upper left",
+            bbox_to_anchor=(0, 0),
+            bbox_transform=below,
+            ncols=count,
+            frameon=False,
+            fontsize=9,
+            labelcolor=INK,
+        )
+        if made.get_window_extent().width <= 1.08 * ax.bbox.width:
+            break
+    if isinstance(ax.figure, PlotFigure):  # Its further rows must not squeeze the plot.
+        more = made.get_window_extent().height / ax.figure.dpi - 0.5
+        ax.figure.set_figheight(ax.figure.get_figheight() + max(0, more))
 
 
 def hover(ax: Axes, text: str, x: tuple[float, float], y: tuple[float, float]) -> None:

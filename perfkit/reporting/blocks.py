@@ -1,6 +1,7 @@
 """The blocks of a page, and a notebook's cells and saved outputs, as HTML. Nothing is executed."""
 
 import base64
+import dataclasses
 import logging
 import re
 from pathlib import Path
@@ -28,7 +29,8 @@ STYLE = """
 .perfkit-spot:hover > span, .perfkit-spot:focus > span { display: block; }
 """
 
-_NEEDS_A_KERNEL = ("application/vnd.jupyter.widget-view+json", "application/javascript")
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_NEEDS_A_KERNEL = (WIDGET_VIEW, "application/javascript")
 
 
 def to_html(block: Block, folder: Path) -> Markup:
@@ -46,7 +48,7 @@ def to_html(block: Block, folder: Path) -> Markup:
         case Code():
             return Markup('<pre class="tex2jax_ignore mathjax_ignore">{}</pre>').format(block.text)
         case Video():
-            return _player(Path(block.path), folder)
+            return _player(block, folder)
         case Fold():
             inside = Markup("").join(to_html(each, folder) for each in block.blocks)
             fold = Markup("<details><summary>{}</summary>{}</details>")
@@ -62,11 +64,12 @@ def _hotspot(spot: Hotspot) -> Markup:
     return Markup(html).format(place, across, down, readable(spot.text))
 
 
-def _player(video: Path, folder: Path) -> Markup:
+def _player(block: Video, folder: Path) -> Markup:
+    video = Path(block.path)
     # A run that was shared may have come with its video, in the same folder.
     for candidate in (video, folder / video.name):
         try:
-            shown = preview_of(candidate, 10, 576)
+            shown = preview_of(dataclasses.replace(block, path=str(candidate)), 10, 576)
         except VideoError:
             continue
         if candidate.suffix.lower() in CONTAINERS:

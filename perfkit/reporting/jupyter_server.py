@@ -1,39 +1,12 @@
-"""What `perfkit lab` adds to the Jupyter server, so that saved and exported pages are whole."""
-
-import contextlib
-import json
-from pathlib import Path
-from typing import Any
+"""What `perfkit lab` adds to the Jupyter server, so that exported pages are whole."""
 
 import nh3
 
-from perfkit import artifacts
-from perfkit.paths import home
-
-COPY = "perfkit_copy"  # In an output's metadata: the name of the snapshot that it shows.
 _ATTRIBUTES = {
     **nh3.ALLOWED_ATTRIBUTES,
     "*": {"class", "id", "title", "style"},
     "video": {"src", "controls", "muted", "loop", "playsinline"},
 }
-
-
-def copy_file(name: str) -> Path:
-    """Where a kernel keeps the latest MIME bundle of a widget's snapshot."""
-    return home() / "notebooks" / "copies" / f"{artifacts.digest(name)}.json"
-
-
-def refresh_copies(model: dict[str, Any], **_: Any) -> None:
-    """Before a notebook is saved, bring its snapshots up to date.
-
-    The kernel updates them in the page, but a page that was reloaded no longer hears of that.
-    """
-    notebook = model.get("content") if model.get("type") == "notebook" else None
-    for cell in notebook["cells"] if notebook else ():
-        for output in cell.get("outputs", ()):
-            if name := output.get("metadata", {}).get(COPY):
-                with contextlib.suppress(OSError, ValueError):
-                    output["data"] = json.loads(copy_file(name).read_text("utf-8"))
 
 
 def clean_html(html: object) -> str:

@@ -126,6 +126,9 @@ METRICS = {
         Metric("batch", "Batch", "", _batch),
         Metric("threads", "Threads", "", _obtained("threads")),
         Metric("runtime", "Runtime", "", _runtime),
+        Metric(
+            "properties", "Properties", "", lambda run: cell(dict(run.config.properties)) or None
+        ),
         Metric("cache", "Cache", "", _cache),
         Metric("inputs", "Input", "", lambda run: cell(run.obtained.inputs) or None),
         Metric("video", "Video", "", lambda run: run.video and run.video.name),
@@ -162,6 +165,7 @@ SETTINGS = (
     "tiles",
     "then",
     "then_every",
+    "properties",
 )
 
 
@@ -191,6 +195,20 @@ def values(run: "Run", keys: Sequence[str]) -> list[Any]:
 
 def by_key(run: "Run", keys: Sequence[str]) -> dict[str, Any]:
     return {key: METRICS[key].read(run) for key in keys}
+
+
+def told_apart(runs: Sequence["Run"]) -> list["Run"]:
+    """The runs, with the start of a model's hash in its name where two models share one."""
+    contents: dict[str, set[str]] = {}
+    for run in runs:
+        if run._content:
+            contents.setdefault(run.name, set()).add(run._content)
+    return [
+        dataclasses.replace(run, name=f"{run.name} ({run._content[:6]})")
+        if run._content and len(contents[run.name]) > 1
+        else run
+        for run in runs
+    ]
 
 
 def differing(runs: Sequence["Run"]) -> list[str]:

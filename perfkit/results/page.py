@@ -11,6 +11,8 @@ import msgspec
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.storage import PathLike
 from perfkit.engine.tables import Table, Tabular, cell
+from perfkit.results import in_words
+from perfkit.results.in_words import Facts
 from perfkit.results.run_tables import STOPPED, machine_table
 
 if TYPE_CHECKING:
@@ -76,7 +78,11 @@ class Code:
 
 @dataclass(frozen=True)
 class Video:
+    """A player, which starts at the frame `first`. `subject` names the model and the source."""
+
     path: str
+    first: int = 0
+    subject: str = ""
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,14 @@ class Reportable(Tabular):
     def _measured_by(self) -> Sequence["Run | None"]:
         """The runs whose machine and settings close its section."""
         return ()
+
+    def _subjects(self) -> Sequence["Run | None"]:
+        """The runs that its verdict is about."""
+        return self._measured_by()
+
+    def _facts(self) -> Facts:
+        """The model, the machine and the settings that its verdict holds for."""
+        return in_words.facts([run for run in self._subjects() if run])
 
     def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
         return [*tables, *plots]
@@ -171,10 +185,12 @@ class Answer(Reportable):
     heading: str
     verdict: str
     blocks: Sequence[Block]
+    facts: Facts = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, result: Reportable) -> "Answer":
-        return cls(result._heading, result._verdict, [drawn(block) for block in result._blocks()])
+        blocks = [drawn(block) for block in result._blocks()]
+        return cls(result._heading, result._verdict, blocks, result._facts())
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "blocks": [_to_dict(block) for block in self.blocks]}
@@ -182,7 +198,11 @@ class Answer(Reportable):
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Answer":
         blocks = [_from_dict(block) for block in data["blocks"]]
-        return cls(str(data["heading"]), str(data["verdict"]), blocks)
+        facts = msgspec.convert(data.get("facts", {}), dict[str, str])
+        return cls(str(data["heading"]), str(data["verdict"]), blocks, facts)
+
+    def _facts(self) -> Facts:
+        return self.facts
 
     @property
     def _heading(self) -> str:

@@ -162,6 +162,12 @@ class Run(Saveable):
     contention: Contention | None = None  # What else the machine did meanwhile.
     quality: Quality | None = None
     then: "Run | None" = None
+    original_hash: str | None = None  # Of the user's files, where `model_hash` may be of a copy.
+
+    @property
+    def _content(self) -> str | None:
+        """What its model is known by. Older runs in INT8 have only their copy's hash."""
+        return self.original_hash or (None if self.config.precision == "int8" else self.model_hash)
 
     @property
     def frames(self) -> int:
@@ -375,8 +381,20 @@ class Run(Saveable):
 
     @property
     def _verdict(self) -> str:
-        scope = " end to end" if self.video else ""
-        return f"{number(self.fps)} FPS{scope}" if self.fps else self.error or self.status
+        if not self.fps:
+            return self.error or self.status
+        words = f"{number(self.fps)} FPS{' end to end' if self.video else ''}"
+        if self.video and self.config._skips_frames:
+            words += f", with {self.inferred / self.frames:.0%} of the frames inferred"
+        return words
+
+    def _subjects(self) -> list["Run"]:
+        return [self]
+
+    @property
+    def _players(self) -> list[Video]:
+        sources = self.video.sources if self.video else ()
+        return [Video(s.out, s.first_found or 0, self._heading) for s in sources if s.out]
 
     def _plots(self) -> list[Plot]:
         latency = "monitor" if self.readings else "latency"
@@ -386,7 +404,7 @@ class Run(Saveable):
         return [*plots, Plot(self.profile.plot)] if self.profile and not self.fps else plots
 
     def _layout(self, tables: list[Table], plots: list[Plot]) -> list[Block]:
-        players = [Video(out) for out in self.video.outs[:MAX_PLAYERS]] if self.video else []
+        players = self._players[:MAX_PLAYERS]
         return [*players, tables[0], *plots[:1], Fold("Details", [*tables[1:], *plots[1:]])]
 
     def to_frame(self) -> "pd.DataFrame":

@@ -10,13 +10,13 @@ from perfkit.config import Config, as_text
 from perfkit.engine.calls import STAGES, THEN
 from perfkit.engine.tables import Table, cell, number, plural, shortened
 from perfkit.results import metrics
+from perfkit.results.samples import Percentiles, Samples
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from perfkit.results.run import DevicePart, Run
     from perfkit.results.runs import Runs
-    from perfkit.results.samples import Percentiles, Samples
 
 STOPPED = "Stopped early; the figures cover what had finished."
 _BEHIND = "Frames came faster than they were finished, so the latency grows for as long as it runs."
@@ -171,7 +171,7 @@ def runs_table(runs: "Runs") -> Table:
     for note in dict.fromkeys(note for note, _ in notes):
         labels = [label for other, label in notes if other == note]
         merged.append(note if len(labels) == len(runs) else f"{'; '.join(labels)}: {note}")
-    names = ", ".join(dict.fromkeys(run.name for run in runs))
+    names = ", ".join(dict.fromkeys(run.name for run in metrics.told_apart(runs)))
     kinds = dict.fromkeys(_fps_name(run).lower() for run in runs if run.fps)
     if len(kinds) < 2:
         what = f"{''.join(kinds)} FPS"
@@ -183,9 +183,10 @@ def runs_table(runs: "Runs") -> Table:
 
 def description(runs: "Runs", index: int) -> str:
     """A run's number, settings and figures, as hovering over it shows them."""
+    run = metrics.told_apart(runs)[index]
 
     def listed(keys: Sequence[str]) -> list[str]:
-        facts = zip(metrics.headings(keys), metrics.values(runs[index], keys), strict=True)
+        facts = zip(metrics.headings(keys), metrics.values(run, keys), strict=True)
         words = [f"{name}: {shortened(cell(v), 40)}" for name, v in facts if v is not None]
         return [" · ".join(words[start : start + 2]) for start in range(0, len(words), 2)]
 
@@ -208,7 +209,8 @@ def nothing_found(run: "Run") -> str | None:
         seen = f"the first {run.frames:,} of about {total:,} frames. Try more frames, or"
     else:
         seen = f"{run.frames:,} frames. Try"
-    return f"Nothing was found in {seen} a lower threshold, and check the task's settings."
+    advice = "a lower --threshold (threshold=), and check how the model is read"
+    return f"Nothing was found in {seen} {advice}."
 
 
 def stage_samples(run: "Run") -> Mapping[str, "Samples"]:
@@ -232,9 +234,9 @@ def samples_frame(run: "Run") -> "pd.DataFrame":
                 "warmup": np.arange(len(samples.lane)) < samples.warmup,
             }
         )
-        for index, samples in enumerate(run.rounds)
+        for index, samples in enumerate(run.rounds or [Samples(*np.zeros((3, 0), int))])
     ]
-    frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    frame = pd.concat(parts, ignore_index=True)
     for name, samples in run.video.stages_by_frame().items() if run.video else ():
         if run.video and not name.startswith(THEN):  # Crops have rows of their own, in `run.then`.
             places = () if name in STAGES else run.video.inferred_at

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from perfkit import stats
-from perfkit.config import FIELDS
+from perfkit.config import FIELDS, RESULT_FIELDS
 from perfkit.engine import storage
 from perfkit.engine.errors import ConfigError
 from perfkit.engine.storage import PathLike
@@ -63,7 +63,8 @@ class Runs(Saveable, Sequence[Run]):
         """A short, unique name for each run, made of what sets it apart from the others."""
         facts = ("machine", "model", "video", "saved")
         asked = [
-            {**metrics.by_key(run, facts), **run.config.to_dict(), "load": run.load} for run in self
+            {**metrics.by_key(run, facts), **run.config.to_dict(), "load": run.load}
+            for run in metrics.told_apart(self)
         ]
         keys = ("machine", "model", "video", *FIELDS, "load", "saved")
         varied = [key for key in keys if len({repr(row.get(key)) for row in asked}) > 1]
@@ -106,20 +107,31 @@ class Runs(Saveable, Sequence[Run]):
         elif len(a.round_rates) == len(b.round_rates) and not lead.surely_gains():
             # Round for round, the drift that widens both intervals cancels out.
             lead = stats.paired_ratio(a.round_rates, b.round_rates)
+        catch = _cost_of_speed(a, b)
         if lead.surely_gains():
-            return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”"
-        return f"Too close to call: “{first}” and “{second}”"
+            return f"“{first}” gave {number(top / next_best)}× the FPS of “{second}”{catch}"
+        return f"Too close to call: “{first}” and “{second}”{catch}"
 
     @property
     def best_tradeoffs(self) -> list[bool]:
-        """For each run, whether no other of its kind has both more FPS and less median latency.
+        """For each run, whether no other that did the same work has more FPS and less latency.
+
+        The same work is the same model at the same size, measured alone or on the same video with
+        the same frames skipped.
 
         Where runs have a `quality`, it is whether no other has more FPS and no less quality, by
         the same measure over the same classes.
         """
         if any(run.fps and run.quality for run in self):
             return _unbeaten([_by_quality(run) for run in self], operator.ge)
-        return _unbeaten([_by_latency(run) for run in self], operator.lt)
+        return self._best_by_latency
+
+    @property
+    def _best_by_latency(self) -> list[bool]:
+        return _unbeaten([_by_latency(run) for run in metrics.told_apart(self)], operator.lt)
+
+    def _subjects(self) -> "Runs":
+        return self
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
@@ -193,10 +205,31 @@ def _by_quality(run: Run) -> _Tradeoff | None:
 
 
 def _by_latency(run: Run) -> _Tradeoff | None:
-    """Runs of one model and video do the same work, so the faster can stand in for the slower."""
+    """Of runs that do the same work, the faster can stand in for the slower."""
     if not run.fps or not run.latency_ms.p50 or is_paced(run):
         return None
-    return run.fps, run.latency_ms.p50, (run.name, run.video and run.video.name)
+    work = run.name, metrics.by_key(run, ("video", "saved")), _approximations(run)
+    return run.fps, run.latency_ms.p50, work
+
+
+def _approximations(run: Run) -> object:
+    """The settings that change a run's results on purpose."""
+    asked = run.config.to_dict()
+    return [asked.get(name) for name in ("shape", *RESULT_FIELDS)], run.then and run.then.name
+
+
+def _cost_of_speed(a: Run, b: Run) -> str:
+    """What must go with a ranking of two runs that may not give the same results."""
+    if a.quality and b.quality and a.quality.scope == b.quality.scope:
+        return f", with {a.quality} against {b.quality.value:.3f}"
+    if a._content and b._content and a._content != b._content:
+        return ". They are different models, and their accuracy was not compared"
+    if a.origin != "perfkit" and a.name != b.name:
+        return ". A log does not tell a model's accuracy"
+    cheaper = [(run.config.shape, run.config.stride, run.config.adaptive) for run in (a, b)]
+    if cheaper[0] != cheaper[1] or (a.config.precision == "int8") != (b.config.precision == "int8"):
+        return ". Their results may differ, and were not compared"
+    return ""
 
 
 def _unbeaten(points: list[_Tradeoff | None], beats: Callable[[float, float], bool]) -> list[bool]:

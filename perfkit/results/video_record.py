@@ -48,6 +48,7 @@ class SourceRecord:
     out: str | None = None
     decoder: str | None = None  # Such as "in software".
     declared: int | None = None  # The frames that a file says it has, if only its start was used.
+    first_found: int | None = None  # The first of its processed frames that has an object.
 
     def __post_init__(self) -> None:
         if not 0 <= self.frames <= self.received:

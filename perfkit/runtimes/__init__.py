@@ -4,6 +4,7 @@ import importlib
 
 from perfkit.config import RUNTIMES, Config
 from perfkit.engine import errors
+from perfkit.machine import metadata
 from perfkit.runtimes.base import Runtime
 from perfkit.runtimes.device import Devices
 
@@ -36,6 +37,7 @@ def devices(runtime: str = "openvino") -> Devices:
         >>> "CPU" in pk.devices().names
         True
     """
+    metadata.warn_of_clashes()
     names = installed() if runtime == "all" else [Config(runtime).runtime]
     found = [adapter(name).devices() for name in names]
     return Devices(

@@ -73,6 +73,13 @@ class Agreement:
         return f"{self.boxes:,} box{'es' * (self.boxes != 1)} on {frames}" if self.boxes else frames
 
     @property
+    def in_brief(self) -> str:
+        """The one figure to go by: the promise, or else the figure that forgives nothing."""
+        if self.at_least is not None:
+            return f"at least {self.at_least:.1%}"
+        return str(self) if self.strict is None else f"{self.strict:.1%}"
+
+    @property
     def is_enough(self) -> bool:
         """Whether it passes the usual limit, where there was something to compare."""
         task = SuperResolution if self.measure == "PSNR" else Task

@@ -15,6 +15,7 @@ from perfkit.engine.pipeline import Pipeline
 from perfkit.engine.predictions import Detections, Prediction
 from perfkit.engine.reader import SourceReader
 from perfkit.engine.steps import Job
+from perfkit.engine.tables import shortened
 from perfkit.engine.writers import Writers, draw
 from perfkit.progress import Listener, Progress
 from perfkit.results.samples import MAX_RAW, Recorder, Samples
@@ -25,6 +26,7 @@ from perfkit.video.launch import Launch
 
 PROGRESS_EVERY_S = 0.25
 ORDER = ("decode", *STAGES, *(THEN + name for name in STAGES), "draw", "encode", "write")
+MAX_NAME = 24  # Characters of the model's name, in a caption.
 PREVIEW_HEIGHT, TILED_HEIGHT = 360, 540
 
 
@@ -40,7 +42,8 @@ class Sink:
         )
         obtained = launched.compiled.session.obtained()
         hint = (obtained.hint or "").upper()
-        writers.setup = f"{'+'.join(obtained.execution_devices)} | {hint}".strip(" |")
+        name = shortened(launched.compiled.model.name, MAX_NAME)
+        writers.setup = f"{name} | {'+'.join(obtained.execution_devices)} | {hint}".strip(" |")
         self._lock = threading.Lock()
         self._latest: dict[int, Job] = {}
         self._kept = 0
@@ -48,6 +51,8 @@ class Sink:
         self._found: Counter[str] = Counter()
         self._then_found: Counter[str] = Counter()
         self._inferred = 0
+        self._before_found: Counter[int] = Counter()  # Each source's frames before an object.
+        self._have_found: set[int] = set()
         # For each model: each inference's start, its frame and its source.
         self._inferences = {"infer": array("d"), THEN + "infer": array("d")}
 
@@ -94,6 +99,11 @@ class Sink:
         if isinstance(job.value, Prediction):
             for label in job.value._found:
                 self._found[label] += 1
+        if isinstance(job.value, Detections) and job.source not in self._have_found:
+            if len(job.value):
+                self._have_found.add(job.source)
+            else:
+                self._before_found[job.source] += 1
         for result in job.value.then if self.plan.then else ():
             if isinstance(result, Prediction):
                 self._then_found.update(result._found)
@@ -176,6 +186,9 @@ class Sink:
             received=max(frames, reader.received),
             live=reader.live,
             age=age,
+            first_found=self._before_found[reader.index]
+            if reader.index in self._have_found
+            else None,
             gaps=tuple(Gap(*each) for each in reader.gaps(self._end)),
             error=reader.failure,
             out=self._writers.written(reader.index),

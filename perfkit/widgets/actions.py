@@ -4,14 +4,15 @@ import dataclasses
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import perfkit as pk
 from perfkit.bench.workload import Workload
-from perfkit.config import Config
+from perfkit.config import FIELDS, Config
+from perfkit.engine.errors import ModelError
 from perfkit.models.model import Model
 from perfkit.progress import Listener, Progress
 from perfkit.results.page import Answer
@@ -21,37 +22,63 @@ from perfkit.worker import Worker
 SHOW_EVERY_S = 0.45
 
 
+Chosen = Mapping[str, str]  # The form's model, video and the like, as text that can be kept.
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is measured. `task` overrides how the model is read."""
+
+    model: Any
+    shape: str
+    task: Mapping[str, Any]
+    then: Any
+    video: str
+
+    def load(self) -> Model:
+        shape = self.shape.split(";") if self.shape else None
+        first = pk.load_model(self.model, shape=shape, **self.task)._alone()
+        return pk.load_model(first, then=self.then)
+
+
 @dataclass(frozen=True)
 class Order:
     """The state of the form when a button was pressed."""
 
-    model: Any
-    video: str
-    mode: str
+    subject: Subject
+    chosen: Chosen
     config: Config
     seconds: float
     frames: int
-    out: Path | None = None
+    budget: float
     approximate: bool = False
-    then: Any = None
+    out: Path | None = None
+    out_height: int | None = None
+    min_agreement: float | None = None
+
+    @property
+    def mode(self) -> str:
+        return self.chosen["mode"]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the table."""
+    """A row of the table. A run that was made elsewhere has nothing `chosen`."""
 
     run: Run
     code: str
+    chosen: Chosen | None = None
 
 
-def entry(model: Model, run: Run, video: str | None) -> Entry:
-    return Entry(run, Workload.of(model, run.config, video if model.task else None).code(run))
+def entry(model: Model, run: Run, video: str | None, chosen: Chosen) -> Entry:
+    workload = Workload.of(model, run.config, video if model.task else None)
+    return Entry(run, workload.code(run), chosen)
 
 
 def _loaded(order: Order, progress: Listener) -> tuple[Model, str | None]:
     progress(Progress("Loading the model (a catalog model is downloaded once)"))
-    model = pk.load_model(pk.load_model(order.model)._alone(), then=order.then)
-    return model, order.video if order.mode != "model" or model.task else None
+    model = order.subject.load()
+    return model, order.subject.video if order.mode != "model" or model.task else None
 
 
 def measure(order: Order, progress: Listener) -> Entry:
@@ -62,15 +89,16 @@ def measure(order: Order, progress: Listener) -> Entry:
         )
     else:
         run = pk.run_video(
-            order.video,
+            order.subject.video,
             model,
             config=order.config,
             out=order.out,
+            out_height=order.out_height if order.out else None,
             max_frames=order.frames,
             progress=progress,
             show=True,
         )
-    return entry(model, run, video)
+    return entry(model, run, video, order.chosen)
 
 
 @dataclass(frozen=True)
@@ -79,10 +107,10 @@ class Reply:
 
     answer: Answer
     config: Config | None
-    entry: Entry
+    chosen: Chosen | None  # What it is an answer about.
 
 
-def tune(order: Order, progress: Listener) -> Reply:
+def tune(order: Order, progress: Listener) -> tuple[Entry, Reply]:
     model, video = _loaded(order, progress)
     asked, goal = order.config, "end-to-end"
     if order.mode == "model":
@@ -90,6 +118,7 @@ def tune(order: Order, progress: Listener) -> Reply:
     held = Config(asked.runtime, asked.device, cache=asked.cache, track=asked.track)
     held = held.replace(classes=asked.classes, region=asked.region, tiles=asked.tiles)
     held = held.replace(then_device=asked.then_device)
+    held = held.replace(properties=asked.properties, hwaccel=asked.hwaccel)
     if not order.approximate:
         held = held.replace(shape=asked.shape, stride=asked.stride, adaptive=asked.adaptive)
         held = held.replace(then_every=asked.then_every)
@@ -97,7 +126,9 @@ def tune(order: Order, progress: Listener) -> Reply:
         model,
         video,
         goal,
-        budget=15 * order.seconds,
+        budget=order.budget,
+        min_agreement=order.min_agreement,
+        precision=["f32", "int8"] if asked.precision == "int8" else None,
         annotate=order.mode == "save",
         approximate=order.approximate,
         config=held,
@@ -105,12 +136,13 @@ def tune(order: Order, progress: Listener) -> Reply:
     )
     if not result.winner:
         raise pk.PerfkitError(result.verdict)
-    return Reply(Answer.of(result), result.best, Entry(result.winner, result.code()))
+    row = Entry(result.winner, result.code(), order.chosen)
+    return row, Reply(Answer.of(result), result.best, order.chosen)
 
 
-def diagnose(order: Order, progress: Listener) -> Reply:
+def diagnose(order: Order, progress: Listener) -> tuple[Entry, Reply]:
     model, _ = _loaded(order, progress)
-    video = None if order.mode == "model" else order.video
+    video = None if order.mode == "model" else order.subject.video
     result = pk.diagnose(
         model,
         video,
@@ -120,18 +152,46 @@ def diagnose(order: Order, progress: Listener) -> Reply:
         progress=progress,
     )
     assert result.run
-    confirmed = (each.config for each in result.findings if each.verdict == "confirmed")
-    row = measure(order, progress) if video else entry(model, result.run, None)
-    return Reply(Answer.of(result), next(filter(None, confirmed), None), row)
+    remedies = [
+        each.config for each in result.findings if each.config and each.verdict == "confirmed"
+    ]
+    row = measure(order, progress) if video else entry(model, result.run, None, order.chosen)
+    return row, Reply(Answer.of(result), together(order.config, remedies), order.chosen)
 
 
-def export(order: Order, progress: Listener, source: str | None, then: str | None = None) -> Path:
-    model, video = _loaded(order, progress)
-    if (model.source, model.then and model.then.source) != (source, then):
-        both = f"{source}, then {then}" if then else source
-        raise pk.PerfkitError(f"That run is of {both}. Choose it in the form, and export again.")
-    assert order.out
-    return pk.export(model, order.out, video=video, config=order.config)
+def together(config: Config, remedies: Sequence[Config]) -> Config | None:
+    """The config with every remedy's changes. Where two differ, the first has its way."""
+    changes = {
+        name: getattr(remedy, name)
+        for remedy in reversed(remedies)
+        for name in FIELDS
+        if getattr(remedy, name) != getattr(config, name)
+    }
+    return config.replace(**changes) if changes else None
+
+
+def export(run: Run, subjects: Sequence[Subject], out: Path, progress: Listener) -> Path:
+    """A program for a run, from the first of these whose files are the ones that it measured."""
+    progress(Progress("Writing the program"))
+    for subject in subjects:
+        try:
+            model = subject.load()
+        except ModelError:  # It has been moved.
+            continue
+        if is_of(run, model) and (not run.then or (model.then and is_of(run.then, model.then))):
+            return pk.export(model, out, video=subject.video, config=run.config) / "app.py"
+    raise pk.PerfkitError(
+        f"That run measured a {run.model_source} that has since been changed or moved. Choose the "
+        "very same file in the form and export again, or make a new run."
+    )
+
+
+def is_of(run: Run, model: Model) -> bool:
+    return (run._content or run.model_hash) == model._content
+
+
+def report(items: Sequence[Any], out: Path, progress: Listener) -> Path:
+    return pk.report(items, out, progress=progress)
 
 
 class Runner:
@@ -154,12 +214,12 @@ class Runner:
     def busy(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self, job: Callable[..., Any], order: Order, done: Callable[[Any], None]) -> None:
+    def start(self, job: Callable[..., Any], done: Callable[[Any], None]) -> None:
         """`done` gets the job's result, or its error, or `None` if it was stopped."""
 
         def run() -> None:
             try:
-                result = self._worker.call(job, order, progress=self._heard)
+                result = self._worker.call(job, progress=self._heard)
             except Exception as error:
                 result = None if self._stopping else error
             done(result)

@@ -1,28 +1,33 @@
 """`choose`: the cell that each chapter starts with."""
 
 import contextlib
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import ipywidgets as w
-from traitlets import TraitError
 
 from perfkit import runtimes
 from perfkit.config import check_seconds
 from perfkit.engine import storage
 from perfkit.engine.decoder import name_of
-from perfkit.engine.errors import without_passwords
+from perfkit.engine.errors import FileError
 from perfkit.engine.tables import Table
 from perfkit.ipython import current_cell
 from perfkit.models.catalog import CLASSIFIER, first_at_hand
-from perfkit.models.load import ModelLike, is_remote
+from perfkit.models.load import ModelLike, is_remote, load_model
 from perfkit.models.model import Model
-from perfkit.widgets import controls
-from perfkit.widgets.snapshot import Bundle, Memory, Snapshot, of_tables
+from perfkit.paths import home
+from perfkit.widgets import controls, needs
+from perfkit.widgets.cell_state import CellState, choices, own_choices
+from perfkit.widgets.needs import checked
+from perfkit.widgets.snapshot import Bundle, Snapshot, of_tables
 
 T = TypeVar("T")
+
+CLIP_FRAMES_A_SECOND, MIN_CLIP_FRAMES = 25, 12  # For each of the chosen seconds, and at least.
 
 
 class Choice:
@@ -34,6 +39,7 @@ class Choice:
         device: A device's name.
         model: A catalog name, a path or a `Model`.
         video: A path.
+        clip: The path of a short part of the video, from where the model first finds something.
         seconds: How long each measurement should last.
 
     Example:
@@ -42,8 +48,15 @@ class Choice:
     """
 
     def __init__(
-        self, model: Any, video: storage.PathLike | None, device: str | None, seconds: float
+        self,
+        model: Any,
+        video: storage.PathLike | None,
+        device: str | None,
+        seconds: float,
+        needed: Collection[str] = (),
     ) -> None:
+        self._needed = needed
+        self._found_out: dict[object, Any] = {}  # Of the choices so far, since it takes inference.
         found = runtimes.devices()
         device = controls.starting_device(device)
         options = list(dict.fromkeys([*(each.name for each in found._supported), "AUTO", device]))
@@ -58,7 +71,7 @@ class Choice:
             "video": self._video.field,
         }
         self._defaults = self._values()
-        self._memory, self._last = Memory("choice"), Memory("last-choice", shared=True)
+        self._state = CellState("choice")
         self._used: dict[str, dict[object, str]] = {}  # What each cell last read of each choice.
         self._uses_video = video is not None
         self._offered: dict[str, Any] = {}
@@ -67,8 +80,8 @@ class Choice:
         self._offer = controls.button("", lambda: self._set(self._offered))
         parts = [controls.row(self._device, self._seconds), self._model.box, self._video.field]
         parts += [self._video.problem, controls.row(self._note, self._reset, self._offer)]
-        self._snapshot = Snapshot(parts, self._snapshot_bundles)
-        self._restore()
+        self._snapshot = Snapshot(parts, self._snapshot_bundles, self._state)
+        self._set(own_choices(self._state.load(), self._defaults))
         for field in self._fields.values():
             field.observe(self._changed, "value")
         self._changed()
@@ -79,13 +92,66 @@ class Choice:
 
     @property
     def model(self) -> Model | str:
-        return self._use("Model", self._model.value)
+        model = self._use("Model", self._model.value)
+        if set(self._needed) & set(needs.OF_THE_MODEL):
+            self._once(needs.check_model, load_model(model), self._needed, self._device.value)
+        return model
 
     @property
     def video(self) -> str:
         self._uses_video = True
         self._refresh()
-        return self._use("Video", self._video.value)
+        video = self._use("Video", self._video.value)
+        if "video file" in self._needed:
+            needs.check_video_file(video)
+        if "objects" in self._needed:
+            self._first_with_objects(video)
+        return video
+
+    @property
+    def clip(self) -> str:
+        video, count = self.video, max(MIN_CLIP_FRAMES, round(CLIP_FRAMES_A_SECOND * self.seconds))
+        stem = "camera" if needs.is_camera(video) else Path(video).stem
+        path = self.output(f"{stem}-clip.mp4")
+        recipe = video, _changed_at(video), self._first_with_objects(video), count
+        if self._found_out.get(path) != (recipe, _changed_at(path)):
+            needs.cut(video, recipe[2], count, Path(path))
+            self._found_out[path] = recipe, _changed_at(path)
+        return path
+
+    def output(self, name: str) -> str:
+        """Name a file to write in the folder `output`, so that it harms no model or video in use.
+
+        Args:
+            name: Such as `boxes.mp4`.
+
+        Returns:
+            Its path. If the chosen model or video lies there, the name gets a number.
+        """
+        model, folder = self._model.local(), Path("output")
+        files = model.files if model else ()
+        chosen = [file.resolve() for file in (*files, Path(self._video.source))]
+        folder.mkdir(exist_ok=True)
+        path, number = folder / name, 1
+        # An IR is several files of one stem, and a program is a folder with a model in it.
+        while any(
+            path.resolve() in file.parents or path.resolve().with_suffix("") == file.with_suffix("")
+            for file in chosen
+        ):
+            number += 1
+            path = (folder / name).with_stem(f"{Path(name).stem}-{number}")
+        return path.as_posix()
+
+    def _first_with_objects(self, video: str) -> int:
+        model, is_needed = load_model(self.model), "objects" in self._needed
+        return self._once(needs.first_with_objects, model, video, self._device.value, is_needed)
+
+    def _once(self, function: Callable[..., T], model: Model, *arguments: Any) -> T:
+        changed_at = _changed_at(self._video.source)
+        key = function, model.hash, model.inputs, repr(model.task), changed_at, *arguments
+        if key not in self._found_out:
+            self._found_out[key] = function(model, *arguments)
+        return self._found_out[key]
 
     @property
     def seconds(self) -> float:
@@ -97,29 +163,14 @@ class Choice:
         return values | {"model": self._model.source}
 
     def _set(self, values: Mapping[str, Any]) -> None:
-        for name in (name for name in self._fields if name in values):
-            if name == "model":
-                self._model.source = values[name]
-            else:
-                with contextlib.suppress(TraitError):  # A device that is no longer there.
-                    self._fields[name].value = values[name]
-
-    def _restore(self) -> None:
-        """Bring back the reader's choices, except where they have since edited the argument."""
-        saved = self._memory.load()
-        then, now = saved.get("defaults", {}), _without_passwords(self._defaults)
-        kept = {k: v for k, v in saved.get("own", {}).items() if then.get(k) == now.get(k)}
-        if then.get("model") != now["model"]:
-            kept.pop("shape", None)
-        self._set(kept)
+        controls.set_values(self._fields, self._model, values)
 
     def _own(self) -> dict[str, Any]:
         return {k: v for k, v in self._values().items() if v != self._defaults[k]}
 
     def _changed(self, _: Any = None) -> None:
-        values, last = self._values(), self._last.load()
-        own, defaults = map(_without_passwords, (self._own(), self._defaults))
-        self._memory.save({"defaults": defaults, "own": own})
+        values, own, last = self._values(), self._own(), _last_choice()
+        self._state.save(choices(values, self._defaults))
         mine = {}
         if os.path.exists(values["model"]) and not self._model.problem.value:
             mine = {"model": os.path.abspath(values["model"]), "shape": values["shape"]}
@@ -127,7 +178,9 @@ class Choice:
             mine = {"model": values["model"], "shape": ""}
         if values["video"] and os.path.exists(self._video.source) and not self._video.problem.value:
             mine["video"] = os.path.abspath(self._video.source)
-        self._last.save(last | mine)
+        if current_cell() and last | mine != last:
+            with contextlib.suppress(FileError):  # It is only a convenience.
+                storage.write_text(_last_choice_file(), json.dumps(last | mine), overwrite=True)
         self._offered = {
             name: value
             for name, value in last.items()
@@ -174,8 +227,19 @@ class Choice:
         self._snapshot.display()
 
 
-def _without_passwords(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: without_passwords(v) if isinstance(v, str) else v for k, v in values.items()}
+def _changed_at(path: str) -> int | None:
+    return os.stat(path).st_mtime_ns if os.path.exists(path) else None
+
+
+def _last_choice_file() -> Path:
+    """The model and video that were last chosen in any notebook, which the next one offers."""
+    return home() / "notebooks" / "last-choice.json"
+
+
+def _last_choice() -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(_last_choice_file().read_text("utf-8"))) if current_cell() else {}
+    return {}
 
 
 def choose(
@@ -185,10 +249,11 @@ def choose(
     seconds: float | None = None,
     *,
     fallback: str | None = None,
+    needs: str | Collection[str] = (),
 ) -> Choice:
     """Show controls for a notebook's device, model, video and length of measurement.
 
-    What the reader chooses is kept for that cell, until they press Reset or edit the argument.
+    What the reader chooses is kept in the notebook, until they press Reset or edit the argument.
 
     Args:
         model: The model to start with.
@@ -197,6 +262,9 @@ def choose(
         device: The device to start with. By default a GPU, or else the CPU.
         seconds: How long each measurement should last.
         fallback: The model to start with if `model` is a catalog name that cannot be downloaded.
+        needs: What the notebook cannot do without: a `detector`, an `onnx` or `float` model, a
+            `video file`, `objects` in it, or an optional package such as `nncf`. A cell that asks
+            for a model or a video that does not fit stops with one line.
 
     Returns:
         A `Choice`, which shows as the controls.
@@ -209,6 +277,5 @@ def choose(
         model, note = first_at_hand(model, fallback)
         if note:
             print(note)
-    return Choice(
-        model, video, device, check_seconds("seconds", seconds) or controls.default_seconds()
-    )
+    length = check_seconds("seconds", seconds) or controls.default_seconds()
+    return Choice(model, video, device, length, checked(needs))

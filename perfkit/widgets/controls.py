@@ -5,11 +5,12 @@ import hashlib
 import html
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
+from traitlets import TraitError
 
 from perfkit import artifacts
 from perfkit.config import Config
@@ -21,7 +22,7 @@ from perfkit.models import files
 from perfkit.models.catalog import CATALOG
 from perfkit.models.load import is_remote, load_model
 from perfkit.models.model import Model
-from perfkit.paths import home
+from perfkit.paths import home, relative_url
 from perfkit.runtimes.openvino.devices import preferred
 
 MAX_SECONDS = 3600
@@ -105,6 +106,25 @@ def button(name: str, action: Callable[[], object], tooltip: str = "", width: st
     return made
 
 
+def link(path: Path) -> str:
+    """A file that was written, as HTML that opens it. JupyterLab may not reach one elsewhere."""
+    if not path.is_relative_to(Path.cwd()):
+        return text(path.as_posix())
+    name, address = relative_url(path, Path.cwd(), quoted=True), relative_url(path, Path.cwd())
+    return f'<a class="perfkit-file" target="_blank" href="{address}">{text(name)}</a>'
+
+
+def set_values(fields: Mapping[str, Any], model: "ModelBox", values: Mapping[str, Any]) -> None:
+    """Set these controls, in the order of `fields`."""
+    for name in (name for name in fields if name in values):
+        if name == "model":
+            model.source = values[name]
+        else:
+            with contextlib.suppress(TraitError):  # A device that is no longer there.
+                value = values[name]
+                fields[name].value = tuple(value) if isinstance(value, list) else value
+
+
 def show(widget: Any, visible: object) -> None:
     widget.layout.display = None if visible else "none"
 
@@ -165,16 +185,20 @@ class ModelBox:
         shape = f", at {self.shape.value}" if self.shape.value else ""
         return Path(_path(self.field.value)).name + shape
 
+    def named(self, source: str) -> Any:
+        """The model that a `source` stands for, unread."""
+        return self._known.get(source, source)
+
     @property
     def value(self) -> Model | str:
         """The model. One that cannot be used is an error."""
         chosen = self._known.get(self.field.value, self.source)
         if self.shape.value:
             return load_model(chosen, shape=self.shape.value.split(";"))
-        self._local()
+        self.local()
         return chosen
 
-    def _local(self) -> Model | None:
+    def local(self) -> Model | None:
         """The model, unless it would have to be downloaded or traced."""
         chosen = self._known.get(self.field.value, self.source)
         if not chosen:
@@ -186,7 +210,7 @@ class ModelBox:
     def _changed(self, _: Any = None) -> None:
         offer = ""
         with contextlib.suppress(PerfkitError):
-            model = self._local()
+            model = self.local()
             if model and not (self._sized_by_video and model.task):
                 offer = _shape_to_offer(model)
         self.shape.value = offer
@@ -201,12 +225,15 @@ class ModelBox:
             self.field.value, self._menu.value = change.new, ""
 
     def _uploaded(self, change: Any) -> None:
-        if change.new:
+        uploads = change.new
+        if isinstance(uploads, dict):  # As ipywidgets 7 gives them, which Colab has.
+            uploads = [{"name": name, "content": each["content"]} for name, each in uploads.items()]
+        if uploads:
             try:
-                self.source = str(self._uploads.add(change.new))
+                self.source = str(self._uploads.add(uploads))
             except PerfkitError as error:
                 self.problem.value = text(error, "perfkit-error")
-            self.upload.value = ()
+            self.upload.set_trait("value", type(change.new)())
 
 
 def _shape_to_offer(model: Model) -> str:
@@ -217,6 +244,10 @@ def _shape_to_offer(model: Model) -> str:
         names = [f"{port.name}=" if len(ports) > 1 else "" for port in ports]
         return "; ".join(n + p.shape_text.strip("[]") for n, p in zip(names, ports, strict=True))
     return ""
+
+
+def video_of(typed: str) -> str:
+    return _path(typed) or str(SAMPLE_VIDEO)
 
 
 class VideoBox:
@@ -233,7 +264,7 @@ class VideoBox:
 
     @property
     def source(self) -> str:
-        return _path(self.field.value) or str(SAMPLE_VIDEO)
+        return video_of(self.field.value)
 
     @property
     def value(self) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import html
-import json
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,44 +11,41 @@ from typing import Any
 import ipywidgets as w
 
 from perfkit import runtimes
-from perfkit.config import Config
 from perfkit.engine import storage
-from perfkit.engine.decoder import name_of
 from perfkit.engine.errors import PerfkitError, short_message
 from perfkit.engine.tables import Table, number, plural
 from perfkit.models import torch_module
 from perfkit.models.catalog import DETECTOR
 from perfkit.models.load import ModelLike, load_model
 from perfkit.models.model import Model
-from perfkit.paths import relative_url
 from perfkit.progress import Progress
-from perfkit.reporting import html_report
-from perfkit.results.formats import run_json
-from perfkit.results.page import Answer
 from perfkit.results.run import Run
 from perfkit.results.run_tables import nothing_found
 from perfkit.results.runs import Runs
 from perfkit.runtimes.device import Devices
-from perfkit.widgets import controls
+from perfkit.widgets import controls, saved_results
 from perfkit.widgets.actions import (
     Entry,
-    Order,
     Reply,
     Runner,
     diagnose,
     entry,
     export,
+    is_of,
     measure,
+    report,
     tune,
 )
+from perfkit.widgets.advice import in_form_terms
+from perfkit.widgets.cell_state import CellState, choices, own_choices, without_secrets
 from perfkit.widgets.controls import text
-from perfkit.widgets.results_tabs import ResultsTable, ResultsTabs
+from perfkit.widgets.results_tabs import STAR, ResultsTable, ResultsTabs
 from perfkit.widgets.settings_form import SettingsForm
-from perfkit.widgets.snapshot import Bundle, Memory, Snapshot, of_tables
+from perfkit.widgets.snapshot import Bundle, Snapshot, of_tables
 
 MAX_LINKED_BYTES = 20 * 2**20
 _JOBS = {"Run": measure, "Tune": tune, "Why?": diagnose}
-_OF_CELLS: dict[Path, "Explorer"] = {}
+_OF_CELLS: dict[object, "Explorer"] = {}
 
 
 class Explorer:
@@ -66,19 +62,22 @@ class Explorer:
     """
 
     def __init__(self, form: SettingsForm, folder: Path, starters: Sequence[Entry]) -> None:
-        self._memory, self._starters = Memory("explorer"), len(starters)
-        if self._memory.file:  # The cell has been run again.
-            if old := _OF_CELLS.get(self._memory.file):
+        self._state, self._starters = CellState("explorer"), list(starters)
+        if self._state.cell:  # The cell has been run again.
+            if old := _OF_CELLS.get(self._state.cell):
                 old.close()
-            _OF_CELLS[self._memory.file] = self
-        self._form, self._folder = form, folder
+            _OF_CELLS[self._state.cell] = self
+        self._form, self._folder, self._defaults = form, folder, form.values()
+        self._results_kept: dict[str, Any] = {}
+        self._cleared: tuple[list[Entry], dict[str, Reply]] = [], {}
         self._buttons: dict[str, w.Button] = {}
         tip = "Write a folder with a whole program for this run's settings"
         program = self._button("Export a program", tip, self._export_program)
         program.layout.width = "auto"
-        self._table, self._tabs = ResultsTable(self._redraw), ResultsTabs(self._apply, program)
+        self._table = ResultsTable(self._redraw)
+        self._tabs = ResultsTabs(self._guarded(self._apply), program, form.labels)
         self._runner = Runner(self._show)
-        self._busy = False
+        self._busy = self._writing = False
         self._status = w.HTML("Choose the settings, and press Run.").add_class("perfkit-status")
         self._bar = w.FloatProgress(max=1, layout=w.Layout(width="160px", display="none"))
         self._preview = w.Image(format="jpeg", layout=w.Layout(display="none", max_width="480px"))
@@ -99,14 +98,22 @@ class Explorer:
         ]
         self._buttons["Run"].button_style = "primary"
         clear = self._button("Clear", "Forget the runs and answers made here", self._clear)
+        self._undo = self._button("Undo clear", "Bring back what was cleared", self._undo_clear)
+        self._undo.layout.width = "auto"
         ending = controls.row(w.Label("Export"), *exports, clear, self._saved)
-        self._results = w.VBox([self._table.box, self._tabs.box, ending])
-        parts = [form.box, controls.row(*actions, self._bar), self._status, self._preview]
-        self._snapshot = Snapshot([*parts, self._results], self._snapshot_bundles)
+        star = w.HTML(f"<small>{text(STAR)}</small>")
+        self._results = w.VBox([self._table.box, star, self._tabs.box, ending])
+        parts = [
+            form.box,
+            controls.row(*actions, self._undo, self._bar),
+            self._status,
+            self._preview,
+        ]
+        self._snapshot = Snapshot([*parts, self._results], self._snapshot_bundles, self._state)
         self._snapshot.widget.add_class("perfkit-explorer")
-        for each in starters:
-            self._table.add(each)
         self._restore()
+        for field in form.fields.values():
+            field.observe(lambda _: self._keep(), "value")
         self._set_busy(False)
 
     @property
@@ -116,22 +123,28 @@ class Explorer:
     def close(self) -> None:
         """Stop the worker process, and take the widget off the page."""
         self._runner.close()
-        self._snapshot.widget.close()
+        self._snapshot.close()
 
-    def _button(self, name: str, tooltip: str, action: Callable[[], None]) -> w.Button:
-        def clicked() -> None:
+    def _guarded(self, action: Callable[..., None]) -> Callable[..., None]:
+        def guarded(*arguments: Any) -> None:
             try:
-                action()
+                action(*arguments)
             except Exception as error:  # From a callback, it would vanish into JupyterLab's log.
                 self._fail(error)
 
-        self._buttons[name] = controls.button(name, clicked, tooltip, "84px")
+        return guarded
+
+    def _button(self, name: str, tooltip: str, action: Callable[[], None]) -> w.Button:
+        self._buttons[name] = controls.button(name, self._guarded(action), tooltip, "84px")
         return self._buttons[name]
+
+    def _say(self, words: str, kind: str = "") -> None:
+        self._status.value = text(in_form_terms(words, self._form.labels), kind)
 
     def _fail(self, error: Exception) -> None:
         own = isinstance(error, PerfkitError)
         words = str(error) if own else f"{type(error).__name__}: {short_message(error)}"
-        self._status.value = text(words, "perfkit-error")
+        self._say(words, "perfkit-error")
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
@@ -146,7 +159,8 @@ class Explorer:
             self._table.redraw()
             self._tabs.redraw(self._table)
             controls.show(self._results, self._table.entries)
-            self._snapshot.refresh()
+            controls.show(self._undo, any(self._cleared))
+            self._keep()
 
     def _start(self, name: str) -> None:
         if self._busy:  # A second click was already on its way.
@@ -154,19 +168,23 @@ class Explorer:
         order = self._form.order()
         if order.mode == "save" and name != "Tune":
             order = dataclasses.replace(order, out=storage.unused(self._folder / "annotated.mp4"))
-        self._launch(name, _JOBS[name], order)
+        self._launch(name, partial(_JOBS[name], order))
 
-    def _launch(self, name: str, job: Callable[..., Any], order: Order) -> None:
+    def _launch(self, name: str, job: Callable[..., Any]) -> None:
         self._set_busy(True)
+        self._writing = name in ("Report", "Export")  # Their buttons are far below the bar.
         self._status.value, self._preview.layout.display = "Starting…", "none"
-        self._runner.start(job, order, partial(self._finish, name))
+        self._runner.start(job, partial(self._finish, name))
 
     def _export_program(self) -> None:
-        if not self._busy and self._table.ticked:
-            run, out = self.runs[self._table.ticked[-1]], storage.unused(self._folder / "program")
-            order = dataclasses.replace(self._form.order(), config=run.config, out=out)
-            second = run.then.model_source if run.then else None
-            self._launch("Export", partial(export, source=run.model_source, then=second), order)
+        if self._busy or not self._table.ticked:
+            return
+        row, now = self._table.entries[self._table.ticked[-1]], self._form.chosen
+        then = row.chosen or {**now, "mode": "video" if row.run.then else "model"}
+        moved = {**then, **{name: now[name] for name in ("model", "then", "video")}}
+        subjects = [self._form.subject(each) for each in (then, moved)]
+        out = storage.unused(self._folder / "program")
+        self._launch("Export", partial(export, row.run, subjects, out))
 
     def _stop(self) -> None:
         if self._runner.busy:
@@ -177,6 +195,8 @@ class Explorer:
         self._bar.value = update.done / update.total if update.total else 0
         speed = f", at {number(update.fps)} FPS" if update.fps else ""
         self._status.value = text(f"{update.phase}{speed}…")
+        if self._writing:
+            self._saved.value = text(f"{update.phase}: {self._bar.value:.0%}")
         if update.jpeg:
             self._preview.value, self._preview.layout.display = update.jpeg, None
 
@@ -187,78 +207,119 @@ class Explorer:
             elif isinstance(result, Exception):
                 self._fail(result)
             elif isinstance(result, Path):
-                app = f"{result.parent.name}/{result.name}/app.py"
-                self._status.value = text(
-                    f"Wrote {app}. Its first lines say how to run it, and what it leaves out."
-                )
+                self._wrote(result)
             else:
                 self._take(name, result)
         except Exception as error:
             self._fail(error)
         finally:
+            if self._writing and not isinstance(result, Path):
+                self._saved.value = self._status.value
             self._set_busy(False)
 
-    def _take(self, name: str, result: Entry | Reply) -> None:
-        if isinstance(result, Reply):
-            self._table.add(result.entry)
-            self._tabs.answers[name] = result.answer, result.config
+    def _take(self, name: str, result: Entry | tuple[Entry, Reply]) -> None:
+        row, reply = (result, None) if isinstance(result, Entry) else result
+        run = row.run
+        if row.chosen:
+            row = dataclasses.replace(row, chosen=without_secrets(row.chosen))
+        self._table.add(row)
+        if reply:
+            self._tabs.answers[name] = dataclasses.replace(reply, chosen=row.chosen)
             self._tabs.select(name)
-            words = [result.answer.verdict]
+            self._say(reply.answer.verdict)
         else:
-            self._table.add(result)
-            words = [f"Run {len(self._table.entries)}: {number(result.run.fps)} FPS."]
-            words += filter(None, [nothing_found(result.run), *result.run.notes])
-        self._status.value = text(" ".join(words))
-        self._remember()
+            words = [
+                f"Run {len(self._table.entries)}: {run._verdict}.",
+                nothing_found(run),
+                *run.notes,
+            ]
+            self._say(" ".join(filter(None, words)))
+        for out in run.video.outs if run.video and not reply else ():
+            self._status.value += f" Wrote {controls.link(Path(out))}."
+        self._keep_results()
 
-    def _apply(self, config: Config) -> None:
-        self._form.apply(config)
-        self._status.value = "The form now holds those settings. Press Run to measure them."
+    def _apply(self, reply: Reply) -> None:
+        if not reply.config:
+            return
+        before = self._form.values()
+        is_same = reply.chosen == without_secrets(self._form.chosen)  # A password is not kept.
+        self._form.set({} if is_same else reply.chosen or {})
+        self._form.apply(reply.config)
+        fields, after = self._form.fields, self._form.values()
+        changed = [fields[name].description for name in after if after[name] != before[name]]
+        said = f"Changed {', '.join(changed)}." if changed else "The form held those settings."
+        self._status.value = text(f"{said} Press Run to measure them.")
 
-    def _clear(self) -> None:
-        self._table.keep_first(self._starters)
-        self._tabs.answers.clear()
+    @property
+    def _own(self) -> list[Entry]:
+        return self._table.entries[len(self._starters) :]
+
+    def _set_results(self, own: Sequence[Entry], answers: dict[str, Reply]) -> None:
+        self._table.replace_all([*self._starters, *own])
+        self._tabs.answers = answers
         self._tabs.select("Trade-offs")
-        self._status.value = "Cleared."
-        self._remember()
+        self._keep_results()
         self._redraw()
 
-    def _remember(self) -> None:
-        own = self._table.entries[self._starters :]
-        saved = json.loads(run_json.dumps(Runs(each.run for each in own)))
-        answers = {
-            name: {"answer": answer.to_dict(), "config": config and config.to_dict()}
-            for name, (answer, config) in self._tabs.answers.items()
-        }
-        self._memory.save(saved | {"code": [each.code for each in own], "answers": answers})
+    def _clear(self) -> None:
+        rows, answers = self._cleared
+        self._cleared = [*rows, *self._own], answers | self._tabs.answers
+        self._status.value = "Cleared. Until this cell is run again, you can undo that."
+        self._set_results([], {})
+
+    def _undo_clear(self) -> None:
+        (rows, answers), self._cleared = self._cleared, ([], {})
+        self._status.value = f"Brought back {plural(len(rows), 'run')}."
+        self._set_results([*rows, *self._own], answers | self._tabs.answers)
+
+    def _keep_results(self) -> None:
+        self._results_kept = saved_results.to_dict(self._own, self._tabs.answers)
+        self._keep()  # Before the table shows them, so that a save cannot come between.
+
+    def _keep(self) -> None:
+        """Put the results and the form into the notebook."""
+        form = choices(self._form.values(), self._defaults)
+        self._state.save(self._results_kept | {"form": form})
+        self._snapshot.refresh()
 
     def _restore(self) -> None:
-        saved = self._memory.load()
-        for run, code in zip(saved.get("runs", ()), saved.get("code", ()), strict=True):
-            self._table.add(Entry(run_json.run_from(run), code))
-        for name, each in saved.get("answers", {}).items():
-            config = each["config"] and Config(**each["config"])
-            self._tabs.answers[name] = Answer.from_dict(each["answer"]), config
-        if count := len(saved.get("runs", ())):
-            self._status.value = f"Brought back {plural(count, 'earlier run')}. Clear forgets them."
+        kept = self._state.load()
+        try:
+            rows, answers = saved_results.from_dict(kept)
+        except (KeyError, TypeError, ValueError, PerfkitError) as error:
+            raise self._state.damaged(error) from error
+        self._form.set(own_choices(kept.get("form", {}), self._defaults))
+        self._table.replace_all([*self._starters, *rows])
+        self._tabs.answers = answers
+        self._keep_results()
+        if rows:
+            self._status.value = f"This notebook holds {plural(len(rows), 'earlier run')}."
 
     def _export(self, name: str) -> None:
         path, runs = storage.unused(self._folder / name), self.runs
-        if path.suffix == ".html":
-            html_report.report([runs, *(answer for answer, _ in self._tabs.answers.values())], path)
-        else:
-            (runs.to_csv if path.suffix == ".csv" else runs.save)(path)
-        self._saved.value = text(f"Wrote {relative_url(path, Path.cwd(), quoted=True)}")
-        if path.stat().st_size <= MAX_LINKED_BYTES:  # The kernel may be on another machine.
+        if path.suffix != ".html":
+            self._wrote((runs.to_csv if path.suffix == ".csv" else runs.save)(path))
+        elif not self._busy:
+            answers = [reply.answer for reply in self._tabs.answers.values()]
+            self._launch("Report", partial(report, [runs, *answers], path))
+
+    def _wrote(self, path: Path) -> None:
+        said = f"Wrote {controls.link(path)}"
+        if path.name == "app.py":
+            said += ". Its first lines say how to run it, and what it leaves out."
+        elif path.stat().st_size <= MAX_LINKED_BYTES:  # The kernel may be on another machine.
             data = "data:application/octet-stream;base64," + b64encode(path.read_bytes()).decode()
-            link = f'<a download="{html.escape(path.name)}" href="{data}"><u>download</u></a>'
-            self._saved.value += f" ({link})"
+            said += f' (<a download="{html.escape(path.name)}" href="{data}">download</a>)'
+        self._status.value, self._saved.value = said.partition(" (<a download")[0], said
 
     def _snapshot_bundles(self) -> list[Bundle]:
-        rows = [("Model", self._form.model.name), ("Video", name_of(self._form.video.source))]
-        tables = [Table("The explorer (run this cell to use it)", rows), self._table.snapshot()]
-        for answer, _ in self._tabs.answers.values():
-            tables += [table for table in answer._tables() if not table.folded]
+        facts = self.runs._facts()
+        rows = [(name, facts[name]) for name in ("Model", "Video", "Machine") if name in facts]
+        notes = [] if rows else ["Nothing has been measured yet."]
+        title = "The explorer (run this cell to use it)"
+        tables = [Table(title, rows, notes=notes), self._table.snapshot()]
+        for reply in self._tabs.answers.values():
+            tables += [table for table in reply.answer._tables() if not table.folded]
         return [of_tables(tables), self._tabs.plot]
 
     def _ipython_display_(self) -> None:
@@ -270,19 +331,20 @@ def explore(
     video: storage.PathLike | None = None,
     *,
     device: str | None = None,
-    runs: Iterable[Run] = (),
+    runs: Iterable[Run] | Callable[[], Iterable[Run]] = (),
     folder: storage.PathLike = "output",
 ) -> Explorer:
     """Show a form for trying settings by hand.
 
-    Measuring happens in a worker process, so the kernel stays free. The runs are kept for that
-    cell, and come back when it is run again.
+    Measuring happens in a worker process, so the kernel stays free. The runs and the form are
+    kept in the notebook, and come back when the cell is run again.
 
     Args:
         model: The model to start with.
         video: The video to start with. By default the sample clip.
         device: The device to start with. By default a GPU, or else the CPU.
-        runs: Earlier runs to start the table with.
+        runs: Earlier runs to start the table with. Or a function that measures some, which is
+            called only if the notebook holds no run of this model yet.
         folder: Where exports and videos go.
 
     Returns:
@@ -296,11 +358,23 @@ def explore(
     own_file = not isinstance(model, Model) or not torch_module.holds_one(model.path)
     names = [name for name in runtimes.installed() if name != "torch" or not own_file]
     devices = Devices(tuple(each for name in names for each in runtimes.devices(name)), ())
-    starters = []
-    if earlier := [run for run in Runs([runs] if isinstance(runs, Run) else runs) if run.fps]:
-        loaded, unknown = load_model(model), "# This run was made elsewhere. Run it here again."
-        for run in earlier:
-            own = run.model_hash == loaded.hash
-            starters.append(entry(loaded, run, None) if own else Entry(run, unknown))
     form = SettingsForm(model, video, device, devices)
-    return Explorer(form, storage.absolute(folder), starters)
+    chosen = {**without_secrets(form.chosen), "mode": "model"}
+
+    def rows_of(made: Iterable[Run]) -> list[Entry]:
+        earlier = [run for run in Runs([made] if isinstance(made, Run) else made) if run.fps]
+        unknown = "# This run was made elsewhere. Run it here again."
+        loaded = load_model(model) if earlier else None
+        return [
+            entry(loaded, run, None, chosen)
+            if loaded and is_of(run, loaded) and not run.then
+            else Entry(run, unknown)
+            for run in earlier
+        ]
+
+    explorer = Explorer(form, storage.absolute(folder), [] if callable(runs) else rows_of(runs))
+    if callable(runs):
+        loaded = load_model(model)
+        if not any(is_of(run, loaded) for run in explorer.runs):
+            explorer._set_results([*explorer._own, *rows_of(runs())], explorer._tabs.answers)
+    return explorer

@@ -1,15 +1,15 @@
 """The explorer's table of runs, and its tabs: the plot, the code, and the answers."""
 
 import base64
+import dataclasses
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
-from perfkit.config import Config
 from perfkit.engine.errors import PerfkitError
 from perfkit.engine.tables import Table, cell, shortened
 from perfkit.plots import runs as plots
@@ -17,15 +17,20 @@ from perfkit.plots.style import PlotFigure
 from perfkit.reporting.blocks import to_html
 from perfkit.results import metrics
 from perfkit.results.metrics import METRICS
-from perfkit.results.page import Answer, Block, Code, Plot
+from perfkit.results.page import Block, Code, Plot
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs
 from perfkit.widgets import controls
-from perfkit.widgets.actions import Entry
+from perfkit.widgets.actions import Entry, Reply
+from perfkit.widgets.advice import reworded
 
 FIRST_WIDTH = 68
 MAX_CHARACTERS = 22
 
+STAR = (
+    "★ No run that did the same work has both more FPS and less latency. The same work is one "
+    "model, measured in the same way, with the same frames inferred."
+)
 ANSWERS = ("Tune", "Why?")
 
 
@@ -48,11 +53,25 @@ class ResultsTable:
 
     @property
     def runs(self) -> Runs:
-        return Runs(entry.run for entry in self.entries)
+        """Under names that tell their models apart. Every export is called best or model."""
+        runs = [entry.run for entry in self.entries]
+        named = []
+        for entry, apart in zip(self.entries, metrics.told_apart(runs), strict=True):
+            chosen, name = entry.chosen or {}, entry.run.name
+            if apart.name != name and (folder := Path(chosen.get("model", "")).parent.name):
+                name = f"{folder}/{name}"
+            if chosen.get("more"):
+                name += f" ({chosen['more']})"
+            named.append(dataclasses.replace(entry.run, name=name))
+        return Runs(metrics.told_apart(named))
 
     @property
     def _keys(self) -> list[str]:
-        return [*(metrics.differing(self.runs) or ["model", "scope", "hint"]), *metrics.EXPLORER]
+        """The figures come first, so that no setting pushes them out of view."""
+        runs = self.runs
+        skips = ["inferred"] if any(run.video and run.config._skips_frames for run in runs) else []
+        settings = metrics.differing(runs) or ["model", "scope", "hint"]
+        return list(dict.fromkeys([*metrics.EXPLORER, *skips, *settings]))
 
     def add(self, entry: Entry) -> None:
         """Add a row, and tick it in place of all but the latest other tick."""
@@ -68,9 +87,10 @@ class ResultsTable:
         self.ticks.append(tick)
         self._rows.append(line.add_class("perfkit-row").add_class("perfkit-run"))
 
-    def keep_first(self, count: int) -> None:
-        del self.entries[count:], self.ticks[count:], self._rows[count:]
-        self.ticked = [index for index in self.ticked if index < count]
+    def replace_all(self, entries: Sequence[Entry]) -> None:
+        self.entries, self.ticked, self.ticks, self._rows = [], [], [], []
+        for each in entries:
+            self.add(each)
 
     def _tick(self, index: int, on: bool) -> None:
         if on == (index in self.ticked):
@@ -94,8 +114,8 @@ class ResultsTable:
             longest = max((len(row[column]) for row in cells), default=0)
             characters = max(min(longest, MAX_CHARACTERS), len(METRICS[key].heading) + 2)
             widths[key] = 14 + 7 * characters
-        for index, (row, best) in enumerate(zip(cells, runs.best_tradeoffs, strict=True)):
-            self.ticks[index].description = f"{index + 1} ★" if best else str(index + 1)
+        for index, (row, number) in enumerate(zip(cells, _numbers(runs), strict=True)):
+            self.ticks[index].description = number
             spans = (
                 f'<span style="width:{widths[key]}px" title="{html.escape(words)}">'
                 f"{controls.text(shortened(words, MAX_CHARACTERS))}</span>"
@@ -122,19 +142,25 @@ class ResultsTable:
 
     def snapshot(self) -> Table:
         """The table, for a page that has no kernel."""
-        keys = self._keys
+        runs, keys = self.runs, self._keys
         rows = [
-            (tick.description, *metrics.values(run, keys))
-            for tick, run in zip(self.ticks, self.runs, strict=True)
+            (n, *metrics.values(run, keys)) for n, run in zip(_numbers(runs), runs, strict=True)
         ]
-        return Table("", rows, ("Run", *metrics.headings(keys)))
+        return Table("", rows, ("Run", *metrics.headings(keys)), [STAR] if rows else [])
+
+
+def _numbers(runs: Runs) -> list[str]:
+    return [f"{n} ★" if best else str(n) for n, best in enumerate(runs._best_by_latency, 1)]
 
 
 class ResultsTabs:
     """Buttons stand in for a `Tab` widget, which ignores clicks once the page has been reloaded."""
 
-    def __init__(self, apply: Callable[[Config], None], export: w.Button) -> None:
-        self.answers: dict[str, tuple[Answer, Config | None]] = {}
+    def __init__(
+        self, apply: Callable[[Reply], None], export: w.Button, labels: Mapping[str, str]
+    ) -> None:
+        self.answers: dict[str, Reply] = {}
+        self._labels = labels
         self.plot: dict[str, Any] = {"text/plain": ""}  # As a MIME bundle.
         self.panes = {name: w.HTML() for name in ("Trade-offs", "Selected", "Code", *ANSWERS)}
         self.apply = {
@@ -161,9 +187,8 @@ class ResultsTabs:
             controls.show(page, name == chosen)
             self.tabs[name].button_style = "primary" if name == chosen else ""
 
-    def _apply(self, apply: Callable[[Config], None], name: str) -> None:
-        if config := self.answers[name][1]:
-            apply(config)
+    def _apply(self, apply: Callable[[Reply], None], name: str) -> None:
+        apply(self.answers[name])
 
     def redraw(self, table: ResultsTable) -> None:
         self._show("Trade-offs", self._tradeoffs(table))
@@ -176,14 +201,15 @@ class ResultsTabs:
         else:
             self._show("Code", *_about(table))
         for name, button in self.apply.items():
-            answer, config = self.answers.get(name, (None, None))
-            self._show(name, *(answer.blocks if answer else ()))
-            controls.show(self.tabs[name], answer)
-            button.disabled = config is None
-            button.description = "Apply to the form" if config else "No setting to change"
+            reply = self.answers.get(name)
+            self._show(name, *(reply.answer.blocks if reply else ()))
+            controls.show(self.tabs[name], reply)
+            button.disabled = not (reply and reply.config)
+            button.description = "No setting to change" if button.disabled else "Apply to the form"
 
     def _show(self, name: str, *blocks: Block) -> None:
-        self.panes[name].value = "".join(to_html(block, Path.cwd()) for block in blocks)
+        shown = (to_html(reworded(block, self._labels), Path.cwd()) for block in blocks)
+        self.panes[name].value = "".join(shown)
 
     def _tradeoffs(self, table: ResultsTable) -> Block:
         try:
@@ -198,7 +224,8 @@ class ResultsTabs:
 
 def _about(table: ResultsTable) -> list[Block]:
     chosen = sorted(table.ticked)
-    runs, numbers = Runs(table.runs[index] for index in chosen), [index + 1 for index in chosen]
+    every = table.runs
+    runs, numbers = Runs(every[index] for index in chosen), [index + 1 for index in chosen]
     if not chosen:
         return [Table("Tick a run in the table.")]
     plot = Plot(partial(plots.distribution, runs, numbers=numbers))

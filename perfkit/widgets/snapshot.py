@@ -1,27 +1,24 @@
-"""What outlives a kernel: a widget's snapshot in the saved notebook, and its cell's memory."""
+"""A widget's snapshot: the tables and the plot that a saved notebook shows without a kernel."""
 
-import contextlib
 import json
 import secrets
-import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets as w
 from IPython.display import publish_display_data
 
-from perfkit import artifacts, ipython
-from perfkit.engine import storage
-from perfkit.engine.errors import FileError, warn
+from perfkit import ipython
 from perfkit.engine.tables import Table
-from perfkit.paths import home
 from perfkit.redact import scrub
 from perfkit.reporting import blocks
-from perfkit.reporting.jupyter_server import COPY, copy_file
+from perfkit.widgets.cell_state import CellState
 
 Bundle = dict[str, Any]
 
-KEEP_S = 30 * 24 * 3600
+COPY = "perfkit_copy"  # In an output's metadata: the name of the snapshot that it shows.
+_SHOWN: "weakref.WeakSet[Snapshot]" = weakref.WeakSet()
 _NO_KERNEL = ".jp-NotebookPanel:has(.jp-Notebook-ExecutionIndicator[data-status=unknown]) *"
 _LIVE = f":has(.perfkit-live:not(.jupyter-widgets-disconnected)):not({_NO_KERNEL})"
 # JupyterLab prefers a widget to any other form of the same output, even when its kernel is gone.
@@ -41,6 +38,7 @@ _STYLE = """
 .perfkit-live td, .perfkit-live th { padding: 2px 14px 2px 0; vertical-align: top; }
 .perfkit-live pre { line-height: 1.35; overflow-x: auto; user-select: all; }
 .perfkit-live .progress-bar { transition: none; }
+.perfkit-live a { color: var(--jp-content-link-color, #0d47a1); text-decoration: underline; }
 .perfkit-error { color: var(--jp-error-color1, #d32f2f); }
 .perfkit-own input, .perfkit-own select { font-weight: 600;
   box-shadow: inset 3px 0 var(--jp-brand-color1, #1976d2); }
@@ -61,61 +59,51 @@ def of_tables(tables: Sequence[Table]) -> Bundle:
 
 
 class Snapshot:
-    """Shows a widget and its snapshot, which `make` gives: tables, and perhaps a plot."""
+    """Shows a widget and its snapshot, which `make` gives. That also carries the cell's `state`."""
 
-    def __init__(self, children: Sequence[Any], make: Callable[[], list[Bundle]]) -> None:
+    def __init__(
+        self, children: Sequence[Any], make: Callable[[], list[Bundle]], state: CellState
+    ) -> None:
         style = w.HTML(f"<style>{_STYLE}{blocks.STYLE}</style>", layout=w.Layout(display="none"))
         self.widget = w.VBox([style, *children]).add_class("perfkit-live")
-        self._make, self._name = make, secrets.token_hex(8)
-        self._shown: list[Bundle] = []
+        self._make, self._state, self._name = make, state, secrets.token_hex(8)
+        self._sent: dict[str, tuple[Bundle, dict[str, Any]]] = {}
 
     def display(self) -> None:
         if ipython.in_notebook():
             publish_display_data({"application/javascript": _SCRIPT, "text/plain": ""})
-            publish_display_data(self.widget._repr_mimebundle_() | {"text/plain": ""})
-            for file in copy_file("").parent.glob("*.json"):
-                with contextlib.suppress(OSError):
-                    if time.time() - file.stat().st_mtime > KEEP_S:
-                        file.unlink()
+            view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
+            publish_display_data({blocks.WIDGET_VIEW: view, "text/plain": ""})
+        _SHOWN.add(self)
         self._publish(update=False)
 
     def refresh(self) -> None:
-        if self._shown:
+        if self in _SHOWN:
             self._publish(update=True)
+
+    def close(self) -> None:
+        _SHOWN.discard(self)
+        self.widget.close()
 
     def _publish(self, update: bool) -> None:
         first, *rest = self._make()
         html = f'<div class="perfkit-copy perfkit-copy-{1 + len(rest)}">{first["text/html"]}</div>'
-        bundles = [first | {"text/html": html}, *rest]
-        if update and bundles == self._shown:
-            return
-        self._shown = bundles
-        for index, bundle in enumerate(bundles):
+        outputs = [(first | {"text/html": html}, self._state.metadata), *((b, {}) for b in rest)]
+        for index, output in enumerate(outputs):
             name = f"{self._name}-{index}"
-            if update:
-                with contextlib.suppress(FileError):  # The page itself is still updated.
-                    storage.write_text(copy_file(name), json.dumps(bundle), overwrite=True)
-            publish_display_data(
-                bundle, metadata={COPY: name}, transient={"display_id": name}, update=update
-            )
+            if not update or output != self._sent.get(name):
+                self._sent[name] = output
+                self._send(name, update)
+
+    def _send(self, name: str, update: bool) -> None:
+        bundle, metadata = self._sent[name]
+        publish_display_data(
+            bundle, metadata={COPY: name, **metadata}, transient={"display_id": name}, update=update
+        )
 
 
-class Memory:
-    """JSON for the running cell, or for all notebooks if `shared`. A script remembers nothing."""
-
-    def __init__(self, kind: str, shared: bool = False) -> None:
-        cell = ipython.current_cell()
-        name = kind if shared else f"{kind}-{artifacts.digest(cell)}"
-        self.file = home() / "notebooks" / f"{name}.json" if cell else None
-
-    def load(self) -> dict[str, Any]:
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(self.file.read_text("utf-8"))) if self.file else {}
-        return {}
-
-    def save(self, data: dict[str, Any]) -> None:
-        try:
-            if self.file:
-                storage.write_text(self.file, json.dumps(data), overwrite=True)
-        except FileError as error:
-            warn(f"This will be forgotten when the cell is run again. {error}")
+def publish_all() -> None:
+    """Bring a page up to date. The JupyterLab extension calls this when it connects."""
+    for snapshot in list(_SHOWN):
+        for name in list(snapshot._sent):
+            snapshot._send(name, update=True)

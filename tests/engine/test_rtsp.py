@@ -68,6 +68,11 @@ def test_the_command_ends_by_the_clock_beside_a_camera_that_is_refused(camera, s
 def test_ctrl_c_keeps_the_results_while_the_camera_hangs(camera, spotter, tmp_path):
     words = ["video", camera.address, "--model", spotter, "--json", "--preview", tmp_path / "p.jpg"]
     reset = "import signal, runpy; signal.signal(2, signal.default_int_handler); "
+    # A thread that is still inside FFmpeg when Python shuts down crashes it now and then.
+    reset += "import atexit, os, threading; "
+    reset += (
+        "atexit.register(lambda: 'perfkit-decode' in str(threading.enumerate()) and os._exit(9)); "
+    )
     command = [sys.executable, "-c", reset + "runpy.run_module('perfkit', run_name='__main__')"]
     with subprocess.Popen([*command, *words], stdout=subprocess.PIPE) as process:
         while not (tmp_path / "p.jpg").exists():

@@ -1,9 +1,18 @@
+import dataclasses
+import itertools
+
+import cv2
 import matplotlib as mpl
+import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.colors import to_rgb
 
 import perfkit as pk
+from perfkit.experiments.tune.tuning import Approximation, Point, _plot_curve
+from perfkit.plots import style
 from perfkit.plots.style import PlotFigure
+from tests import makers
 from tests.makers import run_of
 
 
@@ -62,3 +71,39 @@ def test_thirty_runs_with_long_names_leave_room_for_the_plot(kind):
     figure.to_png()
     room = figure.axes[0].get_position()
     assert room.width > 0.55 and room.height > 0.4
+
+
+def test_points_carry_their_value():
+    runs = [makers.run_of([n] * 20, requests=n) for n in (1, 2, 4, 8)]
+    runs = [
+        dataclasses.replace(run, config=pk.Config(requests=n))
+        for run, n in zip(runs, (1, 2, 4, 8), strict=True)
+    ]
+    ax = pk.Runs(runs).plot("tradeoff")
+    assert {text.get_text(): text.xy[0] for text in ax.texts} == pytest.approx(
+        {f"requests {n}": n for n in (1, 2, 4, 8)}
+    )
+
+
+def test_the_tuning_plot_shows_its_strides():
+    points = [Point(pk.Config(stride=n), 50.0 * n, 1 - n / 100, 1 / n) for n in (2, 4, 8)]
+    ax = _plot_curve(Approximation(tuple(points), (), (), 0, 1, None), points[1].config, None)
+    assert {text.get_text(): text.xy[0] for text in ax.texts} == {"2": 100, "4": 200, "8": 400}
+
+
+@pytest.mark.parametrize("length", [5, 20, 30, 90])
+def test_a_legend_fits(length):
+    ax = style.axes(None, "Title", "x", "y")
+    lines = [ax.plot([n, n])[0] for n in range(12)]
+    style.legend(ax, lines, [("word " * 20)[:length]] * 12, 6)
+    ax.figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert all(ax.figure.bbox.contains(*corner) for corner in box.corners())
+    assert ax.bbox.height > 1.5 * ax.figure.dpi
+
+
+@pytest.mark.parametrize("theme", [{}, style._IN_THE_DARK], ids=["light", "dark"])
+def test_no_two_colours_merge(theme):
+    rgb = [to_rgb(theme.get(color.lower(), color)) for color in style.COLORS]
+    lab = cv2.cvtColor(np.float32([rgb]), cv2.COLOR_RGB2Lab)[0]
+    assert min(np.linalg.norm(a - b) for a, b in itertools.combinations(lab, 2)) > 22

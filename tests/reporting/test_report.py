@@ -14,9 +14,12 @@ from nbconvert.filters.strings import clean_html as nbconvert_clean_html
 from nbformat import v4
 
 import perfkit as pk
+from perfkit.config import FIELDS
 from perfkit.redact import scrub
 from perfkit.reporting.jupyter_server import clean_html
-from perfkit.results import run_tables
+from perfkit.results import in_words, run_tables
+from perfkit.results.run import Quality
+from perfkit.tasks.agreement import Agreement
 from tests.makers import cli, run_of
 
 HOSTILE = "<script>document.title='x'</script>$x$"
@@ -108,6 +111,7 @@ def test_a_report_opens_with_its_verdicts_and_video_and_explains_each_point(
     assert page.locator(".verdicts").bounding_box()["y"] < 200
     assert page.locator("video").bounding_box()["y"] < 400
     assert page.locator("details[open]").count() == 0 and page.get_by_text("Run 30: ").count() == 1
+    page.locator(".verdicts a").click()
     bar = page.locator(".perfkit-spot").nth(2)
     assert "FPS" not in bar.inner_text()
     bar.hover()
@@ -128,7 +132,9 @@ def test_a_saved_tune_and_capacity_keep_their_answers(spotter, clip, tmp_path):
     spotter.unlink()
     page = pk.report([tmp_path / "tune.json", tmp_path / "cameras.json"], tmp_path / "r.html")
     opening = html.unescape(page.read_text("utf-8").partition("<section")[0])
-    assert tuned.verdict in opening and cameras in opening
+    assert tuned._verdict in opening and cameras in opening
+    assert opening.count("spotter at 64×64") == opening.count("OpenVINO, on CPU") == 2
+    assert "Config(" not in page.read_text("utf-8")
     assert pk.load_run(tmp_path / "tune.json") == tuned.runs
 
 
@@ -143,3 +149,48 @@ def test_a_prediction_goes_in_a_report_as_its_table(tmp_path):
     found = pk.Detections([[1, 2, 3, 4]], [0.5], [0], ["otter"])
     page = pk.report(found, tmp_path / "page.html").read_text("utf-8")
     assert "<h2>Detections</h2>" in page and "otter" in page
+
+
+def opening_of(page):
+    return html.unescape(page.read_text("utf-8").partition("<details")[0])
+
+
+def test_a_report_opens_with_the_intro_and_each_answer_in_words(spotter, clip, tmp_path):
+    run = pk.run_video(clip, spotter, device="CPU", precision="f32", stride=4)
+    run.save(tmp_path / "run.json")
+    (tmp_path / "intro.md").write_text(f"We need **30 FPS**. {HOSTILE}", "utf-16")
+    done = cli("report", "run.json", "--intro", "intro.md", "--out", "r.html", cwd=tmp_path)
+    assert done.returncode == 0 and "<script" not in (tmp_path / "r.html").read_text("utf-8")
+    opening = opening_of(tmp_path / "r.html")
+    wanted = ["<strong>30 FPS</strong>", "of the frames inferred", "spotter at 64×64"]
+    wanted += [pk.devices()["CPU"].full_name, "THROUGHPUT hint, f32 precision", "one frame in 4"]
+    places = [opening.index(words) for words in wanted]
+    assert places == sorted(places) and "<table" not in opening
+
+
+def test_every_setting_can_be_said_in_words():
+    assert set(in_words._PHRASES) == set(FIELDS)
+
+
+def test_two_models_are_not_ranked_without_a_word_on_accuracy(tmp_path):
+    fast, slow = (
+        dataclasses.replace(run_of(*[[ms] * 20] * 3, name="best"), model_hash=digit * 64)
+        for ms, digit in ((1, "a"), (9, "b"))
+    )
+    opening = opening_of(pk.report([fast, slow], tmp_path / "a.html"))
+    assert "“best (aaaaaa)” gave" in opening and "accuracy was not compared" in opening
+    assert "not compared" in opening_of(pk.report(pk.compare(slow, fast), tmp_path / "b.html"))
+    rated = [
+        dataclasses.replace(r, quality=Quality("mAP", v)) for r, v in ((fast, 0.2), (slow, 0.5))
+    ]
+    assert "mAP 0.200 against 0.500" in opening_of(pk.report(rated, tmp_path / "c.html"))
+    same = dataclasses.replace(slow, model_hash=fast.model_hash)
+    assert "accuracy" not in pk.Runs([fast, same]).verdict
+
+
+def test_an_answer_has_one_figure_for_agreement(spotter, clip, tmp_path):
+    tuned = pk.tune(spotter, clip, budget=0.3, precision="f32", batch=1, progress=False)
+    found = Agreement(0.99, "boxes", 50, 0.98, "98% (99%)", strict_interval=(0.96, 0.99))
+    tuned = dataclasses.replace(tuned, agreement=found, speedup=2.0, interval=None)
+    answer = opening_of(pk.report(tuned, tmp_path / "r.html")).partition("<article>")[2]
+    assert re.findall(r"[\d.]+%", answer) == ["96.0%"]

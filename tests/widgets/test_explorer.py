@@ -2,6 +2,9 @@
 
 import csv
 import dataclasses
+import html
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +15,9 @@ import psutil
 import pytest
 
 import perfkit as pk
+from perfkit import ipython
 from perfkit.runtimes.device import Devices
+from perfkit.widgets import actions, advice, cell_state
 from perfkit.widgets.settings_form import SettingsForm
 from tests import makers
 
@@ -23,6 +28,15 @@ def explorer(spotter, clip, tmp_path, monkeypatch):
     opened = pk.explore(spotter, clip, device="CPU", folder=tmp_path / "out")
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def cell(tmp_path, monkeypatch):
+    """The running cell of a notebook, in a kernel that has kept nothing yet."""
+    place = str(tmp_path / "n.ipynb"), "cell-1"
+    monkeypatch.setattr(ipython, "current_cell", lambda: place)
+    monkeypatch.setattr(cell_state, "_UNSAVED", {})
+    return place
 
 
 def press(explorer, name):
@@ -103,10 +117,10 @@ def test_stop_at_once_and_an_error_leave_it_working(explorer, clip):
 
 def test_tune_and_why_answer_and_join_the_report(explorer, tmp_path):
     explorer._form.mode.value = "model"
-    assert "default" in press(explorer, "Tune") or "plain hint" in explorer._status.value
+    assert "settings" in press(explorer, "Tune")
     assert "found" in press(explorer, "Why?").lower()
     assert set(explorer._tabs.answers) == {"Tune", "Why?"}
-    best = explorer._tabs.answers["Tune"][1]
+    best = explorer._tabs.answers["Tune"].config
     explorer._tabs.apply["Tune"].click()
     assert explorer._form.order().config == best and best.device == "CPU"
     press(explorer, "Report")
@@ -146,15 +160,16 @@ def test_a_new_explorer_ends_the_idle_worker_of_an_old_one(explorer, spotter):
     assert len(explorer.runs) == 2
 
 
-def test_a_cameras_password_is_not_in_what_a_notebook_saves(spotter):
+def test_a_cameras_password_is_not_in_what_a_notebook_saves(spotter, cell):
     for make in (pk.choose, pk.explore):
-        saved = make(spotter, "rtsp://admin:hunter2@cam")._snapshot_bundles()[0]
-        assert "rtsp://cam" in saved["text/plain"] and "hunter2" not in str(saved)
+        made = make(spotter, "rtsp://admin:hunter2@cam")
+        saved = str([made._snapshot_bundles(), made._state.metadata])
+        assert "rtsp://cam" in saved and "hunter2" not in saved
 
 
 @pytest.mark.parametrize(("mode", "saves"), [("video", False), ("save", True)])
 def test_tune_measures_what_the_form_says(explorer, mode, saves):
-    explorer._form.mode.value, explorer._form.seconds.value = mode, 0.02
+    explorer._form.mode.value, explorer._form.budget.value = mode, 0.3
     explorer._form.settings["hint"].value = "latency"
     press(explorer, "Tune")
     assert ("encode" in explorer.runs[0].stages) == saves and explorer.runs[0].video
@@ -173,7 +188,7 @@ def test_the_columns_that_differ_are_shown(spotter, clip, tmp_path):
     plain = pk.run_video(clip, spotter, model_only=False)
     other = pk.run_video(clip, spotter, model_only=False, cache=False, out=tmp_path / "o.mp4")
     explorer = pk.explore(spotter, runs=[plain, other])
-    assert explorer._table.snapshot().header[1:4] == ("Saved", "Cache", "FPS")
+    assert explorer._table.snapshot().header[1:] == ("FPS", "p50 ms", "p99 ms", "Saved", "Cache")
     differs = explorer._tabs.panes["Selected"].value
     assert "saves the video" in differs and "compile cache" in differs
 
@@ -211,3 +226,136 @@ def test_an_ir_can_be_uploaded_a_file_at_a_time(spotter, suffixes):
         assert ("Now upload" in box.problem.value) == (step == 0)
     assert box.field.value == "spotter.xml (uploaded)"
     assert pk.load_model(box.value).hash == pk.load_model(spotter).hash
+
+
+def two_called_best(tmp_path):
+    for folder, side in (("v1", 64), ("v2", 32)):
+        pk.load_model(makers.spotter(side)).save(tmp_path / folder / "best.xml")
+    return [str(tmp_path / folder / "best.xml") for folder in ("v1", "v2")]
+
+
+def test_a_run_is_known_by_its_models_content(explorer, tmp_path):
+    v1, v2 = two_called_best(tmp_path)
+    for path in (v1, v2):
+        explorer._form.model.field.value = path
+        press(explorer, "Run")
+    assert [run.name for run in explorer.runs] == ["v1/best", "v2/best"]
+    explorer._form.model.field.value = "resnet-18"
+    saved = explorer._snapshot_bundles()[0]["text/plain"]
+    assert "v1/best at 64×64, v2/best at 32×32" in saved and "resnet" not in saved
+
+    explorer._form.model.field.value, explorer._table.ticks[1].value = v2, False
+    press(explorer, "Export a program")
+    assert "64,64" in str(ov.Core().read_model(tmp_path / "out/program/model.xml").input().shape)
+    pk.load_model(makers.spotter(16)).save(v1, overwrite=True)
+    assert "has since been changed" in press(explorer, "Export a program")
+    assert not (tmp_path / "out/program-2").exists()
+
+
+def test_skipped_frames_show_and_do_not_take_a_star_from_the_rest(spotter, clip):
+    skipping = pk.run_video(clip, spotter, stride=4, model_only=False)
+    assert "Inferred" in pk.explore(spotter, runs=[skipping])._table.snapshot().header
+    fast, slow = makers.run_of([1] * 20), makers.run_of([9] * 20)
+    cheaper = dataclasses.replace(fast, config=pk.Config(stride=4))
+    assert pk.Runs([fast, slow]).best_tradeoffs == [True, False]
+    assert pk.Runs([cheaper, slow]).best_tradeoffs == [True, True]
+
+
+def test_clear_can_be_undone_after_more_runs(spotter):
+    explorer = pk.explore(spotter, runs=lambda: [makers.run_of([1] * 9, name="first")])
+    press(explorer, "Clear")
+    assert not explorer.runs
+    explorer._take("Run", actions.Entry(makers.run_of([2] * 9, name="second"), ""))
+    press(explorer, "Undo clear")
+    assert [run.name for run in explorer.runs] == ["first", "second"]
+
+
+def test_running_the_cell_again_keeps_the_form_and_measures_nothing(cell, spotter, tmp_path):
+    measured = []
+
+    def measure(model=spotter):
+        measured.append(pk.benchmark(model, max_frames=5))
+        return measured[-1:]
+
+    pk.explore(spotter, runs=measure)._form.set({"hint": "latency", "stride": 3, "requests": 5})
+    again = pk.explore(spotter, runs=measure)
+    config = again._form.order().config
+    assert list(again.runs) == measured and len(measured) == 1
+    assert (config.hint, config.stride, config.requests) == ("latency", 3, 5)
+    other = two_called_best(tmp_path)[1]
+    edited = pk.explore(other, runs=lambda: measure(other))
+    assert edited._form.model.source == other and len(edited.runs) == 2
+
+
+def test_without_the_extension_runs_come_back_from_the_saved_file(cell, spotter, monkeypatch):
+    monkeypatch.setattr(Path, "home", lambda: spotter.parent)
+    run = pk.benchmark(spotter, max_frames=5)
+    metadata = pk.explore(spotter, runs=lambda: [run])._state.metadata
+    assert spotter.parent.name not in str(metadata)
+    notebook = {"cells": [{"outputs": [{"metadata": metadata}]}]}
+    Path(cell[0]).write_text(json.dumps(notebook))
+    cell_state._UNSAVED.clear()
+    assert list(pk.explore(spotter).runs) == [run]
+
+    metadata["perfkit_state"]["text"] = '{"revision": 99, "runs": [{}]}'
+    Path(cell[0]).write_text(json.dumps(notebook))
+    with pytest.raises(pk.PerfkitError, match=r"damaged .* left as it is"):
+        pk.explore(spotter)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"device": "AUTO:GPU,CPU", "hint": "cumulative_throughput"},
+        {"properties": {"ENABLE_CPU_PINNING": False}, "hwaccel": "cuda", "cache": "a folder"},
+        {"shape": {"image": (1, 3, 32, 32)}},
+        {"shape": {"image": (1, 3, 32, 32), "sizes": (1, 2)}},
+        {"stride": 4, "adaptive": True},
+    ],
+)
+def test_apply_leaves_no_setting_out(settings):
+    form = SettingsForm("resnet-18", None, "CPU", pk.devices())
+    form.set({"mode": "model", "more": "threshold=0.3, hwaccel=True"})
+    config = pk.Config(device="CPU", hint="latency").replace(**settings)
+    form.apply(config)
+    assert form.order().config == config and form.order().subject.task == {"threshold": 0.3}
+
+
+def test_every_confirmed_remedy_is_applied():
+    slow = pk.Config(hint="latency", cache=False)
+    remedies = [slow.replace(hint="throughput"), slow.replace(cache=True)]
+    assert actions.together(slow, remedies) == pk.Config(hint="throughput")
+
+
+@pytest.mark.parametrize(
+    "more", ["0.3", "color=bgr", "stride=2", "threshold=print(1)", "a=1) + (2"]
+)
+def test_more_takes_only_settings(more):
+    form = SettingsForm("resnet-18", None, "CPU", pk.devices())
+    form.more.value = more
+    with pytest.raises(pk.PerfkitError, match="More"):
+        form.order()
+
+
+def test_advice_names_only_controls_that_exist(explorer, tmp_path):
+    labels = explorer._form.labels
+    sources = Path(pk.__file__).parent.glob("[btrem]*/**/*.py")
+    lines = [
+        line
+        for path in sources
+        for line in re.findall(r'"(.* --[a-z].*)"', path.read_text("utf-8"))
+    ]
+    assert len(lines) > 15
+    for line in lines:
+        for sentence in re.split(r"(?<=\.) (?=[A-Z])", advice.in_form_terms(line, labels)):
+            assert " --" not in sentence.replace(" -- ", "") or sentence.startswith(
+                advice.ELSEWHERE
+            )
+    said = advice.in_form_terms("Use --shape (shape=), or threads=2. Try approximate=True.", labels)
+    assert said == "Use “Input shape”, or “Threads” at 2. Try “Tune may skip”."
+
+    explorer._form.more.value = "threshold=1"
+    dark = makers.write_video(tmp_path / "dark.mp4", [makers.square((0, 0, 0, 0))] * 5)
+    explorer._form.video.field.value = str(dark)
+    assert "a lower threshold= under “More”" in html.unescape(press(explorer, "Run"))
+    assert explorer.runs[0].name == "spotter (threshold=1)"

@@ -1,6 +1,8 @@
 """JupyterLab, the explorer and an exported page, in real Chromium."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -75,6 +77,7 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
     press("Run")
     expect(rows).to_have_count(2)
     expect(box.get_by_label("Streams")).to_have_value("the device's choice")
+    assert box.get_by_role("button", name="p99 ms").bounding_box()["x"] < 1366 / 2
     press("Hint")
     press("Hint ▲")
     expect(rows.first).to_contain_text("throughput")
@@ -83,7 +86,9 @@ def test_run_stop_upload_export_and_play(browser, lab, spotter, tmp_path):
     expect(box).to_contain_text("Wrote output/runs.json")
     assert [run.frames for run in pk.load_run(tmp_path / "course/output/runs.json")] == [48, 30]
     press("Report")
-    expect(box).to_contain_text("Wrote output/report.html")
+    expect(box).to_contain_text(re.compile("Drawing the report: \\d+%"))
+    box.get_by_role("link", name="output/report.html").first.click()
+    expect(page.locator(".jp-HTMLViewer")).to_be_visible()
 
     offline = browser.new_context(offline=True).new_page()
     offline.goto((tmp_path / "course/output/report.html").as_uri())
@@ -131,7 +136,8 @@ def test_choices_survive_and_stop_stops_the_queued_cells(browser, lab, spotter, 
         "print('kept', run.status)\npk.preview('o.mp4')"
     )
     wrong = "pk.Task(scale=1 / 255)\npk.benchmark('missing.onnx')"
-    cells = (f"{first}\nmy", earlier, long, "print('went', 'on')", wrong)
+    sweep = "print('sweep', 'ing')\npk.sweep(my.model, requests=[1, 2], seconds=99).plot()"
+    cells = (f"{first}\nmy", earlier, long, "print('went', 'on')", wrong, sweep)
     page = lab_driver.run_cells(browser, lab, folder, *cells, name="next.ipynb")
     page.get_by_role("button", name="Use your last: spotter.xml, clip.mp4").click()
     expect(page.get_by_text("Your own model, video")).to_be_visible()
@@ -141,7 +147,13 @@ def test_choices_survive_and_stop_stops_the_queued_cells(browser, lab, spotter, 
     page.get_by_text("no later cell was run").wait_for(state="attached")
     lab_driver.run_cell(page, 4)
     page.get_by_text("ModelError: There is no file").wait_for(state="attached")
+    lab_driver.run_cell(page, 5)
+    page.get_by_text("sweep ing").wait_for(state="attached")
+    page.wait_for_timeout(1000)
+    lab_driver.menu(page, "Kernel", "Interrupt Kernel")
+    page.get_by_text("Stopped.", exact=True).wait_for(state="attached")
     lab_driver.save(page)
+    assert nbformat.read(folder / "next.ipynb", 4).cells[5].outputs[-1].traceback == ["Stopped."]
     stopped, queued, failed = (outputs_of(folder / "next.ipynb", cell) for cell in (2, 3, 4))
     assert "kept interrupted" in stopped and "preview of o-partial.mp4" in stopped
     assert "Running" not in stopped and queued == "[]"
@@ -150,8 +162,10 @@ def test_choices_survive_and_stop_stops_the_queued_cells(browser, lab, spotter, 
 
 def test_the_explorer_is_kept_in_the_notebook_and_its_export(browser, lab, spotter, clip, tmp_path):
     cell = f"import perfkit as pk\npk.explore({str(spotter)!r}, {str(clip)!r})"
-    page = lab_driver.run_cells(browser, lab, tmp_path / "course", cell)
+    folder = tmp_path / "course"
+    page = lab_driver.run_cells(browser, lab, folder, cell)
     box, copy = page.locator(".perfkit-explorer"), page.locator(".perfkit-copy")
+    rows = box.locator(".perfkit-run")
 
     def run(hint, count):
         box.get_by_label("Hint").select_option(hint)
@@ -173,6 +187,12 @@ def test_the_explorer_is_kept_in_the_notebook_and_its_export(browser, lab, spott
     expect(box.locator(".perfkit-spot > span").first).to_contain_text("Hint: latency")
     box.get_by_role("button", name="Selected").click()
     expect(box.get_by_text("What differs")).to_be_visible()
+    lab_driver.menu(page, "File", "Save and Export Notebook As", "HTML")
+    with page.context.expect_event("page") as opened, page.expect_download() as download:
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+    exported = Path(download.value.path()).read_text("utf-8")
+    assert opened and "<table" in exported and "throughput" in exported and "&lt;" not in exported
+    assert "data:image/svg+xml" in exported
     lab_driver.save(page)
 
     lab_driver.menu(page, "Kernel", "Shut Down Kernel")
@@ -183,14 +203,39 @@ def test_the_explorer_is_kept_in_the_notebook_and_its_export(browser, lab, spott
     expect(page.locator(".jp-RenderedSVG img")).to_be_visible()
     expect(page.get_by_text(re.compile("Error displaying widget|Loading widget"))).to_be_hidden()
 
-    lab_driver.menu(page, "File", "Save and Export Notebook As", "HTML")
-    with page.context.expect_event("page") as opened, page.expect_download() as download:
-        page.locator(".jp-Dialog .jp-mod-accept").click()
-    exported = Path(download.value.path()).read_text("utf-8")
-    assert opened and "<table" in exported and "throughput" in exported and "&lt;" not in exported
-    assert "data:image/svg+xml" in exported
-
     lab_driver.run_cell(page, 0)
+    expect(rows).to_have_count(2)
+    expect(box.get_by_label("Hint")).to_have_value("THROUGHPUT")
+    box.get_by_role("button", name="Clear", exact=True).click()
+    expect(rows).to_have_count(0)
+    box.get_by_role("button", name="Undo clear").click()
+    expect(rows).to_have_count(2)
+    lab_driver.save(page)
+
+    # A duplicate has its own runs, from the file alone, and keeps them through Run All.
+    shutil.copy(folder / "try.ipynb", folder / "copy.ipynb")
+    original, page = page, browser.new_page(viewport={"width": 1366, "height": 768})
+    box = page.locator(".perfkit-explorer")
+    lab_driver.open_notebook(page, lab, "copy.ipynb", workspace="copy")
+    original.get_by_role("button", name="Clear", exact=True).click()
+    expect(original.locator(".perfkit-run")).to_have_count(0)
+    lab_driver.save(original)
+    lab_driver.save(page)
+    assert (runs_in(folder / "try.ipynb"), runs_in(folder / "copy.ipynb")) == (0, 2)
+    lab_driver.menu(page, "Run", "Run All Cells")
     expect(box.locator(".perfkit-run")).to_have_count(2)
-    box.get_by_role("button", name="Clear").click()
-    expect(box.locator(".perfkit-run")).to_have_count(0)
+    lab_driver.save(page)
+    assert runs_in(folder / "copy.ipynb") == 2
+
+    # A run that was never saved is still there after a reload.
+    run("LATENCY", 3)
+    page.on("dialog", lambda dialog: dialog.accept())
+    lab_driver.open_notebook(page, lab, "copy.ipynb", workspace="copy")
+    expect(page.locator(".perfkit-copy table").last.locator("tr")).to_have_count(4)
+    lab_driver.save(page)
+    assert runs_in(folder / "copy.ipynb") == 3
+
+
+def runs_in(path):
+    assert path.read_text("utf-8").count("perfkit-run") == 1
+    return len(json.loads(nbformat.read(path, 4).cells[0].metadata.perfkit_explorer)["runs"])

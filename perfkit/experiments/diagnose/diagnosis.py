@@ -256,6 +256,11 @@ class Diagnosis(Reportable):
     def _heading(self) -> str:
         return "Why it is not faster"
 
+    @property
+    def _verdict(self) -> str:
+        """A cause's name says little, so the costliest comes with its remedy."""
+        return " ".join([self.verdict, *(each.advice for each in self.findings[:1])])
+
     def _measured_by(self) -> list[Run | None]:
         return [self.run]
 

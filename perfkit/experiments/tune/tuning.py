@@ -18,10 +18,11 @@ from perfkit.models.model import Model
 from perfkit.program.export import export
 from perfkit.program.user_code import copied
 from perfkit.results import metrics
+from perfkit.results.in_words import settings
 from perfkit.results.page import Block, Code, Fold, Plot, Saveable
 from perfkit.results.run import Run
 from perfkit.results.runs import Runs
-from perfkit.stats import Interval
+from perfkit.stats import Interval, Ratio
 from perfkit.tasks.agreement import Agreement
 
 if TYPE_CHECKING:
@@ -119,6 +120,24 @@ class Tuning(Saveable):
         runs = (run for run in self.runs if run.config == self.best and self.status != "failed")
         return next(runs, None)
 
+    @property
+    def _verdict(self) -> str:
+        if self.status != "ok" or not self.winner:
+            return self.verdict
+        what = "as quick as the default" if self.goal == "latency" else "the default's FPS"
+        said = [f"These settings gave {Ratio(self.speedup, self.interval).times(what)}."]
+        if self.speedup == 1:
+            said = ["Keep these settings: no faster ones could be confirmed. The details say why."]
+        if self.agreement and self.agreement.at_least != 1:
+            said.append(f"Agreement with full precision on every frame: {self.agreement.in_brief}.")
+        if self.approximation and self.approximation.missed:
+            found = self.approximation
+            said.append(f"Of {plural(found.objects, 'object')}, {len(found.missed)} went unseen.")
+        if self.metric:
+            ours, theirs = map(in_words, self.metric)
+            said.append(f"Your metric gives {ours}, and on every frame in f32, {theirs}.")
+        return " ".join(said)
+
     def code(self) -> str:
         """A program that runs the winner's first model with OpenVINO. Its file is never trimmed."""
         if not self.winner:
@@ -180,9 +199,11 @@ class Tuning(Saveable):
         facts: list[tuple[str, Any]] = [("Answer", self.verdict)]
         if self.winner:
             unchecked = "not checked" if self.status == "interrupted" else "it is f32"
-            facts += [("Best", self.best), ("Model", self.model.path.name)]
+            facts += [("Best", settings(self.best)), ("Model", self.model.path.name)]
             facts += [("Then", self.model.then.path.name)] if self.model.then else []
-            facts.append(("Agreement with f32", self.agreement or unchecked))
+            facts.append(
+                ("Agreement with f32", self.agreement.in_brief if self.agreement else unchecked)
+            )
         if self.metric:
             ours, theirs = map(in_words, self.metric)
             facts.append(("Your metric", f"{ours}; with f32 on every frame, {theirs}"))
@@ -242,12 +263,13 @@ class Tuning(Saveable):
         if self.approximation and kind in (None, "agreement"):
             return _plot_curve(self.approximation, self.best, ax)
         timed = any(run.latency_ms.p50 for run in self.runs)
-        ax = self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
-        if self.winner and timed and kind in (None, "tradeoff"):
-            place = 1 + [run.config for run in self.runs].index(self.best)
-            title = f"Number {place} was chosen. Points differ by the machine's drift too"
-            ax.set_title(title, loc="left", fontsize=11, fontweight="bold")
-        return ax
+        if not (self.winner and timed and kind in (None, "tradeoff")):
+            return self.runs.plot(kind or ("tradeoff" if timed else "fps"), ax)
+        from perfkit.plots.runs import tradeoff
+
+        chosen = [run.config for run in self.runs].index(self.best)
+        title = "The ring was chosen. Points differ by the machine's drift too"
+        return tradeoff(self.runs, ax, [chosen], title)
 
 
 def _speed(run: Run) -> list[Any]:
@@ -259,7 +281,7 @@ def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes"
     """One line for each precision and size, along which the stride grows."""
     from perfkit.plots import style
 
-    title = "Each point is a stride. Crosses were checked; the ring was chosen"
+    title = "Numbers are strides. Crosses were checked; the ring was chosen"
     ax = style.axes(ax, title, "frames a second (estimated)", "agreement (%, estimated)", 4.6)
     lines: dict[Config, list[Point]] = {}
     for point in found.curve:
@@ -278,6 +300,10 @@ def _plot_curve(found: Approximation, best: Config, ax: "Axes | None") -> "Axes"
             if point.config == best:
                 ax.scatter(at, up, 220, "none", edgecolors=style.INK, linewidths=1.5, zorder=4)
     ax.set(xlim=(0, None), ylim=(max(ax.get_ylim()[0], 70), 100.8))
+    # A number on every point would hide the lines. Hovering gives the rest.
+    own_line = lines.get(best.replace(stride=None), [])
+    named = [p for p in found.curve if (p.checked or p in own_line) and p.agreement >= 0.7]
+    style.label_points(ax, [(str(p.config.stride or 1), p.fps, 100 * p.agreement) for p in named])
     names = [label_of(config.replace(**dict.fromkeys(LAYOUT))) or "as it is" for config in lines]
     style.legend(ax, handles, names, 3)
     return ax

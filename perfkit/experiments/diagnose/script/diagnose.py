@@ -49,8 +49,10 @@ from perfkit.experiments.diagnose.script.recording import Place
 from perfkit.experiments.diagnose.script.script_diagnosis import ScriptDiagnosis
 from perfkit.experiments.interleave import TIMEOUT_S, SessionPool
 from perfkit.ipython import stoppable
+from perfkit.machine import metadata
 from perfkit.models.files import check_suffix
 from perfkit.models.model import Model
+from perfkit.results.in_words import machine
 from perfkit.results.run import Run
 
 _RATES = {
@@ -110,6 +112,7 @@ def diagnose_script(script: Script, seconds: float | None, timeout: float) -> Sc
         _judged=bool(seen.frames) and seen.can_be_judged,
         _startup=_startup(seen),
         _headroom=words,
+        _machine=machine(alone.environment if alone else metadata.environment({})),
         _listings=script_diagnosis.listings(seen, lines, marked, str(script.file.parent)),
     )
 

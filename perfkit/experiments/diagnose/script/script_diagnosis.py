@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from perfkit.engine.tables import Table, number, readable
+from perfkit.engine.tables import Table, cell, number, readable
 from perfkit.experiments.diagnose.diagnosis import (
     MIN_COST,
     SLOW_LINE,
@@ -18,6 +18,7 @@ from perfkit.experiments.diagnose.diagnosis import (
 from perfkit.experiments.diagnose.script import parts
 from perfkit.experiments.diagnose.script.attribution import Attribution
 from perfkit.experiments.diagnose.script.recording import Place
+from perfkit.results.in_words import Facts
 from perfkit.results.page import Block, Chart, Code, Plot
 from perfkit.results.run import Run
 
@@ -145,6 +146,7 @@ class ScriptDiagnosis(Diagnosis):
     _judged: bool = False  # It had a loop that ran for long enough.
     _startup: Mapping[str, float] = field(default_factory=dict)
     _headroom: str = ""
+    _machine: str = ""
     _listings: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -211,6 +213,12 @@ class ScriptDiagnosis(Diagnosis):
             "alone": self.alone and {"config": self.alone.config.to_dict(), **self.alone.summary()},
             "headroom": self._headroom,
         }
+
+    def _facts(self) -> Facts:
+        names = cell([model["name"] for model in self.models]) or "none was seen"
+        ran = [cell([model[key] for key in _WHAT_RAN if model[key]]) for model in self.models]
+        facts = {"Script": self.subject, "Model": names, "Machine": self._machine}
+        return facts | ({"Settings": "; ".join(dict.fromkeys(ran))} if any(ran) else {})
 
     def _blocks(self) -> list[Block]:
         return [*self._parts(), *([Plot(self.plot)] if self._waterfall else [])]
