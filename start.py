@@ -9,16 +9,21 @@ python3 start.py --help   list the other commands
 
 import ast
 import hashlib
+import itertools
 import os
+import platform
 import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+JETSON = Path("/etc/nv_tegra_release")
+WHEELS_ONLY = "--only-binary=:all:"  # Building one takes minutes, and mostly ends in an error.
 
 
 class SetupError(Exception):
@@ -60,6 +65,62 @@ def uv_environment() -> "dict[str, str]":
     return {**settings, **os.environ}
 
 
+def pip(*words: object, quiet: bool = False) -> bool:
+    return succeeds(PYTHON, "-m", "pip", "--disable-pip-version-check", *words, quiet=quiet)
+
+
+def installs(*words: str) -> bool:
+    """uv is much quicker. pip knows more about proxies and mirrors, so it has the last try."""
+    uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, WHEELS_ONLY)
+    if pip("install", "--quiet", WHEELS_ONLY, "uv") and succeeds(*uv, *words, env=uv_environment()):
+        return True
+    return pip("install", WHEELS_ONLY, *words)
+
+
+def without_a_wheel(requirements: "list[str]") -> "list[str]":
+    """Those that cannot be installed here, by their own fault or by that of a dependency."""
+
+    def lacks_one(requirement: str) -> bool:
+        return not pip("install", "--dry-run", WHEELS_ONLY, requirement, quiet=True)
+
+    with ThreadPoolExecutor(4) as pool:
+        return list(itertools.compress(requirements, pool.map(lacks_one, requirements)))
+
+
+def install_what_exists(extra: str) -> None:
+    """After a failed install: name the cause, or go on without the extra's missing packages."""
+    import tomllib
+
+    if not pip("index", "versions", "pip", "--retries=1", quiet=True):
+        raise SetupError(
+            "pip could not install the dependencies, and cannot reach its index. Check the "
+            "network and any proxy, then run the same command again."
+        )
+    print("Looking for the packages that cannot be installed here.", file=sys.stderr)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    system = f"{platform.platform(terse=True)} ({platform.machine()})"
+    here = f"Python {platform.python_version()} on {system}"
+    optional = project["optional-dependencies"][extra]
+    missing = without_a_wheel([*project["dependencies"], *optional])
+    if needed := [each for each in missing if each not in optional or extra == "dev"]:
+        raise SetupError(
+            f"There is no wheel of {', '.join(needed)} for {here}, or of a package that it needs. "
+            f"The network is not at fault. Delete {VENV}, and try another version of Python: 3.12 "
+            "has the most wheels. On a Mac, a newer macOS may have them."
+        )
+    rest = [each for each in optional if each not in missing]
+    if not missing or not installs("--editable", str(ROOT), *rest):
+        raise SetupError(
+            "pip could not install the dependencies; its message is above. Each has a wheel, and "
+            "the network works. Check the free disk space, then run the same command again."
+        )
+    print(
+        f"Going on without {', '.join(missing)}: there is no wheel for {here}. A chapter that "
+        "needs one of those says so in its first cell, and the others work.",
+        file=sys.stderr,
+    )
+
+
 def install(extra: str) -> None:
     """Install perfkit with an extra, unless that was done here for the same requirements."""
     recipe = (ROOT / "pyproject.toml").read_bytes()
@@ -68,17 +129,22 @@ def install(extra: str) -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing perfkit[{extra}].", file=sys.stderr)
-    pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check")
-    uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON)
-    package = ("--editable", f"{ROOT}[{extra}]")
-    # uv is several times quicker. pip knows more about proxies and mirrors, so it has the last try.
-    done = succeeds(*pip, "--quiet", "uv") and succeeds(*uv, *package, env=uv_environment())
-    if not done and not succeeds(*pip, *package):
-        raise SetupError(
-            "pip could not install the dependencies; its message is above. Check the network "
-            "and the free disk space, then run the same command again."
-        )
+    if not installs("--editable", f"{ROOT}[{extra}]"):
+        install_what_exists(extra)
     stamp.write_text(wanted)
+
+
+def too_old() -> SetupError:
+    said = f"perfkit needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
+    if not JETSON.exists():
+        return SetupError(said + "Get a newer one from python.org or your package manager.")
+    return SetupError(
+        said + "On a Jetson, leave JetPack's Python as it is, and give perfkit one of its own:\n"
+        "  python3 -m pip install --user uv\n"
+        "  python3 -m uv run --no-project --python 3.12 start.py\n"
+        "Your scripts still run in JetPack's, with its TensorRT:\n"
+        "  .venv/bin/perfkit diagnose app.py --python /usr/bin/python3"
+    )
 
 
 def hand_over(arguments: "list[str]") -> int:
@@ -95,10 +161,7 @@ def main(arguments: "list[str]") -> int:
     testing = arguments[:1] == ["test"]
     try:
         if sys.version_info < (3, 11):  # noqa: UP036 - this file meets any Python
-            raise SetupError(
-                f"perfkit needs Python 3.11 or later, and this is {sys.version.split()[0]}. "
-                "Get a newer one from python.org or your package manager."
-            )
+            raise too_old()
         make_environment()
         install("course")
         if testing:

@@ -6,12 +6,15 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import urllib.error
 import urllib.request
+import venv
 from pathlib import Path
 
 import pytest
 
+from perfkit.engine.errors import installed
 from perfkit.experiments import venvs
 from perfkit.models.catalog import CLASSIFIER, SMALL_DETECTOR, first_at_hand
 from scripts import lab_driver
@@ -71,6 +74,7 @@ def test_the_readmes_examples_run_from_the_wheel(install, tmp_path):
     commands = [shlex.split(line, comments=True) for line in lines]
     assert {words[0] for words in commands} == {"perfkit"} and ["perfkit", "demo"] in commands
     for _, *words in commands:
+        words = [sys.executable if word == "my-env" else word for word in words]
         if words[:1] == ["lab"] or not words:  # start.py alone means lab.
             check_lab(programs / "perfkit", tmp_path / (words or ["course"])[-1])
         elif "faster.py" in words:
@@ -108,3 +112,23 @@ def test_it_installs_from_a_git_url_on_a_new_python(install, tmp_path, need, mon
     quick = ["--model", "resnet-18", "--max-frames", "3", "--seconds", "0.2", "--json"]
     assert all(map(os.path.getsize, json.loads(run(perfkit, "demo", *quick)).values()))
     check_lab(perfkit, tmp_path / "course")
+
+
+def test_pip_keeps_the_builds_that_an_environment_has(tmp_path, need):
+    """A dry run, in which pip builds perfkit's metadata as it does for an install."""
+    need(installed("pip"), "pip")
+    venv.create(tmp_path / "env", with_pip=False)
+    python = next(tmp_path.glob("env/[bS]*/python*"))
+    packages = next(tmp_path.glob("env/**/site-packages"))
+    for name in ("opencv_python", "onnxruntime_gpu"):
+        (packages / f"{name}-9.dist-info").mkdir()
+        (packages / f"{name}-9.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 9")
+    words = ["--python", python, "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
+    report = json.loads(run(sys.executable, "-m", "pip", *words, ROOT))
+    asked = {
+        re.match(r"[\w-]+", each)[0] for each in report["install"][0]["metadata"]["requires_dist"]
+    }
+    assert {name for name in asked if re.match("opencv|onnxr", name)} == {
+        "opencv-python",
+        "onnxruntime-gpu",
+    }

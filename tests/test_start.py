@@ -6,10 +6,16 @@ import pytest
 
 import start
 
+PROJECT = """
+[project]
+dependencies = ["av>=15", "numpy"]
+optional-dependencies.course = ["nncf", "onnxruntime>=1"]
+"""
+
 
 @pytest.fixture
 def launcher(tmp_path, monkeypatch):
-    (tmp_path / "pyproject.toml").write_text("")
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
     (tmp_path / ".venv").mkdir()
     calls = []
     monkeypatch.chdir(tmp_path)
@@ -30,11 +36,35 @@ def test_installs_once_and_again_when_requirements_change(launcher, tmp_path):
     assert launcher() == ["course]", "course]", "dev]"]
 
 
-def test_a_failed_install_is_explained_and_not_remembered(launcher, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(start, "succeeds", lambda *words, **_: "install" not in words)
+@pytest.mark.parametrize(
+    ("failing", "message"),
+    [
+        (("install", "index"), "cannot reach its index"),
+        (("--editable", "av>=15"), "no wheel of av>=15 for Python 3"),
+        (("--editable",), "free disk space"),
+    ],
+)
+def test_a_failed_install_is_explained_and_not_remembered(
+    launcher, monkeypatch, capsys, tmp_path, failing, message
+):
+    monkeypatch.setattr(start, "succeeds", lambda *words, **_: not set(failing) & set(words))
     assert start.main(["demo"]) == 2
-    assert "pip could not install" in capsys.readouterr().err
+    assert message in capsys.readouterr().err
     assert not list((tmp_path / ".venv").iterdir())
+
+
+def test_it_goes_on_without_an_extra_that_has_no_wheel(launcher, monkeypatch, capsys, tmp_path):
+    done = []
+
+    def succeeds(*words, **_):
+        works = not {"onnxruntime>=1", f"{tmp_path}[course]"} & set(words)
+        done.extend([words] if works and "--editable" in words else [])
+        return works
+
+    monkeypatch.setattr(start, "succeeds", succeeds)
+    assert start.main([]) == ["perfkit", "lab"]
+    assert "Going on without onnxruntime>=1" in capsys.readouterr().err
+    assert [words[-2:] for words in done] == [(str(tmp_path), "nncf")]
 
 
 def test_uv_gets_pips_index_and_pip_takes_over_if_it_fails(launcher, monkeypatch):
@@ -57,3 +87,10 @@ def test_an_old_python_is_told_so(launcher, monkeypatch, capsys):
     monkeypatch.setattr(sys, "version_info", (3, 9, 0))
     assert start.main([]) == 2
     assert "3.11 or later" in capsys.readouterr().err
+
+
+def test_a_jetsons_owner_is_told_what_to_do(launcher, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(sys, "version_info", (3, 10, 12))
+    monkeypatch.setattr(start, "JETSON", tmp_path)
+    assert start.main([]) == 2
+    assert "--python /usr/bin/python3" in capsys.readouterr().err
