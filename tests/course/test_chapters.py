@@ -1,9 +1,13 @@
 """Every chapter runs as it is committed, and what is committed is fit to be read."""
 
+import ast
+import itertools
 import json
 import re
 import shutil
+from pathlib import Path
 
+import av
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
@@ -11,11 +15,14 @@ from nbconvert import HTMLExporter
 import perfkit as pk
 from perfkit import paths
 from perfkit.cli import course
+from perfkit.experiments import venvs
 from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from perfkit.redact import scrub
-from scripts.run_chapters import CHAPTERS, execute
+from scripts.run_chapters import CHAPTERS, ROOT, execute
 from tests import makers
+from tests.course.lessons import LESSONS, START
 
+CORE = 7  # The tour, and chapters 1 to 6.
 each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 
 
@@ -23,16 +30,17 @@ def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
 
 
-def with_a_made_model_and_video(path, model):
-    """A copy of the chapter, with other choices in its first cell."""
-    video, copy = model.with_name("clip.mp4"), model.with_name(path.name)
-    makers.write_video(video, [makers.square((i, 16, i + 32, 48)) for i in range(90)])
+def with_its_lesson(path, folder, model=None, video=None):
+    """A copy of the chapter that checks its lesson, perhaps with another model and video."""
     notebook = nbformat.read(path, as_version=4)
     first = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    first.source = first.source.replace(f'"{SMALL_DETECTOR}"', repr(str(model)))
-    first.source = first.source.replace("pk.SAMPLE_VIDEO", repr(str(video)))
-    nbformat.write(notebook, copy)
-    return copy
+    if model:
+        first.source = re.sub(r'(?<=choose\()\s*"[\w-]+"', lambda _: repr(str(model)), first.source)
+    if video:
+        first.source = first.source.replace("pk.SAMPLE_VIDEO", repr(str(video)))
+    notebook.cells.append(nbformat.v4.new_code_cell(START + LESSONS[int(path.name[:2])]))
+    nbformat.write(notebook, folder / path.name)
+    return folder / path.name
 
 
 @pytest.fixture
@@ -41,12 +49,75 @@ def briefly(catalog_home, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
 
 
+@pytest.fixture
+def cars(fixtures, tmp_path):
+    """YOLOX, and the start of the video: an empty road, and then one car that drives up it."""
+    video = tmp_path / "car-detection.mp4"
+    with av.open(fixtures / "videos" / video.name) as whole, av.open(video, "w") as start:
+        stream = start.add_stream_from_template(whole.streams.video[0])
+        for packet in itertools.islice(whole.demux(video=0), 110):
+            packet.stream = stream
+            start.mux(packet)
+    return fixtures / "models/yolox_nano.onnx", video
+
+
+@pytest.fixture
+def colab(tmp_path, monkeypatch):
+    """Kernels start in an environment that has perfkit beside Colab's versions."""
+    pytest.importorskip("uv")
+    pins = Path(__file__).with_name("colab.txt")
+    python = venvs.Environment.of(["-r", str(pins), "--editable", str(ROOT)]).build()
+    (tmp_path / "kernels/python3").mkdir(parents=True)
+    spec = {
+        "argv": [str(python), "-m", "ipykernel", "-f", "{connection_file}"],
+        "display_name": "Colab",
+    }
+    (tmp_path / "kernels/python3/kernel.json").write_text(json.dumps(spec))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+
+
 @each_chapter
-def test_it_runs_in_an_empty_folder(path, briefly, spotter, tmp_path_factory):
-    """Unedited, where the small detector is at hand. DETR would take many minutes in its place."""
-    if first_at_hand(SMALL_DETECTOR, DETECTOR)[1]:
-        path = with_a_made_model_and_video(path, spotter)
-    assert "image/png" in str(shown(execute(path, tmp_path_factory.mktemp("empty"))))
+def test_its_lesson_holds_with_its_defaults(path, briefly, spotter, tmp_path):
+    """Where the small detector is not at hand, DETR would take many minutes in its place."""
+    choices = ()
+    if first_at_hand(SMALL_DETECTOR, DETECTOR)[1] and SMALL_DETECTOR in path.read_text("utf-8"):
+        frames = [makers.square((i, 16, i + 32, 48)) for i in range(90)]
+        choices = spotter, makers.write_video(tmp_path / "clip.mp4", frames)
+        if path.name.startswith("07"):
+            pytest.skip("needs a detector of people")
+    execute(with_its_lesson(path, tmp_path, *choices), tmp_path)
+
+
+@pytest.mark.parametrize("path", CHAPTERS[CORE:], ids=lambda path: path.stem)
+def test_its_lesson_holds_with_another_model_and_video(path, briefly, cars, tmp_path):
+    execute(with_its_lesson(path, tmp_path, *cars), tmp_path)
+
+
+@pytest.mark.parametrize("path", CHAPTERS[:CORE], ids=lambda path: path.stem)
+def test_the_core_does_that_on_colabs_versions(path, briefly, cars, colab, tmp_path):
+    copy = with_its_lesson(path, tmp_path, *cars)
+    notebook = nbformat.read(copy, as_version=4)
+    notebook.cells[-1].source += "import IPython\nassert IPython.__version__ == '7.34.0'"
+    nbformat.write(notebook, copy)
+    execute(copy, tmp_path)
+
+
+def test_a_chapter_can_be_run_on_the_model_that_it_saved(briefly, spotter, tmp_path):
+    saved = pk.load_model(spotter).save(tmp_path / "output/plain.xml")
+    before = pk.load_model(saved).hash
+    execute(with_its_lesson(CHAPTERS[2], tmp_path, "output/plain.xml"), tmp_path)
+    assert pk.load_model(saved).hash == before
+
+
+@each_chapter
+def test_no_cell_is_a_guard_and_no_model_or_video_is_written_under_a_fixed_name(path):
+    for cell in nbformat.read(path, as_version=4).cells:
+        if cell.cell_type == "code" and not cell.source.startswith("%%"):
+            tree = ast.parse(cell.source)
+            assert not [node for node in tree.body if isinstance(node, ast.If | ast.Try)], (
+                cell.source
+            )
+            assert not re.search(r'"output/[\w-]+\.(xml|mp4)"', cell.source), cell.source
 
 
 def test_without_the_small_detector_a_chapter_goes_on_with_detr(
@@ -81,7 +152,8 @@ def test_it_is_committed_small_whole_and_private(path, tmp_path):
     outputs = [output for cell in code for output in cell["outputs"]]
     assert not [o for o in outputs if o["output_type"] == "error" or o.get("name") == "stderr"]
     assert not re.search(
-        "Warning|WARNING|ould not download|cannot be downloaded here", str(outputs)
+        "Warning|WARNING|ould not download|cannot be downloaded|machine was bus|Too noisy",
+        str(outputs),
     )
     assert "<table" in HTMLExporter().from_filename(path)[0]
     assert "<table" in pk.report(path, tmp_path / "page.html").read_text(encoding="utf-8")
