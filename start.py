@@ -81,7 +81,8 @@ def without_a_wheel(requirements: "list[str]") -> "list[str]":
     """Those that cannot be installed here, by their own fault or by that of a dependency."""
 
     def lacks_one(requirement: str) -> bool:
-        return not pip("install", "--dry-run", WHEELS_ONLY, requirement, quiet=True)
+        words = "install", "--dry-run", WHEELS_ONLY, requirement
+        return not any(pip(*words, quiet=True) for _ in range(2))  # Once may be a time-out.
 
     with ThreadPoolExecutor(4) as pool:
         return list(itertools.compress(requirements, pool.map(lacks_one, requirements)))
@@ -102,7 +103,8 @@ def install_what_exists(extra: str) -> None:
     here = f"Python {platform.python_version()} on {system}"
     optional = project["optional-dependencies"][extra]
     missing = without_a_wheel([*project["dependencies"], *optional])
-    if needed := [each for each in missing if each not in optional or extra == "dev"]:
+    needed = [each for each in missing if each not in optional or extra == "dev"]
+    if needed:
         raise SetupError(
             f"There is no wheel of {', '.join(needed)} for {here}, or of a package that it needs. "
             f"The network is not at fault. Delete {VENV}, and try another version of Python: 3.12 "
@@ -116,7 +118,8 @@ def install_what_exists(extra: str) -> None:
         )
     print(
         f"Going on without {', '.join(missing)}: there is no wheel for {here}. A chapter that "
-        "needs one of those says so in its first cell, and the others work.",
+        "needs one of those says so in its first cell, and the others work. "
+        f"To try again, delete {VENV}.",
         file=sys.stderr,
     )
 
@@ -140,9 +143,9 @@ def too_old() -> SetupError:
         return SetupError(said + "Get a newer one from python.org or your package manager.")
     return SetupError(
         said + "On a Jetson, leave JetPack's Python as it is, and give perfkit one of its own:\n"
-        "  python3 -m pip install --user uv\n"
-        "  python3 -m uv run --no-project --python 3.12 start.py\n"
-        "Your scripts still run in JetPack's, with its TensorRT:\n"
+        "  python3 -m pip install --user uv    # With JetPack 4, use uv's own installer.\n"
+        "  ~/.local/bin/uv run --no-project --python 3.12 start.py\n"
+        "From JetPack 5 on, your scripts can still be diagnosed in its Python, with TensorRT:\n"
         "  .venv/bin/perfkit diagnose app.py --python /usr/bin/python3"
     )
 

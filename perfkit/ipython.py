@@ -103,14 +103,16 @@ def stoppable(function: settings.Function) -> settings.Function:
     return cast(settings.Function, call)
 
 
-def _show_error(usual: Callable[..., None], error: Any = None, *args: Any, **keywords: Any) -> None:
+def _show_error(
+    usual: Callable[..., None], exc_tuple: Any = None, *args: Any, **keywords: Any
+) -> None:
     """A Stop inside perfkit needs no traceback, and nor does what fails for lack of its result."""
-    kind, _, trace = error or sys.exc_info()
+    kind, _, trace = exc_tuple or sys.exc_info()
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(trace))
     is_inside = any(name.partition(".")[0] == __package__ for name in modules)
     if _stopped.is_set() or (kind is KeyboardInterrupt and is_inside):
-        error = Stopped, Stopped(), None
-    usual(error, *args, **keywords)
+        exc_tuple = Stopped, Stopped(), None
+    usual(exc_tuple, *args, **keywords)
 
 
 def _stop_queued_cells(result: Any) -> None:

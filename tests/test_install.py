@@ -13,6 +13,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from perfkit.engine.errors import installed
 from perfkit.experiments import venvs
@@ -114,21 +115,22 @@ def test_it_installs_from_a_git_url_on_a_new_python(install, tmp_path, need, mon
     check_lab(perfkit, tmp_path / "course")
 
 
-def test_pip_keeps_the_builds_that_an_environment_has(tmp_path, need):
+def test_pip_keeps_the_builds_and_major_versions_that_an_environment_has(tmp_path, need):
     """A dry run, in which pip builds perfkit's metadata as it does for an install."""
     need(installed("pip"), "pip")
     venv.create(tmp_path / "env", with_pip=False)
     python = next(tmp_path.glob("env/[bS]*/python*"))
     packages = next(tmp_path.glob("env/**/site-packages"))
-    for name in ("opencv_python", "onnxruntime_gpu"):
-        (packages / f"{name}-9.dist-info").mkdir()
-        (packages / f"{name}-9.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 9")
+    present = {"opencv_python": "4.7", "onnxruntime_gpu": "1.15", "numpy": "1.24", "pandas": "1.5"}
+    for name, version in present.items():
+        (info := packages / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}")
     words = ["--python", python, "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
     report = json.loads(run(sys.executable, "-m", "pip", *words, ROOT))
-    asked = {
-        re.match(r"[\w-]+", each)[0] for each in report["install"][0]["metadata"]["requires_dist"]
-    }
-    assert {name for name in asked if re.match("opencv|onnxr", name)} == {
-        "opencv-python",
-        "onnxruntime-gpu",
-    }
+    listed = map(Requirement, report["install"][0]["metadata"]["requires_dist"])
+    asked = {each.name: each.specifier for each in listed}
+    builds = {name for name in asked if re.match("opencv|onnxr", name)}
+    assert builds == {"opencv-python", "onnxruntime-gpu"}
+    assert list(asked["numpy"].filter(["1.24", "1.26.4", "2.0"])) == ["1.26.4"]
+    assert list(asked["pandas"].filter(["1.5", "2.2", "3.0"])) == ["2.2"]
+    assert "99" in asked["pillow"]

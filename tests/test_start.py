@@ -1,6 +1,8 @@
 """start.py's decisions. CI runs it for real, from a clean clone."""
 
+import ast
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -94,3 +96,8 @@ def test_a_jetsons_owner_is_told_what_to_do(launcher, monkeypatch, capsys, tmp_p
     monkeypatch.setattr(start, "JETSON", tmp_path)
     assert start.main([]) == 2
     assert "--python /usr/bin/python3" in capsys.readouterr().err
+
+
+def test_an_old_python_can_read_the_file_that_tells_it_so():
+    tree = ast.parse(Path(start.__file__).read_text("utf-8"), feature_version=(3, 6))
+    assert tree.body

@@ -454,6 +454,10 @@ class Model(Tabular):
             task = self.require_task()
         except ModelError as error:
             rows.append(("Task", "None. " + str(error).partition("\n")[0]))
+            if self._has_one_image and not self._own_frames:
+                rows.append(
+                    ("So far", "It was tried on the sample clip. A run tries your frames too.")
+                )
             return [Table(self.name, rows)]
         settings = [(name, _shown(name, value), origin) for name, value, origin in self._settings()]
         header = ("Setting", "Value", "From")

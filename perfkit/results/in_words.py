@@ -1,6 +1,5 @@
 """The model, the machine and the settings of runs, for a reader who does not know perfkit."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +62,7 @@ def _obtained(run: "Run") -> list[str]:
     """What ran, which may not be what was asked for."""
     got = metrics.obtained(run)
     if not run.model_hash and run.origin == "perfkit":  # A callable has its own.
-        return []
+        return ["a function, with settings of its own"]
     shown = {name: got[name] for name in ("hint", "precision", "requests")}
     shown["batch"] = got["batch"] if got["batch"] != 1 else None
     values = run.config.changed() | shown | {"shape": None}
@@ -73,9 +72,7 @@ def _obtained(run: "Run") -> list[str]:
 
 
 def _model(run: "Run") -> str:
-    shapes = re.findall(r"\[([\d,]+)\]", " ".join(run.obtained.inputs[:1]))
-    sides = [side for shape in shapes for side in shape.split(",")[1:] if int(side) > 4]
-    size = f" at {'×'.join(sides)}" if len(sides) == 2 else ""
+    size = f" at {metrics.input_size(run)}" if metrics.input_size(run) else ""
     return run.name + size + (f", then {_model(run.then)}" if run.then else "")
 
 
@@ -93,7 +90,9 @@ def facts(runs: Sequence["Run"]) -> Facts:
         return {}
     each = [_obtained(run) for run in runs if run.fps] or [phrases(runs[0].config)]
     shared = [phrase for phrase in each[0] if all(phrase in own for own in each)]
-    rest = dict.fromkeys(cell([p for p in own if p not in shared]) or "no more" for own in each)
+    rest = dict.fromkeys(
+        cell([p for p in own if p not in shared]) or "nothing more" for own in each
+    )
     varied = ""
     if len(rest) > 3:
         varied = f"the others were tried in {len(rest)} combinations"
@@ -104,7 +103,7 @@ def facts(runs: Sequence["Run"]) -> Facts:
         "Video": [run.video.name for run in runs if run.video],
         "Machine": [
             ": ".join(filter(None, [run.machine, machine(run.environment) or "not recorded"]))
-            for run in runs
+            for run in [run for run in runs if run.environment.get("devices")] or runs
         ],
     }
     words = {name: some_of(list(dict.fromkeys(values)), 4) for name, values in found.items()}

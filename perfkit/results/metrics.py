@@ -4,6 +4,7 @@ A `Metric` says how to read one. To show a new one, add it to `METRICS`, and its
 """
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -195,6 +196,13 @@ def values(run: "Run", keys: Sequence[str]) -> list[Any]:
 
 def by_key(run: "Run", keys: Sequence[str]) -> dict[str, Any]:
     return {key: METRICS[key].read(run) for key in keys}
+
+
+def input_size(run: "Run") -> str | None:
+    """The sides of its model's picture, such as `640×384`."""
+    shapes = re.findall(r"\[\d+,(\d+),(\d+),(\d+)\]", " ".join(run.obtained.inputs))
+    sides = [side for side in (shapes[0] if shapes else ()) if int(side) > 4]
+    return "×".join(reversed(sides)) if len(sides) == 2 else None
 
 
 def told_apart(runs: Sequence["Run"]) -> list["Run"]:

@@ -68,6 +68,10 @@ class Runs(Saveable, Sequence[Run]):
         ]
         keys = ("machine", "model", "video", *FIELDS, "load", "saved")
         varied = [key for key in keys if len({repr(row.get(key)) for row in asked}) > 1]
+        sizes = [metrics.input_size(run) for run in self]
+        if len(set(sizes) - {None}) > 1 and not {"model", "shape"} & set(varied):
+            asked = [row | {"size": size} for row, size in zip(asked, sizes, strict=True)]
+            varied.append("size")
         if len({row["saved"] for row in asked} - {None}) < 2 and "saved" in varied:
             varied.remove("saved")
         bare = ("machine", "model", "video", "runtime", "device", "hint", "precision", "load")
@@ -214,8 +218,8 @@ def _by_latency(run: Run) -> _Tradeoff | None:
 
 def _approximations(run: Run) -> object:
     """The settings that change a run's results on purpose."""
-    asked = run.config.to_dict()
-    return [asked.get(name) for name in ("shape", *RESULT_FIELDS)], run.then and run.then.name
+    asked = {name: getattr(run.config, name) or None for name in RESULT_FIELDS if name != "track"}
+    return asked, metrics.input_size(run), run.then and run.then.name
 
 
 def _cost_of_speed(a: Run, b: Run) -> str:
@@ -226,8 +230,8 @@ def _cost_of_speed(a: Run, b: Run) -> str:
         return ". They are different models, and their accuracy was not compared"
     if a.origin != "perfkit" and a.name != b.name:
         return ". A log does not tell a model's accuracy"
-    cheaper = [(run.config.shape, run.config.stride, run.config.adaptive) for run in (a, b)]
-    if cheaper[0] != cheaper[1] or (a.config.precision == "int8") != (b.config.precision == "int8"):
+    sides = [(_approximations(r), r.config.precision == "int8", bool(r.model_hash)) for r in (a, b)]
+    if a.origin == b.origin and sides[0] != sides[1]:
         return ". Their results may differ, and were not compared"
     return ""
 

@@ -70,7 +70,7 @@ class Entry:
     chosen: Chosen | None = None
 
 
-def entry(model: Model, run: Run, video: str | None, chosen: Chosen) -> Entry:
+def entry(model: Model, run: Run, video: str | None, chosen: Chosen | None) -> Entry:
     workload = Workload.of(model, run.config, video if model.task else None)
     return Entry(run, workload.code(run), chosen)
 
@@ -170,20 +170,33 @@ def together(config: Config, remedies: Sequence[Config]) -> Config | None:
     return config.replace(**changes) if changes else None
 
 
-def export(run: Run, subjects: Sequence[Subject], out: Path, progress: Listener) -> Path:
+def export(row: Entry, subjects: Sequence[Subject], out: Path, progress: Listener) -> Path:
     """A program for a run, from the first of these whose files are the ones that it measured."""
     progress(Progress("Writing the program"))
+    run = row.run
     for subject in subjects:
         try:
             model = subject.load()
         except ModelError:  # It has been moved.
             continue
         if is_of(run, model) and (not run.then or (model.then and is_of(run.then, model.then))):
+            if not row.chosen and run.video:
+                _check_reading(run, model, run.video.task)
             return pk.export(model, out, video=subject.video, config=run.config) / "app.py"
     raise pk.PerfkitError(
         f"That run measured a {run.model_source} that has since been changed or moved. Choose the "
         "very same file in the form and export again, or make a new run."
     )
+
+
+def _check_reading(run: Run, model: Model, task: str) -> None:
+    """A run from elsewhere has only the form to say how its model was read."""
+    sized = model.fixed(run.config.replace(batch=None), (640, 480))
+    if repr(sized.task) != task:
+        raise pk.PerfkitError(
+            f"That run read its model as {task}, and the form reads it as {sized.task!r}. Correct "
+            "that under More, or make the run again here."
+        )
 
 
 def is_of(run: Run, model: Model) -> bool:

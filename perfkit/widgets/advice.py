@@ -11,8 +11,9 @@ ELSEWHERE = "In Python or a terminal: "
 _ADVISING_ROWS = ("Answer", "Remedy", "Evidence")
 # `--shape (shape=)`, `--color`, `threads=2`, `(hwaccel)`, or a bare name such as `then_every`.
 _SETTING = re.compile(
-    r"--(?P<flag>[a-z-]+)(?: \([\w.]+=?\))?"
-    r"|(?:tune\()?\b(?P<key>[a-z_]+)=(?P<value>\([^)]*\)|[\w.]*\w)?(?:(?<=True)\))?"
+    r"(?<!\S)--(?P<flag>[a-z-]+)(?: \([\w.]+=?\))?"
+    r"|(?<![^\s(])(?:tune\()?(?P<key>[a-z_]+)=(?P<value>\([^)]*\)|'[^']*'|\"[^\"]*\"|[\w.]*\w)?"
+    r"(?:(?<=True)\))?"
     r"|(?<![\w/.-])(?P<bare>hwaccel|out_height|min_agreement|then_[a-z]+|metric(?=\.))\b"
 )
 

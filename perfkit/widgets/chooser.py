@@ -93,6 +93,9 @@ class Choice:
     @property
     def model(self) -> Model | str:
         model = self._use("Model", self._model.value)
+        local = self._model.local() if isinstance(model, str) else model
+        if local and self._uses_video and not local.task:
+            model = self._once(needs.read_by_trying, local, self._video.source) or model
         if set(self._needed) & set(needs.OF_THE_MODEL):
             self._once(needs.check_model, load_model(model), self._needed, self._device.value)
         return model
@@ -112,10 +115,11 @@ class Choice:
     def clip(self) -> str:
         video, count = self.video, max(MIN_CLIP_FRAMES, round(CLIP_FRAMES_A_SECOND * self.seconds))
         stem = "camera" if needs.is_camera(video) else Path(video).stem
-        path = self.output(f"{stem}-clip.mp4")
-        recipe = video, _changed_at(video), self._first_with_objects(video), count
+        first = self._first_with_objects(video)
+        path = self.output(f"{stem}-{count}-frames-from-{first}.mp4")  # Runs know it by its name.
+        recipe = video, _changed_at(video)
         if self._found_out.get(path) != (recipe, _changed_at(path)):
-            needs.cut(video, recipe[2], count, Path(path))
+            needs.cut(video, first, count, Path(path))
             self._found_out[path] = recipe, _changed_at(path)
         return path
 
@@ -262,9 +266,9 @@ def choose(
         device: The device to start with. By default a GPU, or else the CPU.
         seconds: How long each measurement should last.
         fallback: The model to start with if `model` is a catalog name that cannot be downloaded.
-        needs: What the notebook cannot do without: a `detector`, an `onnx` or `float` model, a
-            `video file`, `objects` in it, or an optional package such as `nncf`. A cell that asks
-            for a model or a video that does not fit stops with one line.
+        needs: What the notebook cannot do without: a `detector`, an `onnx` or `float` model,
+            `one input`, a `video file`, `objects` in it, or an optional package such as `nncf`. A
+            cell that asks for a model or a video that does not fit stops with one line.
 
     Returns:
         A `Choice`, which shows as the controls.

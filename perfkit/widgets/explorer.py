@@ -130,7 +130,7 @@ class Explorer:
             try:
                 action(*arguments)
             except Exception as error:  # From a callback, it would vanish into JupyterLab's log.
-                self._fail(error)
+                self._fail(error, of_the_form=True)
 
         return guarded
 
@@ -138,13 +138,14 @@ class Explorer:
         self._buttons[name] = controls.button(name, self._guarded(action), tooltip, "84px")
         return self._buttons[name]
 
-    def _say(self, words: str, kind: str = "") -> None:
-        self._status.value = text(in_form_terms(words, self._form.labels), kind)
+    def _say(self, words: str) -> None:
+        self._status.value = text(in_form_terms(words, self._form.labels))
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: Exception, of_the_form: bool = False) -> None:
         own = isinstance(error, PerfkitError)
         words = str(error) if own else f"{type(error).__name__}: {short_message(error)}"
-        self._say(words, "perfkit-error")
+        said = words if of_the_form else in_form_terms(words, self._form.labels)
+        self._status.value = text(said, "perfkit-error")
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
@@ -184,7 +185,7 @@ class Explorer:
         moved = {**then, **{name: now[name] for name in ("model", "then", "video")}}
         subjects = [self._form.subject(each) for each in (then, moved)]
         out = storage.unused(self._folder / "program")
-        self._launch("Export", partial(export, row.run, subjects, out))
+        self._launch("Export", partial(export, row, subjects, out))
 
     def _stop(self) -> None:
         if self._runner.busy:
@@ -366,7 +367,7 @@ def explore(
         unknown = "# This run was made elsewhere. Run it here again."
         loaded = load_model(model) if earlier else None
         return [
-            entry(loaded, run, None, chosen)
+            entry(loaded, run, None, None if run.video else chosen)
             if loaded and is_of(run, loaded) and not run.then
             else Entry(run, unknown)
             for run in earlier

@@ -11,11 +11,12 @@ from perfkit.engine.errors import ConfigError, require
 from perfkit.engine.predictions import Detections
 from perfkit.engine.sources import Source
 from perfkit.engine.tensors import MAX_SIDE
-from perfkit.footage import Recording, sample_frame
+from perfkit.footage import Recording, frames_from, sample_frame
 from perfkit.models.model import Model
+from perfkit.models.trial import OWN_FRAMES
 from perfkit.video.preview import shrink
 
-OF_THE_MODEL = ("detector", "onnx", "float")
+OF_THE_MODEL = ("detector", "onnx", "float", "one input")
 OF_THE_VIDEO = ("video file", "objects")
 PACKAGES = {
     "nncf": "nncf",
@@ -48,8 +49,18 @@ def check_model(model: Model, needs: Collection[str], device: str) -> None:
         raise _unmet("a model in ONNX format", f"{model.name} is a {model.path.suffix} file")
     if "float" in needs and model.quantized:
         raise _unmet("a model in floating point", f"{model.name} is INT8 already")
+    if "one input" in needs and len(model.inputs) > 1:
+        raise _unmet("a model with one input", f"{model.name} has {len(model.inputs)}")
     if "detector" in needs and not isinstance(model(sample_frame(), device=device), Detections):
         raise _unmet("a detector", f"the task of {model.name} is {model.require_task().name}")
+
+
+def read_by_trying(model: Model, video: str) -> Model | None:
+    """The model with the task that the reader's frames prove. The sample clip has few faces."""
+    if is_camera(video) or any(port.dynamic for port in model.inputs):
+        return None
+    tried = model._tried_on(lambda: frames_from(video, OWN_FRAMES))
+    return tried if tried.task else None
 
 
 def is_camera(video: str) -> bool:
@@ -68,7 +79,7 @@ def check_video_file(video: str) -> None:
 
 def first_with_objects(model: Model, video: str, device: str, needed: bool) -> int:
     """A frame's number near which a detector begins to find things. For other models it is 0."""
-    if is_camera(video):
+    if is_camera(video) or not (needed or model.task):
         return 0
     recording = Recording.of(video)
     numbers = np.unique(np.linspace(0, recording.length - 1, LOOKS).astype(int))

@@ -20,6 +20,7 @@ from perfkit.results.metrics import METRICS
 from perfkit.results.page import Block, Code, Plot
 from perfkit.results.run_diff import differences
 from perfkit.results.runs import Runs
+from perfkit.results.video_record import VideoRecord
 from perfkit.widgets import controls
 from perfkit.widgets.actions import Entry, Reply
 from perfkit.widgets.advice import reworded
@@ -62,8 +63,17 @@ class ResultsTable:
                 name = f"{folder}/{name}"
             if chosen.get("more"):
                 name += f" ({chosen['more']})"
-            named.append(dataclasses.replace(entry.run, name=name))
+            named.append(dataclasses.replace(entry.run, name=name, video=self._video_of(entry)))
         return Runs(metrics.told_apart(named))
+
+    def _video_of(self, entry: Entry) -> VideoRecord | None:
+        """With its folder in its name, if another row's video has that name too."""
+        video, path = entry.run.video, Path(entry.chosen["video"] if entry.chosen else "")
+        others = {Path(each.chosen["video"]) for each in self.entries if each.chosen} - {path}
+        if not video or not path.name or path.name not in {other.name for other in others}:
+            return video
+        named = dataclasses.replace(video.sources[0], name=f"{path.parent.name}/{path.name}")
+        return dataclasses.replace(video, sources=(named, *video.sources[1:]))
 
     @property
     def _keys(self) -> list[str]:

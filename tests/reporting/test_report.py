@@ -20,6 +20,7 @@ from perfkit.reporting.jupyter_server import clean_html
 from perfkit.results import in_words, run_tables
 from perfkit.results.run import Quality
 from perfkit.tasks.agreement import Agreement
+from tests import makers
 from tests.makers import cli, run_of
 
 HOSTILE = "<script>document.title='x'</script>$x$"
@@ -194,3 +195,16 @@ def test_an_answer_has_one_figure_for_agreement(spotter, clip, tmp_path):
     tuned = dataclasses.replace(tuned, agreement=found, speedup=2.0, interval=None)
     answer = opening_of(pk.report(tuned, tmp_path / "r.html")).partition("<article>")[2]
     assert re.findall(r"[\d.]+%", answer) == ["96.0%"]
+    skipping = dataclasses.replace(tuned, best=tuned.best.replace(stride=8))
+    runs = pk.Runs(dataclasses.replace(run, config=skipping.best) for run in tuned.runs)
+    unchecked = dataclasses.replace(skipping, runs=runs)._verdict
+    assert "costs was not checked" in unchecked and "96.0%" not in unchecked
+    assert "protects little" in dataclasses.replace(tuned, metric=({"up": 0}, {"up": 0}))._verdict
+
+
+def test_one_model_at_two_sizes_is_not_one_piece_of_work():
+    graph = makers.channel_means((1, 3, -1, -1))
+    models = [pk.load_model(graph, shape=(1, 3, side, 2 * side)) for side in (8, 600)]
+    runs = pk.Runs(pk.benchmark(model, max_frames=20) for model in models)
+    assert runs.labels == ["size 16×8", "size 1200×600"] and runs.best_tradeoffs == [True, True]
+    assert "were not compared" in runs.verdict

@@ -359,3 +359,26 @@ def test_advice_names_only_controls_that_exist(explorer, tmp_path):
     explorer._form.video.field.value = str(dark)
     assert "a lower threshold= under “More”" in html.unescape(press(explorer, "Run"))
     assert explorer.runs[0].name == "spotter (threshold=1)"
+
+
+def test_a_run_from_elsewhere_is_not_exported_with_another_reading(spotter, clip, tmp_path):
+    run = pk.run_video(clip, spotter, color="rgb", model_only=False)
+    explorer = pk.explore(spotter, clip, runs=[run], folder=tmp_path)
+    assert "color rgb" in press(explorer, "Export a program")
+    explorer._form.more.value = "color='rgb'"
+    assert "app.py" in press(explorer, "Export a program")
+    explorer.close()
+
+
+def test_two_videos_of_one_name_are_told_apart(explorer, tmp_path):
+    for camera in ("gate", "yard"):
+        (tmp_path / camera).mkdir()
+        video = makers.write_video(tmp_path / camera / "day.mp4", makers.moving(3))
+        explorer._form.video.field.value = str(video)
+        press(explorer, "Run")
+    assert explorer.runs.labels == ["gate/day.mp4", "yard/day.mp4"]
+
+
+def test_a_path_is_not_taken_for_advice():
+    said = "Cannot read /data/lr=0.01/run--best.xml?channel=1."
+    assert advice.in_form_terms(said, {}) == said

@@ -6,6 +6,8 @@ import cv2
 import pytest
 
 import perfkit as pk
+from perfkit.errors import ModelError
+from perfkit.tasks import registry
 from tests import makers
 
 DARK = makers.square((0, 0, 0, 0))
@@ -61,3 +63,16 @@ def test_an_output_is_never_the_chosen_model_or_video(spotter):
     names = [my.output(name) for name in ("plain.xml", "plain.bin", "boxes.mp4", "app")]
     assert names == ["output/plain-2.xml", "output/plain-2.bin", "output/boxes-2.mp4", "output/app"]
     assert pk.choose("output/app/model.xml").output("app") == "output/app-2"
+
+
+def test_a_task_that_only_the_readers_frames_prove_is_handed_out(spotter, clip, monkeypatch):
+    settle = registry.settle
+
+    def only_on_own_frames(*args, thorough):
+        if not thorough:
+            raise ModelError("The outputs match no layout.")
+        return settle(*args, thorough=thorough)
+
+    monkeypatch.setattr(registry, "settle", only_on_own_frames)
+    assert pk.choose(spotter).model == str(spotter)
+    assert pk.load_model(pk.choose(spotter, clip).model).fixed().require_task().name == "ssd"

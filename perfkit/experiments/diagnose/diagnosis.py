@@ -259,7 +259,8 @@ class Diagnosis(Reportable):
     @property
     def _verdict(self) -> str:
         """A cause's name says little, so the costliest comes with its remedy."""
-        return " ".join([self.verdict, *(each.advice for each in self.findings[:1])])
+        remedies = (each.advice for each in self.findings[:1] if each.verdict != "refuted")
+        return " ".join([self.verdict, *remedies])
 
     def _measured_by(self) -> list[Run | None]:
         return [self.run]

@@ -104,7 +104,9 @@ class Stages:
         seconds = dict(tuned.seconds)
         seconds["compiling"] = max(0.0, budget.spent - sum(seconds.values()))
         verdict = f"{tuned.verdict} {too_small}" if too_small else tuned.verdict
-        return dataclasses.replace(tuned, verdict=verdict, seconds=seconds)
+        return dataclasses.replace(
+            tuned, verdict=verdict, seconds=seconds, _too_small=too_small or ""
+        )
 
     def _plan(self) -> float:
         """Settle what is affordable, and announce the total. Gives the seconds for measuring."""

@@ -111,6 +111,8 @@ class Tuning(Saveable):
     approximation: Approximation | None = None
     metric: tuple[Value, Value] | None = None
     _function: Callable[..., Any] | None = field(default=None, compare=False)  # Of the metric.
+    _by_accuracy: bool = False  # Then `agreement` is a figure on labelled data.
+    _too_small: str = ""  # That a larger input finds far more.
 
     _heading = "The fastest configuration"
 
@@ -127,8 +129,14 @@ class Tuning(Saveable):
         what = "as quick as the default" if self.goal == "latency" else "the default's FPS"
         said = [f"These settings gave {Ratio(self.speedup, self.interval).times(what)}."]
         if self.speedup == 1:
-            said = ["Keep these settings: no faster ones could be confirmed. The details say why."]
-        if self.agreement and self.agreement.at_least != 1:
+            is_unproved = "too little to judge" in self.verdict
+            why = "there was too little to judge by" if is_unproved else "none was surely faster"
+            said = [f"Keep these settings. Of the others, {why}."]
+        if self.best._reuses_results and not (self.approximation or self.metric):
+            said.append("What skipping frames costs was not checked.")
+        elif self.agreement and self._by_accuracy:
+            said.append(f"Accuracy: {self.agreement}.")
+        elif self.agreement and self.agreement.at_least != 1:
             said.append(f"Agreement with full precision on every frame: {self.agreement.in_brief}.")
         if self.approximation and self.approximation.missed:
             found = self.approximation
@@ -136,7 +144,14 @@ class Tuning(Saveable):
         if self.metric:
             ours, theirs = map(in_words, self.metric)
             said.append(f"Your metric gives {ours}, and on every frame in f32, {theirs}.")
-        return " ".join(said)
+        return " ".join(filter(None, [*said, self._proves_nothing, self._too_small]))
+
+    @property
+    def _proves_nothing(self) -> str:
+        exact = self.metric[1] if self.metric else 1
+        if any(exact.values()) if isinstance(exact, dict) else exact:
+            return ""
+        return "A metric of 0 protects little, since finding nothing gives that too."
 
     def code(self) -> str:
         """A program that runs the winner's first model with OpenVINO. Its file is never trimmed."""

@@ -66,6 +66,7 @@ def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tun
         status="interrupted" if search.interrupted else status,
         tails_ms=tuple(trial.tail_ms for trial in measured),
         notes=tuple(notes),
+        _by_accuracy=bool(search.by_accuracy),
     )
 
 
@@ -184,7 +185,8 @@ def _metric_in_words(tuned: Tuning) -> str:
     assert tuned.metric
     ours, theirs = map(in_words, tuned.metric)
     if ours == theirs:
-        return f"Your metric gives {ours} on the whole video, as it does with f32 on every frame."
+        same = f"Your metric gives {ours} on the whole video, as it does with f32 on every frame."
+        return f"{same} {tuned._proves_nothing}".strip()
     return f"Your metric gives {ours} on the whole video, and {theirs} with f32 on every frame."
 
 

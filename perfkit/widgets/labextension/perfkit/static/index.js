@@ -15,10 +15,10 @@
   }
 
   function keep(context, { data, metadata: { perfkit_state: state, ...metadata } }) {
+    const owner = state && [...context.model.cells].find(cell => cell.id === state.cell);
+    owner?.setMetadata(state.key, state.text);
     for (const { outputs, index, output } of snapshots(context)) {
       if (output.metadata.perfkit_copy !== metadata.perfkit_copy) continue;
-      const owner = state && [...context.model.cells].find(cell => cell.id === state.cell);
-      owner?.setMetadata(state.key, state.text);
       const isCurrent = Object.keys(data).every(kind => output.data[kind] === data[kind]);
       if (!isCurrent || output.metadata.perfkit_state) {
         outputs.set(index, { output_type: "display_data", data, metadata });
@@ -33,7 +33,8 @@
     });
     // Runs may have finished while the page was away, or since it was last saved.
     session.connectionStatusChanged.connect((_, status) => {
-      if (status === "connected" && !snapshots(context).next().done) {
+      const keeps = cell => Object.keys(cell.metadata).some(key => key.startsWith("perfkit_"));
+      if (status === "connected" && [...context.model.cells].some(keeps)) {
         const request = { code: PUBLISH_ALL, silent: true, store_history: false };
         session.session.kernel.requestExecute(request);
       }
