@@ -79,7 +79,8 @@ def percentile(values: Array, q: float, weights: Array | None = None) -> float |
         return None
     if weights is None:
         return float(np.percentile(values, q))
-    return float(np.percentile(values, q, weights=weights, method="inverted_cdf"))
+    order = np.argsort(values)  # NumPy 1 has no weighted percentile.
+    return float(values[order][np.cumsum(weights[order]).searchsorted(count * q / 100)])
 
 
 def interval(centre: float, rates: Sequence[float]) -> Interval | None:

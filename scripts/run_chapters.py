@@ -1,4 +1,4 @@
-"""Run chapters, and store their outputs as they are committed: `run_chapters.py [NUMBER...]`."""
+"""Run chapters, check their lessons, and store their outputs: `run_chapters.py [NUMBER...]`."""
 
 import re
 import sys
@@ -11,17 +11,23 @@ import nbformat
 
 from perfkit.redact import scrub
 from perfkit.widgets.snapshot import COPY
+from tests.course.lessons import lesson_of
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAPTERS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
-def execute(path, folder):
-    """The notebook after a run in `folder`, without what needs a kernel or names this machine."""
+def execute(path, folder, check="pass"):
+    """The notebook after a run in `folder`, without what needs a kernel or names this machine.
+
+    `check` is code that must run without an error after its last cell.
+    """
     notebook = nbformat.read(path, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
     resources = {"metadata": {"path": str(folder)}}
     options = {"record_timing": False, "coalesce_streams": True}
     nbclient.NotebookClient(notebook, timeout=300, resources=resources, **options).execute()
+    notebook.cells.pop()
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
@@ -44,7 +50,7 @@ def main(numbers):
         if not numbers or int(path.name[:2]) in numbers:
             start = time.monotonic()
             with tempfile.TemporaryDirectory() as folder:
-                nbformat.write(execute(path, folder), path)
+                nbformat.write(execute(path, folder, lesson_of(path)), path)
             size = path.stat().st_size / 1000
             print(f"{path.name}: {time.monotonic() - start:.0f} s, {size:.0f} kB", flush=True)
 

@@ -37,7 +37,7 @@ MODULES = tuple(f"engine/{file.name}" for file in sorted(ENGINE.glob("*.py")))
 FILES = ("model.bin", "model.xml", "labels.txt", "requirements.txt", *MODULES, "app.py")
 SECOND_FILES = ("then.bin", "then.xml", "then-labels.txt")
 _BROUGHT = {"av", "numpy", "openvino", "opencv-python", "opencv-python-headless"}
-REQUIREMENTS = ("av>=15.1", "numpy>=1.26", "opencv-python-headless>=4.8.1.78")
+REQUIREMENTS = ("av>=18.1.1", "numpy>=1.26", "opencv-python-headless>=4.8.1.78")
 ANY_SIZE = (256, 256)  # To check a model at, whose program follows the frames' size.
 _VALUES = {
     "classification": "Classes: its labels, scores and class_ids, the likeliest first",

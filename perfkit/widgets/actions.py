@@ -70,7 +70,7 @@ class Entry:
     chosen: Chosen | None = None
 
 
-def entry(model: Model, run: Run, video: str | None, chosen: Chosen | None) -> Entry:
+def entry(model: Model, run: Run, video: str | None, chosen: Chosen | None = None) -> Entry:
     workload = Workload.of(model, run.config, video if model.task else None)
     return Entry(run, workload.code(run), chosen)
 

@@ -233,7 +233,7 @@ class ModelBox:
                 self.source = str(self._uploads.add(uploads))
             except PerfkitError as error:
                 self.problem.value = text(error, "perfkit-error")
-            self.upload.set_trait("value", type(change.new)())
+            self.upload.set_trait("value", type(self.upload.value)())
 
 
 def _shape_to_offer(model: Model) -> str:

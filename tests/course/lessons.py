@@ -114,3 +114,7 @@ assert ours == exact and sum(exact.values()) > 0
 assert all(re.search(rf"{name}\\W+{count:g}\\b", said) for name, count in exact.items()), said
 """,
 }
+
+
+def lesson_of(path):
+    return START + LESSONS[int(path.name[:2])]

@@ -20,7 +20,7 @@ from perfkit.models.catalog import DETECTOR, SMALL_DETECTOR, first_at_hand
 from perfkit.redact import scrub
 from scripts.run_chapters import CHAPTERS, ROOT, execute
 from tests import makers
-from tests.course.lessons import LESSONS, START
+from tests.course.lessons import lesson_of
 
 CORE = 7  # The tour, and chapters 1 to 6.
 each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
@@ -30,17 +30,16 @@ def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
 
 
-def with_its_lesson(path, folder, model=None, video=None):
-    """A copy of the chapter that checks its lesson, perhaps with another model and video."""
+def run_with(path, folder, model=None, video=None, check=""):
+    """Run a copy of the chapter, perhaps with another model and video, and check its lesson."""
     notebook = nbformat.read(path, as_version=4)
     first = next(cell for cell in notebook.cells if cell.cell_type == "code")
     if model:
         first.source = re.sub(r'(?<=choose\()\s*"[\w-]+"', lambda _: repr(str(model)), first.source)
     if video:
         first.source = first.source.replace("pk.SAMPLE_VIDEO", repr(str(video)))
-    notebook.cells.append(nbformat.v4.new_code_cell(START + LESSONS[int(path.name[:2])]))
     nbformat.write(notebook, folder / path.name)
-    return folder / path.name
+    execute(folder / path.name, folder, lesson_of(path) + check)
 
 
 @pytest.fixture
@@ -76,7 +75,14 @@ def colab(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
 
 
-@each_chapter
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, marks=[] if path.name[:2] in ("00", "04") else pytest.mark.stored)
+        for path in CHAPTERS
+    ],
+    ids=lambda path: path.stem,
+)
 def test_its_lesson_holds_with_its_defaults(path, briefly, spotter, tmp_path):
     """Where the small detector is not at hand, DETR would take many minutes in its place."""
     choices = ()
@@ -85,27 +91,23 @@ def test_its_lesson_holds_with_its_defaults(path, briefly, spotter, tmp_path):
         choices = spotter, makers.write_video(tmp_path / "clip.mp4", frames)
         if path.name.startswith("07"):
             pytest.skip("needs a detector of people")
-    execute(with_its_lesson(path, tmp_path, *choices), tmp_path)
+    run_with(path, tmp_path, *choices)
 
 
 @pytest.mark.parametrize("path", CHAPTERS[CORE:], ids=lambda path: path.stem)
 def test_its_lesson_holds_with_another_model_and_video(path, briefly, cars, tmp_path):
-    execute(with_its_lesson(path, tmp_path, *cars), tmp_path)
+    run_with(path, tmp_path, *cars)
 
 
 @pytest.mark.parametrize("path", CHAPTERS[:CORE], ids=lambda path: path.stem)
 def test_the_core_does_that_on_colabs_versions(path, briefly, cars, colab, tmp_path):
-    copy = with_its_lesson(path, tmp_path, *cars)
-    notebook = nbformat.read(copy, as_version=4)
-    notebook.cells[-1].source += "import IPython\nassert IPython.__version__ == '7.34.0'"
-    nbformat.write(notebook, copy)
-    execute(copy, tmp_path)
+    run_with(path, tmp_path, *cars, "import IPython\nassert IPython.__version__ == '7.34.0'")
 
 
 def test_a_chapter_can_be_run_on_the_model_that_it_saved(briefly, spotter, tmp_path):
     saved = pk.load_model(spotter).save(tmp_path / "output/plain.xml")
     before = pk.load_model(saved).hash
-    execute(with_its_lesson(CHAPTERS[2], tmp_path, "output/plain.xml"), tmp_path)
+    run_with(CHAPTERS[2], tmp_path, "output/plain.xml")
     assert pk.load_model(saved).hash == before
 
 
@@ -126,7 +128,7 @@ def test_without_the_small_detector_a_chapter_goes_on_with_detr(
     shutil.copytree(paths.home() / "models" / DETECTOR, home / "models" / DETECTOR)
     monkeypatch.setenv("PERFKIT_HOME", str(home))
     monkeypatch.delenv("PERFKIT_MODELS", raising=False)
-    text = json.dumps(execute(CHAPTERS[4], tmp_path))
+    text = json.dumps(execute(CHAPTERS[1], tmp_path))
     assert text.count("so detr-resnet-50 takes its place") == 1 and "stderr" not in text
 
 
