@@ -11,8 +11,6 @@ import harness
 import perfkit as pk
 from perfkit.experiments.tune.search import BATCHES
 
-FIXTURES = ("person-detection-0200.xml", "yolox_nano.onnx", "yolox_nano_fp16.tflite")
-UPSCALERS = ("ESPCN_x4.pb", "FSRCNN_x4.pb", "LapSRN_x4.pb")
 PLAIN = pk.Config(device="CPU", hint="throughput")
 
 
@@ -61,7 +59,7 @@ def grid(model, result, tuner_s):
 
 
 def main():
-    options = harness.arguments(__doc__, rounds=1, budget=60, parts="defaults,grid,fixtures")
+    options = harness.arguments(__doc__, rounds=1, budget=60, parts="defaults,grid")
     warnings.simplefilter("ignore", pk.PerfkitWarning)
     if "defaults" in options.parts:
         resnet = pk.load_model("resnet-18")
@@ -69,9 +67,6 @@ def main():
         if "grid" in options.parts:
             grid(resnet, *tuned)
         gain(pk.load_model("detr-resnet-50"), 1.5, options.budget)
-    for name in (*FIXTURES, *UPSCALERS) if "fixtures" in options.parts else ():
-        model = pk.load_model(harness.FIXTURES / "models" / name).fixed(frame_size=(116, 78))
-        gain(model, 0.97, options.budget)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """Run chapters, check their lessons, and store their outputs: `run_chapters.py [NUMBER...]`."""
 
+import base64
 import re
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import nbclient
 import nbformat
+import numpy as np
 
 from perfkit.redact import scrub
 from perfkit.widgets.snapshot import COPY
@@ -15,6 +18,7 @@ from tests.course.lessons import lesson_of
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAPTERS = sorted(ROOT.glob("notebooks/*.ipynb"))
+MAX_PNG = 200_000  # Characters.
 
 
 def execute(path, folder, check="pass"):
@@ -45,12 +49,25 @@ def _keep_still(output):
     return "data" not in output or bool(output["data"].get("text/plain", "").strip())
 
 
+def shrink_photos(notebook):
+    """A figure with photographs in it takes far less space as JPEG."""
+    for cell in notebook.cells:
+        for data in (output.get("data", {}) for output in cell.get("outputs", ())):
+            if len(data.get("image/png", "")) > MAX_PNG:
+                picture = cv2.imdecode(
+                    np.frombuffer(base64.b64decode(data.pop("image/png")), "u1"), 1
+                )
+                data["image/jpeg"] = base64.b64encode(cv2.imencode(".jpg", picture)[1]).decode()
+                data.pop("image/svg+xml", None)
+    return notebook
+
+
 def main(numbers):
     for path in CHAPTERS:
         if not numbers or int(path.name[:2]) in numbers:
             start = time.monotonic()
             with tempfile.TemporaryDirectory() as folder:
-                nbformat.write(execute(path, folder, lesson_of(path)), path)
+                nbformat.write(shrink_photos(execute(path, folder, lesson_of(path))), path)
             size = path.stat().st_size / 1000
             print(f"{path.name}: {time.monotonic() - start:.0f} s, {size:.0f} kB", flush=True)
 

@@ -121,7 +121,9 @@ class Capacity(Saveable):
         taken = min(run.contention.others or 0 for run in failed if run.contention)
         if taken >= BUSY:
             return f"other programs took {taken:.0%} of the cores"
-        factor, evidence = contention_margin(failed, [t.run for t in self.trials if t.passed])
+        # The reference is a glimpse of a millisecond, so one that also came with a pass is noise.
+        margins = (contention_margin(failed, [t.run]) for t in self.trials if t.passed)
+        factor, evidence = min(margins, default=(1.0, ""))
         return evidence if factor > 1.3 else ""
 
     @property

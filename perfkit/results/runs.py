@@ -80,7 +80,7 @@ class Runs(Saveable, Sequence[Run]):
         labels = []
         for row in asked:
             given = [key for key in varied if row.get(key) not in (None, {})]
-            words = [cell(row[key]) if key in bare else f"{key} {cell(row[key])}" for key in given]
+            words = [cell(row[key]) if key in bare else _named(key, row[key]) for key in given]
             labels.append(
                 ", ".join(words) or ("the model alone" if "video" in varied else "default")
             )
@@ -196,6 +196,12 @@ class Runs(Saveable, Sequence[Run]):
         from perfkit import plots
 
         return plots.draw_runs(self, kind, ax)
+
+
+def _named(key: str, value: Any) -> str:
+    if key == "saved":
+        return "video saved" if value else "no video saved"
+    return f"{key} {cell(value)}"
 
 
 # A run's FPS, the figure that it is traded against, and what a rival must have in common with it.

@@ -70,7 +70,7 @@ def _models_in(names: Iterable[str]) -> list[str]:
 
 def labelled(name: str, width: str = "230px") -> dict[str, Any]:
     layout = w.Layout(width=width, max_width="100%")
-    return {"description": name, "style": {"description_width": "72px"}, "layout": layout}
+    return {"description": name, "style": {"description_width": "80px"}, "layout": layout}
 
 
 def row(*children: Any) -> w.HBox:

@@ -97,3 +97,16 @@ def test_a_limit_that_other_programs_set_is_inconclusive():
     assert busy.verdict.startswith("Inconclusive, since the machine was busy: at least 3 cameras")
     assert "other programs took 40%" in repr(busy) and busy.summary()["inconclusive"]
     assert answer(lambda count: count <= 3, others=0.02).verdict == "3 cameras at 10 FPS"
+
+
+@pytest.mark.parametrize(("with_passes", "is_busy"), [((8, 8, 8, 12), False), ((8, 8, 8, 8), True)])
+def test_a_slow_reference_that_a_pass_had_too_explains_nothing(with_passes, is_busy):
+    found = answer(lambda count: count <= 3)
+    references = iter(with_passes * 2)
+
+    def with_reference(trial):
+        contention = Contention(1, 0, next(references) if trial.passed else 12)
+        return dataclasses.replace(trial, run=dataclasses.replace(trial.run, contention=contention))
+
+    trials = tuple(map(with_reference, found.trials))
+    assert bool(dataclasses.replace(found, trials=trials).busy) == is_busy

@@ -129,10 +129,13 @@ class Tuning(Saveable):
         what = "as quick as the default" if self.goal == "latency" else "the default's FPS"
         said = [f"These settings gave {Ratio(self.speedup, self.interval).times(what)}."]
         if self.speedup == 1:
-            is_unproved = "too little to judge" in self.verdict
-            why = "there was too little to judge by" if is_unproved else "none was surely faster"
-            said = [f"Keep these settings. Of the others, {why}."]
-        if self.best._reuses_results and not (self.approximation or self.metric):
+            why = "No others were surely faster."
+            if "too little to judge" in self.verdict:
+                why = "The video shows too little to judge cheaper ones by."
+            elif "for now" in self.verdict:
+                why = "The budget was too short to confirm faster ones."
+            said = [f"Keep these settings. {why}"]
+        if self._skips_unchecked:
             said.append("What skipping frames costs was not checked.")
         elif self.agreement and self._by_accuracy:
             said.append(f"Accuracy: {self.agreement}.")
@@ -145,6 +148,10 @@ class Tuning(Saveable):
             ours, theirs = map(in_words, self.metric)
             said.append(f"Your metric gives {ours}, and on every frame in f32, {theirs}.")
         return " ".join(filter(None, [*said, self._proves_nothing, self._too_small]))
+
+    @property
+    def _skips_unchecked(self) -> bool:
+        return self.best._reuses_results and not (self.approximation or self.metric)
 
     @property
     def _proves_nothing(self) -> str:
@@ -216,9 +223,9 @@ class Tuning(Saveable):
             unchecked = "not checked" if self.status == "interrupted" else "it is f32"
             facts += [("Best", settings(self.best)), ("Model", self.model.path.name)]
             facts += [("Then", self.model.then.path.name)] if self.model.then else []
-            facts.append(
-                ("Agreement with f32", self.agreement.in_brief if self.agreement else unchecked)
-            )
+            agreed = self.agreement.in_brief if self.agreement else unchecked
+            agreed += ", if no frame is skipped" if self._skips_unchecked else ""
+            facts.append(("Agreement with f32", agreed))
         if self.metric:
             ours, theirs = map(in_words, self.metric)
             facts.append(("Your metric", f"{ours}; with f32 on every frame, {theirs}"))

@@ -45,7 +45,7 @@ def result_of(search: Search, model: Model, seconds: Mapping[str, float]) -> Tun
         )
     elif checked and search.has_final:
         least = f"{search.threshold:.0%}" if search.threshold <= 1 else f"{search.threshold} dB"
-        figure = "" if checked.strict is None else " of the figure in brackets"
+        figure = "" if checked.strict is None else " with slack for close calls"
         figure += ", at the lower end of its 95% interval" if checked.interval else ""
         notes.append(
             f"Agreement is by {checked.measure}, against f32, on {checked.frames} inputs; "
