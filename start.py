@@ -71,7 +71,8 @@ def pip(*words: object, quiet: bool = False) -> bool:
 
 def installs(*words: str) -> bool:
     """uv is much quicker. pip knows more about proxies and mirrors, so it has the last try."""
-    uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, WHEELS_ONLY)
+    wheels = WHEELS_ONLY, "--no-binary=perfkit"  # Otherwise uv would not build the checkout.
+    uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, *wheels)
     if pip("install", "--quiet", WHEELS_ONLY, "uv") and succeeds(*uv, *words, env=uv_environment()):
         return True
     return pip("install", WHEELS_ONLY, *words)
