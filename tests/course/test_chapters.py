@@ -26,6 +26,15 @@ CORE = 7  # The tour, and chapters 1 to 6.
 each_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 
 
+def each_of(chapters, in_ci):
+    """CI has time for only some runs of the chapters, which are named by their numbers."""
+    cases = [
+        pytest.param(path, marks=[] if int(path.name[:2]) in in_ci else pytest.mark.not_in_ci)
+        for path in chapters
+    ]
+    return pytest.mark.parametrize("path", cases, ids=lambda path: path.stem)
+
+
 def shown(notebook):
     return [o.get("data", {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
 
@@ -75,14 +84,7 @@ def colab(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        pytest.param(path, marks=[] if path.name[:2] in ("00", "04") else pytest.mark.stored)
-        for path in CHAPTERS
-    ],
-    ids=lambda path: path.stem,
-)
+@each_of(CHAPTERS, in_ci=(0, 4, 8))
 def test_its_lesson_holds_with_its_defaults(path, briefly, spotter, tmp_path):
     """Where the small detector is not at hand, DETR would take many minutes in its place."""
     choices = ()
@@ -94,7 +96,7 @@ def test_its_lesson_holds_with_its_defaults(path, briefly, spotter, tmp_path):
     run_with(path, tmp_path, *choices)
 
 
-@pytest.mark.parametrize("path", CHAPTERS[CORE:], ids=lambda path: path.stem)
+@each_of(CHAPTERS[CORE:], in_ci=(7, 9, 10, 11, 12, 15, 17))
 def test_its_lesson_holds_with_another_model_and_video(path, briefly, cars, tmp_path):
     run_with(path, tmp_path, *cars)
 
