@@ -31,10 +31,11 @@ def read_text(path: PathLike, what: str) -> str:
     """Read text in any encoding, with any line ending. `what` names the file in messages."""
     data = read_bytes(path, what)
     # chardet 5, which Colab has, takes short UTF-8 for Latin-1. Later ones read only the start.
-    is_utf_8 = b"\0" not in data and data.decode(errors="ignore").encode() == data
-    plain_start = len(data) - len(data.lstrip(_PLAIN))
-    telling = data[max(0, plain_start - 1000) :]
-    encoding = "utf-8-sig" if is_utf_8 else chardet.detect(telling)["encoding"] or "utf-8"
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        encoding = "utf-8-sig"
+    else:
+        plain_start = len(data) - len(data.lstrip(_PLAIN))
+        encoding = chardet.detect(data[max(0, plain_start - 1000) :])["encoding"] or "utf-8"
     not_text = f"The {what} {path} is not text. Check the path, or save it as UTF-8."
     try:
         text = data.decode(encoding)

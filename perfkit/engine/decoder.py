@@ -51,6 +51,10 @@ def is_camera_address(source: object) -> bool:
     return is_address(source) and str(source).partition(":")[0].lower() in _CAMERA_SCHEMES
 
 
+def is_address_or_webcam(source: object) -> bool:
+    return is_address(source) or webcam_of(source) is not None
+
+
 def is_mistyped_address(source: object) -> bool:
     """Whether it is no file, and has what looks like a password or a query."""
     if not isinstance(source, str | os.PathLike) or os.path.exists(os.path.expanduser(source)):

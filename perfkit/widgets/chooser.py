@@ -12,7 +12,7 @@ import ipywidgets as w
 from perfkit import runtimes
 from perfkit.config import check_seconds
 from perfkit.engine import storage
-from perfkit.engine.decoder import name_of
+from perfkit.engine.decoder import is_address_or_webcam, name_of
 from perfkit.engine.errors import FileError
 from perfkit.engine.tables import Table
 from perfkit.ipython import current_cell
@@ -114,7 +114,7 @@ class Choice:
     @property
     def clip(self) -> str:
         video, count = self.video, max(MIN_CLIP_FRAMES, round(CLIP_FRAMES_A_SECOND * self.seconds))
-        stem = "camera" if needs.is_camera(video) else Path(video).stem
+        stem = "camera" if is_address_or_webcam(video) else Path(video).stem
         first = self._first_with_objects(video)
         path = self.output(f"{stem}-{count}-frames-from-{first}.mp4")  # Runs know it by its name.
         recipe = video, _changed_at(video)

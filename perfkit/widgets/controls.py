@@ -269,7 +269,7 @@ class VideoBox:
     @property
     def value(self) -> str:
         """The video. A file that gives no frame is an error. A camera is not opened for this."""
-        if not decoder.is_address(self.source) and decoder.webcam_of(self.source) is None:
+        if not decoder.is_address_or_webcam(self.source):
             with contextlib.closing(Source(self.source)) as source:
                 next(source.frames())
         return self.source

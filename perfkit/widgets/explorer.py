@@ -305,13 +305,13 @@ class Explorer:
             self._launch("Report", partial(report, [runs, *answers], path))
 
     def _wrote(self, path: Path) -> None:
-        said = f"Wrote {controls.link(path)}"
+        said, download = f"Wrote {controls.link(path)}", ""
         if path.name == "app.py":
             said += ". Its first lines say how to run it, and what it leaves out."
         elif path.stat().st_size <= MAX_LINKED_BYTES:  # The kernel may be on another machine.
             data = "data:application/octet-stream;base64," + b64encode(path.read_bytes()).decode()
-            said += f' (<a download="{html.escape(path.name)}" href="{data}">download</a>)'
-        self._status.value, self._saved.value = said.partition(" (<a download")[0], said
+            download = f' (<a download="{html.escape(path.name)}" href="{data}">download</a>)'
+        self._status.value, self._saved.value = said, said + download
 
     def _snapshot_bundles(self) -> list[Bundle]:
         facts = self.runs._facts()

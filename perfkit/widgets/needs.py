@@ -57,19 +57,15 @@ def check_model(model: Model, needs: Collection[str], device: str) -> None:
 
 def read_by_trying(model: Model, video: str) -> Model | None:
     """The model with the task that the reader's frames prove. The sample clip has few faces."""
-    if is_camera(video) or any(port.dynamic for port in model.inputs):
+    if decoder.is_address_or_webcam(video) or any(port.dynamic for port in model.inputs):
         return None
     tried = model._tried_on(lambda: frames_from(video, OWN_FRAMES))
     return tried if tried.task else None
 
 
-def is_camera(video: str) -> bool:
-    return decoder.is_address(video) or decoder.webcam_of(video) is not None
-
-
 def check_video_file(video: str) -> None:
     found = "an address or a camera"
-    if not is_camera(video):
+    if not decoder.is_address_or_webcam(video):
         with Source(video) as source:
             if source.decoder:
                 return
@@ -79,7 +75,7 @@ def check_video_file(video: str) -> None:
 
 def first_with_objects(model: Model, video: str, device: str, needed: bool) -> int:
     """A frame's number near which a detector begins to find things. For other models it is 0."""
-    if is_camera(video) or not (needed or model.task):
+    if decoder.is_address_or_webcam(video) or not (needed or model.task):
         return 0
     recording = Recording.of(video)
     numbers = np.unique(np.linspace(0, recording.length - 1, LOOKS).astype(int))
